@@ -1,0 +1,127 @@
+//! A transaction that the test plays by hand.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::panic::Location;
+use std::sync::Arc;
+
+use sqlx::{Execute, Transaction};
+
+use super::actor::disconnect;
+use super::{Context, pools};
+use crate::engine::{DefaultEngine, Engine};
+use crate::report::{Blame, Fault};
+use crate::stage::{Phase, defer_drop};
+use crate::timeline::ActorId;
+
+type Place = &'static Location<'static>;
+
+/// An open transaction that holds its locks until the test lets it go.
+///
+/// It dereferences to a [`sqlx::Transaction`], so the application's own functions can take it. Ending it also
+/// releases its session's locks. Dropping it rolls it back.
+#[must_use = "dropping it releases its locks"]
+pub struct Held<DB: Engine = DefaultEngine> {
+    /// `None` only while it is being ended.
+    transaction: Option<Transaction<'static, DB>>,
+    context: Arc<Context>,
+    pub(super) actor: ActorId,
+}
+
+impl<DB: Engine> Held<DB> {
+    pub(super) async fn begin(context: Arc<Context>, actor: ActorId, place: Place) -> Self {
+        let pool = pools::timeless::<DB>(1).connect_lazy_with(pools::connect_options::<DB>(&context, actor));
+        match pool.begin().await {
+            Ok(transaction) => Self { transaction: Some(transaction), context, actor },
+            Err(error) => refuse(&context, actor, &error, place),
+        }
+    }
+
+    pub(super) async fn lock<'q>(mut self, query: impl Execute<'q, DB> + 'q, place: Place) -> Self {
+        match self.execute(query).await {
+            Ok(_) => check_lock(&self.context, self.actor, place),
+            Err(error) => refuse(&self.context, self.actor, &error, place),
+        }
+        self
+    }
+
+    /// Runs another statement in the transaction.
+    pub async fn execute<'q>(&mut self, query: impl Execute<'q, DB> + 'q) -> sqlx::Result<DB::QueryResult> {
+        DB::execute(self, query).await
+    }
+
+    /// Commits. The locks are gone when this returns.
+    pub async fn commit(self) -> sqlx::Result<()> {
+        self.end(Transaction::commit).await
+    }
+
+    /// Rolls back. The locks are gone when this returns.
+    pub async fn rollback(self) -> sqlx::Result<()> {
+        self.end(Transaction::rollback).await
+    }
+
+    async fn end<F: Future>(self, how: impl FnOnce(Transaction<'static, DB>) -> F) -> F::Output {
+        let (stage, actor) = (self.context.stage.clone(), self.actor);
+        let result = how(self.into_inner()).await;
+        disconnect(&stage, actor).await;
+        result
+    }
+
+    /// The transaction itself. Its statements still belong to this holder.
+    pub fn into_inner(mut self) -> Transaction<'static, DB> {
+        self.transaction.take().expect("the transaction is open")
+    }
+}
+
+fn refuse(context: &Context, actor: ActorId, error: &sqlx::Error, place: Place) -> ! {
+    let name = context.stage.state().actors[actor].name.clone();
+    let fault =
+        Fault::misuse(format!("`{name}` could not take its lock: {error}"), "Correct the statement that it holds.");
+    context.stage.abort(fault.at(place))
+}
+
+fn check_lock(context: &Context, actor: ActorId, place: Place) {
+    let (state, database) = (context.stage.state(), &context.tap.database);
+    let Some(conn) = state.conns.values().find(|conn| conn.home == actor).filter(|_| state.phase == Phase::Body) else {
+        return;
+    };
+    let (id, sql, wrote) = (conn.server_id, conn.sql.clone(), conn.last_reply.changed.is_some_and(|rows| rows > 0));
+    let name = state.actors[actor].name.clone();
+    drop(state);
+    let took = database.dialect().took_lock(&mut database.own(), id, &sql, wrote);
+    let fault = match took {
+        Ok(true) => return,
+        Ok(false) => Fault::new(Blame::Expectation, format!("`{name}` took no lock")).advise(
+            "Its statement matched no row, or a try-lock said no. Check that the fixtures have the row. \
+             To open a transaction without a lock, use `race.begin`.",
+        ),
+        Err(error) => error.into(),
+    };
+    context.stage.abort(fault.at(place))
+}
+
+impl<DB: Engine> Deref for Held<DB> {
+    type Target = Transaction<'static, DB>;
+
+    fn deref(&self) -> &Self::Target {
+        self.transaction.as_ref().expect("the transaction is open")
+    }
+}
+
+impl<DB: Engine> DerefMut for Held<DB> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        self.transaction.as_mut().expect("the transaction is open")
+    }
+}
+
+impl<DB: Engine> Drop for Held<DB> {
+    fn drop(&mut self) {
+        defer_drop(self.transaction.take());
+    }
+}
+
+impl<DB: Engine> fmt::Debug for Held<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Held").field(&self.context.stage.state().actors[self.actor].name.clone()).finish()
+    }
+}

@@ -1,0 +1,208 @@
+//! A network boundary that the test can hold open.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::BoxFuture;
+
+use super::Party;
+use crate::harness::lock;
+use crate::report::Fault;
+use crate::stage::{Doing, NOBODY, Stage, State, TaskId, Watch, Who, current};
+
+type Answerer<Req, Resp> = Arc<dyn Fn(Req) -> BoxFuture<'static, Resp> + Send + Sync>;
+
+/// Stands in for a call that leaves the process, such as to a payment provider. The call waits for the test's answer.
+///
+/// ```no_run
+/// use race_runtime::prelude::*;
+///
+/// #[race_test]
+/// async fn the_job_asks_the_provider(race: Race, provider: Stub<u32, bool>) {
+///     let own = provider.clone();
+///     let job = race.spawn("job", async move |_| own.call(70).await);
+///     let call = provider.called_by(&job).await;
+///     assert_eq!(*call.request(), 70);
+///     call.answer(true);
+///     assert!(job.await);
+/// }
+/// ```
+pub struct Stub<Req, Resp> {
+    stage: Arc<Stage>,
+    name: Arc<str>,
+    calls: Arc<Mutex<Calls<Req, Resp>>>,
+}
+
+struct Calls<Req, Resp> {
+    made: usize,
+    open: BTreeMap<usize, Open<Req, Resp>>,
+    answerer: Option<Answerer<Req, Resp>>,
+    /// The parties that the test is waiting for a call from, for as long as it is.
+    awaited: Vec<std::sync::Weak<Mutex<Who>>>,
+}
+
+struct Open<Req, Resp> {
+    caller: Option<TaskId>,
+    /// `None` once a `Call` has it.
+    request: Option<Req>,
+    response: Option<Resp>,
+}
+
+/// A call that has arrived at a [`Stub`], and waits for its answer.
+#[must_use = "the caller waits until this is answered"]
+pub struct Call<Req, Resp> {
+    stub: Stub<Req, Resp>,
+    id: usize,
+    request: Req,
+}
+
+/// Takes a call out of the queue if its caller gives up.
+struct Withdraw<'a, Req, Resp>(&'a Stub<Req, Resp>, usize);
+
+impl<Req, Resp> Drop for Withdraw<'_, Req, Resp> {
+    fn drop(&mut self) {
+        let withdrawn = lock(&self.0.calls).open.remove(&self.1);
+        drop(withdrawn);
+    }
+}
+
+impl<Req, Resp> Stub<Req, Resp> {
+    pub(super) fn new(stage: &Arc<Stage>, name: &str) -> Self {
+        let calls = Calls { made: 0, open: BTreeMap::new(), answerer: None, awaited: Vec::new() };
+        Self { stage: stage.clone(), name: name.into(), calls: Arc::new(Mutex::new(calls)) }
+    }
+
+    /// Answers every call that the test is not waiting for with `reply`.
+    pub fn answer_with<F: Future<Output = Resp> + Send + 'static>(
+        &self,
+        reply: impl Fn(Req) -> F + Send + Sync + 'static,
+    ) {
+        lock(&self.calls).answerer = Some(Arc::new(move |request| Box::pin(reply(request))));
+        drop(self.stage.signal(None));
+    }
+
+    /// How many calls have been made.
+    pub fn calls(&self) -> usize {
+        self.stage.state().traces.signalled = true;
+        lock(&self.calls).made
+    }
+}
+
+impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
+    /// The application's side: makes a call, and waits for its answer.
+    pub async fn call(&self, request: Req) -> Resp {
+        let caller = current(&self.stage).map(|current| current.task);
+        take_turn(&self.stage, caller, &self.name).await;
+        let id = {
+            let mut calls = lock(&self.calls);
+            calls.made += 1;
+            let id = calls.made;
+            calls.open.insert(id, Open { caller, request: Some(request), response: None });
+            id
+        };
+        let _withdraw = Withdraw(self, id);
+        drop(self.stage.signal(Some(format!("calls `{}`", self.name))));
+        let calls = self.calls.clone();
+        let answered = self
+            .stage
+            .wait(Doing::Stub(self.name.clone()), Watch::Nothing, move |state, _| Ok(lock(&calls).settle(id, state)));
+        match answered.await {
+            Ok(response) => response,
+            Err((answerer, request)) => answerer(request).await,
+        }
+    }
+
+    /// Waits for the next call from `party`. Fails the test, with the party's own result, as soon as none can come.
+    #[track_caller]
+    pub fn called_by<P: Party>(&self, party: P) -> impl Future<Output = Call<Req, Resp>> + use<P, Req, Resp> {
+        let (stub, who) = (self.clone(), Arc::new(Mutex::new(party.who())));
+        lock(&self.calls).awaited.push(Arc::downgrade(&who));
+        let doing =
+            Doing::Expecting(format!("for {} to call `{}`", self.stage.state().name_of(&party.who()), self.name));
+        let mut who = Some(who);
+        self.stage.wait(doing, Watch::Sight, move |state, sight| {
+            let Some(shared) = &who else { return Ok(None) };
+            state.resolve(&mut lock(shared))?;
+            let (party, mut calls) = (lock(shared).clone(), lock(&stub.calls));
+            let mut own = calls.open.iter_mut().filter(|(_, open)| state.acts_for(&party, open.caller));
+            if let Some((id, request)) = own.find_map(|(id, open)| Some((*id, open.request.take()?))) {
+                // Other calls may have been kept for this wait.
+                who = None;
+                state.notify();
+                return Ok(Some(Call { stub: stub.clone(), id, request }));
+            }
+            let Some(why) = state.hopeless(&party, sight) else { return Ok(None) };
+            Err(Fault::expectation(format!("{why} without calling `{}`", stub.name)).advise(state.last_words(&party)))
+        })
+    }
+}
+
+/// Under `explore`, a call is a step.
+async fn take_turn(stage: &Arc<Stage>, caller: Option<TaskId>, name: &Arc<str>) {
+    struct GiveUp<'a>(&'a Stage, u64);
+    impl Drop for GiveUp<'_> {
+        fn drop(&mut self) {
+            self.0.state().turns.retain(|turn| turn.id != self.1);
+        }
+    }
+    let turn = {
+        let mut state = stage.state();
+        let actor = caller.map_or(NOBODY, |task| state.tasks[task].actor);
+        state.ask_for_turn(actor, None, name, &[])
+    };
+    if let Some(turn) = turn {
+        let _give_up = GiveUp(stage, turn);
+        stage.wait_for(Doing::Other, move |state| state.has_turn(turn)).await;
+    }
+}
+
+impl<Req, Resp> Calls<Req, Resp> {
+    /// The answer to call `id`, or what will make it.
+    fn settle(&mut self, id: usize, state: &State) -> Option<Result<Resp, (Answerer<Req, Resp>, Req)>> {
+        let open = self.open.get_mut(&id)?;
+        if let Some(response) = open.response.take() {
+            return Some(Ok(response));
+        }
+        self.awaited.retain(|who| who.strong_count() > 0);
+        let is_awaited = self
+            .awaited
+            .iter()
+            .filter_map(std::sync::Weak::upgrade)
+            .any(|who| state.acts_for(&lock(&who), open.caller));
+        Some(Err((self.answerer.clone().filter(|_| !is_awaited)?, open.request.take()?)))
+    }
+}
+
+impl<Req, Resp> Call<Req, Resp> {
+    /// What the application asked.
+    pub fn request(&self) -> &Req {
+        &self.request
+    }
+
+    /// Lets the call return `response`.
+    pub fn answer(self, response: Resp) {
+        if let Some(open) = lock(&self.stub.calls).open.get_mut(&self.id) {
+            open.response = Some(response);
+        }
+        drop(self.stub.stage.signal(Some(format!("answers `{}`", self.stub.name))));
+    }
+}
+
+impl<Req, Resp> Clone for Stub<Req, Resp> {
+    fn clone(&self) -> Self {
+        Self { stage: self.stage.clone(), name: self.name.clone(), calls: self.calls.clone() }
+    }
+}
+
+impl<Req, Resp> fmt::Debug for Stub<Req, Resp> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stub").field(&self.name).finish()
+    }
+}
+
+impl<Req: fmt::Debug, Resp> fmt::Debug for Call<Req, Resp> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Call").field(&self.request).finish()
+    }
+}

@@ -1,0 +1,126 @@
+//! How often, and how, the body is run. Each driver only runs it again.
+
+mod explore;
+mod guards;
+mod replay;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+pub use explore::Explore;
+pub use verdict::{Failure, Summary};
+
+use crate::engine::Guard;
+use crate::harness::Fnv;
+use crate::report::{Fault, count};
+use crate::run::{Policy, Record, Runner};
+use crate::search::Token;
+use crate::stage::Sometimes;
+use verdict::{Found, Verdict};
+
+#[derive(Clone)]
+pub(crate) enum Mode {
+    Once,
+    Stress(u64),
+    Explore(Explore),
+    Replay(Token),
+}
+
+pub(crate) struct Driver<'a> {
+    runner: Runner<'a>,
+    /// The guard that runs are made without.
+    removed: Option<&'a Guard>,
+    tally: Tally,
+}
+
+/// What the runs of one pass over the test have in common.
+#[derive(Default)]
+struct Tally {
+    sometimes: Sometimes,
+    invalid: BTreeMap<String, String>,
+    guard_used: bool,
+    slow_deadlock: Option<String>,
+    /// The latest run that passed.
+    last: Record,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(runner: Runner<'a>) -> Self {
+        Self { runner, removed: None, tally: Tally::default() }
+    }
+
+    /// Runs the whole test. `expected` is the text of the failure that it should end in, if any.
+    pub fn test(
+        mut self,
+        mode: &Mode,
+        guards: &'a [Guard],
+        expected: Option<&str>,
+        keep: bool,
+    ) -> Result<Summary, Failure> {
+        let mut verdict = self.pass(mode);
+        if let (Ok(summary), false) = (&mut verdict, guards.is_empty() || matches!(mode, Mode::Replay(_))) {
+            match self.check_guards(mode, guards) {
+                Ok(line) => summary.lines.push(line),
+                Err(found) => verdict = Err(found),
+            }
+        }
+        if let Some(expected) = expected {
+            verdict = verdict::invert(verdict, expected, std::mem::take(&mut self.tally.last.story));
+        }
+        let runs = self.runner.runs;
+        verdict.map(|summary| Summary { runs, ..summary }).map_err(|found| {
+            let kept = keep.then(|| self.runner.sandbox.keep()).flatten();
+            found.into_failure(self.runner.plan.name, runs, kept)
+        })
+    }
+
+    /// Runs the body as often as `mode` asks.
+    fn pass(&mut self, mode: &Mode) -> Verdict {
+        self.tally = Tally::default();
+        let mut summary = match mode {
+            Mode::Once => self.run(Policy::Free).map(|()| Summary::default())?,
+            Mode::Stress(runs) => self.stress(*runs)?,
+            Mode::Explore(explore) => self.explore(explore)?,
+            Mode::Replay(token) => return self.replay(token),
+        };
+        if let Some((label, (_, place))) = self.tally.sometimes.iter().find(|(_, (happened, _))| !happened) {
+            let fault = Fault::expectation(format!("`{label}` never happened"))
+                .advise("`sometimes` needs it to be true in at least one run. The test does not reach the case that it is about.");
+            return Err(fault.at(place).into());
+        }
+        summary.lines.extend(self.tally.slow_deadlock.take());
+        Ok(summary)
+    }
+
+    /// Runs the body once. A run that passes is left in `tally.last`.
+    fn run(&mut self, policy: Policy) -> Result<(), Box<Found>> {
+        let (mut record, tally) = (self.runner.run(policy, self.removed), &mut self.tally);
+        for (label, (happened, place)) in std::mem::take(&mut record.sometimes) {
+            tally.sometimes.entry(label).or_insert((false, place)).0 |= happened;
+        }
+        tally.invalid.append(&mut record.invalid);
+        tally.guard_used |= record.guard_used;
+        tally.slow_deadlock = tally.slow_deadlock.take().or(record.slow_deadlock.take());
+        let Some(mut fault) = record.fault.take() else {
+            tally.last = record;
+            return Ok(());
+        };
+        fault.advice.extend(tally.slow_deadlock.clone());
+        Err(Box::new(Found { fault, story: record.story, steps: record.trace.steps, token: None }))
+    }
+
+    fn stress(&mut self, runs: u64) -> Verdict {
+        for run in 1..=runs {
+            let seed = Fnv::default().with(self.runner.plan.name).with(run.to_le_bytes()).0;
+            self.run(Policy::Jitter(seed)).map_err(|found| {
+                found.noting(format!(
+                    "This was run {run} of {runs} under `stress`. To get an order that can be replayed, use `explore`."
+                ))
+            })?;
+        }
+        let runs = count(runs, "run");
+        Ok(Summary::saying(format!(
+            "Passed {runs} under stress. That is evidence about those {runs} only: other orders were not tried."
+        )))
+    }
+}

@@ -1,0 +1,39 @@
+//! Runs the one order that a token names.
+
+use super::Driver;
+use super::verdict::{Found, Summary, Verdict};
+use crate::report::Fault;
+use crate::run::{Follow, Paces, Policy};
+use crate::search::{Fit, Token};
+
+/// A token cannot tell the server which waiter to wake, so it gets this many chances to choose as it did.
+const CHANCES: u32 = 30;
+
+const STALE: &str = "the replay token no longer fits the code: the actors or their statements have changed";
+
+impl Driver<'_> {
+    pub(super) fn replay(&mut self, token: &Token) -> Verdict {
+        let (mut paces, mut what) = (Paces::default(), STALE);
+        for _ in 0..CHANCES {
+            let follow = Follow { lanes: &token.lanes, footprints: false, is_replay: true, paces: &mut paces };
+            if let Err(mut found) = self.run(Policy::Follow(follow)) {
+                if token.fit(&found.steps) == Fit::No {
+                    return Err(found.noting(format!("This may be another failure, since {STALE}.")));
+                }
+                found.token = Some(token.clone());
+                return Err(found);
+            }
+            match token.fit(&self.tally.last.trace.steps) {
+                Fit::Yes => {
+                    return Ok(Summary::saying("Passed in the replayed order. No other order was tried.".into()));
+                }
+                Fit::ServerDiffered => {
+                    what = "the replay token no longer fits the code, or the server would not choose as it did then"
+                }
+                Fit::No => break,
+            }
+        }
+        let fault = Fault::misuse(what, "Run the test without RACE_REPLAY to explore it again.");
+        Err(Found::new(fault, std::mem::take(&mut self.tally.last.story)))
+    }
+}

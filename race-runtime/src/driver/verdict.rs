@@ -1,0 +1,148 @@
+//! What a test comes to.
+
+use std::fmt;
+
+use crate::error::Error;
+use crate::report::{self, Blame, Fault, Story};
+use crate::search::{Step, Token};
+
+pub(super) type Verdict = Result<Summary, Box<Found>>;
+
+/// What a test that passed has covered. `Display` says so in words.
+#[derive(Debug, Clone, Default)]
+pub struct Summary {
+    pub(super) runs: u64,
+    pub(super) is_exhaustive: bool,
+    pub(super) lines: Vec<String>,
+}
+
+impl Summary {
+    pub(super) fn saying(line: String) -> Self {
+        Self { lines: vec![line], ..Self::default() }
+    }
+
+    /// How often the body ran, the runs for `guards` included.
+    pub fn runs(&self) -> u64 {
+        self.runs
+    }
+
+    /// Whether an exploration covered every order of the actors' statements.
+    pub fn is_exhaustive(&self) -> bool {
+        self.is_exhaustive
+    }
+
+    pub(crate) fn has_news(&self) -> bool {
+        !self.lines.is_empty()
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&if self.has_news() { report::paragraph(&self.lines.join("\n")) } else { "Passed 1 run.".into() })
+    }
+}
+
+/// Why a test failed. `Display` is the whole report.
+#[derive(Clone)]
+pub struct Failure {
+    report: String,
+    runs: u64,
+    replay: Option<String>,
+}
+
+impl Failure {
+    /// How often the body ran, the failing run included.
+    pub fn runs(&self) -> u64 {
+        self.runs
+    }
+
+    /// The token that runs the failing order again, if an exploration found it.
+    pub fn replay(&self) -> Option<&str> {
+        self.replay.as_deref()
+    }
+
+    /// The test could not start.
+    pub(crate) fn of(error: Error) -> Self {
+        Box::<Found>::from(Fault::from(error)).into_failure("", 0, None)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.report)
+    }
+}
+
+/// The report too, so that `unwrap` shows it as it is meant to be read.
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}\n")
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// A failure, before it is put into words.
+pub(super) struct Found {
+    pub fault: Fault,
+    pub story: Story,
+    pub steps: Vec<Step>,
+    pub token: Option<Token>,
+}
+
+impl From<Fault> for Box<Found> {
+    fn from(fault: Fault) -> Self {
+        Found::new(fault, Story::default())
+    }
+}
+
+impl Found {
+    pub fn new(fault: Fault, story: Story) -> Box<Self> {
+        Box::new(Self { fault, story, steps: Vec::new(), token: None })
+    }
+
+    /// Adds a line about the run, if there was one.
+    pub fn noting(mut self: Box<Self>, note: String) -> Box<Self> {
+        self.fault.advice.extend((!self.story.actors.is_empty()).then_some(note));
+        self
+    }
+
+    pub fn into_failure(self, test: &str, runs: u64, kept: Option<String>) -> Failure {
+        let replay = self.token.map(|token| token.to_string());
+        // libtest's names leave the crate out.
+        let filter = test.split_once("::").map_or(test, |(_, rest)| rest);
+        let is_plain = filter.chars().all(|c| c.is_alphanumeric() || "_:-".contains(c));
+        let filter =
+            if is_plain { filter.into() } else { format!("'{}'", report::shorten(filter, 200).replace('\'', r"'\''")) };
+        let kept = kept.map(|command| format!("Its database is kept for an hour:\n{command}"));
+        let closing: Vec<_> = kept
+            .into_iter()
+            .chain(replay.iter().map(|token| format!("RACE_REPLAY={token} cargo test {filter}")))
+            .collect();
+        Failure { report: report::render(&self.fault, &self.story, &closing), runs, replay }
+    }
+}
+
+/// The verdict of a test that should fail with `expected` in its report. `story` is that of its last passing run.
+pub(super) fn invert(verdict: Verdict, expected: &str, story: Story) -> Verdict {
+    let Err(mut found) = verdict else {
+        return Err(Found::new(Fault::new(Blame::Harness, "the test should have failed, but it passed"), story));
+    };
+    // The report breaks long lines, which may be inside the expected text.
+    let says_it = || {
+        found.fault.what.contains(expected) || {
+            let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+            words(&report::render(&Fault { place: None, ..found.fault.clone() }, &found.story, &[]))
+                .contains(&words(expected))
+        }
+    };
+    let why = match (found.fault.is_noticed(), says_it()) {
+        (true, true) => {
+            return Ok(Summary::saying(format!("Failed as it should: {}", report::shorten(&found.fault.what, 90))));
+        }
+        (true, false) => format!("The test should fail, but with \"{expected}\" in its report."),
+        (false, _) => "The test should fail, but a timeout or an error of the harness does not count.".into(),
+    };
+    found.fault.advice.push(why);
+    Err(found)
+}

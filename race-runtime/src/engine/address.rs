@@ -1,0 +1,138 @@
+//! Where a server is, and how to log in to it.
+
+use std::fmt;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::Url;
+
+use super::Socket;
+use crate::error::{Error, Result};
+
+const CONNECT: Duration = Duration::from_secs(4);
+const LOGIN: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Address {
+    pub host: String,
+    /// The IP address to use in place of looking `host` up.
+    pub ip: Option<String>,
+    pub port: u16,
+    pub socket: Option<PathBuf>,
+    pub user: String,
+    pub password: String,
+    pub database: String,
+    pub tls: Tls,
+    /// Session settings that the URL asks for.
+    pub options: String,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Tls {
+    pub mode: TlsMode,
+    pub root: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TlsMode {
+    #[default]
+    Off,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyHost,
+}
+
+impl Address {
+    /// Fills in what sqlx's options tell only through `to_url_lossy`.
+    pub(super) fn with_secrets(mut self, url: &Url) -> Self {
+        self.password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy().into();
+        self.host = self.host.trim_matches(['[', ']']).into();
+        for (key, value) in url.query_pairs() {
+            let file = || Some(PathBuf::from(value.trim_start_matches("file: ")));
+            match &*key {
+                "hostaddr" => self.ip = Some(value.to_string()),
+                "sslrootcert" | "ssl-ca" => self.tls.root = file(),
+                "sslcert" | "ssl-cert" => self.tls.certificate = file(),
+                "sslkey" | "ssl-key" => self.tls.key = file(),
+                _ => {}
+            }
+        }
+        self
+    }
+
+    pub(super) fn dial(&self) -> Result<Socket> {
+        let mut socket = match &self.socket {
+            Some(path) => Socket::unix(UnixStream::connect(path)?)?,
+            None => {
+                let mut stream = Err(std::io::ErrorKind::NotFound.into());
+                for address in (self.ip.as_deref().unwrap_or(&self.host), self.port).to_socket_addrs()? {
+                    stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT));
+                }
+                Socket::tcp(stream?)?
+            }
+        };
+        socket.patience = Some(LOGIN);
+        Ok(socket)
+    }
+
+    /// Sends a request that needs no login, and returns once the server has hung up.
+    pub fn deliver(&self, request: &[u8]) -> Result<()> {
+        let mut socket = self.dial()?;
+        socket.outbox.extend_from_slice(request);
+        let _ = socket.need(1);
+        Ok(())
+    }
+
+    /// Whether to ask the server for TLS.
+    pub(super) fn wants_tls(&self) -> Result<bool> {
+        match self.tls.mode {
+            _ if self.socket.is_some() => Ok(false),
+            TlsMode::Off => Ok(false),
+            TlsMode::Prefer => Ok(cfg!(feature = "tls")),
+            _ if cfg!(feature = "tls") => Ok(true),
+            _ => Err(Error::new("the URL requires TLS, and race-runtime was built without its `tls` feature")
+                .fix("Add it: race-runtime = { version = \"0.1\", features = [\"tls\"] }")),
+        }
+    }
+
+    /// Fails if the URL insists on the TLS that the server has just declined.
+    pub(super) fn accept_plain(&self) -> Result<()> {
+        if self.tls.mode > TlsMode::Prefer {
+            return Err(Error::new("the URL requires TLS, and the server does not offer it")
+                .fix("Turn TLS on in the server, or take the SSL mode out of the URL."));
+        }
+        Ok(())
+    }
+
+    #[cfg(not(feature = "tls"))]
+    pub(super) fn encrypt(&self, socket: Socket) -> Result<Socket> {
+        self.wants_tls().map(|_| socket)
+    }
+}
+
+/// Never shows the password.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.socket {
+            Some(path) => write!(f, "{}", path.display()),
+            None if self.host.contains(':') => write!(f, "[{}]:{}", self.host, self.port),
+            None => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+pub(super) fn bad_url(error: sqlx::Error) -> Error {
+    Error::new(format!("the server's URL cannot be read: {error}"))
+        .fix("Write it as scheme://user:password@host:port/database, with special characters percent-encoded.")
+}
+
+pub(crate) fn url_encoded(text: &str) -> String {
+    const SPECIAL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+    utf8_percent_encode(text, SPECIAL).collect()
+}

@@ -1,0 +1,235 @@
+//! All that differs between engines, as object-safe traits with one implementation in each engine's folder.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::guard::{Guard, Removal};
+use super::wire::Greeting;
+use super::{Address, Link, Profile, Row};
+use crate::error::Result;
+use crate::sql::Syntax;
+
+pub trait Dialect: Connect + Launch + Store + Observe + Rewrite + Send + Sync + 'static {}
+impl<D: Connect + Launch + Store + Observe + Rewrite + Send + Sync + 'static> Dialect for D {}
+
+pub struct About {
+    pub name: &'static str,
+    /// The first is the one that the library's own URLs use.
+    pub schemes: &'static [&'static str],
+    pub url_variable: &'static str,
+    pub bin_variable: &'static str,
+    pub syntax: Syntax,
+    /// What turns TLS off in a URL.
+    pub plain: &'static str,
+}
+
+/// Connections to the server, and from clients.
+pub trait Connect {
+    fn about(&self) -> &'static About;
+    fn address(&self, url: &str) -> Result<Address>;
+    /// Logs in to `database`: for a client with its profile, or with none for the harness.
+    fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>) -> Result<Link>;
+    /// Checks that race tests can run on this server.
+    fn survey(&self, address: &Address) -> Result<(Link, Survey)>;
+    /// Opens a link for a client.
+    fn open(&self, address: &Address, database: &str, profile: &Profile, survey: &Survey) -> Result<Link>;
+    fn send(&self, link: &mut Link, sql: &str);
+    fn receive(&self, link: &mut Link) -> Result<Vec<Row>>;
+    /// Sends what makes a used link as good as new, locks released.
+    fn refresh(&self, link: &mut Link, in_transaction: bool);
+    /// Sends what makes the server give up on a statement after `limit`, unless the user's own limit is shorter.
+    fn backstop(&self, link: &mut Link, limit: Duration);
+    fn greeting(&self, survey: &Survey, to_client: &mut Vec<u8>) -> Box<dyn Greeting>;
+    /// The socket file in `dir` that a client told `port` will look for.
+    fn socket_in(&self, dir: &Path, port: u16) -> PathBuf;
+    /// The command that opens `database` in the engine's own client.
+    fn shell(&self, address: &Address, database: &str) -> String;
+}
+
+/// What a server can do.
+#[derive(Clone, Default)]
+pub struct Survey {
+    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
+    pub version: String,
+    /// How many connections this user may have.
+    pub connections: usize,
+    /// Why each deadlock takes long here, if it does.
+    pub slow_deadlocks: Option<String>,
+}
+
+/// Starting a private server.
+pub trait Launch {
+    /// The server's program, which tells its folder from any other.
+    fn program(&self) -> &'static str;
+    /// Where installers put the programs, the best first.
+    fn usual_places(&self) -> Vec<PathBuf>;
+    fn how_to_install(&self) -> &'static str;
+    /// Whether the server must not run as root.
+    fn refuses_root(&self) -> bool;
+    /// A shell script that sets a server up in `$DIR` from the programs in `$BIN`, and becomes that server.
+    fn launch_script(&self) -> &'static str;
+    /// The signal that stops the server at once.
+    fn stop_signal(&self) -> &'static str;
+    fn private_address(&self, dir: &Path) -> Address;
+}
+
+/// What a name on the server stands for.
+pub enum Found {
+    Nothing,
+    /// A database without this library's mark.
+    Foreign,
+    /// One of ours, with the label that it was last given.
+    Ours(String),
+}
+
+/// Making, marking and dropping databases, on a link that is in none of them unless said otherwise.
+pub trait Store {
+    /// Takes a server-side lock that lasts as long as the link.
+    fn try_lock(&self, link: &mut Link, name: &str) -> Result<bool>;
+    fn unlock(&self, link: &mut Link, name: &str) -> Result<()>;
+    fn find(&self, link: &mut Link, database: &str) -> Result<Found>;
+    /// Our databases whose names start with `prefix`, each with the start of its label.
+    fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<(String, String)>>;
+    fn can_clone(&self) -> bool;
+    /// Creates a marked database with no label, empty or as a copy.
+    fn create(&self, link: &mut Link, database: &str, template: Option<&str>) -> Result<()>;
+    fn label(&self, link: &mut Link, database: &str, label: &str) -> Result<()>;
+    fn remove(&self, link: &mut Link, database: &str) -> Result<()>;
+    /// The connections to `database`.
+    fn occupants(&self, link: &mut Link, database: &str) -> Result<Vec<u64>>;
+    /// Tells the server to end these connections.
+    fn kill(&self, link: &mut Link, ids: &[u64]) -> Result<()>;
+    /// The session that sqlx would run migrations in.
+    fn script_profile(&self) -> Profile;
+    /// Runs a file's SQL on a link in the database. An error comes with the byte that it is at, if known.
+    fn run_script(&self, link: &mut Link, script: &Script) -> Result<(), (Option<usize>, crate::error::Error)>;
+    /// Reads what it takes to reset the freshly built database that `link` is in.
+    fn snapshot(&self, link: &mut Link) -> Result<String>;
+    /// Stores the snapshot of `database` on the server, for other processes.
+    fn store_snapshot(&self, link: &mut Link, database: &str, label: &str, snapshot: &str) -> Result<()>;
+    fn load_snapshot(&self, link: &mut Link, database: &str) -> Result<String>;
+    /// Takes charge of resetting the database that `link` is in. `baseline` is `None` if it is untouched.
+    fn keeper(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Keeper>>;
+}
+
+pub struct Script<'a> {
+    pub sql: &'a str,
+    /// A migration is recorded as sqlx records it, in the table with this name.
+    pub migration: Option<(&'a sqlx::migrate::Migration, &'a str)>,
+    /// The other databases of the server, which the script must not reach.
+    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
+    pub fence: &'a Fence,
+}
+
+/// A test's database and its neighbours, on an engine where one connection can reach them all.
+#[derive(Default)]
+#[cfg_attr(not(feature = "mysql"), expect(dead_code))]
+pub struct Fence {
+    pub own: String,
+    pub others: Vec<String>,
+    /// Lock names are left as they are, because stored routines use them too.
+    pub shared_names: bool,
+}
+
+/// Knows what one database looked like when it was new.
+pub trait Keeper: Send {
+    /// Makes the database as good as new, or says why that is not certain. `links` of ours are connected to it.
+    fn reset(&mut self, link: &mut Link, links: usize) -> Result<Reset>;
+    /// What the next process needs to tell what has changed since the last reset.
+    fn baseline(&self) -> String;
+    fn habits(&self) -> Habits;
+}
+
+pub enum Reset {
+    /// With whether the stored baseline is now useless, and not only stale.
+    Done {
+        rebased: bool,
+    },
+    /// Somebody else is connected.
+    Crowded,
+    Doubt(String),
+}
+
+/// What a schema's own routines may do, unseen by the tap.
+#[derive(Clone, Copy, Default)]
+pub struct Habits {
+    /// Leave something in a session that no reset removes.
+    pub soils_sessions: bool,
+    /// Use lock names that the whole server shares.
+    pub shares_names: bool,
+    /// Change the schema in a way that a reset would not notice.
+    pub alters_schema: bool,
+}
+
+/// The kind of lock that a statement waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lock {
+    /// A PostgreSQL advisory lock, or MySQL's `GET_LOCK`.
+    Advisory,
+    /// A row, including a unique, exclusion or foreign key that an uncommitted row decides.
+    Row,
+    /// A gap between rows of a MySQL index.
+    Gap,
+    /// A whole table, including MySQL's metadata locks.
+    Table,
+    /// Anything else, such as a safe snapshot.
+    Other,
+}
+
+/// One connection that waits, as the server tells it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Blocking {
+    pub waiter: u64,
+    pub lock: Lock,
+    pub holders: Vec<u64>,
+    /// Those that do not hold this lock, but wait for it ahead of the waiter.
+    pub ahead: Vec<u64>,
+}
+
+/// The tables that an open transaction has touched.
+#[derive(Debug, Clone, Default)]
+pub struct Touched {
+    pub read: Vec<u64>,
+    /// Locked rows in, or written.
+    pub locked: Vec<u64>,
+    pub written: Vec<u64>,
+}
+
+/// Asking about locks, on the harness's link in the test's database.
+pub trait Observe {
+    /// Which of these connections wait, and for whom.
+    fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>>;
+    /// Whether connection `id` got the lock that it asked for with `sql`.
+    fn took_lock(&self, link: &mut Link, id: u64, sql: &str, wrote: bool) -> Result<bool>;
+    /// Whether `touched` tells all that a statement can do in this schema.
+    fn shows_footprints(&self, link: &mut Link) -> Result<bool>;
+    /// What the transaction of connection `id` has touched, or `None` if that is more than tables.
+    fn touched(&self, link: &mut Link, id: u64, is_blocked: bool) -> Result<Option<Touched>>;
+    /// Whether `sql` does nothing that another connection could notice.
+    fn is_private(&self, sql: &str, in_transaction: bool) -> bool;
+}
+
+/// What the tap must do about a statement.
+#[derive(Default)]
+pub struct Screened {
+    pub text: Option<String>,
+    /// The session cannot be made as good as new afterwards.
+    pub soils_session: bool,
+    /// A reset would not notice what this does.
+    pub soils_database: bool,
+    /// It sets a limit on waiting, so a blocked statement may end by itself.
+    pub impatient: bool,
+}
+
+/// Reading and changing statements on their way to the server.
+pub trait Rewrite {
+    /// Keeps a statement inside its test. An error refuses it.
+    fn screen(&self, sql: &str, fence: &Fence, habits: Habits) -> Result<Screened>;
+    fn fence(&self, link: &mut Link, address: &Address, own: &str) -> Result<Fence>;
+    /// `sql` with the connection ids that clients were told replaced by the server's.
+    fn unalias(&self, _sql: &str, _real: &dyn Fn(u64) -> Option<u64>) -> Option<String> {
+        None
+    }
+    /// Takes the guard out of the database that `link` is in, and says how to take it out of statements.
+    fn remove_guard(&self, link: &mut Link, guard: &Guard) -> Result<Removal>;
+}

@@ -1,0 +1,72 @@
+//! The database engines. No other module knows a dialect.
+
+mod address;
+mod dialect;
+mod guard;
+mod link;
+mod script;
+mod socket;
+#[cfg(feature = "tls")]
+mod tls;
+mod wire;
+
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+
+use std::path::Path;
+
+use futures_util::future::BoxFuture;
+use sqlx::{Connection, Database, Execute};
+
+pub(crate) use address::{Address, url_encoded};
+pub use dialect::Lock;
+pub(crate) use dialect::{Blocking, Dialect, Fence, Found, Habits, Keeper, Reset, Script, Survey, Touched};
+pub(crate) use guard::{Guard, Removal};
+pub(crate) use link::{Link, Profile, Row};
+pub(crate) use socket::{Socket, discard, ready};
+pub(crate) use wire::{Greeting, Hello, Next, Pipes, Request, Role, Status, Wire};
+
+/// The engine of a test whose types name none.
+#[cfg(feature = "postgres")]
+pub type DefaultEngine = sqlx::Postgres;
+/// The engine of a test whose types name none.
+#[cfg(not(feature = "postgres"))]
+pub type DefaultEngine = sqlx::MySql;
+
+/// The URL schemes of every engine, built or not.
+pub(crate) const SCHEMES: &[&str] = &["postgres", "postgresql", "mysql", "mariadb"];
+
+/// A database that race tests can run on: `sqlx::Postgres` or `sqlx::MySql`.
+#[diagnostic::on_unimplemented(
+    message = "race tests cannot run on `{Self}`",
+    note = "use `Postgres`, or `MySql` with race-runtime's `mysql` feature"
+)]
+pub trait Engine: Driver {}
+
+/// How the tap is reached, for a pool's connect options.
+pub struct Entrance<'a> {
+    pub dir: &'a Path,
+    pub port: u16,
+    pub user: &'a str,
+    pub password: &'a str,
+    pub database: &'a str,
+}
+
+pub(crate) type Options<DB> = <<DB as Database>::Connection as Connection>::Options;
+
+/// The typed side of an engine. It cannot be named outside the crate, which seals [`Engine`].
+pub trait Driver: Database {
+    #[doc(hidden)]
+    const DIALECT: &'static dyn Dialect;
+
+    #[doc(hidden)]
+    fn options(entrance: &Entrance) -> Options<Self>;
+
+    #[doc(hidden)]
+    fn execute<'c, 'q: 'c>(
+        connection: &'c mut Self::Connection,
+        query: impl Execute<'q, Self> + 'q,
+    ) -> BoxFuture<'c, sqlx::Result<Self::QueryResult>>;
+}

@@ -1,0 +1,103 @@
+//! The tap's side of a MySQL client's login.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::login::{Choices, SHA2, scramble};
+use super::packet::{self, AUTOCOMMIT, BASIC, CHOICES, EOF, HEADER, LONG_AUTH, NO_EOF, WITH_DATABASE};
+use super::wire::MyWire;
+use crate::engine::link::Fields;
+use crate::engine::socket::discard;
+use crate::engine::{Greeting, Hello, Link, Wire};
+use crate::error::{Error, Result};
+use crate::harness::secret;
+
+const LONGEST: usize = 1 << 17;
+
+pub(super) struct MyGreeting {
+    /// The server speaks first, so the client is told an id before it has a link.
+    alias: u32,
+    nonce: String,
+    hello: Option<Hello>,
+    proof: Vec<u8>,
+    sequence: u8,
+}
+
+impl MyGreeting {
+    pub fn new(version: &str, to_client: &mut Vec<u8>) -> Self {
+        static ALIASES: AtomicU32 = AtomicU32::new(2_000_000_000);
+        let (alias, nonce) = (ALIASES.fetch_add(1, Ordering::Relaxed), secret(10));
+        let [a, b, c, d] = (BASIC | CHOICES | WITH_DATABASE).to_le_bytes();
+        let (start, end) = nonce.as_bytes().split_at(8);
+        let middle = [0, a, b, 255, AUTOCOMMIT as u8, 0, c, d, 21];
+        let parts = [
+            &[10],
+            version.as_bytes(),
+            &[0],
+            &alias.to_le_bytes(),
+            start,
+            &middle,
+            &[0; 10],
+            end,
+            &[0],
+            SHA2.as_bytes(),
+            &[0],
+        ];
+        packet::put(to_client, 0, &parts.concat());
+        Self { alias, nonce, hello: None, proof: Vec::new(), sequence: 1 }
+    }
+
+    /// Reads the client's response, and gives the plugin that it used.
+    fn response(&mut self, payload: &[u8]) -> Option<String> {
+        let mut fields = Fields(payload);
+        let flags = u32::from_le_bytes(fields.array()?);
+        let collation = fields.bytes(28)?[4];
+        let user = fields.string()?;
+        let length = if flags & LONG_AUTH == 0 { fields.array::<1>()?[0].into() } else { packet::number(&mut fields)? };
+        self.proof = fields.bytes(length.try_into().ok()?)?.into();
+        let database = if flags & WITH_DATABASE == 0 { String::new() } else { fields.string()? };
+        self.hello =
+            Some(Hello::Login { user, database, profile: Choices { flags: flags & CHOICES, collation }.profile() });
+        Some(fields.string().unwrap_or_default())
+    }
+}
+
+impl Greeting for MyGreeting {
+    fn advance(&mut self, from_client: &mut Vec<u8>, to_client: &mut Vec<u8>) -> Result<Option<Hello>> {
+        let Some((length, sequence)) = packet::peek(from_client) else { return Ok(None) };
+        if length > LONGEST {
+            return Err(Error::protocol("a login packet has an impossible length"));
+        }
+        let Some(payload) = from_client.get(HEADER..HEADER + length).map(<[u8]>::to_vec) else { return Ok(None) };
+        discard(from_client, HEADER + length);
+        self.sequence = sequence.wrapping_add(1);
+        if self.hello.is_some() {
+            self.proof = payload;
+        } else if self.response(&payload).ok_or_else(|| Error::protocol("a malformed login"))? != SHA2 {
+            packet::put(
+                to_client,
+                self.sequence,
+                &[&[EOF], SHA2.as_bytes(), &[0], self.nonce.as_bytes(), &[0]].concat(),
+            );
+            return Ok(None);
+        }
+        Ok(self.hello.take())
+    }
+
+    fn knows(&self, password: &str) -> bool {
+        self.proof == scramble(SHA2, password, self.nonce.as_bytes())
+    }
+
+    fn refuse(&self, to_client: &mut Vec<u8>, why: &str) {
+        packet::put_error(to_client, self.sequence, 1045, "28000", why);
+    }
+
+    fn accept(&self, to_client: &mut Vec<u8>, link: &Link) -> Box<dyn Wire> {
+        packet::put(to_client, self.sequence, &[1, 3]);
+        packet::put_ok(to_client, self.sequence.wrapping_add(1), AUTOCOMMIT);
+        Box::new(MyWire::new(Choices::of(&link.profile).flags & NO_EOF != 0))
+    }
+
+    fn alias(&self) -> Option<u64> {
+        Some(self.alias.into())
+    }
+}

@@ -1,0 +1,132 @@
+//! Screening MySQL's statements, and taking guards out of them and of its schema.
+
+use super::fence::{self, LOCK_FUNCTIONS};
+use super::store::MARK;
+use super::{My, SYNTAX, identifier, literal};
+use crate::engine::dialect::{Rewrite, Screened};
+use crate::engine::guard::Sort;
+use crate::engine::{Address, Fence, Guard, Habits, Link, Removal};
+use crate::error::Result;
+use crate::sql::{self, Edits, Token};
+
+/// Statements that change only rows and the session. Functions and triggers cannot change the schema.
+const HARMLESS: &[&str] = &[
+    "SELECT",
+    "INSERT",
+    "UPDATE",
+    "DELETE",
+    "REPLACE",
+    "WITH",
+    "(",
+    "TABLE",
+    "VALUES",
+    "DO",
+    "SET",
+    "BEGIN",
+    "START",
+    "COMMIT",
+    "ROLLBACK",
+    "SAVEPOINT",
+    "RELEASE",
+    "LOCK",
+    "UNLOCK",
+    "SHOW",
+    "EXPLAIN",
+    "DESCRIBE",
+    "DESC",
+    "USE",
+    "KILL",
+    "LOAD",
+];
+
+const TIME_LIMITS: &[&str] = &["innodb_lock_wait_timeout", "lock_wait_timeout", "max_execution_time"];
+
+impl Rewrite for My {
+    fn screen(&self, sql: &str, fence: &Fence, habits: Habits) -> Result<Screened> {
+        let tokens = SYNTAX.tokens(sql);
+        fence::check(&tokens, fence).map_err(|(_, error)| error)?;
+        let statements = sql::statements(&tokens);
+        let harmless = |first: &Token| first.is_any(HARMLESS) || first.is("CALL") && !habits.alters_schema;
+        let sets_role = |statement: &&[Token]| sql::reads(statement, 0, &["SET", "ROLE"]);
+        let locks =
+            !fence.shared_names && tokens.iter().any(|token| token.text.len() > 7 && token.is_any(LOCK_FUNCTIONS));
+        Ok(Screened {
+            text: locks.then(|| fence::map_lock_names(sql, &tokens, &fence.own)).flatten(),
+            impatient: locks || fence.shared_names || tokens.iter().any(|token| token.is_any(TIME_LIMITS)),
+            soils_session: statements.iter().any(sets_role),
+            soils_database: !statements.iter().all(|statement| harmless(&statement[0])),
+        })
+    }
+
+    fn fence(&self, link: &mut Link, address: &Address, own: &str) -> Result<Fence> {
+        let listed = link.query("SHOW DATABASES")?;
+        let names = listed.iter().map(|row| row.text(0)).chain([address.database.as_str()]);
+        let others = names.filter(|name| !matches!(*name, "" | "information_schema" | "performance_schema" | "sys"));
+        Ok(Fence { own: own.into(), others: others.map(String::from).collect(), shared_names: false })
+    }
+
+    fn unalias(&self, sql: &str, real: &dyn Fn(u64) -> Option<u64>) -> Option<String> {
+        SYNTAX.lex(sql).next().filter(|first| first.is("KILL"))?;
+        let mut edits = Edits::default();
+        for token in SYNTAX.lex(sql) {
+            if let Some(id) = token.text.parse().ok().and_then(real) {
+                edits.replace(&[token], &id.to_string());
+            }
+        }
+        edits.apply(sql)
+    }
+
+    fn remove_guard(&self, link: &mut Link, guard: &Guard) -> Result<Removal> {
+        Ok(match guard.sort(SYNTAX)? {
+            Sort::Replace(to) => Removal::replacing(SYNTAX, &guard.text, to),
+            Sort::RowLock => Removal::of_row_lock(SYNTAX, &guard.text),
+            Sort::TableLock => Removal::of_table_lock(SYNTAX, "DO 0"),
+            Sort::Isolation => {
+                let mut removal = Removal::of_isolation(SYNTAX, &guard.text, "'READ-COMMITTED'");
+                let level = literal(&guard.text.split_whitespace().collect::<Vec<_>>().join("-").to_uppercase());
+                if link.row(&format!("SELECT @@global.transaction_isolation = {level}"))?.flag(0) {
+                    removal.session = Some("SET transaction_isolation = 'READ-COMMITTED'".into());
+                    removal.in_schema = true;
+                }
+                removal
+            }
+            Sort::Name(name) if name.eq_ignore_ascii_case("GET_LOCK") => of_get_lock(),
+            Sort::Name(name) => drop_index(link, name)?.ok_or_else(|| guard.unknown())?,
+        })
+    }
+}
+
+pub(super) fn of_get_lock() -> Removal {
+    Removal::new(SYNTAX, |tokens, edits| {
+        for call in sql::calls(tokens, &["GET_LOCK"]) {
+            // The arguments stay, since parameters are counted by position.
+            edits.replace(&tokens[call.name..=call.name], "(1 + 0 * LENGTH(CONCAT_WS");
+            edits.insert(tokens[call.close].end(), "))");
+        }
+        for call in sql::calls(tokens, &["RELEASE_LOCK"]) {
+            edits.insert(tokens[call.name].start, "(1 + 0 * ISNULL(");
+            edits.insert(tokens[call.close].end(), "))");
+        }
+    })
+    .of_function("GET_LOCK")
+}
+
+/// A plain index takes the unique one's place, because which rows MySQL locks depends on the indexes.
+fn drop_index(link: &mut Link, name: &str) -> Result<Option<Removal>> {
+    let found = link.query(&format!(
+        "SELECT TABLE_NAME, GROUP_CONCAT(IF(COLUMN_NAME IS NULL, CONCAT('(', REPLACE(EXPRESSION, CHAR(92, 39), CHAR(39)), ')'),
+                CONCAT('`', REPLACE(COLUMN_NAME, '`', '``'), '`', IFNULL(CONCAT('(', SUB_PART, ')'), ''))) ORDER BY SEQ_IN_INDEX)
+           FROM information_schema.STATISTICS
+          WHERE TABLE_SCHEMA = DATABASE() AND NON_UNIQUE = 0 AND INDEX_NAME = {} GROUP BY TABLE_NAME",
+        literal(name)
+    ))?;
+    for row in &found {
+        link.execute(&format!("ALTER PROCEDURE {MARK} COMMENT ''"))?;
+        let (table, index) = (identifier(row.text(0)), identifier(name));
+        link.execute(&format!("ALTER TABLE {table} DROP INDEX {index}, ADD INDEX _race_test_plain ({})", row.text(1)))
+            .map_err(|error| error.fix("Guard something else that the test depends on."))?;
+    }
+    let mut removal = Removal::new(SYNTAX, |_, _| {});
+    (removal.in_schema, removal.soils_database) = (true, true);
+    Ok((!found.is_empty()).then_some(removal))
+}

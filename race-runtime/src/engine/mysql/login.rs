@@ -1,0 +1,158 @@
+//! Logging in to MySQL.
+
+use rsa::pkcs8::DecodePublicKey;
+use rsa::{Oaep, PublicKey};
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
+
+use super::My;
+use super::packet::{self, BASIC, EOF, ERR, OK, SSL, WITH_DATABASE};
+use crate::engine::link::{Fields, text};
+use crate::engine::{Address, Link, Profile, Socket};
+use crate::error::{Error, Kind, Result, SqlError};
+
+pub(super) const SHA2: &str = "caching_sha2_password";
+const NATIVE: &str = "mysql_native_password";
+
+/// What a client chose at login that shapes its session.
+#[derive(Clone, Copy)]
+pub(super) struct Choices {
+    pub flags: u32,
+    pub collation: u8,
+}
+
+impl Choices {
+    pub fn profile(self) -> Profile {
+        vec![(self.flags.to_string(), self.collation.to_string())]
+    }
+
+    pub fn of(profile: &Profile) -> Self {
+        let (flags, collation) = profile.first().map_or(("", ""), |(flags, collation)| (flags, collation));
+        Self { flags: flags.parse().unwrap_or_default(), collation: collation.parse().unwrap_or_default() }
+    }
+}
+
+struct Handshake {
+    version: String,
+    id: u32,
+    nonce: Vec<u8>,
+    flags: u16,
+    plugin: String,
+}
+
+fn handshake(payload: &[u8]) -> Option<Handshake> {
+    let mut fields = Fields(payload.strip_prefix(&[10])?);
+    let (version, id) = (fields.string()?, u32::from_le_bytes(fields.array()?));
+    let start = &fields.bytes(9)?[..8];
+    let flags = u16::from_le_bytes(fields.array()?);
+    fields.bytes(16)?;
+    let nonce = [start, &fields.bytes(13)?[..12]].concat();
+    Some(Handshake { version, id, nonce, flags, plugin: fields.string().unwrap_or(NATIVE.into()) })
+}
+
+/// The link's `welcome` is the server's version.
+pub(super) fn login(address: &Address, database: &str, choices: Choices) -> Result<Link> {
+    let wants_tls = address.wants_tls()?;
+    let mut socket = address.dial()?;
+    let stranger = || Error::new("what answered is not a MySQL server").fix("Check the host and port in the URL.");
+    socket.need(packet::HEADER)?;
+    if socket.inbox[2..4] != [0, 0] {
+        return Err(stranger());
+    }
+    let Handshake { version, id, mut nonce, flags, mut plugin } =
+        handshake(&next(&mut socket)?.0).ok_or_else(stranger)?;
+    if version.contains("MariaDB") || version.starts_with("5.") {
+        let name = if version.contains("MariaDB") { "MariaDB" } else { "MySQL" };
+        return Err(Error::new(format!("{name} {version} is not supported yet: it cannot show lock waits reliably"))
+            .fix("Use MySQL 8 or later."));
+    }
+    let encrypt = wants_tls && u32::from(flags) & SSL != 0;
+    let flags =
+        BASIC | choices.flags | if encrypt { SSL } else { 0 } | if database.is_empty() { 0 } else { WITH_DATABASE };
+    let mut response =
+        [&flags.to_le_bytes()[..], &(1_u32 << 30).to_le_bytes(), &[choices.collation], &[0; 23]].concat();
+    if encrypt {
+        packet::put(&mut socket.outbox, 1, &response);
+        socket.drain()?;
+        socket = address.encrypt(socket)?;
+    } else if address.socket.is_none() {
+        address.accept_plain()?;
+    }
+    if plugin != NATIVE {
+        plugin = SHA2.into();
+    }
+    let proof = scramble(&plugin, &address.password, &nonce);
+    let database = if database.is_empty() { String::new() } else { format!("{database}\0") };
+    response.extend(
+        [address.user.as_bytes(), &[0, proof.len() as u8], &proof, database.as_bytes(), plugin.as_bytes(), &[0]]
+            .concat(),
+    );
+    packet::put(&mut socket.outbox, 1 + u8::from(encrypt), &response);
+
+    let password = [address.password.as_bytes(), &[0]].concat();
+    loop {
+        let (payload, sequence) = next(&mut socket)?;
+        let answer = match &payload[..] {
+            [OK, ..] => break,
+            [EOF, switch @ ..] => {
+                let mut fields = Fields(switch);
+                plugin = fields.string().unwrap_or_default();
+                nonce = fields.0.strip_suffix(&[0]).unwrap_or(fields.0).into();
+                if plugin != SHA2 && plugin != NATIVE {
+                    return Err(Error::new(format!("the login plugin {plugin} is not supported"))
+                        .fix(format!("Use an account that is IDENTIFIED WITH {SHA2}.")));
+                }
+                scramble(&plugin, &address.password, &nonce)
+            }
+            [1, 3] => continue,
+            // The server has not seen this password since it started, and needs it whole.
+            [1, 4] if socket.private => password.clone(),
+            [1, 4] => vec![2],
+            [1, key @ ..] => encrypted(&text(key), &xor(&password, &nonce))?,
+            _ => return Err(Error::protocol("an unknown step in the login")),
+        };
+        packet::put(&mut socket.outbox, sequence.wrapping_add(1), &answer);
+    }
+    socket.patience = None;
+    let (profile, welcome) = (choices.profile(), version.into());
+    Ok(Link { dialect: &My, socket, profile, id: id.into(), welcome, own_limits: [0; 2], unread: 0 })
+}
+
+fn next(socket: &mut Socket) -> Result<(Vec<u8>, u8)> {
+    match packet::read(socket)? {
+        (payload, _) if payload.first() == Some(&ERR) => Err(refusal(packet::error(&payload))),
+        other => Ok(other),
+    }
+}
+
+fn refusal(error: SqlError) -> Error {
+    let number = error.number;
+    let error = Error::from(error);
+    match number {
+        1040 | 1203 | 1226 => error.kind(Kind::Full),
+        1045 => error.fix("Check the user and password in the URL."),
+        _ => error,
+    }
+}
+
+pub(super) fn scramble(plugin: &str, password: &str, nonce: &[u8]) -> Vec<u8> {
+    if password.is_empty() {
+        Vec::new()
+    } else if plugin == NATIVE {
+        let once = Sha1::digest(password);
+        xor(&once, &Sha1::new().chain_update(nonce).chain_update(Sha1::digest(once)).finalize())
+    } else {
+        let once = Sha256::digest(password);
+        xor(&once, &Sha256::new().chain_update(Sha256::digest(once)).chain_update(nonce).finalize())
+    }
+}
+
+fn xor(bytes: &[u8], mask: &[u8]) -> Vec<u8> {
+    bytes.iter().zip(mask.iter().cycle()).map(|(a, b)| a ^ b).collect()
+}
+
+fn encrypted(pem: &str, secret: &[u8]) -> Result<Vec<u8>> {
+    let key = PublicKey::from_public_key_pem(pem).map_err(|_| Error::protocol("an unreadable public key"))?;
+    let sealed = key.encrypt(&mut rand::rng(), Oaep::<Sha1>::new(), secret);
+    sealed.map_err(|error| Error::new(format!("cannot encrypt the password: {error}")))
+}

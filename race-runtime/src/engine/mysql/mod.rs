@@ -1,0 +1,60 @@
+//! MySQL 8 and later.
+
+mod connect;
+mod fence;
+mod greeting;
+mod guards;
+mod launch;
+mod login;
+mod packet;
+mod params;
+mod reset;
+mod script;
+mod snapshot;
+mod store;
+mod waits;
+mod wire;
+
+use futures_util::future::BoxFuture;
+use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlQueryResult, MySqlSslMode};
+use sqlx::{Execute, Executor, MySql};
+
+use super::dialect::Connect;
+use super::{Dialect, Driver, Engine, Entrance};
+use crate::sql::Syntax;
+
+struct My;
+
+const SYNTAX: Syntax = Syntax { dollars: false, backslashes: true, backticks: true, hash_comments: true };
+
+impl Engine for MySql {}
+
+impl Driver for MySql {
+    const DIALECT: &'static dyn Dialect = &My;
+
+    fn options(entrance: &Entrance) -> MySqlConnectOptions {
+        let options = MySqlConnectOptions::new().host("127.0.0.1").port(entrance.port);
+        let options = options.socket(My.socket_in(entrance.dir, entrance.port)).ssl_mode(MySqlSslMode::Disabled);
+        options.username(entrance.user).password(entrance.password).database(entrance.database)
+    }
+
+    fn execute<'c, 'q: 'c>(
+        connection: &'c mut MySqlConnection,
+        query: impl Execute<'q, Self> + 'q,
+    ) -> BoxFuture<'c, sqlx::Result<MySqlQueryResult>> {
+        connection.execute(query)
+    }
+}
+
+/// `text` as a string constant, whatever `sql_mode` says.
+fn literal(text: &str) -> String {
+    if text.contains('\\') {
+        format!("_utf8mb4 X'{}'", hex::encode(text))
+    } else {
+        format!("'{}'", text.replace('\'', "''"))
+    }
+}
+
+fn identifier(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}

@@ -1,0 +1,86 @@
+//! Running migrations and fixtures, including what mysqldump writes.
+
+use std::ops::Range;
+
+use super::connect::receive;
+use super::{SYNTAX, fence, literal};
+use crate::engine::script::{left_open, locate, next_line};
+use crate::engine::{Link, Script};
+use crate::error::Error;
+
+/// What sqlx sets, so that a script means the same as under `sqlx migrate`.
+const SESSION: &str =
+    "SET sql_mode = CONCAT(@@sql_mode, ',PIPES_AS_CONCAT,NO_ENGINE_SUBSTITUTION'), time_zone = '+00:00', NAMES utf8mb4";
+
+pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), (Option<usize>, Error)> {
+    let anywhere = |error| (None, error);
+    let chunks = chunks(script.sql);
+    for chunk in &chunks {
+        fence::check(&SYNTAX.tokens(&script.sql[chunk.clone()]), script.fence)
+            .map_err(|(at, error)| (Some(chunk.start + at), error))?;
+    }
+    link.execute(SESSION).map_err(anywhere)?;
+    if let Some((migration, table)) = script.migration {
+        link.execute(&format!(
+            "CREATE TABLE IF NOT EXISTS {table} (version BIGINT PRIMARY KEY, description TEXT NOT NULL, \
+                 installed_on TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, success BOOLEAN NOT NULL, \
+                 checksum BLOB NOT NULL, execution_time BIGINT NOT NULL);
+             INSERT INTO {table} VALUES ({}, {}, DEFAULT, TRUE, X'{}', 0)",
+            migration.version,
+            literal(&migration.description),
+            hex::encode(&migration.checksum),
+        ))
+        .map_err(anywhere)?;
+    }
+    let mut open = false;
+    for chunk in chunks {
+        let text = &script.sql[chunk.clone()];
+        link.dialect.send(link, text);
+        open = receive(link).map_err(|error| (place(text, &error).map(|at| chunk.start + at), error))?.1;
+    }
+    match script.migration {
+        Some(_) => link.execute("COMMIT").map_err(anywhere),
+        None if open => Err(anywhere(left_open())),
+        None => Ok(()),
+    }
+}
+
+/// A syntax error gives its line, counted from the start of its statement.
+fn place(text: &str, error: &Error) -> Option<usize> {
+    let start = locate(text, SYNTAX, error)?;
+    let line = error.sql()?.message.rsplit_once("' at line ").and_then(|(_, line)| line.parse().ok());
+    Some((1..line.unwrap_or(1)).fold(start, |at, _| next_line(text, at)))
+}
+
+/// The pieces of a script that go to the server one at a time. `DELIMITER` is the mysql program's, not the server's.
+fn chunks(text: &str) -> Vec<Range<usize>> {
+    let (mut chunks, mut start, mut delimiter) = (Vec::new(), None, ";");
+    let (mut lexer, mut fresh, mut after) = (SYNTAX.lex(text), true, 0);
+    while let Some(token) = lexer.next() {
+        let inside = (token.start..token.end()).find(|&at| text.as_bytes()[at..].starts_with(delimiter.as_bytes()));
+        let ends = inside.filter(|_| !token.text.starts_with(['\'', '"', '`']));
+        if fresh && token.is("DELIMITER") {
+            chunks.extend(start.take().map(|start| start..after));
+            lexer.at = next_line(text, token.start);
+            delimiter = text[token.end()..lexer.at].split_whitespace().next().unwrap_or(";");
+            after = lexer.at;
+        } else if let Some(end) = ends {
+            lexer.at = end + delimiter.len();
+            if end > token.start {
+                start.get_or_insert(after);
+            }
+            // Plain statements go together, because a routine's body may hold semicolons; but not a whole dump at once.
+            if delimiter != ";"
+                || start.is_some_and(|start| end - start > 1 << 20) && text[lexer.at..].starts_with(['\n', '\r'])
+            {
+                chunks.extend(start.take().map(|start| start..end));
+            }
+            (fresh, after) = (true, lexer.at);
+        } else {
+            start.get_or_insert(after);
+            fresh = false;
+        }
+    }
+    chunks.extend(start.map(|start| start..if fresh { after } else { text.len() }));
+    chunks
+}

@@ -1,0 +1,164 @@
+//! What a freshly built MySQL database holds: all that a reset needs, as one text.
+
+use std::collections::HashMap;
+
+use super::fence::LOCK_FUNCTIONS;
+use super::store::MARK;
+use super::{SYNTAX, identifier};
+use crate::engine::link::{list, numbers, pack, unpack};
+use crate::engine::{Habits, Link, Row};
+use crate::error::Result;
+
+/// The most text that all seed rows may take. Writing to a table beyond it forces a rebuild.
+const LARGEST_SEEDS: usize = 12 << 20;
+
+pub(super) struct Table {
+    pub name: String,
+    /// The tables that its deletes and updates cascade to, by index.
+    pub children: Vec<usize>,
+    /// The statements that put its rows back after a TRUNCATE, if any can.
+    pub restore: Option<String>,
+    /// Empty if the table is.
+    pub checksum: String,
+}
+
+pub(super) struct Snapshot {
+    pub habits: Habits,
+    /// Something changes the database by itself.
+    pub has_events: bool,
+    pub tables: Vec<Table>,
+}
+
+impl Snapshot {
+    pub fn parse(text: &str) -> Self {
+        let mut fields = unpack(text);
+        let flags = fields.next().unwrap_or_default();
+        let table = || {
+            let (name, children, restore) = (fields.next()?.into(), fields.next()?, fields.next()?);
+            let children = numbers(children).map(|index| index as usize).collect();
+            Some(Table {
+                name,
+                children,
+                restore: (restore != "-").then(|| restore.into()),
+                checksum: fields.next()?.into(),
+            })
+        };
+        Self {
+            habits: Habits {
+                shares_names: flags.contains('n'),
+                alters_schema: flags.contains('d'),
+                soils_sessions: false,
+            },
+            has_events: flags.contains('e'),
+            tables: std::iter::from_fn(table).collect(),
+        }
+    }
+}
+
+fn catalog(link: &mut Link, columns: &str, table: &str, schema: &str, rest: &str) -> Result<Vec<Row>> {
+    link.query(&format!("SELECT {columns} FROM information_schema.{table} WHERE {schema} = DATABASE() {rest}"))
+}
+
+pub(super) fn take(link: &mut Link) -> Result<String> {
+    let tables = catalog(
+        link,
+        "TABLE_NAME, AUTO_INCREMENT",
+        "TABLES",
+        "TABLE_SCHEMA",
+        "AND TABLE_TYPE = 'BASE TABLE' ORDER BY 1",
+    )?;
+    let triggers =
+        catalog(link, "ACTION_STATEMENT, EVENT_OBJECT_TABLE, EVENT_MANIPULATION", "TRIGGERS", "TRIGGER_SCHEMA", "")?;
+    let cascades = "AND (UPDATE_RULE IN ('CASCADE', 'SET NULL') OR DELETE_RULE IN ('CASCADE', 'SET NULL'))";
+    let keys =
+        catalog(link, "REFERENCED_TABLE_NAME, TABLE_NAME", "REFERENTIAL_CONSTRAINTS", "CONSTRAINT_SCHEMA", cascades)?;
+    let columns = "TABLE_NAME, COLUMN_NAME, DATA_TYPE, CHARACTER_SET_NAME, EXTRA";
+    let columns =
+        catalog(link, columns, "COLUMNS", "TABLE_SCHEMA", "AND GENERATION_EXPRESSION = '' ORDER BY ORDINAL_POSITION")?;
+    let (keys, columns) = (grouped(&keys), grouped(&columns));
+    let index: HashMap<_, _> = tables.iter().enumerate().map(|(at, table)| (table.text(0), at)).collect();
+
+    let (mut fields, mut room) = (vec![flags(link, &triggers)?], LARGEST_SEEDS);
+    for table in &tables {
+        let name = table.text(0);
+        let (mut restore, seeded) = restore(link, table, columns.get(name).map_or(&[], Vec::as_slice), room)?;
+        // MySQL cannot switch a trigger off.
+        if seeded && triggers.iter().any(|trigger| trigger.text(1) == name && trigger.text(2) == "INSERT") {
+            restore = None;
+        }
+        room = room.saturating_sub(restore.as_ref().map_or(0, String::len));
+        let children = keys.get(name).into_iter().flatten().filter_map(|key| index.get(key.text(1)));
+        let checksum = if seeded {
+            link.row(&format!("CHECKSUM TABLE {}", identifier(name)))?.text(1).into()
+        } else {
+            String::new()
+        };
+        fields.extend([name.into(), list(children), restore.unwrap_or("-".into()), checksum]);
+    }
+    Ok(pack(fields))
+}
+
+fn grouped(rows: &[Row]) -> HashMap<&str, Vec<&Row>> {
+    let mut groups: HashMap<_, Vec<_>> = HashMap::new();
+    rows.iter().for_each(|row| groups.entry(row.text(0)).or_default().push(row));
+    groups
+}
+
+fn flags(link: &mut Link, triggers: &[Row]) -> Result<String> {
+    let routines =
+        catalog(link, "ROUTINE_DEFINITION", "ROUTINES", "ROUTINE_SCHEMA", &format!("AND ROUTINE_NAME <> '{MARK}'"))?;
+    let views = catalog(link, "VIEW_DEFINITION", "VIEWS", "TABLE_SCHEMA", "")?;
+    let events = catalog(link, "EVENT_DEFINITION", "EVENTS", "EVENT_SCHEMA", "")?;
+    let mut flags = String::from(if events.is_empty() { "" } else { "e" });
+    for code in routines.iter().chain(&views).chain(triggers).chain(&events).map(|row| row.text(0).to_uppercase()) {
+        if LOCK_FUNCTIONS.iter().any(|function| code.contains(function)) {
+            flags.push('n');
+        }
+        let ddl = ["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "EXECUTE", "ANALYZE", "OPTIMIZE"];
+        if SYNTAX.lex(&code).any(|token| token.is_any(&ddl)) {
+            flags.push('d');
+        }
+    }
+    Ok(flags)
+}
+
+/// The statements that refill the table, if they fit in `room`; and whether it has rows.
+fn restore(link: &mut Link, table: &Row, columns: &[&Row], room: usize) -> Result<(Option<String>, bool)> {
+    let name = identifier(table.text(0));
+    let row = format!("CONCAT('(', CONCAT_WS(',', {}), ')')", list(columns.iter().map(|column| constant(column))));
+    let counter = columns.iter().find(|column| column.text(4).contains("auto_increment"));
+    let highest = counter.map_or("0".into(), |column| format!("MAX({})", identifier(column.text(1))));
+    let sizes = link.row(&format!("SELECT COUNT(*), SUM(LENGTH({row}) + 1), {highest} FROM {name}"))?;
+    let seeded = sizes.number::<u64>(0) > 0;
+    if sizes.number::<usize>(1) > room {
+        return Ok((None, seeded));
+    }
+    let mut sql = String::new();
+    if seeded {
+        let rows = link.query(&format!("SELECT {row} FROM {name} USE INDEX ()"))?;
+        let names = list(columns.iter().map(|column| identifier(column.text(1))));
+        sql = format!("INSERT INTO {name} ({names}) VALUES {};", list(rows.iter().map(|row| row.text(0))));
+    }
+    if table.number::<u64>(1) > sizes.number::<u64>(2) + 1 {
+        sql += &format!("ALTER TABLE {name} AUTO_INCREMENT = {};", table.text(1));
+    }
+    Ok((Some(sql), seeded))
+}
+
+/// An expression that gives the column's value as an SQL constant.
+fn constant(column: &Row) -> String {
+    let name = identifier(column.text(1));
+    let hex = |prefix: &str| format!("CONCAT('{prefix}X''', HEX({name}), '''')");
+    let value = match (column.text(2), column.text(3)) {
+        ("json", _) => format!("CONCAT('_utf8mb4 X''', HEX(CONVERT({name} USING utf8mb4)), '''')"),
+        ("float", _) => format!("CONCAT(CAST({name} AS DOUBLE))"),
+        ("bit", _) => format!("CONCAT({name} + 0)"),
+        ("tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" | "double" | "year", _) => {
+            format!("CONCAT({name})")
+        }
+        ("date" | "time" | "datetime" | "timestamp", _) => format!("CONCAT('''', {name}, '''')"),
+        (_, "") => hex(""),
+        (_, charset) => hex(&format!("_{charset} ")),
+    };
+    format!("IFNULL({value}, 'NULL')")
+}

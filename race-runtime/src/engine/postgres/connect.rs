@@ -1,0 +1,201 @@
+//! Links to PostgreSQL: opening them, querying on them and making them new again.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+
+use super::greeting::PgGreeting;
+use super::login::login;
+use super::{Pg, SYNTAX, identifier, message};
+use crate::engine::address::{Tls, TlsMode, bad_url, url_encoded};
+use crate::engine::dialect::{About, Connect, Survey};
+use crate::engine::link::{Fields, text};
+use crate::engine::{Address, Greeting, Link, Profile, Row};
+use crate::error::{Error, Result};
+
+/// Undoes whatever the database or role sets that would get in the harness's way.
+const HARNESS: &[(&str, &str)] = &[
+    ("application_name", "race-test"),
+    ("client_encoding", "UTF8"),
+    ("client_min_messages", "error"),
+    ("DateStyle", "ISO, MDY"),
+    ("IntervalStyle", "postgres"),
+    ("extra_float_digits", "3"),
+    ("default_transaction_isolation", "read committed"),
+    ("default_transaction_read_only", "off"),
+    ("idle_session_timeout", "0"),
+    ("jit", "off"),
+    ("lock_timeout", "30s"),
+    ("row_security", "off"),
+    ("statement_timeout", "0"),
+    ("stats_fetch_consistency", "none"),
+    ("synchronous_commit", "off"),
+];
+
+const SURVEY: &str = "
+    SELECT pg_backend_pid(), current_setting('server_version_num'), current_setting('server_version'),
+           rolsuper OR rolcreatedb, CASE WHEN NOT rolsuper THEN rolconnlimit END,
+           current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int,
+           current_setting('deadlock_timeout'), rolsuper
+      FROM pg_roles WHERE rolname = current_user";
+
+const LIMITS: [&str; 2] = ["statement_timeout", "lock_timeout"];
+
+impl Connect for Pg {
+    fn about(&self) -> &'static About {
+        &About {
+            name: "PostgreSQL",
+            schemes: &["postgres", "postgresql"],
+            url_variable: "RACE_POSTGRES_URL",
+            bin_variable: "RACE_POSTGRES_BIN",
+            syntax: SYNTAX,
+            plain: "?sslmode=disable",
+        }
+    }
+
+    fn address(&self, url: &str) -> Result<Address> {
+        let options: PgConnectOptions = url.parse().map_err(bad_url)?;
+        let (host, port) = (options.get_host(), options.get_port());
+        let dir = options.get_socket().cloned().or_else(|| host.starts_with('/').then(|| host.into()));
+        let mode = match options.get_ssl_mode() {
+            PgSslMode::Disable | PgSslMode::Allow => TlsMode::Off,
+            PgSslMode::Prefer => TlsMode::Prefer,
+            PgSslMode::Require => TlsMode::Require,
+            PgSslMode::VerifyCa => TlsMode::VerifyCa,
+            PgSslMode::VerifyFull => TlsMode::VerifyHost,
+        };
+        let address = Address {
+            host: host.into(),
+            port,
+            socket: dir.map(|dir| self.socket_in(&dir, port)),
+            user: options.get_username().into(),
+            database: options.get_database().unwrap_or(options.get_username()).into(),
+            options: options.get_options().unwrap_or_default().into(),
+            tls: Tls { mode, ..Tls::default() },
+            ..Address::default()
+        };
+        // sqlx panics on a user or host that does not fit in a URL as it is.
+        Ok(address.with_secrets(&options.clone().username("user").host("host").to_url_lossy()))
+    }
+
+    fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>) -> Result<Link> {
+        let mut startup = match profile {
+            Some(profile) => profile.clone(),
+            None => HARNESS.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+        };
+        if !address.options.is_empty() {
+            let own = startup.iter().position(|(name, _)| name == "options").map(|at| startup.remove(at).1);
+            startup.push(("options".into(), format!("{} {}", address.options, own.unwrap_or_default())));
+        }
+        login(address, database, startup)
+    }
+
+    fn survey(&self, address: &Address) -> Result<(Link, Survey)> {
+        // A pooler would refuse the harness's settings at login, before it could be told apart.
+        let mut link = login(address, &address.database, Profile::new())?;
+        let row = link.row(SURVEY)?;
+        if row.number::<u64>(0) != link.id {
+            return Err(Error::new("the URL leads to a connection pooler, such as PgBouncer")
+                .fix("Race tests hold locks on connections of their own. Put the server's own port in the URL."));
+        }
+        if row.number::<u32>(1) < 150_000 {
+            return Err(
+                Error::new(format!("PostgreSQL {} is not supported", row.text(2))).fix("Use version 15 or later.")
+            );
+        }
+        let role = identifier(&address.user);
+        if !row.flag(3) {
+            return Err(Error::new(format!("role {role} may not create databases, and each test needs its own"))
+                .fix(format!("As a superuser, run: ALTER ROLE {role} CREATEDB;")));
+        }
+        link.execute(&HARNESS.iter().map(|(name, value)| format!("SET {name} = '{value}';")).collect::<String>())?;
+        let may_shorten = row.flag(7) || link.row("SELECT has_parameter_privilege('deadlock_timeout', 'SET')")?.flag(0);
+        let slow_deadlocks = (!may_shorten).then(|| {
+            format!(
+                "Each deadlock took the server's deadlock_timeout ({}), which role {role} may not shorten. \
+                 As a superuser, run: GRANT SET ON PARAMETER deadlock_timeout TO {role};",
+                row.text(6)
+            )
+        });
+        let connections = row.text(4).parse().unwrap_or(usize::MAX).min(row.number(5));
+        Ok((link, Survey { version: row.text(2).into(), connections, slow_deadlocks }))
+    }
+
+    fn open(&self, address: &Address, database: &str, profile: &Profile, survey: &Survey) -> Result<Link> {
+        let mut startup = Profile::new();
+        if survey.slow_deadlocks.is_none() {
+            startup.push(("deadlock_timeout".into(), "10ms".into()));
+        }
+        startup.extend(profile.iter().cloned());
+        let mut link = self.connect(address, database, Some(&startup))?;
+        link.profile = profile.clone();
+        // SHOW needs no catalog, which a new session would have to load.
+        let limits = link.query("SHOW statement_timeout; SHOW lock_timeout")?;
+        for (own, row) in link.own_limits.iter_mut().zip(limits) {
+            *own = humantime::parse_duration(row.text(0)).map_or(0, |limit| limit.as_millis() as u64);
+        }
+        Ok(link)
+    }
+
+    fn send(&self, link: &mut Link, sql: &str) {
+        message::put(&mut link.socket.outbox, b'Q', &[sql.as_bytes(), b"\0"]);
+    }
+
+    fn receive(&self, link: &mut Link) -> Result<Vec<Row>> {
+        receive(link, b"").map(|(rows, _)| rows)
+    }
+
+    fn refresh(&self, link: &mut Link, in_transaction: bool) {
+        if in_transaction {
+            link.send("ROLLBACK");
+        }
+        // DISCARD ALL, but for the plans of foreign keys and functions. The flush publishes what the session wrote.
+        link.send(
+            "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; \
+             DISCARD SEQUENCES; SELECT pg_catalog.pg_advisory_unlock_all(), pg_catalog.pg_stat_force_next_flush()",
+        );
+    }
+
+    fn backstop(&self, link: &mut Link, limit: Duration) {
+        let limit = limit.as_millis().min(i32::MAX as u128) as u64;
+        let longer = LIMITS.iter().zip(link.own_limits).filter(|(_, own)| *own == 0 || *own > limit);
+        link.send(&longer.map(|(name, _)| format!("SET {name} = {limit};")).collect::<String>());
+    }
+
+    fn greeting(&self, _: &Survey, _: &mut Vec<u8>) -> Box<dyn Greeting> {
+        Box::<PgGreeting>::default()
+    }
+
+    fn socket_in(&self, dir: &Path, port: u16) -> PathBuf {
+        dir.join(format!(".s.PGSQL.{port}"))
+    }
+
+    fn shell(&self, address: &Address, database: &str) -> String {
+        let dir = address.socket.as_deref().and_then(Path::parent);
+        let host = url_encoded(&dir.map_or(address.host.as_str().into(), Path::to_string_lossy));
+        format!("psql 'postgres://{}@{host}:{}/{database}'", url_encoded(&address.user), address.port)
+    }
+}
+
+/// Reads the answer to one query, feeding it `copy` if it asks. Also says whether a transaction is left open.
+pub(super) fn receive(link: &mut Link, copy: &[u8]) -> Result<(Vec<Row>, bool)> {
+    let (mut rows, mut completed, mut failure) = (Vec::new(), 0, None);
+    loop {
+        let (tag, body) = message::read(&mut link.socket)?;
+        match tag {
+            b'D' => {
+                rows.push(Row(message::values(&mut Fields(&body)).into_iter().map(|value| value.map(text)).collect()))
+            }
+            b'C' => completed += 1,
+            b'E' => failure = Some(crate::error::SqlError { completed, ..message::error(&body) }),
+            b'G' => {
+                message::put(&mut link.socket.outbox, b'd', &[copy]);
+                message::put(&mut link.socket.outbox, b'c', &[]);
+            }
+            b'Z' => return failure.map_or(Ok((rows, body != b"I")), |error| Err(error.into())),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! PostgreSQL 15 and later.
+
+mod connect;
+mod greeting;
+mod guards;
+mod launch;
+mod login;
+mod message;
+mod params;
+mod reset;
+mod script;
+mod snapshot;
+mod store;
+mod waits;
+mod wire;
+
+use std::sync::LazyLock;
+
+use futures_util::future::BoxFuture;
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgQueryResult, PgSslMode};
+use sqlx::{Execute, Executor, Postgres};
+
+use super::{Dialect, Driver, Engine, Entrance};
+use crate::sql::Syntax;
+
+struct Pg;
+
+const SYNTAX: Syntax = Syntax { dollars: true, backslashes: false, backticks: false, hash_comments: false };
+
+impl Engine for Postgres {}
+
+impl Driver for Postgres {
+    const DIALECT: &'static dyn Dialect = &Pg;
+
+    fn options(entrance: &Entrance) -> PgConnectOptions {
+        // Making the defaults looks up the user and probes the disk.
+        static DEFAULTS: LazyLock<PgConnectOptions> = LazyLock::new(PgConnectOptions::new_without_pgpass);
+        let options = DEFAULTS.clone().host("127.0.0.1").port(entrance.port).socket(entrance.dir);
+        options
+            .username(entrance.user)
+            .password(entrance.password)
+            .database(entrance.database)
+            .ssl_mode(PgSslMode::Disable)
+    }
+
+    fn execute<'c, 'q: 'c>(
+        connection: &'c mut PgConnection,
+        query: impl Execute<'q, Self> + 'q,
+    ) -> BoxFuture<'c, sqlx::Result<PgQueryResult>> {
+        connection.execute(query)
+    }
+}
+
+/// `text` as a string constant, whatever `standard_conforming_strings` says.
+fn literal(text: &str) -> String {
+    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+}
+
+fn identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

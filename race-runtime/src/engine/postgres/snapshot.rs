@@ -1,0 +1,138 @@
+//! What a freshly built PostgreSQL database holds: all that a reset needs, as one text.
+
+use std::collections::HashMap;
+
+use super::literal;
+use crate::engine::link::{list, numbers, pack, unpack};
+use crate::engine::{Habits, Link, Row};
+use crate::error::Result;
+
+/// Reloading a table larger than this is slower than cloning the database.
+const LARGEST_SEED: u64 = 256 << 10;
+
+const RELATIONS: &str = "
+    SELECT c.oid, c.relkind = 'S', format('%I.%I', nspname, relname), pg_relation_size(c.oid),
+           c.reltuples >= 0 OR c.relispartition,
+           (SELECT string_agg(DISTINCT conrelid::text, ',') FROM pg_constraint WHERE confrelid = c.oid),
+           (SELECT string_agg(tgenabled::text, '') FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal),
+           (SELECT string_agg(ev_enabled::text, '') FROM pg_rewrite WHERE ev_class = c.oid), columns, width
+      FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
+           SELECT string_agg(quote_ident(attname), ',' ORDER BY attnum) FILTER (WHERE attgenerated = '') AS columns,
+                  32 + sum(CASE WHEN attlen > 0 THEN attlen ELSE 32 END) AS width
+             FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a
+     WHERE c.oid > 16383 AND relkind IN ('r', 'S') AND relpersistence <> 't'";
+
+/// A custom parameter, once set, reads as '' and no longer as NULL for the rest of the session.
+const SOILS_SESSIONS: &str = r"
+    SELECT EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid > 16383 AND (
+                   lanname NOT IN ('sql', 'plpgsql', 'c', 'internal') OR array_to_string(proconfig, ' ') ~ '\w\.\w+='
+                   OR prosrc ~* 'set_config|setseed|\mset\s+((local|session)\s+)?[^\s=]*[.%]'
+                   OR prosqlbody::text LIKE '%:funcid 2078 %'))
+        OR EXISTS (SELECT FROM pg_rewrite WHERE oid > 16383 AND ev_action::text LIKE '%:funcid 2078 %')
+        OR EXISTS (SELECT FROM pg_attrdef WHERE adbin::text LIKE '%:funcid 2078 %')";
+
+/// A table or a sequence.
+pub(super) struct Relation<'a> {
+    pub name: &'a str,
+    flags: &'a str,
+    /// The tables whose foreign keys point here.
+    children: &'a str,
+    /// About how many bytes a row takes.
+    pub width: u64,
+    pub rows: u64,
+    /// The statement that puts back its rows, or a sequence's value.
+    pub restore: &'a str,
+}
+
+impl Relation<'_> {
+    pub fn is_sequence(&self) -> bool {
+        self.flags.contains('s')
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.flags.contains('l')
+    }
+
+    /// TRUNCATE would lose its statistics, or needs its parent.
+    pub fn resists_truncate(&self) -> bool {
+        self.flags.contains('a')
+    }
+
+    pub fn has_triggers(&self) -> bool {
+        self.flags.contains('t')
+    }
+
+    /// Writing to it has effects that cannot be switched off, with or without the `replica` role.
+    pub fn reacts(&self, replica: bool) -> bool {
+        self.flags.contains(if replica { 'A' } else { 'N' })
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = u64> + use<'_> {
+        numbers(self.children)
+    }
+}
+
+pub(super) struct Snapshot {
+    pub habits: Habits,
+    /// Unpacked only when written to, which few are.
+    relations: HashMap<u64, String>,
+}
+
+impl Snapshot {
+    pub fn parse(text: &str) -> Self {
+        let mut fields = unpack(text);
+        let habits = Habits { soils_sessions: fields.next() != Some("f"), ..Habits::default() };
+        let relations = std::iter::from_fn(|| Some((fields.next()?.parse().ok()?, fields.next()?.into()))).collect();
+        Self { habits, relations }
+    }
+
+    pub fn relation(&self, oid: u64) -> Option<Relation<'_>> {
+        let mut fields = unpack(self.relations.get(&oid)?);
+        let (name, flags, children) = (fields.next()?, fields.next()?, fields.next()?);
+        let (width, rows) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        Some(Relation { name, flags, children, width, rows, restore: fields.next()? })
+    }
+}
+
+pub(super) fn take(link: &mut Link) -> Result<String> {
+    let mut fields = vec![link.row(SOILS_SESSIONS)?.text(0).to_owned()];
+    for relation in link.query(RELATIONS)? {
+        // What cannot be read, such as a table behind row-level security, is left out: writing to it forces a rebuild.
+        match describe(link, &relation) {
+            Ok(described) => fields.extend([relation.text(0).into(), described]),
+            Err(error) if error.sql().is_some() => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(pack(fields))
+}
+
+fn describe(link: &mut Link, relation: &Row) -> Result<String> {
+    let (name, size, columns) = (relation.text(2), relation.number::<u64>(3), relation.text(8));
+    let (triggers, rules) = (relation.text(6), relation.text(7));
+    let (mut rows, mut width, mut restore) = (0, relation.number::<u64>(9), String::new());
+    if relation.flag(1) {
+        let state = link.row(&format!("SELECT last_value, is_called FROM {name}"))?;
+        restore = format!("SELECT setval({}::oid, '{}', {})", relation.text(0), state.text(0), state.flag(1));
+    } else if (1..=LARGEST_SEED).contains(&size) {
+        let seeds = link.query(&format!("SELECT {columns} FROM ONLY {name} ORDER BY ctid"))?;
+        let value = |value: &Option<String>| value.as_deref().map_or("NULL".into(), literal);
+        let values = list(seeds.iter().map(|row| format!("({})", list(row.0.iter().map(value)))));
+        rows = seeds.len() as u64;
+        if let Some(each) = (values.len() as u64).checked_div(rows) {
+            width = width.max(each);
+            restore = format!("INSERT INTO {name} ({columns}) OVERRIDING SYSTEM VALUE VALUES {values}");
+        }
+    }
+    let large = size > LARGEST_SEED || restore.len() as u64 > 4 * LARGEST_SEED;
+    let flags = [
+        (relation.flag(1), 's'),
+        (large, 'l'),
+        (relation.flag(4), 'a'),
+        (!triggers.is_empty(), 't'),
+        (triggers.contains(['A', 'R']) || rules.contains(['A', 'R']), 'A'),
+        (triggers.contains(['A', 'R', 'D']) || !rules.is_empty(), 'N'),
+    ];
+    let flags: String = flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).collect();
+    Ok(pack([name, &flags, relation.text(5), &width.to_string(), &rows.to_string(), if large { "" } else { &restore }]))
+}

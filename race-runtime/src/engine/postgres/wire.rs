@@ -1,0 +1,304 @@
+//! Finds the statements in PostgreSQL's protocol, and their replies.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::message::{self, HEADER};
+use super::params;
+use crate::engine::link::Fields;
+use crate::engine::socket::discard;
+use crate::engine::wire::{LONGEST_SQL, stream, too_long};
+use crate::engine::{Next, Pipes, Request, Role, Status, Wire};
+use crate::error::{Error, Result};
+use crate::timeline::{Params, Reply};
+
+/// How much of a message is looked at, unless it holds SQL. The rest streams through.
+const PEEK: usize = 4096;
+
+#[derive(Clone, Default)]
+struct Prepared {
+    sql: Arc<str>,
+    types: Arc<[u32]>,
+    aside: bool,
+}
+
+#[derive(Default)]
+pub(super) struct PgWire {
+    statements: HashMap<Vec<u8>, Prepared>,
+    portals: HashMap<Vec<u8>, Prepared>,
+    /// The statement that was parsed as the start of a step, and is not bound yet.
+    parsed: Option<Vec<u8>>,
+    /// The statement that the next parameter description is about.
+    described: Option<Vec<u8>>,
+    /// The portal that was bound and is not executed yet.
+    bound: Option<Vec<u8>>,
+    /// Bytes of the current message that are still to pass, from each side.
+    client_owes: usize,
+    server_owes: usize,
+    /// Extended-protocol messages that the server has not answered.
+    unanswered: usize,
+    /// A ReadyForQuery is on its way.
+    syncing: bool,
+    /// Extended-protocol messages were sent since the last Sync, and since the last Flush.
+    unsynced: bool,
+    unflushed: bool,
+    /// After an error, the server ignores everything up to the next Sync.
+    skipping: bool,
+    copying_in: bool,
+    /// The released statement was executed or has failed, so it ends with the server's last answer.
+    executed: bool,
+    reply: Reply,
+    /// The last ReadyForQuery's status, or 0 before the first.
+    transaction: u8,
+    notified: bool,
+}
+
+fn malformed() -> Error {
+    Error::protocol("a message is cut short")
+}
+
+/// Whether a driver sends this to learn about a type or a column.
+fn is_type_lookup(sql: &str) -> bool {
+    const MARKS: [&str; 5] = [
+        "pg_catalog.pg_type",
+        "pg_catalog.pg_enum",
+        "pg_catalog.pg_attribute",
+        "pg_catalog.pg_range",
+        "::regtype::oid",
+    ];
+    sql.len() < 100_000
+        && sql.trim_start().starts_with("SELECT")
+        && (sql.starts_with("SELECT pg_type.oid,") || MARKS.iter().any(|mark| sql.contains(mark)))
+}
+
+fn prepared(sql: &[u8], types: Arc<[u32]>) -> Prepared {
+    let sql: Arc<str> = String::from_utf8_lossy(sql).into();
+    Prepared { aside: is_type_lookup(&sql), sql, types }
+}
+
+fn oids(fields: &mut Fields) -> Arc<[u32]> {
+    let count = fields.array().map_or(0, u16::from_be_bytes);
+    (0..count).map_while(|_| fields.array().map(u32::from_be_bytes)).collect()
+}
+
+impl PgWire {
+    fn ready(&self, to_client: &mut Vec<u8>) {
+        message::put(to_client, b'Z', &[&[if self.transaction == 0 { b'I' } else { self.transaction }]]);
+    }
+
+    /// The request that the message starts, if it starts one.
+    fn request(&mut self, tag: u8, body: &[u8]) -> Option<Option<Request>> {
+        let mut fields = Fields(body);
+        let mut params = Params::default();
+        let (statement, role) = match tag {
+            b'Q' => (prepared(fields.zero_ended()?, Arc::default()), Role::Step),
+            b'P' => {
+                let name = fields.zero_ended()?;
+                let statement = prepared(fields.zero_ended()?, oids(&mut fields));
+                let again = self.parsed.as_deref() == Some(name)
+                    && self.statements.get(name).is_some_and(|old| old.sql == statement.sql);
+                // Outside a transaction a Parse leaves no trace, and other drivers prepare long before they execute.
+                let for_now = name.is_empty() || name.starts_with(b"sqlx_s_") || self.status().in_transaction;
+                let role = if again {
+                    Role::Continuation
+                } else if for_now {
+                    Role::Step
+                } else {
+                    Role::Preparation
+                };
+                if !statement.aside {
+                    self.parsed = for_now.then(|| name.into());
+                }
+                self.statements.insert(name.into(), statement.clone());
+                (statement, role)
+            }
+            b'B' => {
+                let (portal, name) = (fields.zero_ended()?, fields.zero_ended()?);
+                let statement = self.statements.get(name).cloned().unwrap_or_default();
+                let bytes = fields.0[..fields.0.len().min(Params::KEPT)].into();
+                params = Params { bytes, types: statement.types.clone(), decode: Some(params::decode) };
+                let continues = !statement.aside && self.parsed.take().as_deref() == Some(name);
+                self.bound = Some(portal.into());
+                self.portals.insert(portal.into(), statement.clone());
+                (statement, if continues { Role::Continuation } else { Role::Step })
+            }
+            b'E' => {
+                let portal = fields.zero_ended()?;
+                if self.bound.take().as_deref() == Some(portal) {
+                    return Some(None);
+                }
+                (self.portals.get(portal).cloned().unwrap_or_default(), Role::Step)
+            }
+            _ => return Some(None),
+        };
+        if tag == b'Q' && !statement.aside {
+            self.parsed = None;
+        }
+        let role = if statement.aside { Role::Aside } else { role };
+        Some(Some(Request { sql: statement.sql, params, role, has_text: matches!(tag, b'Q' | b'P') }))
+    }
+
+    /// Notes what the server will owe for a message that is being sent.
+    fn sent(&mut self, tag: u8, body: &[u8]) {
+        match (tag, body) {
+            (b'D', [b'S', name @ .., 0]) => self.described = Some(name.into()),
+            (b'C', [b'S', name @ .., 0]) => drop(self.statements.remove(name)),
+            (b'C', [b'P', name @ .., 0]) => drop(self.portals.remove(name)),
+            _ => {}
+        }
+        match tag {
+            b'c' | b'f' => (self.copying_in, self.unflushed) = (false, true),
+            _ if self.copying_in => {}
+            b'S' => (self.syncing, self.unsynced, self.unflushed) = (true, false, false),
+            _ if self.skipping => {}
+            b'H' => self.unflushed = false,
+            b'Q' | b'F' => (self.syncing, self.unsynced, self.executed) = (true, false, true),
+            b'P' | b'B' | b'E' | b'D' | b'C' => {
+                self.unanswered += 1;
+                (self.unsynced, self.unflushed) = (true, true);
+                self.executed |= tag == b'E';
+            }
+            _ => {}
+        }
+    }
+
+    fn received(&mut self, tag: u8, body: &[u8]) {
+        match tag {
+            b'D' => {
+                let rows = self.reply.rows.get_or_insert(0);
+                *rows += 1;
+                if *rows <= 8 {
+                    self.reply.content = self.reply.content.with(&body[..body.len().min(128)]);
+                }
+            }
+            b'C' => {
+                let tag = String::from_utf8_lossy(body.strip_suffix(&[0]).unwrap_or(body));
+                let count = tag.rsplit(' ').next().and_then(|count| count.parse().ok());
+                match tag.split(' ').next() {
+                    Some("INSERT" | "UPDATE" | "DELETE" | "MERGE" | "COPY") => self.reply.changed = count,
+                    Some("SELECT" | "FETCH") => self.reply.rows = count,
+                    _ => {}
+                }
+            }
+            b'E' => {
+                self.reply.error = Some(message::error(body));
+                (self.unanswered, self.executed, self.copying_in, self.parsed) = (0, true, false, None);
+                self.skipping = !self.syncing;
+            }
+            b't' => {
+                if let Some(statement) = self.described.take().and_then(|name| self.statements.get_mut(&name)) {
+                    statement.types = oids(&mut Fields(body));
+                }
+            }
+            b'G' => {
+                self.copying_in = true;
+                // In the extended protocol, the server ignores the Sync that followed the Execute.
+                if self.unanswered > 0 {
+                    (self.syncing, self.unsynced) = (false, true);
+                }
+            }
+            b'Z' => {
+                (self.syncing, self.skipping, self.unanswered) = (false, false, 0);
+                self.transaction = body.first().copied().unwrap_or_default();
+                if self.transaction == b'I' {
+                    self.portals.clear();
+                }
+            }
+            b'A' => self.notified = true,
+            _ => {}
+        }
+        if matches!(tag, b'1' | b'2' | b'3' | b'n' | b'T' | b'C' | b'I' | b's') {
+            self.unanswered = self.unanswered.saturating_sub(1);
+        }
+    }
+}
+
+impl Wire for PgWire {
+    fn advance(&mut self, pipes: &mut Pipes) -> Result<Next> {
+        while stream(&mut self.client_owes, pipes.from_client, pipes.to_server) {
+            let Some((tag, size)) = message::peek(pipes.from_client)? else { break };
+            let has_text = matches!(tag, b'Q' | b'P');
+            if has_text && size > LONGEST_SQL {
+                return Err(too_long());
+            }
+            let Some(body) = pipes.from_client.get(HEADER..if has_text { size } else { size.min(PEEK) }) else { break };
+            if tag == b'X' {
+                return Ok(Next::Quit);
+            }
+            // One group of messages at a time, so that each reply has one statement to belong to.
+            if self.syncing && !self.copying_in && !matches!(tag, b'd' | b'c' | b'f') {
+                break;
+            }
+            if matches!(tag, b'Q' | b'P' | b'B' | b'E') && !self.skipping && !self.copying_in {
+                if self.executed || tag == b'Q' && self.unanswered > 0 {
+                    if std::mem::take(&mut self.unflushed) {
+                        message::put(pipes.to_server, b'H', &[]);
+                    }
+                    break;
+                }
+                if let Some(request) = self.request(tag, body).ok_or_else(malformed)? {
+                    return Ok(Next::Request(request));
+                }
+            }
+            if tag == b'S' && !self.unsynced && !self.skipping && !self.copying_in && self.server_owes == 0 {
+                // A ping, which a pool sends after every use.
+                discard(pipes.from_client, size);
+                self.ready(pipes.to_client);
+            } else {
+                self.sent(tag, body);
+                self.client_owes = size;
+            }
+        }
+        Ok(Next::Wait)
+    }
+
+    fn release(&mut self, pipes: &mut Pipes, _: &Request, text: Option<&str>) {
+        let Ok(Some((tag, size))) = message::peek(pipes.from_client) else { return };
+        self.sent(tag, &[]);
+        let Some(text) = text else { return self.client_owes = size };
+        let mut fields = Fields(&pipes.from_client[HEADER..size]);
+        let name = if tag == b'P' { [fields.zero_ended().unwrap_or_default(), b"\0"].concat() } else { Vec::new() };
+        fields.zero_ended();
+        message::put(pipes.to_server, tag, &[&name, text.as_bytes(), b"\0", fields.0]);
+        discard(pipes.from_client, size);
+    }
+
+    fn answer(&mut self, pipes: &mut Pipes, error: Option<&str>) {
+        let Ok(Some((_, size))) = message::peek(pipes.from_client) else { return };
+        discard(pipes.from_client, size);
+        match error {
+            Some(error) => message::put_error(pipes.to_client, "ERROR", "42501", error),
+            None => message::put(pipes.to_client, b'I', &[]),
+        }
+        self.ready(pipes.to_client);
+    }
+
+    fn replies(&mut self, pipes: &mut Pipes) -> Result<Option<Reply>> {
+        let bytes = &pipes.from_server[..];
+        let mut at = self.server_owes;
+        while let Some((tag, size)) = message::peek(bytes.get(at..).unwrap_or_default())? {
+            let Some(body) = bytes.get(at + HEADER..at + size.min(PEEK)) else { break };
+            self.received(tag, body);
+            at += size;
+        }
+        self.server_owes = at;
+        let whole = stream(&mut self.server_owes, pipes.from_server, pipes.to_client);
+        if whole && self.executed && !self.syncing && self.unanswered == 0 {
+            self.executed = false;
+            return Ok(Some(std::mem::take(&mut self.reply)));
+        }
+        Ok(None)
+    }
+
+    fn status(&self) -> Status {
+        let busy = self.syncing || self.unanswered > 0 || self.server_owes > 0;
+        Status {
+            busy,
+            uploading: self.copying_in,
+            in_transaction: matches!(self.transaction, b'T' | b'E'),
+            failing: self.syncing && self.reply.error.is_some(),
+            at_rest: !busy && !self.unsynced && !self.skipping && self.client_owes == 0,
+            notified: self.notified,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The seam between the tap and a wire protocol. A codec does no I/O: it moves bytes between buffers.
+
+use std::sync::Arc;
+
+use super::{Link, Profile};
+use crate::error::{Error, Result};
+use crate::timeline::{Params, Reply};
+
+/// The longest statement text that the tap accepts. Parameters and results stream, and have no limit.
+pub(crate) const LONGEST_SQL: usize = 256 << 20;
+
+pub(super) fn too_long() -> Error {
+    Error::new(format!("a statement's text is longer than {} MB", LONGEST_SQL >> 20))
+        .fix("Send large values as parameters.")
+}
+
+/// A client's login, before it has a link.
+pub trait Greeting: Send {
+    /// Handles what the client has sent. Returns `None` while there is more to come.
+    fn advance(&mut self, from_client: &mut Vec<u8>, to_client: &mut Vec<u8>) -> Result<Option<Hello>>;
+    /// Whether the client proved that it knows `password`.
+    fn knows(&self, password: &str) -> bool;
+    fn refuse(&self, to_client: &mut Vec<u8>, why: &str);
+    fn accept(&self, to_client: &mut Vec<u8>, link: &Link) -> Box<dyn Wire>;
+    /// The connection id that the client was told before its link was known.
+    fn alias(&self) -> Option<u64> {
+        None
+    }
+}
+
+pub enum Hello {
+    Login {
+        user: String,
+        database: String,
+        profile: Profile,
+    },
+    /// A request to cancel the statement of connection `id`, to be passed on as it is.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    Cancel {
+        id: u64,
+        request: Vec<u8>,
+    },
+}
+
+/// The buffers of one relayed connection.
+pub struct Pipes<'a> {
+    pub from_client: &'a mut Vec<u8>,
+    pub to_client: &'a mut Vec<u8>,
+    pub from_server: &'a mut Vec<u8>,
+    pub to_server: &'a mut Vec<u8>,
+}
+
+pub trait Wire: Send {
+    /// Passes the client's messages on, up to one that starts a statement. That one stays at the front until
+    /// `release` or `answer`. A statement comes up only after the one before it has its reply.
+    fn advance(&mut self, pipes: &mut Pipes) -> Result<Next>;
+    /// Sends the statement at the front, with other text if that is given.
+    fn release(&mut self, pipes: &mut Pipes, request: &Request, text: Option<&str>);
+    /// Answers the statement at the front without the server: with success, or with this error.
+    fn answer(&mut self, pipes: &mut Pipes, error: Option<&str>);
+    /// Passes the server's messages on. Returns the reply once the released statement has ended.
+    fn replies(&mut self, pipes: &mut Pipes) -> Result<Option<Reply>>;
+    fn status(&self) -> Status;
+}
+
+pub enum Next {
+    Wait,
+    Request(Request),
+    Quit,
+}
+
+pub struct Request {
+    /// The statement as the client wrote it.
+    pub sql: Arc<str>,
+    pub params: Params,
+    pub role: Role,
+    /// The message holds the text itself, so it can be rewritten.
+    pub has_text: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Role {
+    Step,
+    /// The execution of the step that the last request prepared.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    Continuation,
+    /// Preparing a statement ahead of its step.
+    Preparation,
+    /// The driver's own business: connection set-up, or a type look-up.
+    Aside,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Status {
+    /// The server owes an answer.
+    pub busy: bool,
+    /// The server is waiting for the client's data.
+    pub uploading: bool,
+    pub in_transaction: bool,
+    /// The server has reported an error, but may still hold the failed transaction's locks.
+    pub failing: bool,
+    /// The connection is between messages, so another client could take it over.
+    pub at_rest: bool,
+    /// The server has sent a notification.
+    pub notified: bool,
+}
+
+/// Moves up to `owed` bytes of a message that is streaming through. Returns whether it is complete.
+pub(super) fn stream(owed: &mut usize, from: &mut Vec<u8>, to: &mut Vec<u8>) -> bool {
+    let count = (*owed).min(from.len());
+    if count > 0 {
+        to.extend_from_slice(&from[..count]);
+        super::socket::discard(from, count);
+        *owed -= count;
+    }
+    *owed == 0
+}

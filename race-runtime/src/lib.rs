@@ -1,0 +1,75 @@
+//! Prove that database code survives concurrent requests, on a real PostgreSQL or MySQL.
+//!
+//! A race test establishes an order, sees in the database that the competitor waits for this holder's lock, and
+//! checks the result after the release. It can also stop unmodified code between statements, try every order, and
+//! fail a test that would pass without its lock.
+//!
+//! ```no_run
+//! use race_runtime::prelude::*;
+//!
+//! async fn increment(db: &sqlx::PgPool) -> sqlx::Result<()> {
+//!     let mut tx = db.begin().await?;
+//!     let n: i32 = sqlx::query_scalar("SELECT n FROM counter FOR UPDATE").fetch_one(&mut *tx).await?;
+//!     sqlx::query("UPDATE counter SET n = $1").bind(n + 1).execute(&mut *tx).await?;
+//!     tx.commit().await
+//! }
+//!
+//! #[race_test(schema = "CREATE TABLE counter AS SELECT 0 AS n", explore, guards("FOR UPDATE"))]
+//! async fn no_increment_is_lost(race: Race) -> sqlx::Result<()> {
+//!     let alice = race.spawn("alice", async |db| increment(&db).await);
+//!     let bob = race.spawn("bob", async |db| increment(&db).await);
+//!     alice.await?;
+//!     bob.await?;
+//!     assert_eq!(sqlx::query_scalar::<_, i32>("SELECT n FROM counter").fetch_one(race.pool()).await?, 2);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Start at [`race_test`] and [`Race`]. The features are `postgres` (the default), `mysql` and `tls`.
+
+#![cfg(any(feature = "postgres", feature = "mysql"))]
+
+mod api;
+mod driver;
+mod engine;
+mod error;
+mod harness;
+mod infer;
+mod report;
+mod run;
+mod sandbox;
+mod search;
+mod server;
+mod settings;
+mod sql;
+mod stage;
+mod tap;
+mod test;
+mod timeline;
+
+pub use api::{
+    Actor, Anyone, Blocked, Call, Clock, ConnectionId, Counter, Gate, Held, Inject, Observer, Party, Pause, Race,
+    Settled, Statement, Stub, Task, Wait,
+};
+pub use driver::{Explore, Failure, Summary};
+pub use engine::{DefaultEngine, Engine, Lock};
+pub use race_macros::race_test;
+/// [`race_test`] under the name that rstest looks for.
+pub use race_macros::race_test as test;
+pub use sqlx;
+pub use test::{Outcome, Test};
+
+/// What most tests need: `use race_runtime::prelude::*;`.
+pub mod prelude {
+    #[cfg(feature = "mysql")]
+    pub use sqlx::MySql;
+    #[cfg(feature = "postgres")]
+    pub use sqlx::Postgres;
+
+    pub use crate::{Anyone, Clock, Counter, Gate, Lock, Observer, Race, Settled, Stub, race_test};
+}
+
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::infer::{OtherEngine, Parameters};
+}

@@ -1,0 +1,120 @@
+//! The text of a failure. Nothing here does I/O.
+
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::panic::Location;
+
+pub(crate) use text::{bounded_debug, count, names, shorten};
+
+use crate::engine::Lock;
+use crate::error::Error;
+use crate::timeline::Timeline;
+use text::{WIDTH, width, wrap};
+
+/// Whose failure it is. Only the first two show that a test noticed something.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Blame {
+    /// A panic or an `Err` in the user's code.
+    User,
+    /// Something that the test waited for did not happen.
+    Expectation,
+    Timeout,
+    /// The test could not be run as written.
+    Harness,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Fault {
+    pub blame: Blame,
+    /// One sentence, which may be followed by more lines of the user's own message.
+    pub what: String,
+    /// The user's `file:line`.
+    pub place: Option<String>,
+    pub advice: Vec<String>,
+}
+
+impl Fault {
+    pub fn new(blame: Blame, what: impl Into<String>) -> Self {
+        Self { blame, what: what.into(), place: None, advice: Vec::new() }
+    }
+
+    pub fn expectation(what: impl Into<String>) -> Self {
+        Self::new(Blame::Expectation, what)
+    }
+
+    /// The test asks for something that cannot be done.
+    pub fn misuse(what: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(Blame::Harness, what).advise(fix)
+    }
+
+    pub fn at(mut self, place: &Location) -> Self {
+        self.place.get_or_insert(format!("{}:{}", place.file(), place.line()));
+        self
+    }
+
+    pub fn advise(mut self, advice: impl Into<String>) -> Self {
+        self.advice.push(advice.into());
+        self
+    }
+
+    pub fn is_noticed(&self) -> bool {
+        matches!(self.blame, Blame::User | Blame::Expectation)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self { advice: error.fix.into_iter().collect(), ..Self::new(Blame::Harness, error.cause) }
+    }
+}
+
+/// What happened in a run.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Story {
+    pub actors: Vec<String>,
+    pub timeline: Timeline,
+    /// Who was waiting for what when it failed.
+    pub standing: Vec<String>,
+}
+
+impl Story {
+    pub fn table(&self) -> String {
+        table::render(&self.actors, &self.timeline)
+    }
+}
+
+/// The whole report. The lines of `closing` are commands, and are never broken.
+pub(crate) fn render(fault: &Fault, story: &Story, closing: &[String]) -> String {
+    let mut lines = wrap(&fault.what);
+    if let Some(place) = &fault.place {
+        match WIDTH.checked_sub(width(&lines[0]) + width(place) + 4) {
+            Some(spare) => {
+                let gap = " ".repeat(4 + spare.min(68_usize.saturating_sub(width(&lines[0]))));
+                lines[0] += &format!("{gap}{place}");
+            }
+            None => lines.extend(wrap(&format!("at {place}"))),
+        }
+    }
+    let standing = story.standing.iter().flat_map(|line| wrap(line)).collect::<Vec<_>>().join("\n");
+    let advice = fault.advice.iter().map(|advice| wrap(advice).join("\n"));
+    let parts = [lines.join("\n"), story.table(), standing].into_iter().chain(advice).chain([closing.join("\n")]);
+    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// A paragraph that fits the report's width.
+pub(crate) fn paragraph(text: &str) -> String {
+    wrap(text).join("\n")
+}
+
+pub(crate) fn a_lock(lock: Option<Lock>) -> &'static str {
+    match lock {
+        Some(Lock::Advisory) => "an advisory lock",
+        Some(Lock::Row) => "a row lock",
+        Some(Lock::Gap) => "a gap lock",
+        Some(Lock::Table) => "a table lock",
+        Some(Lock::Other) | None => "a lock",
+    }
+}

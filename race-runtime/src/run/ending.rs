@@ -1,0 +1,101 @@
+//! The end of a run, which is the same after a pass, a panic, an `Err` and a timeout.
+
+use std::time::{Duration, Instant};
+
+use super::lookout::look;
+use super::supervisor::Supervisor;
+use crate::report::{Blame, Fault};
+use crate::stage::{BODY, Doing, Phase, State, Task};
+use crate::tap::Tap;
+
+/// Tasks are cancelled when nothing has happened for this long, or when they have had `MOST` in all.
+const GRACE: Duration = Duration::from_secs(1);
+const MOST: Duration = Duration::from_secs(4);
+
+pub(super) fn timed_out(state: &State, timeout: Duration) -> Fault {
+    let (waiter, time) =
+        (state.waiters.values().find(|waiter| waiter.task == Some(BODY)), humantime::format_duration(timeout));
+    let doing = match waiter.map(|waiter| &waiter.doing) {
+        Some(Doing::Expecting(what)) => format!(", waiting {what}"),
+        Some(Doing::Gate(gate)) => format!(", waiting at gate `{gate}`"),
+        Some(Doing::Stub(stub)) => format!(", waiting for the answer of `{stub}`"),
+        Some(Doing::Pause(at)) => format!(", waiting for the pause {}", state.pauses[*at].describe()),
+        Some(Doing::Other) | None => String::new(),
+    };
+    let mut fault = Fault::new(Blame::Timeout, format!("the test timed out after {time}{doing}"));
+    if let Some(waiter) = waiter.filter(|_| !doing.is_empty()) {
+        fault = fault.at(waiter.place);
+        if let Doing::Pause(at) = waiter.doing {
+            fault = fault.advise(state.statements_instead(at));
+        }
+    }
+    fault.advise("If it is only slow, raise `timeout`, or set RACE_TIMEOUT for every test.")
+}
+
+/// Records who waits for whom if the run has just failed, and then lets everything go.
+pub(super) fn let_go(tap: &Tap, pool_size: u32) {
+    if tap.stage.state().frozen {
+        let waits = look(tap).map(|(waits, _)| waits).unwrap_or_default();
+        let mut state = tap.stage.state();
+        if state.frozen {
+            state.record_waits(&waits, pool_size as usize);
+        }
+    }
+    tap.stage.state().let_go();
+}
+
+/// Awaits the tasks, and cancels those that will not end.
+pub(super) async fn finish_tasks(supervisor: &mut Supervisor<'_>, pool_size: u32) {
+    let (tap, start) = (supervisor.tap, Instant::now());
+    let mut progress = (0, start);
+    loop {
+        let_go(tap, pool_size);
+        supervisor
+            .until(|state| {
+                if state.epoch != progress.0 {
+                    progress = (state.epoch, Instant::now());
+                }
+                let is_stuck = state.sight.stuck && state.sight.epoch == state.epoch;
+                if is_stuck || progress.1.elapsed() > GRACE || start.elapsed() > MOST {
+                    state.tasks.iter_mut().filter(|task| task.end.is_none()).for_each(Task::cancel);
+                }
+                // Nobody is left to answer a stub.
+                let callers = state.waiters.values().filter(|waiter| matches!(waiter.doing, Doing::Stub(_)));
+                for task in callers.filter_map(|waiter| waiter.task).collect::<Vec<_>>() {
+                    state.tasks[task].cancel();
+                }
+                state.frozen || state.tasks.iter().all(|task| task.end.is_some()) && !awaits_rollback(state, progress.1)
+            })
+            .await;
+        let mut state = tap.stage.state();
+        if let Some(at) = state.pauses.iter().position(|pause| pause.reached.is_none()) {
+            let fault = state
+                .unreached(at, &format!("`{}` got to the end of the test", state.actors[state.pauses[at].actor].name));
+            state.fail(fault);
+        }
+        if !state.frozen {
+            state.phase = Phase::Over;
+            return;
+        }
+    }
+}
+
+/// Whether a pause may yet be reached by the ROLLBACK of a dropped transaction.
+fn awaits_rollback(state: &State, since: Instant) -> bool {
+    let is_quiet = state.sight.quiet && state.sight.epoch == state.epoch;
+    state.fault.is_none()
+        && state.pauses.iter().any(|pause| pause.reached.is_none())
+        && !is_quiet
+        && since.elapsed() < GRACE
+}
+
+/// Cuts every connection. A statement that is still running is ended first, so that no release lets it through.
+pub(super) fn cut_connections(tap: &Tap) {
+    let busy: Vec<_> = tap.stage.state().busy().map(|(_, conn)| conn.server_id).collect();
+    if !busy.is_empty() {
+        let _ = tap.database.evict(|id| busy.contains(&id));
+    }
+    let mut state = tap.stage.state();
+    state.conns.values_mut().for_each(|conn| conn.cut = true);
+    state.wake_relays();
+}

@@ -1,0 +1,212 @@
+//! Lets one step go whenever nothing else can run, and records what it did.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use super::footprints::Footprints;
+use super::pace::{Absences, Paces};
+use crate::error::{Error, Result};
+use crate::harness::Fnv;
+use crate::sandbox::Database;
+use crate::search::{Footprint, Lane, Spin, Step, usual_choice};
+use crate::sql;
+use crate::stage::{ConnId, Seen, State, Turn};
+
+const MOST_STEPS: usize = 100_000;
+/// How long the schedule's next lane is waited for, when its actor may yet come.
+const LATE: Duration = Duration::from_secs(3);
+
+/// The schedule to follow. After its last lane, no actor is preempted.
+pub(crate) struct Follow<'a> {
+    pub lanes: &'a [Lane],
+    pub footprints: bool,
+    /// Wait for a lane that is not there yet, since no earlier run has shown who sleeps.
+    pub is_replay: bool,
+    pub paces: &'a mut Paces,
+}
+
+#[derive(Default)]
+pub(crate) struct Trace {
+    pub steps: Vec<Step>,
+    /// The actors affected each other in a way that footprints do not show.
+    pub tangled: bool,
+    /// Why some orders may be out of the search's sight.
+    pub doubts: BTreeSet<&'static str>,
+}
+
+/// A step that waits for its turn, or for the server.
+struct Pending {
+    lane: Lane,
+    /// `None` once it has been released.
+    turn: Option<u64>,
+    conn: Option<ConnId>,
+    exact: Fnv,
+    shape: Fnv,
+}
+
+pub(super) struct Scheduler<'a> {
+    follow: Follow<'a>,
+    trace: Trace,
+    pending: Vec<Pending>,
+    /// The lane of each connection's latest step, which its transaction keeps.
+    lanes: HashMap<ConnId, Lane>,
+    footprints: Option<Footprints<'a>>,
+    absences: Absences,
+    spin: Spin,
+    /// The actors whose steps have ended since the last release.
+    moved: BTreeSet<usize>,
+    /// When the last release was, and how many statements were blocked then.
+    released: (Instant, usize),
+}
+
+impl<'a> Scheduler<'a> {
+    pub fn new(follow: Follow<'a>, database: &'a Database) -> Self {
+        let footprints = follow.footprints.then(|| Footprints::new(database));
+        let (trace, pending, lanes, absences, spin, moved) = Default::default();
+        Self { follow, trace, pending, lanes, footprints, absences, spin, moved, released: (Instant::now(), 0) }
+    }
+
+    /// Called when nothing can run. Releases a step, or says how long to wait before it is called again.
+    pub fn proceed(&mut self, state: &mut State, blocked: &[Seen], is_fenced: bool) -> Result<Option<Duration>> {
+        self.collect(state)?;
+        self.assign_lanes(state);
+        if let Some(wait) = self.absences.wait(state, self.follow.paces, &mut self.trace.doubts) {
+            return Ok(Some(wait));
+        }
+        let mut enabled = self.enabled();
+        let wanted = self.follow.lanes.get(self.trace.steps.len()).copied();
+        let is_late = |lane: &Lane| {
+            !enabled.contains(lane) && self.absences.includes(lane.actor) && self.released.0.elapsed() < LATE
+        };
+        if enabled.is_empty() || self.follow.is_replay && wanted.as_ref().is_some_and(is_late) {
+            return Ok(Some(LATE));
+        }
+        if !is_fenced {
+            self.trace.doubts.insert("a task never stopped running, so a grace timer decided when to go on");
+        }
+        if self.trace.steps.len() == MOST_STEPS {
+            return Err(Error::new(format!("one run of an exploration may have at most {MOST_STEPS} steps"))
+                .fix("Do the set-up before the first `spawn`, or use `stress`."));
+        }
+        enabled.sort_unstable();
+        self.close_step(state, blocked, &enabled)?;
+
+        let last = self.trace.steps.last().map(|step| step.lane);
+        let lane = wanted.filter(|lane| enabled.contains(lane)).unwrap_or_else(|| usual_choice(last, &enabled));
+        let pending = self.pending.iter_mut().find(|pending| pending.lane == lane).expect("an enabled lane has a step");
+        let shape = pending.shape.with(&state.actors[lane.actor].name);
+        // A step whose end is never seen, such as the last, may have done anything.
+        self.trace.steps.push(Step { lane, enabled, shape, footprint: Footprint::everything(), server_chose: false });
+        pending.turn.take().into_iter().for_each(|turn| state.grant(turn));
+        self.footprints.iter_mut().for_each(|footprints| footprints.release(pending.conn));
+        self.absences.release();
+        self.released = (Instant::now(), blocked.len());
+        Ok(None)
+    }
+
+    /// Takes in the steps that have ended, and those whose connection or caller has gone.
+    fn collect(&mut self, state: &mut State) -> Result<()> {
+        let done = std::mem::take(&mut state.traces.done);
+        let is_over = |pending: &mut Pending| match pending.turn {
+            Some(turn) => state.has_turn(turn),
+            None => pending.conn.and_then(|id| state.conns.get(&id)).is_none_or(|conn| !conn.status.busy),
+        };
+        for pending in self.pending.extract_if(.., is_over) {
+            let done = done.iter().find(|done| Some(done.conn) == pending.conn);
+            let reply = done.map(|done| done.reply.clone()).unwrap_or_default();
+            self.spin.record(pending.lane.actor, pending.exact, pending.shape, &reply);
+            self.absences.expect(state, pending.lane.actor, pending.shape, &reply);
+            self.moved.insert(pending.lane.actor);
+            self.trace.tangled |= pending.turn.is_some();
+            if let Some(step) = self.trace.steps.last_mut() {
+                let woke = step.lane != pending.lane;
+                step.server_chose |=
+                    woke && self.released.1 > 1 || reply.error.as_ref().is_some_and(|error| error.is_deadlock());
+                if let Some(footprints) = &mut self.footprints {
+                    footprints.ended(state, done, woke.then_some(pending.lane.actor))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Connections come from a pool in no fixed order, so a step gets the lane that its predecessor has just left.
+    fn assign_lanes(&mut self, state: &State) {
+        let mut new: Vec<&Turn> = state
+            .turns
+            .iter()
+            .filter(|turn| !self.pending.iter().any(|pending| pending.turn == Some(turn.id)))
+            .collect();
+        let own_lane = |turn: &Turn| {
+            let conn = turn.conn.filter(|id| state.conns[id].status.in_transaction)?;
+            self.lanes.get(&conn).copied().filter(|lane| lane.actor == turn.actor)
+        };
+        let shape = |turn: &Turn| sql::shape(&turn.text, state.syntax);
+        if new.len() > 1 {
+            new.sort_by_cached_key(|turn| (own_lane(turn).is_none(), shape(turn).0, turn.conn));
+        }
+        let own_lanes: Vec<_> = new.iter().map(|turn| own_lane(turn)).collect();
+        for (turn, own) in new.into_iter().zip(own_lanes) {
+            let last = self.trace.steps.last().map(|step| step.lane).filter(|lane| lane.actor == turn.actor);
+            let mut choices = own.into_iter().chain(last).chain((0..).map(|slot| Lane { actor: turn.actor, slot }));
+            let lane = choices
+                .find(|lane| !self.pending.iter().any(|pending| pending.lane == *lane))
+                .expect("slots have no end");
+            self.lanes.extend(turn.conn.map(|conn| (conn, lane)));
+            let exact = turn.params.with(&turn.text.as_bytes()[..turn.text.len().min(4096)]);
+            self.pending.push(Pending { lane, turn: Some(turn.id), conn: turn.conn, exact, shape: shape(turn) });
+        }
+    }
+
+    /// The lanes with a step to take. One that only repeats itself goes when no other can.
+    fn enabled(&mut self) -> Vec<Lane> {
+        let (mut enabled, mut spinning) = (Vec::new(), Vec::new());
+        for pending in self.pending.iter().filter(|pending| pending.turn.is_some()) {
+            match self.spin.repeats(pending.lane.actor, pending.exact, pending.shape) {
+                None => enabled.push(pending.lane),
+                Some(is_certain) => {
+                    spinning.push(pending.lane);
+                    self.trace.tangled = true;
+                    self.trace
+                        .doubts
+                        .extend((!is_certain).then_some("a long loop was taken for polling, and made to yield"));
+                }
+            }
+        }
+        // The list is in order of arrival, so those that spin take turns.
+        enabled.extend(spinning.first().filter(|_| enabled.is_empty()));
+        enabled
+    }
+
+    /// Completes the record of the step that was released last, now that `enabled` can follow it.
+    fn close_step(&mut self, state: &mut State, blocked: &[Seen], enabled: &[Lane]) -> Result<()> {
+        let (traces, moved) = (std::mem::take(&mut state.traces), std::mem::take(&mut self.moved));
+        let Some(step) = self.trace.steps.last_mut() else { return Ok(()) };
+        step.server_chose |= self.released.1 > 1 && moved.iter().any(|actor| *actor != step.lane.actor);
+        // An actor that came or went with no step of its own was woken by something that the tap cannot see.
+        let mut changed =
+            step.enabled.iter().chain(enabled).filter(|lane| step.enabled.contains(lane) != enabled.contains(lane));
+        let is_unexplained = changed.any(|lane| lane.actor != step.lane.actor && !moved.contains(&lane.actor));
+        self.trace.tangled |= traces.tangled || is_unexplained || self.absences.any() || traces.strays;
+        self.trace.doubts.extend(traces.strays.then_some(STRAYS));
+        if traces.task_ended {
+            self.spin.moved();
+        }
+        if let Some(footprints) = &mut self.footprints {
+            step.footprint = footprints.close(state, &traces, blocked, step.lane.actor)?;
+            self.trace.tangled |= footprints.is_blind;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, state: &mut State) -> Trace {
+        self.footprints = None;
+        let _ = self.collect(state);
+        let _ = self.absences.wait(state, self.follow.paces, &mut BTreeSet::new());
+        self.trace.tangled |= state.traces.tangled || state.traces.strays;
+        self.trace.doubts.extend(state.traces.strays.then_some(STRAYS));
+        self.trace
+    }
+}
+
+const STRAYS: &str = "statements of no actor ran unscheduled; give that code an actor's pool or URL";

@@ -1,0 +1,149 @@
+//! Building a database from a recipe, through templates where the engine can clone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::database::{Database, evict};
+use super::label::Label;
+use super::recipe::{Migrations, Recipe};
+use crate::engine::{Found, Habits, Link, Script, Survey};
+use crate::error::{Error, Result};
+use crate::harness::{poll_until, secret, unix_time};
+use crate::server::Server;
+
+/// How long a test waits for its turn, or for another to finish migrating.
+pub(super) const QUEUE: Duration = Duration::from_secs(3600);
+
+/// Runs the user's `prepare` function on a database that is being built.
+pub(crate) type Prepare<'a> = &'a dyn Fn(&Arc<Database>) -> Result<()>;
+
+pub(super) struct Builder<'a> {
+    pub server: &'a Arc<Server>,
+    pub survey: &'a Survey,
+    pub control: &'a mut Link,
+    pub prepare: Prepare<'a>,
+}
+
+pub(super) fn wait_for_lock(control: &mut Link, name: &str) -> Result<()> {
+    let dialect = control.dialect;
+    let taken = poll_until(QUEUE, || Ok(dialect.try_lock(control, name)?.then_some(())))?;
+    taken.ok_or_else(|| Error::new(format!("another test has held {name} for an hour")).fix("End that test's process."))
+}
+
+impl Builder<'_> {
+    /// Builds `name` anew, and gives its label and its snapshot. The caller holds the lock on the name.
+    pub fn sandbox(&mut self, name: &str, recipe: &Recipe) -> Result<(Label, String)> {
+        if !self.server.dialect.can_clone() {
+            return self.migrate(name, recipe);
+        }
+        self.clone_template(recipe, name)
+    }
+
+    /// Makes `name` a copy of the recipe's template, which is built first if need be.
+    fn clone_template(&mut self, recipe: &Recipe, name: &str) -> Result<(Label, String)> {
+        let dialect = self.server.dialect;
+        for n in 0.. {
+            let template = format!("{}{}_t{n}", self.server.prefix, recipe.key());
+            wait_for_lock(self.control, &template)?;
+            let (label, snapshot) = match dialect.find(self.control, &template)? {
+                Found::Foreign => {
+                    dialect.unlock(self.control, &template)?;
+                    continue;
+                }
+                Found::Ours(text) if !Label::parse(&text).is_expired() => {
+                    let (mut label, snapshot) = (Label::parse(&text), dialect.load_snapshot(self.control, &template)?);
+                    if label.used != unix_time() {
+                        label.used = unix_time();
+                        dialect.store_snapshot(self.control, &template, &label.to_string(), &snapshot)?;
+                    }
+                    (label, snapshot)
+                }
+                _ => self.migrate(&template, recipe)?,
+            };
+            // The server will not copy a database that has a connection, even one that is closing.
+            evict(self.control, &template, |_| true)?;
+            self.replace(name, Some(&template))?;
+            dialect.unlock(self.control, &template)?;
+            return Ok((label, snapshot));
+        }
+        unreachable!("there is always another name")
+    }
+
+    fn replace(&mut self, name: &str, template: Option<&str>) -> Result<()> {
+        if matches!(self.server.dialect.find(self.control, name)?, Found::Ours(_)) {
+            remove(self.control, name)?;
+        }
+        self.server.dialect.create(self.control, name, template)
+    }
+
+    /// Applies the recipe to a new database. It gets its label last, so a half-built one is never used.
+    fn migrate(&mut self, name: &str, recipe: &Recipe) -> Result<(Label, String)> {
+        let dialect = self.server.dialect;
+        let (born, migrations) = match recipe.base().filter(|_| dialect.can_clone()) {
+            Some(base) => (self.clone_template(&base, name)?.0.born, None),
+            None => self.replace(name, None).map(|()| (unix_time(), recipe.migrations.as_deref()))?,
+        };
+        let label = Label { born, used: unix_time(), home: name.into(), id: secret(6), ..Label::default() };
+        let snapshot = match self.fill(name, recipe, migrations) {
+            Ok(snapshot) => label.id.clone() + &snapshot,
+            Err(error) => {
+                let _ = remove(self.control, name);
+                return Err(error);
+            }
+        };
+        dialect.store_snapshot(self.control, name, &label.to_string(), &snapshot)?;
+        Ok((label, snapshot))
+    }
+
+    fn fill(&self, name: &str, recipe: &Recipe, migrations: Option<&Migrations>) -> Result<String> {
+        let (server, dialect) = (self.server, self.server.dialect);
+        let database = Database::open(server, self.survey, name)?;
+        database.set_rules(Habits::default())?;
+        let (fence, _) = database.rules();
+        let mut link = server.open(name, &dialect.script_profile(), self.survey)?;
+        let mut run = |file: &str, sql: &str, migration| {
+            let sql = sql.trim_start_matches('\u{feff}');
+            dialect
+                .run_script(&mut link, &Script { sql, migration, fence: &fence })
+                .map_err(|(at, error)| located(file, sql, at, error))
+        };
+        if let Some(migrations) = migrations {
+            for schema in &migrations.schemas {
+                run("create-schemas", &format!("CREATE SCHEMA IF NOT EXISTS {schema}"), None)?;
+            }
+            for (file, migration) in &migrations.all {
+                run(file, migration.sql.as_str(), Some((migration, &migrations.table)))?;
+            }
+        }
+        recipe.schema.iter().try_for_each(|file| run(&file.name, &file.sql, None))?;
+        if recipe.prepare.is_some() {
+            (self.prepare)(&database)?;
+        }
+        recipe.fixtures.iter().try_for_each(|file| run(&file.name, &file.sql, None))?;
+        // A script may end with tables still locked.
+        dialect.refresh(&mut link, false);
+        link.receive()?;
+        dialect.snapshot(&mut database.own())
+    }
+}
+
+/// Drops one of our databases, whoever is connected to it.
+pub(super) fn remove(control: &mut Link, name: &str) -> Result<()> {
+    // If the drop is cut short, what is left must not look usable.
+    let _ = control.dialect.label(control, name, "");
+    evict(control, name, |_| true)?;
+    control.dialect.remove(control, name)
+}
+
+fn located(file: &str, sql: &str, at: Option<usize>, error: Error) -> Error {
+    let mut error = match at {
+        Some(at) => {
+            let number = sql[..at].matches('\n').count() + 1;
+            let line: String = sql.lines().nth(number - 1).unwrap_or_default().trim().chars().take(100).collect();
+            Error { cause: format!("{file}:{number}: {}\n\n    {line}", error.cause), ..error }
+        }
+        None => error.context(file),
+    };
+    error.fix.get_or_insert("Correct the SQL. The test's database could not be built, so the test did not run.".into());
+    error
+}

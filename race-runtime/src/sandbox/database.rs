@@ -1,0 +1,150 @@
+//! A database that this process holds, with its warm links.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use crate::engine::{Dialect, Fence, Habits, Link, Profile, Status, Survey};
+use crate::error::{Error, Result};
+use crate::harness::{lock, poll_until};
+use crate::server::Server;
+
+/// How long a connection may take to go once the server has been told to end it.
+const LEAVING: Duration = Duration::from_secs(60);
+
+pub(crate) struct Database {
+    pub server: Arc<Server>,
+    pub survey: Survey,
+    pub name: String,
+    /// The harness's own link, for resets and lock queries.
+    own: Mutex<Link>,
+    /// Each with the backstop that it has been given.
+    warm: Mutex<Vec<(Link, Duration)>>,
+    rules: Mutex<(Arc<Fence>, Habits)>,
+    spoiled: AtomicBool,
+}
+
+impl Database {
+    pub(super) fn open(server: &Arc<Server>, survey: &Survey, name: &str) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            own: Mutex::new(server.connect(name)?),
+            server: server.clone(),
+            survey: survey.clone(),
+            name: name.into(),
+            warm: Mutex::default(),
+            rules: Mutex::default(),
+            spoiled: AtomicBool::new(false),
+        }))
+    }
+
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        self.server.dialect
+    }
+
+    pub fn own(&self) -> MutexGuard<'_, Link> {
+        lock(&self.own)
+    }
+
+    /// Whether the harness is at work on its own link right now.
+    pub fn is_in_use(&self) -> bool {
+        self.own.try_lock().is_err()
+    }
+
+    /// Looks again at which other databases there are.
+    pub(super) fn set_rules(&self, habits: Habits) -> Result<()> {
+        let fence = self.dialect().fence(&mut self.own(), &self.server.address, &self.name)?;
+        *lock(&self.rules) = (Arc::new(Fence { shared_names: habits.shares_names, ..fence }), habits);
+        Ok(())
+    }
+
+    pub fn rules(&self) -> (Arc<Fence>, Habits) {
+        lock(&self.rules).clone()
+    }
+
+    /// A link that cannot be told from a new one, on which the server gives up after `backstop`.
+    pub fn take_link(&self, profile: &Profile, backstop: Duration) -> Result<Link> {
+        loop {
+            let found = lock(&self.warm).extract_if(.., |(link, _)| link.profile == *profile).next();
+            let Some((mut link, has)) = found else { break };
+            if has != backstop {
+                self.refresh(&mut link, false, backstop);
+            }
+            // A link that the server ended while it was idle has that news waiting.
+            if link.receive().is_ok() && matches!(link.socket.fill(), Ok(false)) {
+                return Ok(link);
+            }
+        }
+        // A link of another kind gives its place up, so that the lease stays within its share of connections.
+        lock(&self.warm).pop();
+        let mut link = self.server.open(&self.name, profile, &self.survey)?;
+        self.dialect().backstop(&mut link, backstop);
+        link.receive().map(|_| link)
+    }
+
+    fn refresh(&self, link: &mut Link, in_transaction: bool, backstop: Duration) {
+        self.dialect().refresh(link, in_transaction);
+        self.dialect().backstop(link, backstop);
+        let _ = link.socket.drain();
+    }
+
+    /// Takes a link back. Its locks are gone on return if `now`, and otherwise after [`Self::settle`].
+    pub fn give_back(&self, mut link: Link, status: Status, reusable: bool, backstop: Duration, now: bool) {
+        if status.at_rest && link.socket.outbox.is_empty() {
+            self.refresh(&mut link, status.in_transaction, backstop);
+            if reusable && !now || link.receive().is_ok() {
+                return lock(&self.warm).extend(reusable.then_some((link, backstop)));
+            }
+        }
+        // Closing the socket would not stop a statement. If this fails, the next reset meets the connection.
+        let id = link.id;
+        let _ = self.dialect().kill(&mut self.own(), &[id]);
+        drop(link);
+        let _ = self.evict(|other| other == id);
+    }
+
+    /// Waits until every link that was given back is as good as new.
+    pub fn settle(&self) {
+        lock(&self.warm).retain_mut(|(link, _)| link.receive().is_ok());
+    }
+
+    pub(super) fn keep_at_most(&self, links: usize) {
+        lock(&self.warm).truncate(links);
+    }
+
+    /// The ids of the connections that this process keeps open between runs.
+    pub(super) fn links(&self) -> Vec<u64> {
+        let mut warm = lock(&self.warm);
+        warm.retain_mut(|(link, _)| matches!(link.socket.fill(), Ok(false)));
+        warm.iter().map(|(link, _)| link.id).chain([self.own().id]).collect()
+    }
+
+    /// Ends these connections, and returns once they have gone.
+    pub fn evict(&self, which: impl Fn(u64) -> bool) -> Result<()> {
+        evict(&mut self.own(), &self.name, which)
+    }
+
+    /// Says, on the server too, that only a rebuild can undo what is about to happen.
+    pub fn spoil(&self) -> Result<()> {
+        if self.spoiled.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
+        self.dialect().label(&mut self.own(), &self.name, "")
+    }
+
+    pub(super) fn is_spoiled(&self) -> bool {
+        self.spoiled.load(Ordering::Relaxed)
+    }
+}
+
+pub(super) fn evict(link: &mut Link, database: &str, which: impl Fn(u64) -> bool) -> Result<()> {
+    let dialect = link.dialect;
+    let gone = poll_until(LEAVING, || {
+        let mut left = dialect.occupants(link, database)?;
+        left.retain(|id| which(*id));
+        if left.is_empty() { Ok(Some(())) } else { dialect.kill(link, &left).map(|()| None) }
+    })?;
+    gone.ok_or_else(|| {
+        Error::new(format!("a connection to database {database} cannot be ended"))
+            .fix("Close it: it is probably another user's.")
+    })
+}

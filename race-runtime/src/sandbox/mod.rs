@@ -1,0 +1,124 @@
+//! A database of its own for each test: admitted, leased, and clean for each run.
+
+mod build;
+mod database;
+mod label;
+mod lease;
+mod recipe;
+mod sweep;
+
+use std::sync::{Arc, Mutex, Once};
+use std::time::{Duration, Instant};
+
+pub(crate) use build::Prepare;
+pub(crate) use database::Database;
+pub(crate) use recipe::{File, Migrations, Recipe};
+
+use crate::engine::{Link, Survey};
+use crate::error::{Error, Result};
+use crate::harness::{lock, poll_until, regularly};
+use crate::server::Server;
+use build::{QUEUE, wait_for_lock};
+use lease::Lease;
+
+/// The connections that a test is counted as using, the harness's two included.
+const SEAT: usize = 10;
+/// A lease that no test wants is kept this long, since it holds a seat that another process may be waiting for.
+const IDLE: Duration = Duration::from_millis(500);
+const MOST_IDLE: usize = 8;
+/// Held by a test whose stored routines use lock names that the whole server shares.
+const SHARED_NAMES: &str = "race_shared_lock_names";
+
+static UNUSED: Mutex<Vec<(Instant, Lease)>> = Mutex::new(Vec::new());
+
+pub(crate) struct Sandbox {
+    recipe: Recipe,
+    /// `None` once something has gone wrong with it.
+    lease: Option<Lease>,
+    has_rules: bool,
+    takes_turns: bool,
+}
+
+impl Sandbox {
+    /// Waits for the server to have room for another test.
+    pub fn lease(server: &Arc<Server>, recipe: Recipe) -> Result<Self> {
+        let key = recipe.key();
+        let lease = poll_until(QUEUE, || {
+            if let Some(lease) = reuse(server, &key) {
+                return Ok(Some(lease));
+            }
+            // Those who wait hold no connection, and in each process only one of them asks at a time.
+            let asking = lock(&server.queue);
+            let seat = take_seat(server)?;
+            drop(asking);
+            seat.map(|(control, survey)| Lease::claim(server, control, survey, &key)).transpose()
+        })?;
+        let lease = lease.ok_or_else(|| {
+            Error::new("the server had no connections to spare for an hour").fix("Raise max_connections.")
+        })?;
+        Ok(Self { recipe, lease: Some(lease), has_rules: false, takes_turns: false })
+    }
+
+    /// The database, in a state that cannot be told from a new one; and why, if that took a rebuild.
+    pub fn clean(&mut self, prepare: Prepare) -> Result<(Arc<Database>, Option<String>)> {
+        // An error may leave locks on the lease's link, so the lease does not survive one.
+        let mut lease = self.lease.take().ok_or_else(|| Error::new("the test's database was lost"))?;
+        let rebuilt = lease.clean(&self.recipe, prepare)?;
+        if (rebuilt.is_some() || !self.has_rules) && lease.read_rules()? && !self.takes_turns {
+            wait_for_lock(&mut lease.control, SHARED_NAMES)?;
+            self.takes_turns = true;
+        }
+        self.has_rules = true;
+        Ok((self.lease.insert(lease).database().expect("a clean lease is open").clone(), rebuilt))
+    }
+
+    /// Leaves the database as it is, and gives the command that opens it.
+    pub fn keep(&mut self) -> Option<String> {
+        self.lease.take()?.abandon().ok()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        static JANITOR: Once = Once::new();
+        let Some(mut lease) = self.lease.take() else { return };
+        if self.takes_turns && lease.server.dialect.unlock(&mut lease.control, SHARED_NAMES).is_err() {
+            return;
+        }
+        lease.database().inspect(|database| database.keep_at_most(SEAT - 2));
+        let mut unused = lock(&UNUSED);
+        if unused.len() == MOST_IDLE {
+            unused.remove(0);
+        }
+        unused.push((Instant::now(), lease));
+        drop(unused);
+        regularly(&JANITOR, || lock(&UNUSED).retain(|(since, _)| since.elapsed() < IDLE));
+    }
+}
+
+fn reuse(server: &Arc<Server>, key: &str) -> Option<Lease> {
+    let mut unused = lock(&UNUSED);
+    let at = unused.iter().rposition(|(_, lease)| Arc::ptr_eq(&lease.server, server) && lease.key == key)?;
+    let (_, mut lease) = unused.remove(at);
+    // The server never speaks first, except to end the link and the lease with it.
+    matches!(lease.control.socket.fill(), Ok(false)).then_some(lease)
+}
+
+/// A link that holds one of the server's seats, unless all are taken.
+fn take_seat(server: &Arc<Server>) -> Result<Option<(Link, Survey)>> {
+    match server.survey() {
+        Ok((mut control, survey)) => {
+            let seats = (survey.connections / SEAT).clamp(1, 64);
+            let first = fastrand::usize(..seats);
+            for seat in (first..seats).chain(0..first) {
+                if server.dialect.try_lock(&mut control, &format!("{}seat_{seat}", server.prefix))? {
+                    return Ok(Some((control, survey)));
+                }
+            }
+        }
+        Err(error) if error.is_full() => {}
+        Err(error) => return Err(error),
+    }
+    lock(&UNUSED).extract_if(.., |(_, lease)| Arc::ptr_eq(&lease.server, server)).next();
+    Ok(None)
+}

@@ -1,0 +1,124 @@
+//! Steps that have been run, each remembered under the latest earlier steps that it conflicts with.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use super::footprint::{Footprint, Resource};
+use super::{Lane, Step};
+
+/// 0 is "nothing yet".
+pub(super) type EventId = u32;
+
+/// A point in a run. Orders that differ only in steps that do not conflict reach the same one.
+#[derive(Clone, Default)]
+pub(super) struct State {
+    /// Each actor's latest step.
+    pub frontier: Vec<EventId>,
+    pub enabled: Vec<Lane>,
+    /// Each resource's latest writer, and each actor's latest read since.
+    uses: BTreeMap<Resource, (EventId, Vec<(usize, EventId)>)>,
+}
+
+struct Event {
+    actor: usize,
+    footprint: usize,
+    /// The lanes that were enabled after it, of the actors that it moved.
+    enabled: Vec<Lane>,
+}
+
+pub(super) struct Memory {
+    reduce: bool,
+    events: Vec<Event>,
+    footprints: Vec<Rc<Footprint>>,
+    footprint_ids: HashMap<Rc<Footprint>, usize>,
+    /// The footprints that a lane's step has had, by its actor's step before.
+    candidates: HashMap<(Lane, EventId), Vec<usize>>,
+    /// The outcomes of a step, by its footprint and its past. More than one means that something else chose.
+    outcomes: HashMap<(Lane, usize, Vec<EventId>), Vec<EventId>>,
+}
+
+impl State {
+    fn latest(&self, actor: usize) -> EventId {
+        self.frontier.get(actor).copied().unwrap_or(0)
+    }
+
+    fn past(&self, footprint: &Footprint) -> Vec<EventId> {
+        let mut past = Vec::new();
+        past.extend(footprint.reads.iter().filter_map(|resource| self.uses.get(resource)).map(|(writer, _)| *writer));
+        for resource in &footprint.writes {
+            match (resource, self.uses.get(resource)) {
+                (Resource::Actor(actor), _) => past.push(self.latest(*actor)),
+                (_, Some((writer, readers))) => past.extend(readers.iter().map(|(_, reader)| *reader).chain([*writer])),
+                _ => {}
+            }
+        }
+        past.retain(|event| *event != 0);
+        past.sort_unstable();
+        past.dedup();
+        past
+    }
+}
+
+impl Memory {
+    pub fn new(reduce: bool) -> Self {
+        let (footprint_ids, candidates, outcomes) = Default::default();
+        Self { reduce, events: Vec::new(), footprints: Vec::new(), footprint_ids, candidates, outcomes }
+    }
+
+    pub fn reduces(&self) -> bool {
+        self.reduce
+    }
+
+    /// The step that `lane` would take from here, if one with the same past has been run.
+    pub fn predict(&self, state: &State, lane: Lane) -> Option<EventId> {
+        let candidates = self.candidates.get(&(lane, state.latest(lane.actor)))?;
+        let known = |id: &usize| self.outcomes.get(&(lane, *id, state.past(&self.footprints[*id])))?.first().copied();
+        candidates.iter().filter_map(known).min()
+    }
+
+    /// Remembers a real step, after which `enabled` could go.
+    pub fn record(&mut self, state: &State, step: &Step, enabled: &[Lane]) -> EventId {
+        let mut footprint = if self.reduce { step.footprint.clone() } else { Footprint::everything() };
+        let changed =
+            state.enabled.iter().chain(enabled).filter(|lane| state.enabled.contains(lane) != enabled.contains(lane));
+        footprint.writes.extend(changed.chain([&step.lane]).map(|lane| Resource::Actor(lane.actor)));
+        let enabled: Vec<_> =
+            enabled.iter().filter(|lane| footprint.writes.contains(&Resource::Actor(lane.actor))).copied().collect();
+        let past = state.past(&footprint);
+        let footprint = *self.footprint_ids.entry(Rc::new(footprint)).or_insert_with_key(|new| {
+            self.footprints.push(new.clone());
+            self.footprints.len() - 1
+        });
+        let candidates = self.candidates.entry((step.lane, state.latest(step.lane.actor))).or_default();
+        candidates.extend((!candidates.contains(&footprint)).then_some(footprint));
+        let outcomes = self.outcomes.entry((step.lane, footprint, past)).or_default();
+        if let Some(known) = outcomes.iter().find(|id| self.events[**id as usize - 1].enabled == enabled) {
+            return *known;
+        }
+        self.events.push(Event { actor: step.lane.actor, footprint, enabled });
+        outcomes.push(self.events.len() as EventId);
+        self.events.len() as EventId
+    }
+
+    pub fn apply(&self, state: &State, id: EventId) -> State {
+        let (event, mut state) = (&self.events[id as usize - 1], state.clone());
+        let footprint = &self.footprints[event.footprint];
+        for resource in &footprint.reads {
+            let (_, readers) = state.uses.entry(*resource).or_default();
+            readers.retain(|(actor, _)| *actor != event.actor);
+            readers.push((event.actor, id));
+        }
+        for resource in &footprint.writes {
+            if let Resource::Actor(actor) = *resource {
+                state.frontier.resize(state.frontier.len().max(actor + 1), 0);
+                state.frontier[actor] = id;
+                state.enabled.retain(|lane| lane.actor != actor);
+            } else {
+                state.uses.insert(*resource, (id, Vec::new()));
+            }
+        }
+        state.enabled.extend(&event.enabled);
+        state.enabled.sort_unstable();
+        state
+    }
+}

@@ -1,0 +1,112 @@
+//! The server that a test runs on: the one that a URL names, or the private one.
+
+mod private;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::engine::{Address, Dialect, Link, Profile, SCHEMES, Survey};
+use crate::error::{Error, Result};
+use crate::harness::{digest, lock, poll_until};
+use crate::settings::configured;
+use private::Private;
+
+/// How long a run that is under way waits for the server to have a connection to spare.
+const CROWDED: Duration = Duration::from_secs(15);
+
+pub(crate) struct Server {
+    pub dialect: &'static dyn Dialect,
+    pub address: Address,
+    /// What the names of this user's databases and locks start with.
+    pub prefix: String,
+    /// Held while asking the server for a seat.
+    pub queue: Mutex<()>,
+    private: Option<Private>,
+}
+
+impl Server {
+    /// The server at `url`, or else the one that the environment names, or else the private one.
+    pub fn find(dialect: &'static dyn Dialect, url: Option<&str>) -> Result<Arc<Self>> {
+        type Known = (&'static str, Option<String>, Arc<Server>);
+        static SERVERS: Mutex<Vec<Known>> = Mutex::new(Vec::new());
+        let (engine, url) = (dialect.about().name, choose_url(dialect, url)?);
+        let mut servers = lock(&SERVERS);
+        servers.retain(|(.., server)| server.private.as_ref().is_none_or(Private::is_up));
+        if let Some((.., server)) = servers.iter().find(|known| known.0 == engine && known.1 == url) {
+            return Ok(server.clone());
+        }
+        let (address, private) = match &url {
+            Some(url) => (dialect.address(url)?, None),
+            None => Private::join(dialect).map(|private| (dialect.private_address(&private.dir), Some(private)))?,
+        };
+        // A lock is good only within the URL's database, so each such database has its own sandboxes.
+        let prefix = format!("race_{}_", digest([&address.user, &address.database], 3));
+        let server = Arc::new(Self { dialect, address, prefix, queue: Mutex::default(), private });
+        servers.push((engine, url, server.clone()));
+        Ok(server)
+    }
+
+    /// Opens the link that a lease lives on.
+    pub fn survey(&self) -> Result<(Link, Survey)> {
+        self.dialect.survey(&self.address).map_err(|error| {
+            let error = error.context(format!("cannot use {} at {}", self.dialect.about().name, self.address));
+            match error.is_lost() {
+                true => {
+                    error.fix("Start the server, or correct its URL. With no URL set, tests start a private server.")
+                }
+                false => error,
+            }
+        })
+    }
+
+    /// Opens a link for the harness's own queries.
+    pub fn connect(&self, database: &str) -> Result<Link> {
+        when_there_is_room(|| self.dialect.connect(&self.address, database, None))
+    }
+
+    /// Opens a link for a client.
+    pub fn open(&self, database: &str, profile: &Profile, survey: &Survey) -> Result<Link> {
+        when_there_is_room(|| self.dialect.open(&self.address, database, profile, survey))
+    }
+
+    /// Keeps a private server up for an hour, so that somebody can look at it.
+    pub fn linger(&self) {
+        self.private.iter().for_each(Private::linger);
+    }
+}
+
+/// Tests that wait for their turn connect for a moment, and may take the last place.
+fn when_there_is_room(mut connect: impl FnMut() -> Result<Link>) -> Result<Link> {
+    let attempt = || connect().map(Some).or_else(|error| if error.is_full() { Ok(None) } else { Err(error) });
+    poll_until(CROWDED, attempt)?.ok_or_else(|| {
+        Error::new("the server has too many connections to give this test another")
+            .fix("Raise max_connections or the user's own limit, or run fewer tests at once.")
+    })
+}
+
+fn choose_url(dialect: &dyn Dialect, given: Option<&str>) -> Result<Option<String>> {
+    let about = dialect.about();
+    let scheme = |url: &str| url.trim().split_once(':').unwrap_or_default().0.to_ascii_lowercase();
+    let (source, url) = match given {
+        Some(url) => ("the test's server", Some(url.into())),
+        None => (about.url_variable, configured(about.url_variable)?),
+    };
+    let (source, url) = match url {
+        Some(url) => (source, url),
+        None => match configured("DATABASE_URL")? {
+            None => return Ok(None),
+            // Another engine's URL is not for this test. A misspelt one must not lead to the private server.
+            Some(url) if is_other_engine(&scheme(&url), about.schemes) => return Ok(None),
+            Some(url) => ("DATABASE_URL", url),
+        },
+    };
+    if !about.schemes.contains(&scheme(&url).as_str()) {
+        return Err(Error::new(format!("{source} is not a {} URL", about.name))
+            .fix(format!("Write it as {}://user:password@host:port/database.", about.schemes[0])));
+    }
+    Ok(Some(url))
+}
+
+fn is_other_engine(scheme: &str, own: &[&str]) -> bool {
+    !own.contains(&scheme) && (SCHEMES.contains(&scheme) || scheme == "sqlite")
+}

@@ -1,0 +1,184 @@
+//! The throwaway server that the test processes of one user share.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, chown, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rustix::fs::OFlags;
+
+use crate::engine::Dialect;
+use crate::error::{Error, Result};
+use crate::harness::{background, digest, poll_until, private_dir, secret, short_temp_dir};
+use crate::settings::{configured, var};
+
+/// Runs the server, and removes it once nobody uses it.
+///
+/// Each user holds the pipe on stdin open, so `cat` returns when the last one has gone, however it died. A new user
+/// also puts a file in `alive`, which `rmdir` cannot race with.
+const WATCHER: &str = r#"
+( sh -c "$LAUNCH" & echo $! > "$DIR/pid"; wait $!; : > "$DIR/stopped" ) < /dev/null > "$DIR/log" 2>&1 &
+while rm -f "$DIR/alive/used"; do
+    cat; sleep 20
+    [ -e "$DIR/keep" ] && rm "$DIR/keep" && sleep 3600
+    rmdir "$DIR/alive" || [ ! -d "$DIR/alive" ] && break
+done
+[ -e "$DIR/stopped" ] || kill -s "$SIGNAL" "$(cat "$DIR/pid")"
+wait; rm -rf "$DIR"
+"#;
+
+const STARTUP: Duration = Duration::from_secs(120);
+
+pub(super) struct Private {
+    pub dir: PathBuf,
+    /// Keeps the server up for as long as this process lives.
+    _in_use: File,
+}
+
+impl Private {
+    /// Starts the server, unless another process has.
+    pub fn join(dialect: &'static dyn Dialect) -> Result<Self> {
+        let bin = programs(dialect)?;
+        let pointer = private_dir()?.join(format!("server-{}", digest([bin.as_os_str().as_encoded_bytes()], 4)));
+        let failed = |error: io::Error| Error::new(format!("cannot start a private {}: {error}", dialect.about().name));
+        let turn = File::create(pointer.with_extension("lock")).map_err(failed)?;
+        turn.lock().map_err(failed)?;
+        let private = match fs::read_link(&pointer).ok().and_then(Self::attach) {
+            Some(private) => private,
+            None => Self::start(dialect, &bin, &pointer).map_err(failed)?,
+        };
+        if !private.dir.join("ready").exists() {
+            private.wait_until_ready(dialect, &bin)?;
+        }
+        Ok(private)
+    }
+
+    fn attach(dir: PathBuf) -> Option<Self> {
+        // Once the server has gone, anybody could make a folder with its name.
+        let key = fs::metadata(dir.join("owner")).ok()?;
+        if key.uid() != rustix::process::geteuid().as_raw() {
+            return None;
+        }
+        // This fails if the watcher, which holds the other end, was killed.
+        let Ok(in_use) =
+            OpenOptions::new().write(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(dir.join("users"))
+        else {
+            let _ = fs::remove_dir_all(&dir);
+            return None;
+        };
+        File::create(dir.join("alive/used")).ok()?;
+        Some(Self { dir, _in_use: in_use }).filter(Self::is_up)
+    }
+
+    fn start(dialect: &dyn Dialect, bin: &Path, pointer: &Path) -> io::Result<Self> {
+        let owner = rustix::process::geteuid().as_raw();
+        let account = (owner == 0 && dialect.refuses_root()).then(unprivileged_account);
+        let dir = data_home().join(format!("race-test-{}", secret(5)));
+        DirBuilder::new().mode(0o700).create(&dir)?;
+        let _ = fs::remove_file(pointer);
+        symlink(&dir, pointer)?;
+        File::create(dir.join("owner"))?;
+        fs::create_dir(dir.join("alive"))?;
+        Command::new("mkfifo").arg(dir.join("users")).output()?;
+        let in_use = OpenOptions::new().read(true).write(true).open(dir.join("users"))?;
+
+        let mut watcher = Command::new("sh");
+        watcher.args(["-c", WATCHER]).current_dir("/").env_clear();
+        watcher.envs(["PATH", "LD_LIBRARY_PATH"].into_iter().filter_map(|name| Some((name, var(name)?))));
+        watcher.env("DIR", &dir).env("BIN", bin).env("OWNER", owner.to_string()).env("LC_ALL", "C");
+        watcher.env("LAUNCH", dialect.launch_script()).env("SIGNAL", dialect.stop_signal());
+        watcher.stdin(File::open(dir.join("users"))?).stdout(Stdio::null()).stderr(Stdio::null());
+        if let Some((uid, gid)) = account {
+            [dir.clone(), dir.join("alive")].iter().try_for_each(|path| chown(path, Some(uid), Some(gid)))?;
+            watcher.uid(uid).gid(gid);
+        }
+        // SAFETY: setsid is one system call, and safe between fork and exec. In a session of its own, the server
+        // is not killed with the test's process group.
+        unsafe { watcher.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+        let mut watcher = watcher.spawn()?;
+        background("race-server", move || drop(watcher.wait()));
+        Ok(Self { dir, _in_use: in_use })
+    }
+
+    fn wait_until_ready(&self, dialect: &dyn Dialect, bin: &Path) -> Result<()> {
+        let address = dialect.private_address(&self.dir);
+        let answer = poll_until(STARTUP, || match dialect.connect(&address, &address.database, None) {
+            Ok(_) => Ok(Some(true)),
+            Err(error) if error.is_lost() => Ok((!self.is_up()).then_some(false)),
+            Err(error) => Err(error),
+        })?;
+        if answer == Some(true) {
+            return Ok(File::create(self.dir.join("ready")).map(drop)?);
+        }
+        let log = fs::read_to_string(self.dir.join("log")).unwrap_or_default();
+        let last: Vec<_> = log.lines().rev().take(6).collect();
+        let about = dialect.about();
+        let mut fix = format!(
+            "Set {} to the folder of a working server, or DATABASE_URL to one that is running.",
+            about.bin_variable
+        );
+        if log.contains("Permission denied") && dialect.refuses_root() {
+            fix = format!(
+                "{} does not run as root, so other users must be able to reach its programs. {fix}",
+                about.name
+            );
+        }
+        let log = last.into_iter().rev().collect::<Vec<_>>().join("\n");
+        Err(Error::new(format!("the private {} from {} did not start:\n{log}", about.name, bin.display())).fix(fix))
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.dir.join("alive").exists() && !self.dir.join("stopped").exists()
+    }
+
+    pub fn linger(&self) {
+        let _ = File::create(self.dir.join("keep"));
+    }
+}
+
+/// The folder of the server's programs.
+fn programs(dialect: &dyn Dialect) -> Result<PathBuf> {
+    let (about, program) = (dialect.about(), dialect.program());
+    if let Some(dir) = configured(about.bin_variable)? {
+        return Path::new(&dir).canonicalize().ok().filter(|dir| dir.join(program).is_file()).ok_or_else(|| {
+            Error::new(format!("{} is {dir}, which has no `{program}`", about.bin_variable)).fix(format!(
+                "Set it to the folder of the server's programs. To install them: {}.",
+                dialect.how_to_install()
+            ))
+        });
+    }
+    let elsewhere = || {
+        let home = var("HOME").unwrap_or_default();
+        let conda = ["miniforge3", "miniconda3", "anaconda3", "micromamba"].map(|name| format!("{home}/{name}"));
+        let conda = var("CONDA_PREFIX").into_iter().chain(conda).chain(["/opt/conda".into()]);
+        let mut places = dialect.usual_places().into_iter().chain(conda.map(|prefix| Path::new(&prefix).join("bin")));
+        places.find_map(|place| Some(place.join(program)).filter(|path| path.is_file()))
+    };
+    let found = which::which(program).ok().or_else(elsewhere).and_then(|path| path.canonicalize().ok());
+    found.and_then(|path| path.parent().map(Path::to_owned)).ok_or_else(|| {
+        Error::new(format!("no {} is installed, and no URL names one", about.name)).fix(format!(
+            "Install one: {}. Or set {} to the folder of `{program}`, or DATABASE_URL to a running server.",
+            dialect.how_to_install(),
+            about.bin_variable
+        ))
+    })
+}
+
+/// Memory, where the system offers enough of it as a folder.
+fn data_home() -> PathBuf {
+    let roomy = rustix::fs::statvfs("/dev/shm").is_ok_and(|fs| fs.f_bavail * fs.f_frsize > 3 << 30);
+    if roomy { "/dev/shm".into() } else { short_temp_dir() }
+}
+
+fn unprivileged_account() -> (u32, u32) {
+    let id = |flag, name| {
+        String::from_utf8(Command::new("id").args([flag, name]).output().ok()?.stdout).ok()?.trim().parse().ok()
+    };
+    ["postgres", "nobody"]
+        .into_iter()
+        .find_map(|name| Some((id("-u", name)?, id("-g", name)?)))
+        .unwrap_or((65534, 65534))
+}

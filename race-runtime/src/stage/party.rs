@@ -1,0 +1,141 @@
+//! Whom an expectation is about, and what has become of them.
+
+use super::{BODY, Conn, Doing, Role, Sight, State, TaskId};
+use crate::report::{Fault, names};
+use crate::timeline::ActorId;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Who {
+    Task(TaskId),
+    Actor(ActorId),
+    Name(String),
+    Connection(u64),
+    Anyone,
+}
+
+impl State {
+    /// Looks a name up, and checks that a connection is this test's.
+    pub fn resolve(&self, who: &mut Who) -> Result<(), Fault> {
+        match who {
+            Who::Name(name) => {
+                let found = self.actors.iter().rposition(|actor| actor.name == *name).ok_or_else(|| {
+                    let known =
+                        names(self.actors.iter().filter(|actor| actor.role != Role::Test).map(|actor| &*actor.name));
+                    let known =
+                        if known.is_empty() { "There is none yet".into() } else { format!("So far there are {known}") };
+                    Fault::misuse(
+                        format!("there is no actor named `{name}`"),
+                        format!("{known}. Spawn or hold it first."),
+                    )
+                })?;
+                *who = Who::Actor(found);
+            }
+            Who::Connection(id) if !self.conns.values().any(|conn| conn.server_id == *id) => {
+                return Err(Fault::expectation(format!("connection {id} is not an open connection of this test"))
+                    .advise("Take the id from the server, on a connection made through the test's pools or URLs."));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn actor_of(&self, who: &Who) -> Option<ActorId> {
+        match who {
+            Who::Task(task) => Some(self.tasks[*task].actor),
+            Who::Actor(actor) => Some(*actor),
+            Who::Connection(id) => self.conns.values().find(|conn| conn.server_id == *id).map(|conn| conn.owner.actor),
+            Who::Name(_) | Who::Anyone => None,
+        }
+    }
+
+    pub fn name_of(&self, who: &Who) -> String {
+        match (who, self.actor_of(who)) {
+            (Who::Connection(id), _) => format!("connection {id}"),
+            (Who::Name(name), _) => format!("`{name}`"),
+            (_, Some(actor)) => format!("`{}`", self.actors[actor].name),
+            _ => "anyone".into(),
+        }
+    }
+
+    pub fn owns(&self, who: &Who, conn: &Conn) -> bool {
+        match who {
+            Who::Task(task) => {
+                conn.owner.actor == self.tasks[*task].actor && conn.owner.task.is_none_or(|own| own == *task)
+            }
+            Who::Connection(id) => conn.server_id == *id,
+            Who::Anyone => true,
+            _ => Some(conn.owner.actor) == self.actor_of(who),
+        }
+    }
+
+    /// Whether what `task` does is the party's doing. Code outside the run's tasks may be anybody's.
+    pub fn acts_for(&self, who: &Who, task: Option<TaskId>) -> bool {
+        match (who, task) {
+            (Who::Task(own), Some(task)) => *own == task,
+            (_, Some(task)) => self.actor_of(who).is_none_or(|actor| actor == self.tasks[task].actor),
+            (_, None) => true,
+        }
+    }
+
+    /// How the party ended, if nothing can act for it any more.
+    pub fn ended(&self, who: &Who) -> Option<&str> {
+        let actor = &self.actors[self.actor_of(who)?];
+        match who {
+            Who::Task(task) => self.tasks[*task].end.as_deref(),
+            _ if actor.role == Role::Holder => {
+                (!self.conns.values().any(|conn| self.owns(who, conn))).then_some("finished")
+            }
+            _ if self.conns.values().any(|conn| self.owns(who, conn) && (conn.external || conn.status.busy)) => None,
+            _ => actor.tasks.iter().map(|task| self.tasks[*task].end.as_deref()).reduce(Option::and)?,
+        }
+    }
+
+    /// The party's own result, which is most often why it did not get further.
+    pub fn last_words(&self, who: &Who) -> String {
+        match self.ended(who) {
+            Some(end) => format!("{} {end}", self.name_of(who)),
+            None => "Nothing in the test is left that could move it on.".into(),
+        }
+    }
+
+    /// The gate, stub or pause that the party is stopped at.
+    pub fn stopped(&self, who: &Who) -> Option<String> {
+        let conns = self.conns.values().filter(|conn| self.owns(who, conn));
+        let pause = conns.flat_map(|conn| &conn.stopped_by).map(|at| &self.pauses[*at]).find(|pause| !pause.resumed);
+        let mut own = self
+            .waiters
+            .values()
+            .filter(|waiter| waiter.task.is_some_and(|task| task != BODY) && self.acts_for(who, waiter.task));
+        pause.map(|pause| format!("the pause {}", pause.describe())).or_else(|| {
+            own.find_map(|waiter| match &waiter.doing {
+                Doing::Gate(gate) => Some(format!("gate `{gate}`")),
+                Doing::Stub(stub) => Some(format!("its call of `{stub}`")),
+                _ => None,
+            })
+        })
+    }
+
+    /// Why the party will do nothing more, as the start of a sentence, if that is certain.
+    pub fn hopeless(&self, who: &Who, sight: Option<&Sight>) -> Option<String> {
+        let stuck = sight.filter(|sight| sight.stuck && sight.epoch == self.epoch);
+        let lent = !matches!(who, Who::Task(_)) && self.actor_of(who).is_some_and(|actor| self.actors[actor].pool_lent);
+        let name = || self.name_of(who);
+        if let Some(end) = self.ended(who).filter(|_| !lent || stuck.is_some()) {
+            return Some(format!(
+                "{} {}",
+                name(),
+                if end.starts_with("finished") { "finished" } else { "was cancelled" }
+            ));
+        }
+        let sight = stuck?;
+        if *who == Who::Anyone {
+            return (self.tasks.len() > 1).then(|| "everybody finished or stopped".into());
+        }
+        let wait = sight.waits.iter().find(|wait| self.conns.get(&wait.conn).is_some_and(|conn| self.owns(who, conn)));
+        Some(match (self.stopped(who), wait) {
+            (Some(place), _) => format!("{} stopped at {place}", name()),
+            (_, Some(wait)) => format!("{} is stuck on {}", name(), self.what_for(wait)),
+            _ => format!("{} came to a stop", name()),
+        })
+    }
+}

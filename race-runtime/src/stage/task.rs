@@ -1,0 +1,200 @@
+//! The body and the actors' tasks, polled so that the run knows whose code is running and what can wake it.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::panic::{self, AssertUnwindSafe};
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::future::LocalBoxFuture;
+
+use super::{BODY, Stage, State};
+use crate::report::{Blame, Fault};
+use crate::timeline::ActorId;
+
+pub(crate) type TaskId = usize;
+
+#[derive(Default)]
+pub(crate) struct Task {
+    pub actor: ActorId,
+    pub background: bool,
+    /// How it ended, as the timeline says it.
+    pub end: Option<String>,
+    cancelled: bool,
+    /// The waker of its latest poll. Each copy that exists elsewhere is something that it waits for.
+    waker: Option<Arc<TaskWaker>>,
+}
+
+struct TaskWaker {
+    inner: Waker,
+    woken: Arc<AtomicBool>,
+}
+
+impl Wake for TaskWaker {
+    fn wake(self: Arc<Self>) {
+        self.woken.store(true, Ordering::Release);
+        self.inner.wake_by_ref();
+    }
+}
+
+impl Task {
+    pub fn cancel(&mut self) {
+        self.cancelled = true;
+        self.waker.clone().into_iter().for_each(Wake::wake);
+    }
+}
+
+impl State {
+    pub fn add_task(&mut self, actor: ActorId, background: bool) -> TaskId {
+        let id = self.tasks.len();
+        self.tasks.push(Task { actor, background, ..Task::default() });
+        self.actors[actor].tasks.push(id);
+        self.holding |= self.will_hold && id != BODY;
+        self.touch();
+        id
+    }
+
+    /// How many things besides the run's own waits could wake the task: timers, channels, sockets.
+    pub(super) fn loose_ends(&self, task: TaskId) -> usize {
+        match &self.tasks[task].waker {
+            Some(waker) if !waker.woken.load(Ordering::Acquire) => {
+                let own = self.waiters.values().filter(|waiter| waiter.waker.data() == Arc::as_ptr(waker).cast());
+                (Arc::strong_count(waker) - 1).saturating_sub(own.count())
+            }
+            _ => usize::MAX,
+        }
+    }
+}
+
+/// The task that this thread is polling.
+#[derive(Clone, Copy)]
+pub(crate) struct Current {
+    stage: *const Stage,
+    pub task: TaskId,
+    /// Inside `until`'s check.
+    pub quiet: bool,
+}
+
+thread_local! {
+    static CURRENT: Cell<Option<Current>> = const { Cell::new(None) };
+    static DEFERRED: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
+    static PANICKED_AT: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+pub(crate) fn current(stage: &Stage) -> Option<Current> {
+    CURRENT.get().filter(|current| std::ptr::eq(current.stage, stage))
+}
+
+/// Drops `value` when the current poll is over. If the task is failing, the run has recorded that by then.
+pub(crate) fn defer_drop(value: impl Any) {
+    if CURRENT.get().is_some() {
+        DEFERRED.with_borrow_mut(|deferred| deferred.push(Box::new(value)));
+    }
+}
+
+/// Runs `work` with its statements left out of the run's steps.
+pub(crate) async fn quietly<T>(work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    std::future::poll_fn(|cx| {
+        let outer = CURRENT.replace(CURRENT.get().map(|current| Current { quiet: true, ..current }));
+        let poll = work.as_mut().poll(cx);
+        CURRENT.set(outer);
+        poll
+    })
+    .await
+}
+
+/// The report tells of a task's panic, so the hook only notes where it was.
+fn listen_for_panics() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if CURRENT.get().is_none() || crate::settings::var("RACE_TRACE").is_some() {
+                usual(info);
+            }
+            if CURRENT.get().is_some() {
+                PANICKED_AT.set(info.location().map(|place| format!("{}:{}", place.file(), place.line())));
+            }
+        }));
+    });
+}
+
+/// A task's future. Its work gives the text of its result, or the failure that it is.
+pub(crate) struct Tracked<'a> {
+    stage: Arc<Stage>,
+    task: TaskId,
+    work: Option<LocalBoxFuture<'a, Result<String, Fault>>>,
+    woken: Arc<AtomicBool>,
+}
+
+impl<'a> Tracked<'a> {
+    pub fn new(stage: &Arc<Stage>, task: TaskId, work: LocalBoxFuture<'a, Result<String, Fault>>) -> Self {
+        listen_for_panics();
+        Self { stage: stage.clone(), task, work: Some(work), woken: Arc::new(AtomicBool::new(true)) }
+    }
+
+    fn panicked(&self, payload: &dyn Any) -> Fault {
+        let state = self.stage.state();
+        let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        let who = if self.task == BODY {
+            "the test".into()
+        } else {
+            format!("`{}`", state.actors[state.tasks[self.task].actor].name)
+        };
+        let what = format!("{who} panicked: {}", message.unwrap_or("(no message)"));
+        Fault { place: PANICKED_AT.take(), ..Fault::new(Blame::User, what) }
+    }
+}
+
+impl Future for Tracked<'_> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if self.work.is_none() {
+            return Poll::Ready(());
+        }
+        if !self.woken.swap(false, Ordering::AcqRel) {
+            return Poll::Pending;
+        }
+        self.stage.stir();
+        let waker = Arc::new(TaskWaker { inner: cx.waker().clone(), woken: self.woken.clone() });
+        let cancelled = {
+            let task = &mut self.stage.state().tasks[self.task];
+            task.waker = Some(waker.clone());
+            task.cancelled
+        };
+        let outer = CURRENT.replace(Some(Current { stage: Arc::as_ptr(&self.stage), task: self.task, quiet: false }));
+        let mut work = self.work.take().filter(|_| !cancelled);
+        let polled = panic::catch_unwind(AssertUnwindSafe(|| match &mut work {
+            Some(work) => work.as_mut().poll(&mut Context::from_waker(&waker.into())),
+            None => Poll::Ready(Ok("is cancelled".into())),
+        }));
+        CURRENT.set(outer);
+        let ended = match polled {
+            Ok(Poll::Pending) => None,
+            Ok(Poll::Ready(result)) => Some(result),
+            Err(payload) => Some(Err(self.panicked(&*payload))),
+        };
+        self.work = work.filter(|_| ended.is_none());
+
+        let mut state = self.stage.state();
+        if let Some(result) = ended {
+            let actor = state.tasks[self.task].actor;
+            let end = result.as_deref().unwrap_or("fails").to_owned();
+            if self.task != BODY && !(cancelled && state.tasks[self.task].background) {
+                state.timeline.note(actor, end.clone());
+            }
+            state.tasks[self.task].end = Some(end);
+            state.traces.task_ended = true;
+            result.err().into_iter().for_each(|fault| state.fail(fault));
+            state.notify();
+        }
+        state.resume_dropped();
+        drop(state);
+        drop(DEFERRED.take());
+        if self.work.is_none() { Poll::Ready(()) } else { Poll::Pending }
+    }
+}

@@ -1,0 +1,175 @@
+//! Where clients come in: a socket file for the run's own pools, and a TCP port for everybody else.
+
+use std::fs;
+use std::future::poll_fn;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Once, Weak};
+use std::time::Duration;
+
+use rustix::process::{Pid, test_kill_process};
+
+use super::Tap;
+use super::port::Port;
+use super::relay::Relay;
+use crate::engine::{Greeting, Hello, Socket, Survey};
+use crate::error::{Error, Result};
+use crate::harness::{background, lock, private_dir, secret};
+use crate::sandbox::Database;
+use crate::server::Server;
+use crate::stage::Phase;
+
+const LOGIN: Duration = Duration::from_secs(60);
+
+const STRANGER: &str = "this password belongs to no running race test: each run has its own URLs, \
+                        so a pool or URL cannot be kept in a static or from an earlier test";
+
+/// One server's TCP port, for the life of the process.
+pub(super) struct Door {
+    server: Arc<Server>,
+    survey: Survey,
+    pub port: u16,
+    pub taps: Mutex<Vec<Weak<Tap>>>,
+}
+
+/// One test's socket file.
+pub(crate) struct Porch {
+    pub(super) door: Arc<Door>,
+    pub(super) dir: PathBuf,
+    pub(super) listener: UnixListener,
+}
+
+fn unable(error: std::io::Error) -> Error {
+    Error::new(format!("cannot listen for the test's connections: {error}"))
+}
+
+impl Porch {
+    pub fn new(database: &Database) -> Result<Self> {
+        static TIDY: Once = Once::new();
+        let (door, home) = (Door::of(database)?, private_dir()?);
+        TIDY.call_once(|| {
+            for entry in fs::read_dir(&home).into_iter().flatten().flatten() {
+                let owner = entry
+                    .file_name()
+                    .to_str()
+                    .and_then(|name| Pid::from_raw(name.strip_prefix('p')?.split('-').next()?.parse().ok()?));
+                if owner.is_some_and(|pid| test_kill_process(pid).is_err()) {
+                    let _ = fs::remove_dir_all(entry.path());
+                }
+            }
+        });
+        let dir = home.join(format!("p{}-{}", std::process::id(), secret(3)));
+        fs::create_dir(&dir).map_err(unable)?;
+        let listener = UnixListener::bind(database.dialect().socket_in(&dir, door.port)).map_err(unable)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { door, dir, listener })
+    }
+}
+
+impl Drop for Porch {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(self.door.server.dialect.socket_in(&self.dir, self.door.port));
+        let _ = fs::remove_dir(&self.dir);
+    }
+}
+
+impl Door {
+    fn of(database: &Database) -> Result<Arc<Self>> {
+        static DOORS: Mutex<Vec<Arc<Door>>> = Mutex::new(Vec::new());
+        let mut doors = lock(&DOORS);
+        if let Some(door) = doors.iter().find(|door| Arc::ptr_eq(&door.server, &database.server)) {
+            return Ok(door.clone());
+        }
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(unable)?;
+        let (server, survey, port) = (database.server.clone(), database.survey.clone(), listener.local_addr()?.port());
+        let door = Arc::new(Self { server, survey, port, taps: Mutex::default() });
+        doors.push(door.clone());
+        let own = door.clone();
+        // A thread for each client: the test's thread may be blocked on this very client.
+        background("race-door", move || {
+            for client in listener.incoming().flatten().flat_map(Socket::tcp) {
+                let door = own.clone();
+                background("race-relay", move || {
+                    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+                    runtime
+                        .into_iter()
+                        .zip([client])
+                        .for_each(|(runtime, client)| runtime.block_on(door.serve(client, None)));
+                });
+            }
+        });
+        Ok(door)
+    }
+
+    /// Logs a client in and relays it. One that came by a test's socket file can only be that test's.
+    pub(super) async fn serve(&self, mut client: Socket, local: Option<&Arc<Tap>>) {
+        let Ok(mut port) = Port::new(&client) else { return };
+        let mut greeting = self.server.dialect.greeting(&self.survey, &mut client.outbox);
+        let greet = poll_fn(|cx| {
+            loop {
+                local.inspect(|tap| tap.stage.stir());
+                if let Some(hello) = greeting.advance(&mut client.inbox, &mut client.outbox)? {
+                    return std::task::Poll::Ready(Ok::<_, Error>(hello));
+                }
+                let _ = port.poll_drain(&mut client, cx)?;
+                std::task::ready!(port.poll_fill(&mut client, cx))?;
+            }
+        });
+        // The test's clock can jump, so its own pools get no time limit.
+        let hello = if local.is_some() {
+            greet.await.ok()
+        } else {
+            tokio::time::timeout(LOGIN, greet).await.ok().and_then(Result::ok)
+        };
+        let taps: Vec<_> = match local {
+            Some(tap) => vec![tap.clone()],
+            None => lock(&self.taps).iter().filter_map(Weak::upgrade).collect(),
+        };
+        let refusal = match hello {
+            None => return,
+            Some(Hello::Cancel { id, request }) => {
+                if taps.iter().any(|tap| tap.stage.state().conns.values().any(|conn| conn.server_id == id)) {
+                    let _ = self.server.address.deliver(&request);
+                }
+                return;
+            }
+            Some(Hello::Login { user, database, profile }) => match self.identify(taps, &*greeting, &user, &database) {
+                Ok((tap, actor)) => {
+                    match Relay::new(tap, actor, local.is_none(), &profile, &*greeting, &mut client.outbox) {
+                        Ok(relay) => return relay.run(client, port).await,
+                        Err(error) => error.cause,
+                    }
+                }
+                Err(why) => why,
+            },
+        };
+        greeting.refuse(&mut client.outbox, &refusal);
+        let _ = client.drain();
+    }
+
+    fn identify(
+        &self,
+        taps: Vec<Arc<Tap>>,
+        greeting: &dyn Greeting,
+        user: &str,
+        database: &str,
+    ) -> Result<(Arc<Tap>, usize), String> {
+        let known = |tap: Arc<Tap>| {
+            let state = tap.stage.state();
+            let actor = state
+                .actors
+                .iter()
+                .rposition(|actor| greeting.knows(&actor.password))
+                .filter(|_| state.phase != Phase::Over)?;
+            drop(state);
+            Some((tap, actor))
+        };
+        let (tap, actor) = taps.into_iter().find_map(known).ok_or(STRANGER)?;
+        let (own_user, own_database) = (&self.server.address.user, &tap.database.name);
+        if user != own_user || !database.is_empty() && database != own_database {
+            return Err(format!("this password is only for user {own_user} and database {own_database}"));
+        }
+        Ok((tap, actor))
+    }
+}

@@ -1,0 +1,178 @@
+//! The proxy that every connection of a run goes through.
+//!
+//! The run's own pools are relayed on the test's runtime, which spares two thread switches for each statement and
+//! lets the supervisor tell when nothing can run. Clients of a URL are relayed on threads of their own.
+
+mod door;
+pub(crate) mod marker;
+mod port;
+mod relay;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+pub(crate) use door::Porch;
+use tokio::net::UnixListener;
+
+use crate::engine::{Entrance, Fence, Habits, Link, Profile, Removal, Request, Socket, url_encoded};
+use crate::error::{Error, Result};
+use crate::harness::lock;
+use crate::sandbox::Database;
+use crate::sql::Kind;
+use crate::stage::{Role, Stage};
+use crate::timeline::ActorId;
+use door::Door;
+
+pub(crate) struct Tap {
+    pub stage: Arc<Stage>,
+    pub database: Arc<Database>,
+    door: Arc<Door>,
+    dir: PathBuf,
+    fence: Arc<Fence>,
+    habits: Habits,
+    /// When the server gives up on a statement.
+    backstop: Duration,
+    removal: Option<Removal>,
+    guard_used: AtomicBool,
+    /// How many tasks the tap has on the test's runtime.
+    tasks: AtomicUsize,
+}
+
+impl Tap {
+    /// Starts to accept connections. Must be called on the test's runtime.
+    pub fn open(
+        stage: &Arc<Stage>,
+        database: &Arc<Database>,
+        porch: &Porch,
+        backstop: Duration,
+        removal: Option<Removal>,
+    ) -> Result<Arc<Self>> {
+        let (fence, habits) = database.rules();
+        let tap = Arc::new(Self {
+            stage: stage.clone(),
+            database: database.clone(),
+            door: porch.door.clone(),
+            dir: porch.dir.clone(),
+            fence,
+            habits,
+            backstop,
+            guard_used: AtomicBool::new(removal.as_ref().is_some_and(|removal| removal.in_schema)),
+            removal,
+            tasks: AtomicUsize::new(1),
+        });
+        let mut taps = lock(&porch.door.taps);
+        taps.retain(|tap| tap.strong_count() > 0);
+        taps.push(Arc::downgrade(&tap));
+        tokio::spawn(tap.clone().accept(UnixListener::from_std(porch.listener.try_clone()?)?));
+        Ok(tap)
+    }
+
+    async fn accept(self: Arc<Self>, listener: UnixListener) {
+        loop {
+            let client = match listener.accept().await.and_then(|(stream, _)| Socket::unix(stream.into_std()?)) {
+                Ok(client) => client,
+                Err(error) => {
+                    return self.stage.state().fail(Error::from(error).context("cannot accept a connection").into());
+                }
+            };
+            let tap = self.clone();
+            tap.stage.stir();
+            tokio::spawn(async move {
+                tap.tasks.fetch_add(1, Ordering::SeqCst);
+                tap.door.serve(client, Some(&tap)).await;
+                tap.tasks.fetch_sub(1, Ordering::SeqCst);
+            });
+        }
+    }
+
+    pub fn tasks(&self) -> usize {
+        self.tasks.load(Ordering::SeqCst)
+    }
+
+    pub fn guard_used(&self) -> bool {
+        self.guard_used.load(Ordering::Relaxed)
+    }
+
+    /// How one of the run's own pools connects as `actor`.
+    pub fn entrance<T>(&self, actor: ActorId, with: impl FnOnce(&Entrance) -> T) -> T {
+        let password = &self.stage.state().actors[actor].password.clone();
+        let (user, database) = (&self.database.server.address.user, &self.database.name);
+        with(&Entrance { dir: &self.dir, port: self.door.port, user, password, database })
+    }
+
+    /// How any other client connects as `actor`.
+    pub fn url(&self, actor: ActorId) -> String {
+        self.stage.state().actors[actor].url_lent = true;
+        let about = self.database.dialect().about();
+        self.entrance(actor, |Entrance { port, user, password, database, .. }| {
+            format!(
+                "{}://{}:{password}@127.0.0.1:{port}/{database}{}",
+                about.schemes[0],
+                url_encoded(user),
+                about.plain
+            )
+        })
+    }
+
+    fn is_holder(&self, actor: ActorId) -> bool {
+        self.stage.state().actors[actor].role == Role::Holder
+    }
+
+    fn link_for(&self, actor: ActorId, profile: &Profile) -> Result<Link> {
+        let mut link = self.database.take_link(profile, self.backstop).inspect_err(|error| {
+            // The server refusing a client's own settings is the client's to handle.
+            if error.sql().is_none() {
+                self.stage.state().fail(error.clone().context("cannot open a connection for the test").into());
+            }
+        })?;
+        match &self.removal {
+            Some(Removal { holder_session: Some(sql), .. }) if self.is_holder(actor) => link.execute(sql)?,
+            Some(Removal { session: Some(sql), .. }) if !self.is_holder(actor) => {
+                self.guard_used.fetch_or(!link.query(sql)?.is_empty(), Ordering::Relaxed);
+            }
+            _ => {}
+        }
+        Ok(link)
+    }
+
+    /// The text to send in place of the request's own, if any. An error refuses the statement.
+    fn screen(&self, request: &Request, actor: ActorId, reusable: &mut bool) -> Result<Option<String>> {
+        if !request.has_text {
+            return Ok(None);
+        }
+        let dialect = self.database.dialect();
+        let real =
+            |alias| self.stage.state().conns.values().find(|conn| conn.alias == Some(alias)).map(|conn| conn.server_id);
+        let text = dialect
+            .unalias(&request.sql, &real)
+            .map_or_else(|| self.unguarded(&request.sql, actor), |text| Ok(Some(text)))?;
+        let screened = dialect.screen(text.as_deref().unwrap_or(&request.sql), &self.fence, self.habits)?;
+        *reusable &=
+            !screened.soils_session && self.removal.as_ref().is_none_or(|removal| removal.holder_session.is_none());
+        if screened.impatient {
+            self.stage.state().impatient = true;
+        }
+        if screened.soils_database {
+            self.database.spoil()?;
+        }
+        Ok(screened.text.or(text))
+    }
+
+    fn unguarded(&self, sql: &str, actor: ActorId) -> Result<Option<String>> {
+        let removal = self.removal.as_ref().filter(|_| !self.is_holder(actor));
+        let Some((removal, text)) = removal.and_then(|removal| Some((removal, removal.rewrite(sql)?))) else {
+            return Ok(None);
+        };
+        self.guard_used.fetch_or(removal.is_in(sql), Ordering::Relaxed);
+        // A driver that counts positional parameters would fail by itself, and the server never say why.
+        let syntax = self.database.dialect().about().syntax;
+        let positional = |sql| syntax.lex(sql).filter(|token| token.kind == Kind::Param && token.text == "?").count();
+        if positional(sql) != positional(&text) {
+            return Err(Error::new("the statement is not valid without it, because its number of parameters changes")
+                .fix("Keep each parameter in the replacement, as in \"AND version = ?\" => \"AND ? IS NOT NULL\"."));
+        }
+        Ok(Some(text))
+    }
+}

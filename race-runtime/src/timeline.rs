@@ -1,0 +1,129 @@
+//! The log of one run: what each actor did, in order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::error::SqlError;
+use crate::harness::Fnv;
+
+pub(crate) type ActorId = usize;
+pub(crate) type EventId = usize;
+
+/// A long run keeps this many events from its start, and `TAIL` from its end.
+const HEAD: usize = 100;
+const TAIL: usize = 1000;
+/// The most bytes of one text that an event keeps.
+const TEXT: usize = 2000;
+
+/// What the server answered to one statement.
+#[derive(Debug, Clone, Default)]
+pub struct Reply {
+    /// Rows returned, if the statement returns any.
+    pub rows: Option<u64>,
+    /// Rows written, if the statement writes any.
+    pub changed: Option<u64>,
+    pub error: Option<SqlError>,
+    /// A hash of the first rows, to tell a repeated answer from a new one.
+    pub content: Fnv,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Action {
+    Statement {
+        sql: Arc<str>,
+        params: Params,
+        reply: Option<Reply>,
+    },
+    /// The answer to a statement that had to wait.
+    Answered(Reply),
+    Note(String),
+}
+
+/// A statement's parameters, turned into text only if a report needs them.
+#[derive(Debug, Clone, Default)]
+pub struct Params {
+    /// The start of the bytes that carried them.
+    pub bytes: Vec<u8>,
+    pub types: Arc<[u32]>,
+    pub decode: Option<Decoder>,
+}
+
+type Decoder = fn(&[u8], &[u32]) -> Vec<String>;
+
+impl Params {
+    /// How many bytes of parameters are kept.
+    pub const KEPT: usize = 1024;
+
+    pub fn show(&self) -> Vec<String> {
+        self.decode.map(|decode| decode(&self.bytes, &self.types)).unwrap_or_default()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Event {
+    pub id: EventId,
+    pub actor: ActorId,
+    pub action: Action,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Timeline {
+    events: VecDeque<Event>,
+    next: EventId,
+    dropped: usize,
+    closed: bool,
+}
+
+impl Timeline {
+    pub fn push(&mut self, actor: ActorId, action: Action) -> EventId {
+        self.next += 1;
+        if !self.closed {
+            if self.events.len() == HEAD + TAIL {
+                self.events.remove(HEAD);
+                self.dropped += 1;
+            }
+            self.events.push_back(Event { id: self.next, actor, action });
+        }
+        self.next
+    }
+
+    pub fn statement(&mut self, actor: ActorId, sql: &Arc<str>, params: Params) -> EventId {
+        let sql = if sql.len() > TEXT { clip(sql).into() } else { sql.clone() };
+        self.push(actor, Action::Statement { sql, params, reply: None })
+    }
+
+    pub fn note(&mut self, actor: ActorId, note: String) {
+        self.push(actor, Action::Note(note));
+    }
+
+    pub fn action(&mut self, id: EventId) -> Option<&mut Action> {
+        let index = self.index(id)?;
+        Some(&mut self.events[index].action)
+    }
+
+    pub fn remove(&mut self, id: EventId) {
+        self.index(id).map(|index| self.events.remove(index));
+    }
+
+    fn index(&self, id: EventId) -> Option<usize> {
+        self.events.binary_search_by_key(&id, |event| event.id).ok().filter(|_| !self.closed)
+    }
+
+    /// Stops recording: what follows a failure is clean-up, and would hide it.
+    pub fn close(&mut self) {
+        self.closed = true;
+    }
+
+    pub fn events(&self) -> impl DoubleEndedIterator<Item = &Event> + ExactSizeIterator {
+        self.events.iter()
+    }
+
+    /// How many events are missing from the middle.
+    pub fn dropped(&self) -> usize {
+        self.dropped
+    }
+}
+
+pub(crate) fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(TEXT)]
+}

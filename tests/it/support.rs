@@ -1,0 +1,29 @@
+//! Helpers that know no engine.
+
+use race_runtime::{Failure, Summary};
+
+/// The report of a test that must fail.
+#[track_caller]
+pub fn report(verdict: Result<Summary, Failure>) -> String {
+    verdict.expect_err("the test passed").to_string()
+}
+
+/// Requires a failure whose report has each of `phrases`, wherever its lines break.
+#[track_caller]
+pub fn fails_saying(verdict: Result<Summary, Failure>, phrases: &[&str]) {
+    let report = report(verdict);
+    let joined = report.split_whitespace().collect::<Vec<_>>().join(" ");
+    for phrase in phrases {
+        assert!(joined.contains(phrase), "the report does not say {phrase:?}:\n{report}");
+    }
+}
+
+/// Compares a report with its snapshot, whatever line of its source file it names.
+macro_rules! assert_report {
+    ($name:expr, $report:expr) => {
+        insta::with_settings!({ filters => vec![(r"\.rs:\d+", ".rs:LINE")], omit_expression => true }, {
+            insta::assert_snapshot!($name, $report);
+        })
+    };
+}
+pub(crate) use assert_report;
