@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use super::Party;
 use crate::harness::lock;
 use crate::report::Fault;
-use crate::stage::{Doing, NOBODY, Stage, State, TaskId, Watch, Who, current};
+use crate::stage::{Doing, Stage, State, TaskId, Watch, Who, current};
 
 type Answerer<Req, Resp> = Arc<dyn Fn(Req) -> BoxFuture<'static, Resp> + Send + Sync>;
 
@@ -93,7 +93,7 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
     /// The application's side: makes a call, and waits for its answer.
     pub async fn call(&self, request: Req) -> Resp {
         let caller = current(&self.stage).map(|current| current.task);
-        take_turn(&self.stage, caller, &self.name).await;
+        self.stage.take_turn(self.name.clone()).await;
         let id = {
             let mut calls = lock(&self.calls);
             calls.made += 1;
@@ -135,25 +135,6 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
             let Some(why) = state.hopeless(&party, sight) else { return Ok(None) };
             Err(Fault::expectation(format!("{why} without calling `{}`", stub.name)).advise(state.last_words(&party)))
         })
-    }
-}
-
-/// Under `explore`, a call is a step.
-async fn take_turn(stage: &Arc<Stage>, caller: Option<TaskId>, name: &Arc<str>) {
-    struct GiveUp<'a>(&'a Stage, u64);
-    impl Drop for GiveUp<'_> {
-        fn drop(&mut self) {
-            self.0.state().turns.retain(|turn| turn.id != self.1);
-        }
-    }
-    let turn = {
-        let mut state = stage.state();
-        let actor = caller.map_or(NOBODY, |task| state.tasks[task].actor);
-        state.ask_for_turn(actor, None, name, &[])
-    };
-    if let Some(turn) = turn {
-        let _give_up = GiveUp(stage, turn);
-        stage.wait_for(Doing::Other, move |state| state.has_turn(turn)).await;
     }
 }
 

@@ -74,8 +74,12 @@ fn start(
         let in_use = state.conns.values_mut().filter(|conn| conn.home == actor && !conn.external && conn.is_in_use());
         in_use.for_each(|conn| conn.owner.task = Some(first));
     }
-    let id = state.add_task(actor, background);
+    let (id, waits) = (state.add_task(actor, background), (state.holds_starts && !background).then(|| stage.clone()));
     drop(state);
+    let work = match waits {
+        Some(stage) => Box::pin(async move { stage.take_turn("start".into()).then(|()| work).await }),
+        None => work,
+    };
     tokio::task::spawn_local(Tracked::new(stage, id, work));
     id
 }

@@ -83,8 +83,9 @@ impl Driver<'_> {
             }
             runs += 1;
             progress.show(name, runs, schedule.preemptions);
+            let holds_starts = paces.holds_starts;
             let follow = Follow { lanes: &schedule.lanes, footprints: reduce, is_replay: false, paces: &mut paces };
-            self.run(Policy::Follow(follow)).map_err(|found| found_in(found, name, runs))?;
+            self.run(Policy::Follow(follow)).map_err(|found| found_in(found, name, runs, holds_starts))?;
 
             let trace = &self.tally.last.trace;
             had_choice |= trace.steps.iter().any(|step| step.enabled.len() > 1);
@@ -114,11 +115,11 @@ impl Driver<'_> {
     }
 }
 
-fn found_in(mut found: Box<Found>, test: &str, run: u64) -> Box<Found> {
+fn found_in(mut found: Box<Found>, test: &str, run: u64, holds_starts: bool) -> Box<Found> {
     if found.steps.is_empty() {
         return found;
     }
-    found.token = Some(Token::new(test, &found.steps));
+    found.token.insert(Token::new(test, &found.steps)).holds_starts = holds_starts;
     let preemptions = count(preemptions(&found.steps) as u64, "preemption");
     found.noting(format!(
         "Found in run {run} of the exploration, in an order with {preemptions}. To run that order alone:"

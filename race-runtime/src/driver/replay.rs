@@ -15,6 +15,7 @@ impl Driver<'_> {
     pub(super) fn replay(&mut self, token: &Token) -> Verdict {
         let (mut paces, mut what) = (Paces::default(), STALE);
         for _ in 0..CHANCES {
+            paces.holds_starts = token.holds_starts;
             let follow = Follow { lanes: &token.lanes, footprints: false, is_replay: true, paces: &mut paces };
             if let Err(mut found) = self.run(Policy::Follow(follow)) {
                 if token.fit(&found.steps) == Fit::No {

@@ -153,7 +153,10 @@ fn perform(
     match policy {
         Policy::Free => {}
         Policy::Jitter(seed) => supervisor.jitter = Some(fastrand::Rng::with_seed(seed)),
-        Policy::Follow(follow) => supervisor.scheduler = Some(Scheduler::new(follow, database)),
+        Policy::Follow(follow) => {
+            stage.state().holds_starts = follow.paces.holds_starts;
+            supervisor.scheduler = Some(Scheduler::new(follow, database));
+        }
     }
     stage.state().add_task(BODY, false);
     let returned = |error| Fault::new(Blame::User, format!("the test returned an error: {error}"));

@@ -18,6 +18,8 @@ pub(crate) struct Paces {
     known: HashMap<Fnv, Option<Duration>>,
     /// An actor came back that earlier runs did not wait for, so their orders were not all that there are.
     pub revised: bool,
+    /// An actor's first step had to wait for another actor, such as for a mutex, so the order of starts matters.
+    pub holds_starts: bool,
 }
 
 struct Absence {
@@ -26,6 +28,8 @@ struct Absence {
     since: Instant,
     /// Turns from this one on are the actor's return.
     turns_from: u64,
+    /// It has not taken a step yet.
+    is_start: bool,
     /// It has been seen absent while nothing could run.
     is_seen: bool,
     /// A step has been released since then, and since it was last seen absent.
@@ -56,6 +60,7 @@ impl Absences {
         let point = shape.with(&state.actors[actor].name).with([u8::from(found), u8::from(reply.error.is_some())]);
         let (since, turns_from) = (Instant::now(), self.serial);
         self.all.push(Absence {
+            is_start: shape == Fnv::default(),
             actor,
             point,
             since,
@@ -100,13 +105,14 @@ impl Absences {
                 continue;
             }
             let absence = self.all.remove(at);
+            let is_spawned = state.actors[absence.actor].tasks.iter().any(|task| !state.tasks[*task].background);
+            if absence.is_start && absence.may_be_woken && turn.is_some() && is_spawned && !paces.holds_starts {
+                (paces.holds_starts, paces.revised) = (true, true);
+            }
             if absence.is_seen && (!absence.may_be_woken || state.actors[absence.actor].is_unseen() && turn.is_some()) {
                 let known = paces.known.entry(absence.point).or_default();
                 paces.revised |= known.is_none() && absence.was_passed;
-                *known = Some(absence.since.elapsed())
-                    .max(*known)
-                    .filter(|_| known.is_none() || !absence.was_passed)
-                    .or(*known);
+                known.get_or_insert(absence.since.elapsed());
             }
         }
 

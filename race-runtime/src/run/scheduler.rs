@@ -181,6 +181,7 @@ impl<'a> Scheduler<'a> {
     /// Completes the record of the step that was released last, now that `enabled` can follow it.
     fn close_step(&mut self, state: &mut State, blocked: &[Seen], enabled: &[Lane]) -> Result<()> {
         let (traces, moved) = (std::mem::take(&mut state.traces), std::mem::take(&mut self.moved));
+        self.trace.doubts.extend(traces.strays.then_some(STRAYS));
         let Some(step) = self.trace.steps.last_mut() else { return Ok(()) };
         step.server_chose |= self.released.1 > 1 && moved.iter().any(|actor| *actor != step.lane.actor);
         // An actor that came or went with no step of its own was woken by something that the tap cannot see.
@@ -188,7 +189,6 @@ impl<'a> Scheduler<'a> {
             step.enabled.iter().chain(enabled).filter(|lane| step.enabled.contains(lane) != enabled.contains(lane));
         let is_unexplained = changed.any(|lane| lane.actor != step.lane.actor && !moved.contains(&lane.actor));
         self.trace.tangled |= traces.tangled || is_unexplained || self.absences.any() || traces.strays;
-        self.trace.doubts.extend(traces.strays.then_some(STRAYS));
         if traces.task_ended {
             self.spin.moved();
         }

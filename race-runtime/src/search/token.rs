@@ -2,7 +2,7 @@
 //!
 //! `r1-TTTTSSSSWWWW-a3b2aB1`: four hex digits each for the test's name, for the steps up to the server's first
 //! choice, and for all steps; then the lanes, each as its actor in lower case, its slot if any in upper case, and
-//! how many steps in a row it takes.
+//! how many steps in a row it takes. A last `-s` says that the start of each task counts as a step.
 
 use std::fmt;
 use std::str::FromStr;
@@ -21,6 +21,8 @@ pub(crate) struct Token {
     certain: u16,
     whole: u16,
     pub lanes: Vec<Lane>,
+    /// The start of each task is a step.
+    pub holds_starts: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -42,7 +44,13 @@ impl Token {
         };
         let certain = steps.iter().position(|step| step.server_chose).map_or(steps.len(), |at| at + 1);
         let lanes = steps.iter().map(|step| step.lane).collect();
-        Self { test: fold(Fnv::default().with(test)), certain: hash(&steps[..certain]), whole: hash(steps), lanes }
+        Self {
+            test: fold(Fnv::default().with(test)),
+            certain: hash(&steps[..certain]),
+            whole: hash(steps),
+            lanes,
+            holds_starts: false,
+        }
     }
 
     pub fn is_for(&self, test: &str) -> bool {
@@ -80,7 +88,7 @@ impl fmt::Display for Token {
                 same.len()
             )?;
         }
-        Ok(())
+        f.write_str(if self.holds_starts { "-s" } else { "" })
     }
 }
 
@@ -96,6 +104,7 @@ fn number(text: &mut &[u8], first: u8, last: u8, zero: usize) -> Option<usize> {
 fn parse(text: &str) -> Option<Token> {
     let (hashes, schedule) = text.split_once('-').filter(|(hashes, _)| hashes.len() == 12)?;
     let hash = |at: usize| u16::from_str_radix(hashes.get(at..at + 4)?, 16).ok();
+    let (schedule, holds_starts) = schedule.strip_suffix("-s").map_or((schedule, false), |rest| (rest, true));
     let (mut rest, mut lanes) = (schedule.as_bytes(), Vec::new());
     while !rest.is_empty() {
         let actor = number(&mut rest, b'a', b'z', 1)?.checked_sub(1)?.checked_add(FIRST_ACTOR)?;
@@ -103,7 +112,7 @@ fn parse(text: &str) -> Option<Token> {
         let count = number(&mut rest, b'0', b'9', 0).filter(|count| (1..=MOST_STEPS - lanes.len()).contains(count))?;
         lanes.extend(std::iter::repeat_n(lane, count));
     }
-    Some(Token { test: hash(0)?, certain: hash(4)?, whole: hash(8)?, lanes })
+    Some(Token { test: hash(0)?, certain: hash(4)?, whole: hash(8)?, lanes, holds_starts })
 }
 
 impl FromStr for Token {

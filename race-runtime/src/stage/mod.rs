@@ -113,6 +113,8 @@ pub(crate) struct State {
     /// Actors wait for a turn before each step, from the first spawn on if `will_hold`.
     pub holding: bool,
     pub will_hold: bool,
+    /// The start of each task is a step too.
+    pub holds_starts: bool,
     pub turns: Vec<Turn>,
     pub traces: Traces,
     pub jitter: Option<fastrand::Rng>,

@@ -102,10 +102,12 @@ impl State {
     pub fn stopped(&self, who: &Who) -> Option<String> {
         let conns = self.conns.values().filter(|conn| self.owns(who, conn));
         let pause = conns.flat_map(|conn| &conn.stopped_by).map(|at| &self.pauses[*at]).find(|pause| !pause.resumed);
+        // A task that has been woken may be about to leave its gate.
+        let is_asleep = |task| task != BODY && self.loose_ends(task) != usize::MAX;
         let mut own = self
             .waiters
             .values()
-            .filter(|waiter| waiter.task.is_some_and(|task| task != BODY) && self.acts_for(who, waiter.task));
+            .filter(|waiter| waiter.task.is_some_and(is_asleep) && self.acts_for(who, waiter.task));
         pause.map(|pause| format!("the pause {}", pause.describe())).or_else(|| {
             own.find_map(|waiter| match &waiter.doing {
                 Doing::Gate(gate) => Some(format!("gate `{gate}`")),

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use super::{Sight, Stage, State, TaskId, current};
+use super::{NOBODY, Sight, Stage, State, TaskId, current};
 use crate::report::Fault;
 
 /// What a wait needs from the supervisor.
@@ -78,6 +78,30 @@ impl Stage {
         mut met: impl FnMut(&mut State) -> bool + Send + Sync + 'static,
     ) -> Waiting<()> {
         self.wait(doing, Watch::Nothing, move |state, _| Ok(met(state).then_some(())))
+    }
+}
+
+/// Leaves the scheduler's queue if its task is cancelled.
+struct Queued<'a>(&'a Stage, u64);
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        self.0.state().turns.retain(|turn| turn.id != self.1);
+    }
+}
+
+impl Stage {
+    /// Makes what the current task does next a step, if there is a scheduler.
+    pub async fn take_turn(self: &Arc<Self>, name: Arc<str>) {
+        let turn = {
+            let mut state = self.state();
+            let actor = current(self).map_or(NOBODY, |current| state.tasks[current.task].actor);
+            state.ask_for_turn(actor, None, &name, &[])
+        };
+        if let Some(turn) = turn {
+            let _queued = Queued(self, turn);
+            self.wait_for(Doing::Other, move |state| state.has_turn(turn)).await;
+        }
     }
 }
 

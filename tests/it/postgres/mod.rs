@@ -18,7 +18,6 @@ const UNLOCK_TABLE: &str = "COMMIT";
 const CONNECTION_ID: &str = "SELECT pg_backend_pid()::int8";
 const DATABASE: &str = "SELECT current_database()::text";
 const SLEEP: &str = "SELECT pg_sleep(60)";
-const SERIAL: &str = "bigserial PRIMARY KEY";
 const SERIALIZABLE: &str = "BEGIN ISOLATION LEVEL SERIALIZABLE";
 /// The parameter of a statement that has one.
 const PARAM: &str = "$1";

@@ -18,7 +18,7 @@ const PROBE: &str = "
                       CASE relkind WHEN 'S' THEN pg_stat_get_blocks_fetched(oid) ELSE pg_stat_get_tuples_inserted(oid)
                            + pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid) END AS n
                  FROM pg_class WHERE relkind IN ('r', 'S', 'm') AND NOT relisshared)
-    SELECT 0::oid, pg_stat_get_db_numbackends(oid)::int8, current_setting('track_counts')::bool::int8 * (1 + abs(hashtext(concat(
+    SELECT 0::oid, pg_stat_get_db_numbackends(oid)::int8, current_setting('track_counts')::bool::int * (1 + abs(hashtext(concat(
            (SELECT sum((reltuples::int8 + 1 + relpages) * oid::int8) FROM c WHERE oid > 16383),
            (SELECT array_agg((setrole, setconfig)) FROM pg_db_role_setting WHERE setdatabase IN (0, d.oid)),
            datacl, datconnlimit, datdba, extract(epoch FROM pg_stat_get_db_stat_reset_time(oid)),
