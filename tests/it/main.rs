@@ -2,5 +2,9 @@
 
 mod support;
 
+mod attribute;
+mod corpus;
 mod mysql;
+mod point;
 mod postgres;
+mod servers;

@@ -1,8 +1,11 @@
 //! Tests that hold on every engine, and the little bank that they race in.
 
+mod clients;
 mod ending;
 mod explore;
+mod files;
 mod guards;
+mod leaks;
 mod observer;
 mod pauses;
 mod real_code;

@@ -2,6 +2,10 @@
 
 #[path = "../both/mod.rs"]
 mod both;
+mod clients;
+mod files;
+mod named_locks;
+mod safety;
 mod waits;
 
 type Db = sqlx::MySql;

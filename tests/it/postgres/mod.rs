@@ -3,6 +3,10 @@
 #[path = "../both/mod.rs"]
 #[expect(clippy::duplicate_mod, reason = "one body of tests for both engines")]
 mod both;
+mod clients;
+mod files;
+mod guards;
+mod reduction;
 mod waits;
 
 type Db = sqlx::Postgres;

@@ -1,0 +1,1 @@
+//! Tests on servers and in processes of their own.
