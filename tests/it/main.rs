@@ -3,7 +3,6 @@
 mod support;
 
 mod attribute;
-mod corpus;
 mod mysql;
 mod point;
 mod postgres;

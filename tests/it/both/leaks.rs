@@ -1,1 +1,149 @@
-//! Tests.
+//! A database that has been used and reset cannot be told from a new one.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::process::Command;
+
+use race_runtime::Test;
+use sqlx::Row;
+
+use super::*;
+
+/// What an engine's part of the property test supplies. In all SQL, `#` stands for a table's number.
+pub struct Mischief {
+    /// One of these makes each table `t#`, with columns `id`, `parent` and `n`. `^` is an earlier table's number.
+    pub tables: &'static [&'static str],
+    /// Each of these may be added to a table.
+    pub extras: &'static [&'static str],
+    pub always: &'static str,
+    pub deeds: &'static [&'static str],
+    /// What a dump leaves out.
+    pub probes: &'static [&'static str],
+    pub dump: fn(&str) -> Command,
+}
+
+const TABLES: usize = 4;
+
+const WRITES: &[&str] = &[
+    "INSERT INTO t# (n) VALUES (7)",
+    "BEGIN; INSERT INTO t# (n) VALUES (8); ROLLBACK",
+    "BEGIN; UPDATE t# SET n = 9",
+    "UPDATE t# SET n = n + 1 WHERE id = 1",
+    "UPDATE t# SET id = id + 100",
+    "DELETE FROM t# WHERE id = 1",
+    "DELETE FROM t#",
+    "INSERT INTO t# (n) SELECT a.n FROM digits a, digits b, digits c",
+];
+
+/// The program `name` that belongs to the server whose folder `variable` names.
+pub fn program(variable: &str, name: &str) -> Command {
+    Command::new(Path::new(&std::env::var(variable).unwrap_or_default()).join(name))
+}
+
+async fn rows(db: &Pool, sql: &str) -> String {
+    let rows = db.fetch_all(AssertSqlSafe(sql)).await.unwrap();
+    let values = rows.iter().map(|row| (0..row.len()).map(|at| row.get_unchecked(at)).collect::<Vec<Option<String>>>());
+    format!("{sql}: {:?}\n", values.collect::<Vec<_>>())
+}
+
+async fn state(race: &Race<Db>, mischief: &Mischief) -> String {
+    let dump = (mischief.dump)(&race.url()).output().unwrap();
+    assert!(dump.status.success(), "{}", String::from_utf8_lossy(&dump.stderr));
+    let text = String::from_utf8(dump.stdout).unwrap();
+    let mut state: String =
+        text.split_inclusive('\n').filter(|line| !line.starts_with("--") && !line.contains("restrict ")).collect();
+    for sql in mischief.probes {
+        state += &rows(race.pool(), sql).await;
+    }
+    // Where a new row and a changed row land, and which id comes next.
+    for table in 0..TABLES {
+        run(race.pool(), &format!("INSERT INTO t{table} (n) VALUES (5); UPDATE t{table} SET n = 6 WHERE id = 2")).await;
+        state += &rows(race.pool(), &format!("SELECT id, parent, n FROM t{table}")).await;
+    }
+    state
+}
+
+fn schema(random: &mut fastrand::Rng, mischief: &Mischief) -> String {
+    let mut sql = format!(
+        "CREATE TABLE digits (n int); INSERT INTO digits VALUES (1), (2), (3), (4), (5), (6), (7); {};",
+        mischief.always
+    );
+    let mut seeded = Vec::new();
+    for table in 0..TABLES {
+        let parent = random.usize(..=table);
+        let mut parts = vec![random.choice(mischief.tables).unwrap().replace('^', &parent.to_string())];
+        seeded.push(random.bool());
+        if seeded[table] {
+            let parent = if seeded[parent] && parent < table { "1" } else { "NULL" };
+            parts.push(format!("INSERT INTO t# (parent, n) VALUES ({parent}, 3), ({parent}, 1), (NULL, 2); UPDATE t# SET n = 4 WHERE id = 1"));
+        }
+        parts.extend(mischief.extras.iter().filter(|_| random.u8(..6) == 0).map(ToString::to_string));
+        sql += &(parts.join(";\n").replace('#', &table.to_string()) + ";\n");
+    }
+    sql
+}
+
+/// `RACE_TEST_PROGRAMS` asks for more schemas.
+pub fn check(mischief: &Mischief) {
+    for seed in 0..std::env::var("RACE_TEST_PROGRAMS").map_or(3, |count| count.parse().unwrap()) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (schema, fresh) = (schema(&mut random, mischief), RefCell::new(String::new()));
+        let empty = || Test::<Db>::new("leaks").timeout(Duration::from_secs(60));
+        empty().run(async |race| {
+            run(race.pool(), &schema).await;
+            *fresh.borrow_mut() = state(&race, mischief).await;
+        });
+        for _ in 0..5 {
+            let mut deed = || {
+                let pool = if random.u8(..4) == 0 { mischief.deeds } else { WRITES };
+                random.choice(pool).unwrap().replace('#', &random.usize(..TABLES).to_string())
+            };
+            let deeds = [deed(), deed(), deed()];
+            empty().schema(&schema).run(async |race| {
+                // Some are refused, or blocked by another, which must leave no trace either.
+                for (n, deed) in deeds.iter().enumerate() {
+                    race.observer().settled(&script(&race, &n.to_string(), &[deed])).await;
+                }
+            });
+            empty().schema(&schema).run(async |race| {
+                let (fresh, used) = (fresh.borrow().clone(), state(&race, mischief).await);
+                let difference = fresh.lines().zip(used.lines()).find(|(a, b)| a != b);
+                assert!(fresh == used, "seed {seed}, after {deeds:?}: {difference:?}");
+            });
+        }
+    }
+}
+
+#[test]
+fn every_deed_is_undone() {
+    let (first, runs) = (RefCell::new(None), std::cell::Cell::new(0));
+    let mut random = fastrand::Rng::with_seed(1);
+    let test = Test::<Db>::new("deeds").schema(schema(&mut random, &reset::MISCHIEF)).timeout(Duration::from_secs(60));
+    let deeds = reset::MISCHIEF.deeds;
+    test.stress(deeds.len() as u64 + 1).run(async |race| {
+        let mut seen = String::new();
+        for sql in reset::MISCHIEF.probes {
+            seen += &rows(race.pool(), sql).await;
+        }
+        let run = runs.replace(runs.get() + 1);
+        assert_eq!(*first.borrow_mut().get_or_insert(seen.clone()), seen, "after {}", deeds[run.max(1) - 1]);
+        if let Some(deed) = deeds.get(run) {
+            super::run(race.pool(), &deed.replace('#', "3")).await;
+        }
+    });
+}
+
+#[test]
+fn rows_keep_their_order_over_hundreds_of_resets() {
+    let jobs = "CREATE TABLE jobs (n int); INSERT INTO jobs VALUES (3), (1), (2)";
+    let first = RefCell::new(None);
+    Test::<Db>::new("order").schema(jobs).timeout(Duration::from_secs(60)).stress(200).run(async |race| {
+        run(
+            race.pool(),
+            "UPDATE jobs SET n = 4 WHERE n = 3; INSERT INTO jobs VALUES (5); UPDATE jobs SET n = 6 WHERE n = 1",
+        )
+        .await;
+        let order = rows(race.pool(), "SELECT n FROM jobs").await;
+        assert_eq!(*first.borrow_mut().get_or_insert(order.clone()), order);
+    });
+}

@@ -1,11 +1,12 @@
 //! Tests that hold on every engine, and the little bank that they race in.
 
 mod clients;
+pub mod corpus;
 mod ending;
-mod explore;
+pub mod explore;
 mod files;
-mod guards;
-mod leaks;
+pub mod guards;
+pub mod leaks;
 mod observer;
 mod pauses;
 mod real_code;

@@ -5,6 +5,8 @@ mod both;
 mod clients;
 mod files;
 mod named_locks;
+mod races;
+mod reset;
 mod safety;
 mod waits;
 

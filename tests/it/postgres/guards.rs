@@ -1,1 +1,133 @@
-//! Tests.
+//! The guards, and the places for them, that only PostgreSQL has.
+
+use race_runtime::prelude::*;
+
+use super::both::guards::{check, write_skew};
+use super::both::*;
+use crate::support::*;
+
+#[test]
+fn each_advisory_function_answers_as_usual_and_locks_nothing() {
+    for (function, answer) in [
+        ("pg_try_advisory_lock", "t"),
+        ("pg_try_advisory_xact_lock_shared", "t"),
+        ("pg_advisory_xact_lock", ""),
+        ("pg_advisory_lock_shared", ""),
+    ] {
+        let seen = std::cell::RefCell::new(Vec::new());
+        bank().guard(function).run(async |race| {
+            let mut tx = race.pool().begin().await.unwrap();
+            let sql = format!(
+                "SELECT {function} FROM (SELECT pg_catalog.{function}(hashtext('a,b'))) one, {function}(1, 2) AS two"
+            );
+            assert_eq!(corpus::first_value(&mut *tx, &sql).await.unwrap().unwrap(), answer);
+            let sql = format!("SELECT {function}($1)");
+            sqlx::query(sqlx::AssertSqlSafe(sql)).bind(5_i64).execute(&mut *tx).await.unwrap();
+            let locks = number(
+                &mut *tx,
+                "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()",
+            )
+            .await;
+            seen.borrow_mut().push(locks);
+            assert_eq!(locks, 3);
+        });
+        assert_eq!(seen.into_inner(), [3, 0, 3]);
+    }
+}
+
+#[test]
+fn an_unlock_still_says_yes() {
+    let verdict = bank().guard("pg_advisory_lock").try_run(async |race| {
+        let mut connection = race.pool().acquire().await.unwrap();
+        run(&mut *connection, "SELECT pg_advisory_lock(1)").await;
+        assert_eq!(number(&mut *connection, "SELECT pg_advisory_unlock(1)::int::int8").await, 1);
+    });
+    fails_saying(verdict, &["does not need guard"]);
+}
+
+#[test]
+fn the_other_locking_clauses() {
+    check(bank, "FOR NO KEY UPDATE", &["BEGIN", "SELECT FROM accounts FOR NO KEY UPDATE", "COMMIT"], "COMMIT");
+    bank().guard("FOR KEY SHARE").run(async |race| {
+        let holder = race.hold("holder", "SELECT FROM accounts FOR UPDATE").await;
+        race.observer().blocked(&script(&race, "task", &["SELECT FROM accounts FOR KEY SHARE"])).by(&holder).await;
+    });
+}
+
+const FUNCTIONS: &str = "
+    CREATE FUNCTION by_key() RETURNS void LANGUAGE plpgsql AS $$
+    #variable_conflict use_column
+    DECLARE key int := 1; BEGIN PERFORM pg_advisory_xact_lock(key); END; $$;
+    CREATE FUNCTION by_row() RETURNS bigint LANGUAGE sql AS 'SELECT balance FROM accounts WHERE id = 1 FOR UPDATE';
+    CREATE FUNCTION by_share() RETURNS bigint LANGUAGE sql BEGIN ATOMIC SELECT balance FROM accounts WHERE id = 2 FOR NO KEY UPDATE; END;
+    CREATE FUNCTION by_table() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN LOCK TABLE accounts; RETURN NEW; END $$;
+    CREATE TRIGGER locks BEFORE INSERT ON log FOR EACH ROW EXECUTE FUNCTION by_table()";
+
+#[test]
+fn guards_inside_functions() {
+    let test = || bank().schema(FUNCTIONS);
+    check(test, "pg_advisory_xact_lock", &["BEGIN", "SELECT by_key()", "COMMIT"], "COMMIT");
+    check(test, "FOR UPDATE", &["BEGIN", "SELECT by_row()", "COMMIT"], "COMMIT");
+    check(test, "FOR NO KEY UPDATE", &["BEGIN", "SELECT by_share()", "COMMIT"], "COMMIT");
+    check(test, "LOCK TABLE", &["BEGIN", "INSERT INTO log VALUES (1)", "COMMIT"], "COMMIT");
+}
+
+#[test]
+fn a_holder_keeps_the_guard_inside_a_function() {
+    for (guard, call, waiter) in [
+        ("pg_advisory_xact_lock", "SELECT by_key()", "SELECT pg_advisory_lock(1)"),
+        ("FOR UPDATE", "SELECT by_row()", "DELETE FROM accounts"),
+    ] {
+        let verdict = bank().schema(FUNCTIONS).guard(guard).try_run(async |race| {
+            let holder = race.hold("holder", call).await;
+            race.observer().blocked(&script(&race, "task", &[waiter])).by(&holder).await;
+        });
+        fails_saying(verdict, &["does not need guard"]);
+    }
+}
+
+#[test]
+fn an_isolation_level_that_is_the_databases_default() {
+    let default = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database()); END $$";
+    bank()
+        .schema(default)
+        .explore(Default::default())
+        .guard("SERIALIZABLE")
+        .run(async |race| write_skew(race, "BEGIN").await);
+}
+
+#[test]
+fn repeatable_read() {
+    bank().guard("REPEATABLE READ").run(async |race| {
+        let mut tx = race.pool().begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
+        number(&mut *tx, "SELECT count(*) FROM log").await;
+        run(race.pool(), "INSERT INTO log VALUES (1)").await;
+        assert_eq!(number(&mut *tx, "SELECT count(*) FROM log").await, 0);
+    });
+}
+
+#[test]
+fn an_exclusion_constraint() {
+    let test =
+        || bank().schema("ALTER TABLE log ADD CONSTRAINT apart EXCLUDE USING gist (int8range(n, n + 5) WITH &&)");
+    check(test, "apart", &["BEGIN", "INSERT INTO log VALUES (1)", "ROLLBACK"], "ROLLBACK");
+}
+
+#[test]
+fn the_conflict_clause_goes_with_its_index() {
+    for clause in ["(n) DO NOTHING", "ON CONSTRAINT once DO UPDATE SET n = excluded.n"] {
+        bank().schema("ALTER TABLE log ADD CONSTRAINT once UNIQUE (n)").guard("once").run(async |race| {
+            for _ in 0..2 {
+                run(race.pool(), &format!("INSERT INTO public.log VALUES (1) ON CONFLICT {clause} RETURNING n")).await;
+                run(race.pool(), "INSERT INTO accounts VALUES (1, 0) ON CONFLICT (id) DO NOTHING").await;
+            }
+            assert_eq!(number(race.pool(), "SELECT count(*) FROM log").await, 1);
+        });
+    }
+}
+
+#[test]
+fn a_replacement_that_breaks_a_function_is_not_the_test_noticing() {
+    let verdict = bank().schema(FUNCTIONS).guard_replace("WHERE id = 1", "WHERE").try_run(async |_: Race| ());
+    fails_saying(verdict, &["cannot be removed", "function `by_row` is not valid without it"]);
+}

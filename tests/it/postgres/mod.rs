@@ -6,7 +6,9 @@ mod both;
 mod clients;
 mod files;
 mod guards;
+mod races;
 mod reduction;
+mod reset;
 mod waits;
 
 type Db = sqlx::Postgres;

@@ -16,7 +16,9 @@ use crate::engine::link::{Fields, text};
 use crate::engine::{Address, Greeting, Link, Profile, Row};
 use crate::error::{Error, Result, SqlError};
 
-pub(super) const HARNESS: Choices = Choices { flags: MULTIPLE | NO_EOF, collation: 45 };
+pub(super) const HARNESS: Choices = Choices { flags: MULTIPLE | NO_EOF | IGNORE_SPACE, collation: 45 };
+/// A login flag that sqlx sets, and that adds to `sql_mode`.
+const IGNORE_SPACE: u32 = 1 << 8;
 
 /// Every table that waits are read from, so that a missing grant shows now and not as "nobody is blocked".
 const INSTRUMENTS: &str = "
@@ -129,11 +131,13 @@ impl Connect for My {
             let limit = limit.as_secs().clamp(1, 31_536_000);
             if own == 0 { limit } else { limit.min(own / 1000) }
         });
-        // A reset also forgets the character set that the client logged in with.
+        // A reset also forgets what the client chose when it logged in.
+        let Choices { flags, collation } = Choices::of(&link.profile);
+        let mode = if flags & IGNORE_SPACE == 0 { "" } else { ", sql_mode = CONCAT(@@sql_mode, ',IGNORE_SPACE')" };
         link.send(&format!(
             "SET innodb_lock_wait_timeout = {rows}, lock_wait_timeout = {tables}, \
-             character_set_client = {0}, character_set_results = {0}, collation_connection = {0}",
-            Choices::of(&link.profile).collation
+             character_set_client = {collation}, character_set_results = {collation}, \
+             collation_connection = {collation}{mode}"
         ));
     }
 

@@ -1,0 +1,75 @@
+//! What could leak from one run to the next on MySQL.
+
+use sqlx::ConnectOptions;
+use sqlx::mysql::MySqlConnectOptions;
+
+use super::both::leaks::{Mischief, check, program};
+use super::both::*;
+
+pub const MISCHIEF: Mischief = Mischief {
+    tables: &[
+        "CREATE TABLE t# (id int AUTO_INCREMENT PRIMARY KEY, parent int, n int, FOREIGN KEY (parent) REFERENCES t^ (id) ON DELETE CASCADE ON UPDATE CASCADE)",
+        "CREATE TABLE t# (id int AUTO_INCREMENT PRIMARY KEY, parent int, n int, twice int AS (n * 2) STORED, FOREIGN KEY (parent) REFERENCES t^ (id) ON DELETE SET NULL)",
+        r"CREATE TABLE t# (id int AUTO_INCREMENT PRIMARY KEY, parent int, n int, odd varchar(20) DEFAULT 'it''s \\ 世界', f float DEFAULT 0.1234567,
+          j json DEFAULT ('[1]'), b varbinary(2) DEFAULT 0x00ff, e enum('a', 'b') DEFAULT 'b', bits bit(3) DEFAULT 5, at timestamp(3) DEFAULT '2020-01-02 03:04:05.678')",
+    ],
+    extras: &[
+        "CREATE TRIGGER updated# AFTER UPDATE ON t# FOR EACH ROW INSERT INTO audit (what) VALUES ('update')",
+        "CREATE TRIGGER inserted# AFTER INSERT ON t# FOR EACH ROW INSERT INTO audit (what) VALUES ('insert')",
+        "CREATE INDEX by_n ON t# (n)",
+        "ALTER TABLE t# AUTO_INCREMENT = 500",
+    ],
+    always: "CREATE TABLE audit (id int AUTO_INCREMENT PRIMARY KEY, what text); CREATE PROCEDURE widen() ALTER TABLE audit ADD extra int",
+    deeds: &[
+        "CALL widen()",
+        "PREPARE p FROM 'ALTER TABLE t# ADD extra int'; EXECUTE p",
+        "TRUNCATE audit",
+        "CREATE TABLE more (n int)",
+        "CREATE TEMPORARY TABLE t# (n int)",
+        "ALTER TABLE audit AUTO_INCREMENT = 900",
+        "BEGIN; INSERT INTO audit (what) VALUES ('undone'); ROLLBACK",
+        "SET @mine = 1, foreign_key_checks = 0, transaction_isolation = 'SERIALIZABLE', autocommit = 0, NAMES latin1",
+        "SELECT GET_LOCK('mine', 0)",
+        "LOCK TABLES audit WRITE",
+    ],
+    probes: &[
+        "SET information_schema_stats_expiry = 0; SELECT TABLE_NAME, NULLIF(AUTO_INCREMENT, 1) FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() ORDER BY 1",
+        "SELECT COUNT(*) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()",
+        "SELECT @mine, @@sql_mode, @@foreign_key_checks, @@transaction_isolation, @@autocommit, @@character_set_client, IS_FREE_LOCK('mine'), LAST_INSERT_ID()",
+        "SELECT (SELECT COUNT(*) FROM audit), (SELECT COUNT(id) FROM t3)",
+    ],
+    dump: |url| {
+        let options: MySqlConnectOptions = url.parse().unwrap();
+        let mut dump = program("RACE_MYSQL_BIN", "mysqldump");
+        dump.args([
+            "--no-defaults",
+            "--hex-blob",
+            "--no-tablespaces",
+            "--column-statistics=0",
+            "-h127.0.0.1",
+            "-u",
+            options.get_username(),
+        ]);
+        dump.args([format!("-P{}", options.get_port()), format!("-p{}", options.to_url_lossy().password().unwrap())]);
+        dump.arg(options.get_database().unwrap());
+        dump
+    },
+};
+
+#[test]
+fn a_used_database_dumps_like_a_new_one() {
+    check(&MISCHIEF);
+}
+
+/// After a DELETE of the row they would block each other, which hides get-or-create bugs.
+#[test]
+fn two_locking_reads_of_a_missing_row_never_block_each_other() {
+    let missing = "SELECT * FROM accounts WHERE id = 3 FOR UPDATE NOWAIT";
+    bank().stress(20).run(async |race| {
+        let (first, second) = (race.hold("first", missing).await, race.hold("second", missing).await);
+        first.commit().await?;
+        second.commit().await?;
+        assert_eq!(run(race.pool(), "INSERT INTO accounts VALUES (3, 0); DELETE FROM accounts WHERE id = 3").await, 2);
+        Ok::<_, sqlx::Error>(())
+    });
+}
