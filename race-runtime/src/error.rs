@@ -19,7 +19,7 @@ pub enum Kind {
     Lost,
     /// The server has no connection to spare.
     Full,
-    Sql(SqlError),
+    Sql(Box<SqlError>),
 }
 
 /// An error that the server sent.
@@ -96,7 +96,7 @@ impl From<io::Error> for Error {
 
 impl From<SqlError> for Error {
     fn from(error: SqlError) -> Self {
-        Self::new(format!("{} ({})", error.message, error.state)).kind(Kind::Sql(error))
+        Self::new(format!("{} ({})", error.message, error.state)).kind(Kind::Sql(Box::new(error)))
     }
 }
 

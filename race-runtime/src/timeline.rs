@@ -9,6 +9,9 @@ use crate::harness::Fnv;
 pub(crate) type ActorId = usize;
 pub(crate) type EventId = usize;
 
+/// An actor, and which of its connections that are in use at once, from 0. A report has a column for each.
+pub(crate) type Column = (ActorId, usize);
+
 /// A long run keeps this many events from its start, and `TAIL` from its end.
 const HEAD: usize = 100;
 const TAIL: usize = 1000;
@@ -62,7 +65,7 @@ impl Params {
 #[derive(Debug, Clone)]
 pub(crate) struct Event {
     pub id: EventId,
-    pub actor: ActorId,
+    pub column: Column,
     pub action: Action,
 }
 
@@ -75,25 +78,25 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    pub fn push(&mut self, actor: ActorId, action: Action) -> EventId {
+    pub fn push(&mut self, column: Column, action: Action) -> EventId {
         self.next += 1;
         if !self.closed {
             if self.events.len() == HEAD + TAIL {
                 self.events.remove(HEAD);
                 self.dropped += 1;
             }
-            self.events.push_back(Event { id: self.next, actor, action });
+            self.events.push_back(Event { id: self.next, column, action });
         }
         self.next
     }
 
-    pub fn statement(&mut self, actor: ActorId, sql: &Arc<str>, params: Params) -> EventId {
+    pub fn statement(&mut self, column: Column, sql: &Arc<str>, params: Params) -> EventId {
         let sql = if sql.len() > TEXT { clip(sql).into() } else { sql.clone() };
-        self.push(actor, Action::Statement { sql, params, reply: None })
+        self.push(column, Action::Statement { sql, params, reply: None })
     }
 
     pub fn note(&mut self, actor: ActorId, note: String) {
-        self.push(actor, Action::Note(note));
+        self.push((actor, 0), Action::Note(note));
     }
 
     pub fn action(&mut self, id: EventId) -> Option<&mut Action> {

@@ -57,7 +57,7 @@ impl Explore {
         Self { preemptions: n, ..self }
     }
 
-    /// Goes on to orders with more preemptions until `n` runs have been made.
+    /// Goes on to orders with more preemptions until `n` runs have been made. It never cuts the bound short.
     pub fn schedules(self, n: u64) -> Self {
         Self { schedules: n, ..self }
     }

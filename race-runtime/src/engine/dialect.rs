@@ -49,7 +49,6 @@ pub trait Connect {
 /// What a server can do.
 #[derive(Clone, Default)]
 pub struct Survey {
-    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
     pub version: String,
     /// How many connections this user may have.
     pub connections: usize,
@@ -117,13 +116,11 @@ pub struct Script<'a> {
     /// A migration is recorded as sqlx records it, in the table with this name.
     pub migration: Option<(&'a sqlx::migrate::Migration, &'a str)>,
     /// The other databases of the server, which the script must not reach.
-    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
     pub fence: &'a Fence,
 }
 
 /// A test's database and its neighbours, on an engine where one connection can reach them all.
 #[derive(Default)]
-#[cfg_attr(not(feature = "mysql"), expect(dead_code))]
 pub struct Fence {
     pub own: String,
     pub others: Vec<String>,

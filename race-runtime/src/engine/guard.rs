@@ -15,7 +15,7 @@ pub struct Guard {
 impl fmt::Display for Guard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", self.text)?;
-        self.replacement.iter().try_for_each(|to| write!(f, " => `{to}`"))
+        self.replacement.iter().filter(|to| !to.is_empty()).try_for_each(|to| write!(f, " => `{to}`"))
     }
 }
 

@@ -137,6 +137,6 @@ pub(super) fn show_bytes(bytes: &[u8]) -> String {
     if !valid.contains('\0') && (valid.len() == bytes.len() || valid.len() > 64) {
         format!("'{valid}'")
     } else {
-        format!("0x{}", hex::encode(&bytes[..bytes.len().min(32)]))
+        format!("0x{}{}", hex::encode(&bytes[..bytes.len().min(4)]), if bytes.len() > 4 { "…" } else { "" })
     }
 }

@@ -3,6 +3,8 @@
 mod address;
 mod dialect;
 mod guard;
+#[cfg(test)]
+mod guard_tests;
 mod link;
 mod script;
 mod socket;

@@ -1,34 +1,42 @@
 //! The timeline as a table, with a column for each actor.
 
+use std::collections::BTreeSet;
+
 use super::text::{WIDTH, count, cut, escape, shorten, width};
-use crate::timeline::{Action, Event, Reply, Timeline};
+use crate::timeline::{Action, Column, Event, Reply, Timeline};
 
 /// A long run shows this many rows from its start, and `LAST` from its end.
 const FIRST: usize = 15;
 const LAST: usize = 45;
 /// With more actors than this the columns are too narrow to read, and each row names its actor.
 const MOST_COLUMNS: usize = 4;
+const SHORTEST_SQL: usize = 28;
 
-/// A cell's own text, and its result, which is the last to be shortened.
-struct Cell(String, String);
+struct Cell {
+    text: String,
+    values: String,
+    result: String,
+}
 
 impl Cell {
     fn of(event: &Event) -> Self {
-        match &event.action {
-            Action::Note(note) => Self(cut(&escape(note), WIDTH), String::new()),
-            Action::Answered(reply) => Self("goes on".into(), result(reply)),
-            Action::Statement { sql, params, reply } => {
-                let values: Vec<_> = params.show().iter().map(|value| cut(&escape(value), 24)).collect();
-                let values =
-                    if values.is_empty() { String::new() } else { format!("  [{}]", cut(&values.join(", "), 40)) };
-                Self(shorten(sql, WIDTH), values + &reply.as_ref().map(result).unwrap_or_default())
-            }
-        }
+        let (text, values, reply) = match &event.action {
+            Action::Note(note) => (cut(&escape(note), WIDTH), Vec::new(), None),
+            Action::Answered(reply) => ("goes on".into(), Vec::new(), Some(reply)),
+            Action::Statement { sql, params, reply } => (shorten(sql, WIDTH), params.show(), reply.as_ref()),
+        };
+        let values: Vec<_> = values.iter().map(|value| cut(&escape(value), 24)).collect();
+        Self { text, values: cut(&values.join(", "), 40), result: reply.map(result).unwrap_or_default() }
     }
 
+    /// The result is the last to be shortened, and the values give way before the SQL gets too short to know.
     fn fit(&self, columns: usize) -> String {
-        let result = cut(&self.1, columns.saturating_sub(width(&self.0)).max(columns / 2));
-        cut(&self.0, columns - width(&result)) + &result
+        let result = cut(&self.result, columns.saturating_sub(width(&self.text)).max(columns / 2));
+        let room = columns - width(&result);
+        let spare = room.saturating_sub(width(&self.text).min(SHORTEST_SQL) + "  []".len());
+        let fits = !self.values.is_empty() && spare >= width(&self.values).min(6);
+        let values = if fits { format!("  [{}]", cut(&self.values, spare)) } else { String::new() };
+        cut(&self.text, room - width(&values)) + &values + &result
     }
 }
 
@@ -44,9 +52,11 @@ pub(super) fn render(actors: &[String], timeline: &Timeline) -> String {
     let (kept, total) = (timeline.events().len(), timeline.events().len() + timeline.dropped());
     let shown = timeline.events().enumerate().filter(|(at, _)| *at < FIRST || at + LAST >= kept);
     let number = |at: usize| if at < FIRST { at + 1 } else { at + 1 + timeline.dropped() };
-    let rows: Vec<_> = shown.map(|(at, event)| (number(at), event.actor, Cell::of(event))).collect();
-    let columns: Vec<_> = (0..actors.len()).filter(|actor| rows.iter().any(|row| row.1 == *actor)).collect();
-    let name = |actor: usize| cut(&escape(&actors[actor]), 24);
+    let rows: Vec<_> = shown.map(|(at, event)| (number(at), event.column, Cell::of(event))).collect();
+    let columns = Vec::from_iter(rows.iter().map(|row| row.1).collect::<BTreeSet<_>>());
+    let name = |(actor, line): Column| {
+        cut(&escape(&actors[actor]), 20) + &if line > 0 { format!(" ({})", line + 1) } else { String::new() }
+    };
     let margin = total.to_string().len().max(3);
     let room = WIDTH - margin - 1;
 
@@ -58,8 +68,8 @@ pub(super) fn render(actors: &[String], timeline: &Timeline) -> String {
             .collect();
         lines.push(format!("{label:>margin$} {}", padded.join(" │ ")).trim_end().to_owned());
     };
-    let wanted = |actor: &usize| {
-        let cells = rows.iter().filter(|row| row.1 == *actor).map(|(.., cell)| width(&cell.0) + width(&cell.1));
+    let wanted = |actor: &Column| {
+        let cells = rows.iter().filter(|row| row.1 == *actor).map(|(.., cell)| width(&cell.fit(WIDTH)));
         cells.chain([width(&name(*actor))]).max().unwrap_or(0)
     };
     let in_columns = columns.len() <= MOST_COLUMNS;
@@ -79,7 +89,7 @@ pub(super) fn render(actors: &[String], timeline: &Timeline) -> String {
         }
         previous = *number;
         let own =
-            |(column, own): (&usize, &usize)| (if column == actor { cell.fit(*own) } else { String::new() }, *own);
+            |(column, own): (&Column, &usize)| (if column == actor { cell.fit(*own) } else { String::new() }, *own);
         match in_columns {
             true => line(number.to_string(), &columns.iter().zip(&widths).map(own).collect::<Vec<_>>()),
             false => line(number.to_string(), &[(name(*actor), widths[0]), (cell.fit(widths[1]), 0)]),

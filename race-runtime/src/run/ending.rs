@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::lookout::look;
 use super::supervisor::Supervisor;
 use crate::report::{Blame, Fault};
-use crate::stage::{BODY, Doing, Phase, State, Task};
+use crate::stage::{Actor, BODY, Doing, Phase, State, Task, Who};
 use crate::tap::Tap;
 
 /// Tasks are cancelled when nothing has happened for this long, or when they have had `MOST` in all.
@@ -28,6 +28,17 @@ pub(super) fn timed_out(state: &State, timeout: Duration) -> Fault {
         if let Doing::Pause(at) = waiter.doing {
             fault = fault.advise(state.statements_instead(at));
         }
+    }
+    let is_idle = |(id, actor): &(usize, &Actor)| {
+        let is_alive = *id != BODY && actor.tasks.iter().any(|task| state.tasks[*task].end.is_none());
+        is_alive
+            && actor.last_active.elapsed() > timeout / 2
+            && !state.busy().any(|(_, conn)| conn.owner.actor == *id)
+            && state.stopped(&Who::Actor(*id)).is_none()
+    };
+    for (_, actor) in state.actors.iter().enumerate().filter(is_idle).take(5) {
+        fault = fault
+            .advise(format!("`{}` has long sent nothing: it waits for something outside the database.", actor.name));
     }
     fault.advise("If it is only slow, raise `timeout`, or set RACE_TIMEOUT for every test.")
 }

@@ -101,7 +101,7 @@ pub(crate) struct Search {
 }
 
 /// The start of a run is a step too, so that a different start is a difference like any other.
-const START: Lane = Lane { actor: 0, slot: 0 };
+const START: Lane = Lane { actor: 0, slot: usize::MAX };
 
 impl Search {
     pub fn new(reduce: bool) -> Self {

@@ -47,17 +47,20 @@ pub(crate) fn seek(tokens: &[Token], from: usize, test: impl Fn(&Token) -> bool)
 
 /// The statements of a script. A routine's `BEGIN .. END` body stays whole.
 pub(crate) fn statements<'t, 'a>(tokens: &'t [Token<'a>]) -> Vec<&'t [Token<'a>]> {
-    let (mut all, mut start, mut depth) = (Vec::new(), 0, 0_i32);
+    let (mut all, mut start, mut brackets, mut blocks, mut is_routine) = (Vec::new(), 0, 0, 0, false);
     for (at, token) in tokens.iter().enumerate() {
-        if token.text == ";" && depth <= 0 {
+        if token.text == ";" && brackets <= 0 && blocks <= 0 {
             all.push(&tokens[start..at]);
-            (start, depth) = (at + 1, 0);
+            (start, brackets, blocks, is_routine) = (at + 1, 0, 0, false);
         } else if at > start && tokens[start].is("CREATE") {
-            let ends_other = || tokens.get(at + 1).is_some_and(|next| next.is_any(&["IF", "LOOP", "WHILE", "REPEAT"]));
-            if token.is_any(&["(", "BEGIN"]) || token.is("CASE") && !tokens[at - 1].is("END") {
-                depth += 1;
-            } else if token.is(")") || token.is("END") && !ends_other() {
-                depth -= 1;
+            brackets += i32::from(token.is("(")) - i32::from(token.is(")"));
+            // BEGIN and END are also good names for columns.
+            if brackets == 0 && (token.is("CASE") || !tokens[at - 1].is_any(&[".", ",", "SELECT"])) {
+                let ends_other =
+                    || tokens.get(at + 1).is_some_and(|next| next.is_any(&["IF", "LOOP", "WHILE", "REPEAT"]));
+                is_routine |= token.is_any(&["FUNCTION", "PROCEDURE", "TRIGGER", "EVENT"]);
+                blocks += i32::from(is_routine && (token.is("BEGIN") || token.is("CASE") && !tokens[at - 1].is("END")));
+                blocks -= i32::from(is_routine && token.is("END") && !ends_other());
             }
         }
     }

@@ -9,7 +9,7 @@ use super::{BODY, NOBODY, Role, State, TaskId};
 use crate::engine::{self, Request, Status};
 use crate::harness::Fnv;
 use crate::report::shorten;
-use crate::timeline::{Action, ActorId, EventId, Reply};
+use crate::timeline::{Action, ActorId, Column, EventId, Reply};
 
 pub(crate) type ConnId = u64;
 
@@ -45,12 +45,18 @@ pub(crate) struct Conn {
     pub last_reply: Reply,
     pub cut: bool,
     pub waker: Option<Waker>,
+    /// Its place among its owner's connections that are in use at once.
+    line: usize,
     step: Option<Step>,
     /// The pauses that it must wait for now.
     pub(super) stopped_by: Vec<usize>,
 }
 
 impl Conn {
+    pub(super) fn column(&self) -> Column {
+        (self.owner.actor, self.line)
+    }
+
     pub fn is_in_use(&self) -> bool {
         self.status.busy || self.status.in_transaction || self.step.is_some() || !self.stopped_by.is_empty()
     }
@@ -112,6 +118,7 @@ impl State {
             last_reply: Reply::default(),
             cut: false,
             waker: None,
+            line: 0,
             step: None,
             stopped_by: Vec::new(),
         };
@@ -184,7 +191,8 @@ impl State {
         let turn = conn.step.as_ref().and_then(|step| step.turn);
         let turn = turn.or_else(|| self.ask_for_turn(owner.actor, Some(id), &request.sql, &request.params.bytes));
         let goes = turn.is_none_or(|turn| self.has_turn(turn));
-        let event = goes.then(|| self.timeline.statement(owner.actor, &request.sql, request.params.clone()));
+        let column = self.conn(id).column();
+        let event = goes.then(|| self.timeline.statement(column, &request.sql, request.params.clone()));
         if let Some(step) = &mut self.conn(id).step {
             (step.turn, step.event) = (turn, event);
         }
@@ -199,6 +207,14 @@ impl State {
             self.uncount(actor, &sql);
         }
         let (actor, was_in_transaction) = (self.conn(id).owner.actor, self.conn(id).status.in_transaction);
+        if !was_in_transaction {
+            let is_taken = |line| {
+                self.conns
+                    .iter()
+                    .any(|(other, conn)| *other != id && conn.column() == (actor, line) && conn.is_in_use())
+            };
+            self.conn(id).line = (0..).find(|line| !is_taken(*line)).unwrap_or_default();
+        }
         let (after, before): (Vec<_>, _) =
             self.claim_pauses(actor, &request.sql).into_iter().partition(|at| self.pauses[*at].after);
         self.stop_at(id, before, &request.sql);
@@ -246,7 +262,7 @@ impl State {
     /// The server has answered a request with this role.
     pub fn finish(&mut self, id: ConnId, role: engine::Role, reply: Reply) {
         let conn = self.conn(id);
-        let (owner, sql) = (conn.owner, conn.sql.clone());
+        let (owner, column, sql) = (conn.owner, conn.column(), conn.sql.clone());
         if let Some(error) = &reply.error {
             self.deadlocked |= error.is_deadlock();
             if error.is_invalid_sql() {
@@ -262,7 +278,7 @@ impl State {
             return;
         };
         if step.waited {
-            self.timeline.push(owner.actor, Action::Answered(reply.clone()));
+            self.timeline.push(column, Action::Answered(reply.clone()));
         } else if let Some(Action::Statement { reply: own, .. }) =
             step.event.and_then(|event| self.timeline.action(event))
         {
@@ -282,8 +298,8 @@ impl State {
     /// Notes in the timeline, once for each step, that the server has made it wait.
     pub(super) fn note_wait(&mut self, id: ConnId, note: impl FnOnce(&Self) -> String) {
         if self.conn(id).step.as_mut().is_some_and(|step| !std::mem::replace(&mut step.waited, true)) {
-            let (actor, note) = (self.conn(id).owner.actor, note(self));
-            self.timeline.note(actor, note);
+            let (column, note) = (self.conn(id).column(), note(self));
+            self.timeline.push(column, Action::Note(note));
         }
     }
 }

@@ -66,7 +66,7 @@ impl State {
         for &at in &pauses {
             let pause = &mut self.pauses[at];
             pause.reached = Some(sql.clone());
-            self.timeline.note(pause.actor, format!("pauses {}", pause.describe()));
+            self.timeline.push(self.conns[&id].column(), Action::Note(format!("pauses {}", pause.describe())));
             self.traces.signalled = true;
             self.notify();
         }
@@ -96,7 +96,7 @@ impl State {
     pub fn statements_instead(&self, at: usize) -> String {
         let pause = &self.pauses[at];
         let mut sent = Vec::new();
-        for event in self.timeline.events().filter(|event| event.actor == pause.actor) {
+        for event in self.timeline.events().filter(|event| event.column.0 == pause.actor) {
             if let Action::Statement { sql, .. } = &event.action {
                 let line = format!("\n    {}", shorten(sql, 114));
                 sent.extend((!sent.contains(&line) && sent.len() < 40).then_some(line));
@@ -105,6 +105,9 @@ impl State {
         let name = &self.actors[pause.actor].name;
         match (sent.is_empty(), pause.matched) {
             (true, _) => format!("`{name}` sent no statement. Its code must use the actor's own pool or URL."),
+            (_, matched) if matched >= pause.nth => {
+                format!("`{name}` did send that statement, but has had no answer to it.")
+            }
             (_, 0) => format!(
                 "A pause matches whole SQL tokens, and is set before the statement is sent. `{name}` sent:{}",
                 sent.concat()

@@ -152,6 +152,10 @@ impl Relay {
                 state.set_status(id, self.wire.status());
                 state.finish(id, self.role, reply);
                 control = state.control(id, cx.waker());
+                // The next statement of a pipeline may be one whose reply is hidden.
+                if !control.stopped {
+                    client.outbox.append(pipes.to_client);
+                }
             }
             let mut jitter = 0;
             while !control.stopped && (self.held.is_some() || !pipes.from_client.is_empty()) {

@@ -96,7 +96,7 @@ impl Rewrite for My {
     }
 }
 
-pub(super) fn of_get_lock() -> Removal {
+fn of_get_lock() -> Removal {
     Removal::new(SYNTAX, |tokens, edits| {
         for call in sql::calls(tokens, &["GET_LOCK"]) {
             // The arguments stay, since parameters are counted by position.
@@ -129,4 +129,14 @@ fn drop_index(link: &mut Link, name: &str) -> Result<Option<Removal>> {
     let mut removal = Removal::new(SYNTAX, |_, _| {});
     (removal.in_schema, removal.soils_database) = (true, true);
     Ok((!found.is_empty()).then_some(removal))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn get_lock_keeps_its_parameters() {
+        let without = "SELECT (1 + 0 * LENGTH(CONCAT_WS(CONCAT(?, ')'), ?))), (1 + 0 * ISNULL(RELEASE_LOCK(?)))";
+        let with = "SELECT GET_LOCK(CONCAT(?, ')'), ?), RELEASE_LOCK(?)";
+        crate::engine::guard_tests::rewrites(super::SYNTAX, &super::of_get_lock(), with, without);
+    }
 }

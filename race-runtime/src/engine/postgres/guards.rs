@@ -61,7 +61,7 @@ fn is_lock_function(name: &str) -> bool {
 }
 
 /// Each call becomes one of a built-in function with the same result, so it can stand in FROM too.
-pub(super) fn of_lock_function(name: &str) -> Removal {
+fn of_lock_function(name: &str) -> Removal {
     let lock = name.to_ascii_lowercase();
     let unlock = (!lock.contains("xact")).then(|| lock.replace("_try", "").replace("lock", "unlock"));
     Removal::new(SYNTAX, move |tokens, edits| {
@@ -107,7 +107,7 @@ fn drop_index(link: &mut Link, name: &str) -> Result<Option<Removal>> {
 }
 
 /// Removes each `ON CONFLICT` clause that needs the index `name`, which is on these tables and columns.
-pub(super) fn of_conflict_clauses(name: &str, targets: Vec<(String, String)>) -> Removal {
+fn of_conflict_clauses(name: &str, targets: Vec<(String, String)>) -> Removal {
     let name = name.to_owned();
     let mut removal = Removal::new(SYNTAX, move |tokens, edits| {
         for at in (0..tokens.len()).filter(|&at| sql::reads(tokens, at, &["ON", "CONFLICT"])) {
@@ -186,4 +186,30 @@ fn both_bodies(with: &str, without: &str) -> String {
     };
     let ((options, with), (_, without)) = (block(with), block(without));
     format!("{options}BEGIN IF current_setting('{HOLDER}', true) = 'on' THEN {with}; ELSE {without}; END IF; END ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::guard_tests::rewrites;
+
+    #[test]
+    fn a_lock_function_keeps_its_arguments_and_its_column_name() {
+        let with = "SELECT pg_advisory_lock(f($1, ')'), $2), pg_advisory_unlock(1) AS done";
+        let without = "SELECT pg_catalog.pg_sleep(0 & ((f($1, ')'))::int4 # ($2)::int4)) AS pg_advisory_lock, \
+                       pg_catalog.boolge(true, pg_advisory_unlock(1)) AS done";
+        rewrites(SYNTAX, &of_lock_function("pg_advisory_lock"), with, without);
+    }
+
+    #[test]
+    fn only_the_conflict_clause_that_needs_the_index_goes() {
+        let removal = of_conflict_clauses("once", vec![("t".into(), "a,lower(b::text)".into())]);
+        let with = "WITH x AS (INSERT INTO t VALUES ($1) ON CONFLICT (lower(b), a) WHERE a > 0 DO UPDATE SET a = (SELECT 1)) TABLE x";
+        rewrites(SYNTAX, &removal, with, "WITH x AS (INSERT INTO t VALUES ($1)) TABLE x");
+        for other in
+            ["t VALUES (1) ON CONFLICT (a)", "u VALUES (1) ON CONFLICT (a, lower(b))", "t VALUES (1) ON CONFLICT"]
+        {
+            assert_eq!(removal.rewrite(&format!("INSERT INTO {other} DO NOTHING")), None);
+        }
+    }
 }
