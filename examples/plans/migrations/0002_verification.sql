@@ -1,0 +1,1 @@
+ALTER TABLE users ADD last_code_window bigint unsigned;

@@ -1,0 +1,4 @@
+//! The races of plans and their members, on a real MySQL.
+
+mod erasure;
+mod verification;
