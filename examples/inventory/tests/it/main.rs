@@ -1,0 +1,6 @@
+//! The shop's races, on a real PostgreSQL and through real HTTP.
+
+mod checkout;
+mod server;
+mod support;
+mod worker;
