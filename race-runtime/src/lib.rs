@@ -4,7 +4,7 @@
 //! checks the result after the release. It can also stop unmodified code between statements, try every order, and
 //! fail a test that would pass without its lock.
 //!
-//! ```no_run
+//! ```test_harness
 //! use race_runtime::prelude::*;
 //!
 //! async fn increment(db: &sqlx::PgPool) -> sqlx::Result<()> {

@@ -68,7 +68,7 @@ type Prepare = dyn Fn(Arc<Context>) -> LocalBoxFuture<'static, Result<(), String
 
 /// A race test, built by hand. `#[race_test]` writes one of these.
 ///
-/// ```no_run
+/// ```
 /// use race_runtime::{Test, prelude::*};
 ///
 /// Test::<Postgres>::new("a table starts empty").schema("CREATE TABLE jobs (id int)").run(async |race| {

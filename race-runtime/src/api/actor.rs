@@ -15,7 +15,7 @@ use crate::timeline::ActorId;
 ///
 /// Everything on its pool or its URL belongs to it, from whatever task, thread, driver or process.
 ///
-/// ```no_run
+/// ```test_harness
 /// use race_runtime::prelude::*;
 ///
 /// #[race_test(schema = "CREATE TABLE visits (n int)")]

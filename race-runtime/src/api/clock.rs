@@ -13,7 +13,7 @@ use crate::stage::Stage;
 
 /// A clock for the application that stands still, at the time that the test started. SQL's `now()` does not follow it.
 ///
-/// ```no_run
+/// ```test_harness
 /// use race_runtime::prelude::*;
 /// use std::time::Duration;
 ///

@@ -8,7 +8,7 @@ use crate::stage::{Doing, Stage};
 
 /// Counts how often the application has reached a point, for a wait that the database cannot show.
 ///
-/// ```no_run
+/// ```test_harness
 /// use race_runtime::prelude::*;
 ///
 /// #[race_test]

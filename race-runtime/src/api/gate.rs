@@ -10,7 +10,7 @@ use crate::stage::{BODY, Doing, Phase, Stage, TaskId, Watch, current};
 
 /// A signal that starts closed and, once opened, stays open. Every gate opens when the test ends.
 ///
-/// ```no_run
+/// ```test_harness
 /// use race_runtime::prelude::*;
 ///
 /// #[race_test]

@@ -10,7 +10,7 @@ use crate::stage::BODY;
 
 /// A type that can be a parameter of a race test. Implement it for your own fixtures, which are made anew for each run.
 ///
-/// ```no_run
+/// ```test_harness
 /// use race_runtime::prelude::*;
 /// use race_runtime::{Inject, sqlx::PgPool};
 ///

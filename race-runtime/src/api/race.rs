@@ -15,7 +15,7 @@ use crate::stage::{BODY, Doing, NOBODY, Role, Watch, quietly};
 
 /// One run of a race test: its database, and the actors that compete in it.
 ///
-/// ```no_run
+/// ```test_harness
 /// use race_runtime::prelude::*;
 ///
 /// #[race_test]

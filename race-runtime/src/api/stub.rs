@@ -13,9 +13,12 @@ use crate::stage::{Doing, Stage, State, TaskId, Watch, Who, current};
 
 type Answerer<Req, Resp> = Arc<dyn Fn(Req) -> BoxFuture<'static, Resp> + Send + Sync>;
 
+/// An answer, or else the function that will make it, with its argument.
+type Settlement<Req, Resp> = Result<Resp, (Answerer<Req, Resp>, Req)>;
+
 /// Stands in for a call that leaves the process, such as to a payment provider. The call waits for the test's answer.
 ///
-/// ```no_run
+/// ```test_harness
 /// use race_runtime::prelude::*;
 ///
 /// #[race_test]
@@ -139,8 +142,7 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
 }
 
 impl<Req, Resp> Calls<Req, Resp> {
-    /// The answer to call `id`, or what will make it.
-    fn settle(&mut self, id: usize, state: &State) -> Option<Result<Resp, (Answerer<Req, Resp>, Req)>> {
+    fn settle(&mut self, id: usize, state: &State) -> Option<Settlement<Req, Resp>> {
         let open = self.open.get_mut(&id)?;
         if let Some(response) = open.response.take() {
             return Some(Ok(response));

@@ -23,7 +23,7 @@ const MOST_RESTARTS: u32 = 10;
 /// By default it covers every order with up to 2 preemptions, and then deeper ones until it has made 1,000 runs.
 /// A preemption is a switch away from an actor that could have gone on.
 ///
-/// ```no_run
+/// ```
 /// use race_runtime::{Explore, Test, prelude::*};
 ///
 /// Test::<Postgres>::new("two jobs").explore(Explore::all()).run(async |race| {

@@ -272,8 +272,7 @@ impl State {
         let is_step = matches!(role, engine::Role::Step | engine::Role::Continuation);
         let Some(step) = self.conn(id).step.take_if(|_| is_step) else {
             if role == engine::Role::Preparation && reply.error.is_some() && !owner.quiet {
-                self.timeline
-                    .push(owner.actor, Action::Statement { sql, params: Default::default(), reply: Some(reply) });
+                self.timeline.push(column, Action::Statement { sql, params: Default::default(), reply: Some(reply) });
             }
             return;
         };

@@ -209,10 +209,9 @@ impl Relay {
                 client.outbox.clear();
             }
             // While it is the client that holds a result up, the server is not at work.
-            let told = Some(Status { busy: status.busy && client.outbox.len() < BACKLOG, ..status });
-            if self.told != told {
-                self.told = told;
-                tap.stage.state().set_status(id, told.unwrap_or(status));
+            let told = Status { busy: status.busy && client.outbox.len() < BACKLOG, ..status };
+            if self.told.replace(told) != Some(told) {
+                tap.stage.state().set_status(id, told);
             }
             let _ = self.server.poll_drain(server, cx).map_err(Error::from)?;
             moved |= client.outbox.len() + server.outbox.len() < queued && queued >= BACKLOG;

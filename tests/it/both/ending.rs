@@ -69,7 +69,8 @@ fn after_a_panic_in_a_task() {
 
 #[test]
 fn after_a_timeout() {
-    let verdict = ends_by(Duration::from_secs(4), async |race| Ok(race.gate("last").wait().await));
+    let verdict =
+        ends_by(Duration::from_secs(4), async |race| futures::FutureExt::map(race.gate("last").wait(), Ok).await);
     fails_saying(verdict, &[&STANDING[..], &["timed out after 4s, waiting at gate `last`", "RACE_TIMEOUT"]].concat());
 }
 

@@ -106,7 +106,7 @@ pub fn check(mischief: &Mischief) {
                 }
             });
             empty().schema(&schema).run(async |race| {
-                let (fresh, used) = (fresh.borrow().clone(), state(&race, mischief).await);
+                let (used, fresh) = (state(&race, mischief).await, fresh.borrow());
                 let difference = fresh.lines().zip(used.lines()).find(|(a, b)| a != b);
                 assert!(fresh == used, "seed {seed}, after {deeds:?}: {difference:?}");
             });
