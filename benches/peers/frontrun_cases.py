@@ -1,5 +1,6 @@
 """Times frontrun's verdict on the cases of src/verdicts.rs. Run it under `frontrun python`, with an empty database's URL."""
 
+import contextlib
 import statistics
 import sys
 import time
@@ -56,19 +57,21 @@ def explore(admin, actors, first, read, write):
 
     start = time.perf_counter()
     workers = [worker(actor) for actor in range(actors)]
-    result = frontrun.explore(setup=setup, workers=workers, invariant=holds, lock_timeout=2000, reproduce_on_failure=0)
-    elapsed = time.perf_counter() - start
-    for own in cursors:
-        own.connection.close()
-    return elapsed, result.property_holds
+    try:
+        frontrun.explore(setup=setup, workers=workers, invariant=holds, lock_timeout=2000, reproduce_on_failure=0)
+        return time.perf_counter() - start
+    finally:
+        for own in cursors:
+            own.connection.close()
 
 
 def main():
     admin = cursor()
     admin.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public;" + Path(__file__).with_name("schema.sql").read_text())
     for name, case in CASES.items():
-        runs = [explore(admin, *case) for _ in range(6)][1:]
-        print(f"{name}\t{statistics.median(seconds for seconds, _ in runs) * 1000}\t{runs[0][1]}", flush=True)
+        # Where a function hides a lock from it, frontrun ends in an error and has no verdict to time.
+        with contextlib.suppress(psycopg2.errors.LockNotAvailable):
+            print(f"{name}\t{statistics.median([explore(admin, *case) for _ in range(6)][1:]) * 1000}", flush=True)
 
 
 main()

@@ -69,9 +69,8 @@ pub fn four_actors() {
     print("four actors", time(|| eprintln!("{}", verdict(Explore::all(), LOCKED, 4).unwrap())));
 }
 
-/// Eight statements in a fixed order, one of which blocks, with the reset before them.
+/// Eight statements in a fixed order, one of which blocks, as a whole test: with the reset before them.
 pub fn schedule() {
-    const RUNS: u32 = 300;
     let body = async |race: Race| {
         let mut holder = race.hold("holder", LOCKING_READ).await;
         let task = race.spawn("task", async |db| act(db, LOCKED, 0).await);
@@ -80,6 +79,5 @@ pub fn schedule() {
         holder.commit().await?;
         task.await
     };
-    let once = || Test::new("bench").schema(SCHEMA).stress(RUNS.into()).try_run(body).map(drop).unwrap();
-    print("schedule", typical(3, once) / RUNS);
+    print("schedule", typical(500, || Test::new("bench").schema(SCHEMA).run(body)));
 }

@@ -57,6 +57,7 @@ pub use race_macros::race_test;
 /// [`race_test`] under the name that rstest looks for.
 pub use race_macros::race_test as test;
 pub use sqlx;
+pub use stage::Waiting;
 pub use test::{Outcome, Test};
 
 /// What most tests need: `use race_runtime::prelude::*;`.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::stage::{Doing, Stage};
+use crate::stage::{Doing, Stage, Waiting};
 
 /// Counts how often the application has reached a point, for a wait that the database cannot show.
 ///
@@ -44,7 +44,7 @@ impl Counter {
 
     /// Waits until the count is at least `n`.
     #[track_caller]
-    pub fn reached(&self, n: u64) -> impl Future<Output = ()> + use<> {
+    pub fn reached(&self, n: u64) -> Waiting<()> {
         let count = self.count.clone();
         self.stage.wait_for(Doing::Expecting(format!("for `{}` to reach {n}", self.name)), move |state| {
             let reached = count.load(Ordering::SeqCst) >= n;

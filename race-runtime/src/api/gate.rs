@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::Party;
 use crate::harness::lock;
 use crate::report::Fault;
-use crate::stage::{BODY, Doing, Phase, Stage, TaskId, Watch, current};
+use crate::stage::{BODY, Doing, Phase, Stage, TaskId, Waiting, Watch, current};
 
 /// A signal that starts closed and, once opened, stays open. Every gate opens when the test ends.
 ///
@@ -57,7 +57,7 @@ impl Gate {
 
     /// Waits until it is open.
     #[track_caller]
-    pub fn wait(&self) -> impl Future<Output = ()> + use<> {
+    pub fn wait(&self) -> Waiting<()> {
         let (gate, mut noted) = (self.clone(), false);
         self.stage.wait_for(Doing::Gate(self.name.clone()), move |state| {
             let is_open = state.phase != Phase::Body || !lock(&gate.openers).is_empty();
@@ -73,7 +73,7 @@ impl Gate {
 
     /// Waits until `party` has opened it. Fails the test, with the party's own result, as soon as it no longer can.
     #[track_caller]
-    pub fn opened_by<P: Party>(&self, party: P) -> impl Future<Output = ()> + use<P> {
+    pub fn opened_by(&self, party: impl Party) -> Waiting<()> {
         let (gate, mut who) = (self.clone(), party.who());
         let doing = Doing::Expecting(format!("for {} to open `{}`", self.stage.state().name_of(&who), self.name));
         self.stage.wait(doing, Watch::Sight, move |state, sight| {

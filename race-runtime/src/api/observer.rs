@@ -86,7 +86,7 @@ impl Observer {
 
     /// Waits until `party` has come to rest, and says where.
     #[track_caller]
-    pub fn settled<P: Party>(&self, party: P) -> impl Future<Output = Settled> + use<P> {
+    pub fn settled(&self, party: impl Party) -> Waiting<Settled> {
         let (mut who, mut asked) = (party.who(), None);
         let doing = Doing::Expecting(format!("for {} to settle", self.stage.state().name_of(&who)));
         self.stage.wait(doing, Watch::Sight, move |state, sight| {

@@ -47,6 +47,12 @@ impl Party for &String {
     }
 }
 
+impl Party for String {
+    fn who(&self) -> Who {
+        self.as_str().who()
+    }
+}
+
 impl<T> Party for &Task<T> {
     fn who(&self) -> Who {
         Who::Task(self.id)

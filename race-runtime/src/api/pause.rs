@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use crate::report::Fault;
-use crate::stage::{self, Doing, Stage, Watch, Who, current};
+use crate::stage::{self, Doing, Stage, Waiting, Watch, Who, current};
 use crate::timeline::ActorId;
 
 /// A place where an actor stops until [`resume`](Self::resume), or until this is dropped.
@@ -71,7 +71,7 @@ impl Pause {
 
     /// Waits until the actor has stopped here. Fails the test as soon as it no longer can.
     #[track_caller]
-    pub fn reached(&self) -> impl Future<Output = Statement> + use<> {
+    pub fn reached(&self) -> Waiting<Statement> {
         let at = self.at;
         self.stage.wait(Doing::Pause(at), Watch::Sight, move |state, sight| {
             if let Some(sql) = &state.pauses[at].reached {

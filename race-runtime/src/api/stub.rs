@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use super::Party;
 use crate::harness::lock;
 use crate::report::Fault;
-use crate::stage::{Doing, Stage, State, TaskId, Watch, Who, current};
+use crate::stage::{Doing, Stage, State, TaskId, Waiting, Watch, Who, current};
 
 type Answerer<Req, Resp> = Arc<dyn Fn(Req) -> BoxFuture<'static, Resp> + Send + Sync>;
 
@@ -118,7 +118,7 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
 
     /// Waits for the next call from `party`. Fails the test, with the party's own result, as soon as none can come.
     #[track_caller]
-    pub fn called_by<P: Party>(&self, party: P) -> impl Future<Output = Call<Req, Resp>> + use<P, Req, Resp> {
+    pub fn called_by(&self, party: impl Party) -> Waiting<Call<Req, Resp>> {
         let (stub, who) = (self.clone(), Arc::new(Mutex::new(party.who())));
         lock(&self.calls).awaited.push(Arc::downgrade(&who));
         let doing =

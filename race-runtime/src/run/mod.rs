@@ -27,7 +27,7 @@ use crate::error::{Error, Result};
 use crate::harness::poll_until;
 use crate::report::{self, Blame, Fault, Story};
 use crate::sandbox::{Database, Sandbox};
-use crate::stage::{BODY, Sometimes, Stage, Tracked};
+use crate::stage::{BODY, Sometimes, Stage, Task, Tracked};
 use crate::tap::{Porch, Tap};
 use idle::{Idle, Parking};
 use scheduler::Scheduler;
@@ -192,6 +192,8 @@ fn perform(
 
 fn conclude(tap: &Tap, trace: Trace) -> Record {
     let (mut state, database) = (tap.stage.state(), &tap.database);
+    // Their wakers keep the runtime's descriptors open, and the user's code may keep the stage.
+    state.tasks.iter_mut().for_each(Task::forget_waker);
     let mut fault = state.fault.take();
     // Whatever a test makes of a server that has gone, it is not the test's own failure, and not a pass.
     if (fault.is_some() || tap.stage.cut_any.load(Ordering::Relaxed))

@@ -85,7 +85,13 @@ impl Absences {
     }
 
     /// Called when nothing can run. Says how much longer to wait for somebody, if at all.
-    pub fn wait(&mut self, state: &State, paces: &mut Paces, doubts: &mut BTreeSet<&'static str>) -> Option<Duration> {
+    pub fn wait(
+        &mut self,
+        state: &State,
+        paces: &mut Paces,
+        doubts: &mut BTreeSet<&'static str>,
+        now: Instant,
+    ) -> Option<Duration> {
         let unseen = (self.known.0..state.actors.len()).filter(|actor| state.actors[*actor].tasks.is_empty());
         let started: Vec<_> =
             unseen.chain(state.tasks[self.known.1.max(BODY + 1)..].iter().map(|task| task.actor)).collect();
@@ -122,7 +128,8 @@ impl Absences {
                 (state.actors[absence.actor].is_unseen(), paces.known.get(&absence.point).copied());
             let grace = GRACE[usize::from(is_unseen)];
             let limit = known.map_or(grace, |pace| pace.map_or(Duration::ZERO, |pace| 3 * pace + 2 * grace));
-            longest = longest.max(limit.checked_sub(absence.since.elapsed()));
+            longest = longest
+                .max(limit.checked_sub(now.saturating_duration_since(absence.since)).filter(|left| !left.is_zero()));
         }
         if longest.is_none() && !state.turns.is_empty() {
             for absence in self.all.iter().filter(|absence| !absence.was_passed) {

@@ -67,10 +67,16 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Called when nothing can run. Releases a step, or says how long to wait before it is called again.
-    pub fn proceed(&mut self, state: &mut State, blocked: &[Seen], is_fenced: bool) -> Result<Option<Duration>> {
+    pub fn proceed(
+        &mut self,
+        state: &mut State,
+        blocked: &[Seen],
+        is_fenced: bool,
+        now: Instant,
+    ) -> Result<Option<Duration>> {
         self.collect(state)?;
         self.assign_lanes(state);
-        if let Some(wait) = self.absences.wait(state, self.follow.paces, &mut self.trace.doubts) {
+        if let Some(wait) = self.absences.wait(state, self.follow.paces, &mut self.trace.doubts, now) {
             return Ok(Some(wait));
         }
         let mut enabled = self.enabled();
@@ -202,7 +208,7 @@ impl<'a> Scheduler<'a> {
     pub fn finish(mut self, state: &mut State) -> Trace {
         self.footprints = None;
         let _ = self.collect(state);
-        let _ = self.absences.wait(state, self.follow.paces, &mut BTreeSet::new());
+        let _ = self.absences.wait(state, self.follow.paces, &mut BTreeSet::new(), Instant::now());
         self.trace.tangled |= state.traces.tangled || state.traces.strays;
         self.trace.doubts.extend(state.traces.strays.then_some(STRAYS));
         self.trace

@@ -15,8 +15,10 @@ use crate::tap::Tap;
 /// Parks with no activity that show that nothing can run: one for a reply to reach its task, and one for what that
 /// task then sends to reach the tap. More are needed while an actor may be talking to another through a socket.
 const PARKS: [u32; 2] = [2, 12];
-/// A runtime that never parks, or has several threads, counts as quiet after this long without a change.
+/// A runtime that never parks, or has several threads, counts as quiet after this long, and this many tries,
+/// without a change. Time alone would not do: it also passes while the thread is kept off the processor.
 const GRACE: Duration = Duration::from_millis(30);
+const RESTLESS: u32 = 15;
 /// tokio's timers tick this often. Shorter waits block the thread.
 const TICK: Duration = Duration::from_millis(1);
 const RECHECK: Duration = Duration::from_millis(10);
@@ -30,6 +32,8 @@ pub(super) struct Supervisor<'a> {
     idle: Idle,
     lookout: Lookout,
     calm_parks: u32,
+    restless_parks: u32,
+    attended: Instant,
     activity: u64,
     /// The run's epoch, and when it was first seen.
     changed: (u64, Instant),
@@ -48,6 +52,8 @@ impl<'a> Supervisor<'a> {
             idle,
             lookout,
             calm_parks: 0,
+            restless_parks: 0,
+            attended: changed.1,
             activity: 0,
             changed,
             published: None,
@@ -88,7 +94,11 @@ impl<'a> Supervisor<'a> {
         let (epoch, activity, asked) = (state.epoch, stage.activity(), state.serial());
         let is_same = epoch == self.changed.0 && activity == self.activity;
         self.calm_parks = if is_calm && is_same { self.calm_parks + 1 } else { 0 };
+        self.restless_parks =
+            if epoch == self.changed.0 { self.restless_parks + u32::from(self.calm_parks == 0) } else { 0 };
         self.activity = activity;
+        // Whatever was due by the last call has had a turn of the runtime since, however long this thread was kept off.
+        let checked = std::mem::replace(&mut self.attended, now);
         if epoch != self.changed.0 {
             (self.changed, self.published) = ((epoch, now), None);
         }
@@ -109,19 +119,22 @@ impl<'a> Supervisor<'a> {
                 || due + RECHECK < now
             {
                 self.lookout.ask(self.tap)?;
-                stage.state().publish(Sight {
-                    asked,
-                    epoch,
-                    waits: self.lookout.waits.clone(),
-                    quiet: false,
-                    stuck: false,
-                });
+                stage.state().publish(Sight { asked, epoch, waits: self.lookout.waits.clone(), ..Sight::default() });
             }
             return Ok(None);
         }
 
-        let sight = |quiet, stuck| Sight { asked, epoch, waits: self.lookout.current(&state), quiet, stuck };
-        if self.calm_parks < PARKS[usize::from(!everybody_is_ready(&state))] && now - self.changed.1 < GRACE {
+        let sight = |quiet, stuck| Sight {
+            asked,
+            epoch,
+            waits: self.lookout.current(&state),
+            quiet,
+            stuck,
+            lasted: now - self.changed.1,
+        };
+        if self.calm_parks < PARKS[usize::from(!everybody_is_ready(&state))]
+            && (now - self.changed.1 < GRACE || self.restless_parks < RESTLESS)
+        {
             if state.sight.asked < asked && state.busy().next().is_some() && has_watchers(&state) {
                 let sight = sight(false, false);
                 state.publish(sight);
@@ -145,7 +158,7 @@ impl<'a> Supervisor<'a> {
         }
         let waits = self.lookout.current(&state);
         let limit = match self.scheduler.as_mut().filter(|_| state.holding) {
-            Some(scheduler) => scheduler.proceed(&mut state, &waits, is_fenced)?,
+            Some(scheduler) => scheduler.proceed(&mut state, &waits, is_fenced, checked)?,
             None => Some(RECHECK),
         };
         Ok(limit.map(|limit| (epoch, limit.min(RECHECK))))

@@ -19,7 +19,8 @@ pub use party::Who;
 pub(crate) use pause::Pause;
 pub(crate) use sight::{Seen, Sight};
 pub(crate) use task::{Task, TaskId, Tracked, current, defer_drop, quietly};
-pub(crate) use wait::{Doing, Waiter, Waiting, Watch};
+pub use wait::Waiting;
+pub(crate) use wait::{Doing, Waiter, Watch};
 
 use crate::harness::{lock, secret};
 use crate::report::{Fault, Story};

@@ -4,6 +4,9 @@ use super::{BODY, Conn, Doing, Role, Sight, State, TaskId};
 use crate::report::{Fault, names};
 use crate::timeline::ActorId;
 
+/// A plain thread may hold a gate or a pause, and gives no sign of it, so a stuck run is given this long.
+const OTHER_THREADS: std::time::Duration = std::time::Duration::from_millis(300);
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Who {
     Task(TaskId),
@@ -119,7 +122,7 @@ impl State {
 
     /// Why the party will do nothing more, as the start of a sentence, if that is certain.
     pub fn hopeless(&self, who: &Who, sight: Option<&Sight>) -> Option<String> {
-        let stuck = sight.filter(|sight| sight.stuck && sight.epoch == self.epoch);
+        let stuck = sight.filter(|sight| sight.stuck && sight.epoch == self.epoch && sight.lasted > OTHER_THREADS);
         let lent = !matches!(who, Who::Task(_)) && self.actor_of(who).is_some_and(|actor| self.actors[actor].pool_lent);
         let name = || self.name_of(who);
         if let Some(end) = self.ended(who).filter(|_| !lent || stuck.is_some()) {

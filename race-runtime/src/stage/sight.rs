@@ -18,6 +18,8 @@ pub(crate) struct Sight {
     pub quiet: bool,
     /// It is quiet, and nothing is left that could change that.
     pub stuck: bool,
+    /// How long nothing has changed.
+    pub lasted: std::time::Duration,
 }
 
 /// A connection of the test that waits for a lock.

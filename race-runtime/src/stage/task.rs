@@ -40,6 +40,10 @@ impl Wake for TaskWaker {
 }
 
 impl Task {
+    pub fn forget_waker(&mut self) {
+        self.waker = None;
+    }
+
     pub fn cancel(&mut self) {
         self.cancelled = true;
         self.waker.clone().into_iter().for_each(Wake::wake);

@@ -48,9 +48,9 @@ impl Waiter {
 /// Gives the result, or the failure, once there is one. The sight, if any, was taken since the wait began.
 type Check<T> = Box<dyn FnMut(&mut State, Option<&Sight>) -> Result<Option<T>, Fault> + Send + Sync>;
 
-/// A cancel-safe wait. A failure in its check fails the run and panics.
+/// Something that a test waits for. It is cancel-safe, and borrows nothing. If it can no longer happen, the test fails.
 #[must_use = "nothing is waited for until this is awaited"]
-pub(crate) struct Waiting<T> {
+pub struct Waiting<T> {
     stage: Arc<Stage>,
     check: Check<T>,
     doing: Doing,
@@ -106,7 +106,7 @@ impl Stage {
 }
 
 impl<T> Waiting<T> {
-    pub fn at(mut self, place: &'static Location<'static>) -> Self {
+    pub(crate) fn at(mut self, place: &'static Location<'static>) -> Self {
         self.place = place;
         self
     }
@@ -139,6 +139,12 @@ impl<T> Future for Waiting<T> {
             Ok(value) => value.map_or(Poll::Pending, Poll::Ready),
             Err(fault) => this.stage.abort(fault.at(this.place)),
         }
+    }
+}
+
+impl<T> std::fmt::Debug for Waiting<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Waiting").field(self.place).finish()
     }
 }
 

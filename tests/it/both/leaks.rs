@@ -108,7 +108,7 @@ pub fn check(mischief: &Mischief) {
             empty().schema(&schema).run(async |race| {
                 let (used, fresh) = (state(&race, mischief).await, fresh.borrow());
                 let difference = fresh.lines().zip(used.lines()).find(|(a, b)| a != b);
-                assert!(fresh == used, "seed {seed}, after {deeds:?}: {difference:?}");
+                assert!(*fresh == used, "seed {seed}, after {deeds:?}: {difference:?}");
             });
         }
     }

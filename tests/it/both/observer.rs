@@ -152,6 +152,14 @@ async fn a_wait_can_be_abandoned_and_made_again(race: Race<Db>, observer: Observ
 }
 
 #[race_test(schema = BANK)]
+async fn a_wait_does_not_keep_its_party_borrowed(race: Race<Db>, observer: Observer, gate: Gate, stub: Stub<(), ()>) {
+    let task = script(&race, "task", &[READ_1]);
+    let (settled, _opened, _called) = (observer.settled(&task), gate.opened_by(&task), stub.called_by(&task));
+    task.await.unwrap();
+    assert_eq!(settled.await, Settled::Finished);
+}
+
+#[race_test(schema = BANK)]
 async fn finds_a_waiter_by_the_id_that_the_server_gives_it(race: Race<Db>, observer: Observer, hook: Stub<i64, ()>) {
     let holder = race.hold("holder", LOCK_1).await;
     let own = hook.clone();

@@ -1,0 +1,8 @@
+//! Runs the samples in the manual as doctests.
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/writing.md")]
+#[doc = include_str!("../docs/moving.md")]
+#[doc = include_str!("../docs/reports.md")]
+mod samples {}
