@@ -38,6 +38,7 @@ impl Outcome for () {
 }
 
 /// A body that only ever panics has this type.
+#[diagnostic::do_not_recommend]
 impl Outcome for <fn() -> ! as Returns>::Output {
     fn into_result(self) -> Result<(), String> {
         self

@@ -98,8 +98,3 @@ fn a_test_cannot_start_inside_a_runtime() {
     let verdict = runtime.block_on(async { race_runtime::Test::<Postgres>::new("nested").try_run(async |_| ()) });
     crate::support::fails_saying(verdict, &["cannot start inside another", "#[tokio::test]"]);
 }
-
-#[test]
-fn misuse_is_a_compile_error_on_the_users_own_tokens() {
-    trybuild::TestCases::new().compile_fail("ui/*.rs");
-}

@@ -72,6 +72,9 @@ pub trait Launch {
     fn private_address(&self, dir: &Path) -> Address;
 }
 
+/// The label of a database that must not be used again. It is not empty, because MySQL ignores an empty one.
+pub(crate) const SPOILED: &str = "spoiled";
+
 /// What a name on the server stands for.
 pub enum Found {
     Nothing,

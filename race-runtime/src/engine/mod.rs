@@ -24,7 +24,7 @@ use sqlx::{Connection, Database, Execute};
 
 pub(crate) use address::{Address, url_encoded};
 pub use dialect::Lock;
-pub(crate) use dialect::{Blocking, Dialect, Fence, Found, Habits, Keeper, Reset, Script, Survey, Touched};
+pub(crate) use dialect::{Blocking, Dialect, Fence, Found, Habits, Keeper, Reset, SPOILED, Script, Survey, Touched};
 pub(crate) use guard::{Guard, Removal};
 pub(crate) use link::{Link, Profile, Row};
 pub(crate) use socket::{Socket, discard, ready};

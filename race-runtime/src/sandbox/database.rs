@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::engine::{Dialect, Fence, Habits, Link, Profile, Status, Survey};
+use crate::engine::{Dialect, Fence, Habits, Link, Profile, SPOILED, Status, Survey};
 use crate::error::{Error, Result};
 use crate::harness::{lock, poll_until};
 use crate::server::Server;
@@ -128,7 +128,7 @@ impl Database {
         if self.spoiled.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
-        self.dialect().label(&mut self.own(), &self.name, "")
+        self.dialect().label(&mut self.own(), &self.name, SPOILED)
     }
 
     pub(super) fn is_spoiled(&self) -> bool {

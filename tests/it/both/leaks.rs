@@ -134,6 +134,16 @@ fn every_deed_is_undone() {
 }
 
 #[test]
+fn a_schema_change_is_not_forgotten_when_the_lease_changes_hands() {
+    let test = || bank().schema("-- changes hands");
+    let create = async |race: Race<Db>| _ = run(race.pool(), "CREATE TABLE more (n int)").await;
+    test().run(create);
+    // A process keeps only a few leases that it is not using.
+    (0..8).for_each(|n| bank().schema(format!("-- in between {n}")).run(async |_| ()));
+    test().run(create);
+}
+
+#[test]
 fn rows_keep_their_order_over_hundreds_of_resets() {
     let jobs = "CREATE TABLE jobs (n int); INSERT INTO jobs VALUES (3), (1), (2)";
     let first = RefCell::new(None);

@@ -5,7 +5,7 @@ use super::store::MARK;
 use super::{My, SYNTAX, identifier, literal};
 use crate::engine::dialect::{Rewrite, Screened};
 use crate::engine::guard::Sort;
-use crate::engine::{Address, Fence, Guard, Habits, Link, Removal};
+use crate::engine::{Address, Fence, Guard, Habits, Link, Removal, SPOILED};
 use crate::error::Result;
 use crate::sql::{self, Edits, Token};
 
@@ -121,7 +121,7 @@ fn drop_index(link: &mut Link, name: &str) -> Result<Option<Removal>> {
         literal(name)
     ))?;
     for row in &found {
-        link.execute(&format!("ALTER PROCEDURE {MARK} COMMENT ''"))?;
+        link.execute(&format!("ALTER PROCEDURE {MARK} COMMENT '{SPOILED}'"))?;
         let (table, index) = (identifier(row.text(0)), identifier(name));
         link.execute(&format!("ALTER TABLE {table} DROP INDEX {index}, ADD INDEX _race_test_plain ({})", row.text(1)))
             .map_err(|error| error.fix("Guard something else that the test depends on."))?;
