@@ -115,3 +115,27 @@ pub(super) fn stream(owed: &mut usize, from: &mut Vec<u8>, to: &mut Vec<u8>) -> 
     }
     *owed == 0
 }
+
+/// Bytes that are not UTF-8 stand in a statement's text as these private-use characters.
+const STRAY: u32 = 0x10_fe00;
+
+/// A statement's text, such that [`bytes_of`] gives it back. Drivers put binary values straight into their SQL.
+pub(super) fn text_of(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text += chunk.valid();
+        text.extend(chunk.invalid().iter().filter_map(|byte| char::from_u32(STRAY + u32::from(*byte))));
+    }
+    text
+}
+
+pub(super) fn bytes_of(text: &str) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len());
+    for c in text.chars() {
+        match u32::from(c).wrapping_sub(STRAY) {
+            stray @ 0x80..=0xff => bytes.push(stray as u8),
+            _ => bytes.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes()),
+        }
+    }
+    bytes
+}

@@ -78,7 +78,7 @@ impl Greeting for MyGreeting {
                 self.sequence,
                 &[&[EOF], SHA2.as_bytes(), &[0], self.nonce.as_bytes(), &[0]].concat(),
             );
-            return Ok(None);
+            return self.advance(from_client, to_client);
         }
         Ok(self.hello.take())
     }

@@ -1,13 +1,13 @@
 //! Finds the statements in MySQL's protocol, and their replies.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::packet::{self, AUTOCOMMIT, ERR, FULL, HEADER, IN_TRANSACTION, MORE_RESULTS, OK, QUERY, RESET_CONNECTION};
 use super::{SYNTAX, identifier, params};
-use crate::engine::link::{Fields, text};
+use crate::engine::link::Fields;
 use crate::engine::socket::discard;
-use crate::engine::wire::{LONGEST_SQL, stream, too_long};
+use crate::engine::wire::{LONGEST_SQL, bytes_of, stream, text_of, too_long};
 use crate::engine::{Next, Pipes, Request, Role, Status, Wire};
 use crate::error::{Error, Result};
 use crate::timeline::{Params, Reply};
@@ -22,6 +22,7 @@ const PREPARE: u8 = 0x16;
 const EXECUTE: u8 = 0x17;
 const LONG_DATA: u8 = 0x18;
 const CLOSE: u8 = 0x19;
+const RESET_STATEMENT: u8 = 0x1a;
 const SET_OPTION: u8 = 0x1b;
 const FETCH: u8 = 0x1c;
 
@@ -49,6 +50,8 @@ enum Expect {
 struct Prepared {
     sql: Arc<str>,
     types: Arc<[u32]>,
+    /// The parameters whose values were sent ahead of the next execution.
+    sent_ahead: BTreeSet<u16>,
 }
 
 #[derive(Default)]
@@ -90,7 +93,7 @@ impl MyWire {
             at += HEADER + length;
             if length < FULL {
                 self.front = (at, sequence);
-                return Ok(Some(text(&parts.concat()[1..])));
+                return Ok(Some(text_of(&parts.concat()[1..])));
             }
         }
         Ok(None)
@@ -115,7 +118,8 @@ impl MyWire {
                 statement.types = types.into();
             }
             let bytes = bytes[..bytes.len().min(Params::KEPT)].into();
-            params = Params { bytes, types: statement.types.clone(), decode: Some(params::decode) };
+            let types = params::without(&statement.types, &std::mem::take(&mut statement.sent_ahead));
+            params = Params { bytes, types, decode: Some(params::decode) };
         }
         self.set_up = true;
         // A cursor's rows were read when it opened, so fetching them is no step.
@@ -176,7 +180,7 @@ impl MyWire {
                 let id = fields.array()?;
                 let counts = [fields.array()?, fields.array()?].map(u16::from_le_bytes);
                 let types = vec![0; counts[1].into()].into();
-                self.statements.insert(id, Prepared { sql: self.released.clone(), types });
+                self.statements.insert(id, Prepared { sql: self.released.clone(), types, ..Prepared::default() });
                 let packets = counts.iter().map(|&count| u64::from(count) + u64::from(count > 0 && !self.no_eof)).sum();
                 self.expect = if packets == 0 { Expect::Nothing } else { Expect::Packets(packets) };
             }
@@ -216,10 +220,9 @@ impl Wire for MyWire {
                 }
                 EXECUTE | FETCH => return Ok(Next::Request(self.execution(payload))),
                 PING | CHANGE_USER => {
-                    pipes
-                        .from_client
-                        .get(HEADER + length - 1)
-                        .ok_or_else(|| Error::protocol("a command is too long"))?;
+                    if pipes.from_client.len() < HEADER + length {
+                        break;
+                    }
                     self.front = (HEADER + length, sequence);
                     self.answer(
                         pipes,
@@ -228,7 +231,18 @@ impl Wire for MyWire {
                     continue;
                 }
                 CLOSE => drop(Fields(&payload[1..]).array().and_then(|id| self.statements.remove(&id))),
-                LONG_DATA => {}
+                LONG_DATA => {
+                    let mut fields = Fields(&payload[1..]);
+                    if let Some(statement) = fields.array().and_then(|id| self.statements.get_mut(&id)) {
+                        statement.sent_ahead.extend(fields.array().map(u16::from_le_bytes));
+                    }
+                }
+                RESET_STATEMENT => {
+                    if let Some(statement) = Fields(&payload[1..]).array().and_then(|id| self.statements.get_mut(&id)) {
+                        statement.sent_ahead.clear();
+                    }
+                    self.expect = Expect::Result;
+                }
                 FIELD_LIST => self.expect = Expect::Rows,
                 STATISTICS | SET_OPTION => self.expect = Expect::Packets(1),
                 _ => self.expect = Expect::Result,
@@ -255,7 +269,7 @@ impl Wire for MyWire {
         };
         self.released = request.sql.clone();
         let Some(text) = text else { return self.pass(length) };
-        packet::put(pipes.to_server, 0, &[&[command], text.as_bytes()].concat());
+        packet::put(pipes.to_server, 0, &[vec![command], bytes_of(text)].concat());
         discard(pipes.from_client, self.front.0);
     }
 

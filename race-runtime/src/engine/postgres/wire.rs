@@ -7,7 +7,7 @@ use super::message::{self, HEADER};
 use super::params;
 use crate::engine::link::Fields;
 use crate::engine::socket::discard;
-use crate::engine::wire::{LONGEST_SQL, stream, too_long};
+use crate::engine::wire::{LONGEST_SQL, bytes_of, stream, text_of, too_long};
 use crate::engine::{Next, Pipes, Request, Role, Status, Wire};
 use crate::error::{Error, Result};
 use crate::timeline::{Params, Reply};
@@ -72,7 +72,7 @@ fn is_type_lookup(sql: &str) -> bool {
 }
 
 fn prepared(sql: &[u8], types: Arc<[u32]>) -> Prepared {
-    let sql: Arc<str> = String::from_utf8_lossy(sql).into();
+    let sql: Arc<str> = text_of(sql).into();
     Prepared { aside: is_type_lookup(&sql), sql, types }
 }
 
@@ -98,7 +98,10 @@ impl PgWire {
                 let again = self.parsed.as_deref() == Some(name)
                     && self.statements.get(name).is_some_and(|old| old.sql == statement.sql);
                 // Outside a transaction a Parse leaves no trace, and other drivers prepare long before they execute.
-                let for_now = name.is_empty() || name.starts_with(b"sqlx_s_") || self.status().in_transaction;
+                // Of several in a row, only the first can be the next to run.
+                let for_now = name.is_empty()
+                    || name.starts_with(b"sqlx_s_")
+                    || self.status().in_transaction && self.parsed.is_none();
                 let role = if again {
                     Role::Continuation
                 } else if for_now {
@@ -106,8 +109,8 @@ impl PgWire {
                 } else {
                     Role::Preparation
                 };
-                if !statement.aside {
-                    self.parsed = for_now.then(|| name.into());
+                if for_now && !statement.aside {
+                    (self.parsed, self.bound) = (Some(name.into()), None);
                 }
                 self.statements.insert(name.into(), statement.clone());
                 (statement, role)
@@ -127,12 +130,13 @@ impl PgWire {
                 if self.bound.take().as_deref() == Some(portal) {
                     return Some(None);
                 }
+                self.parsed = None;
                 (self.portals.get(portal).cloned().unwrap_or_default(), Role::Step)
             }
             _ => return Some(None),
         };
         if tag == b'Q' && !statement.aside {
-            self.parsed = None;
+            (self.parsed, self.bound) = (None, None);
         }
         let role = if statement.aside { Role::Aside } else { role };
         Some(Some(Request { sql: statement.sql, params, role, has_text: matches!(tag, b'Q' | b'P') }))
@@ -259,7 +263,7 @@ impl Wire for PgWire {
         let mut fields = Fields(&pipes.from_client[HEADER..size]);
         let name = if tag == b'P' { [fields.zero_ended().unwrap_or_default(), b"\0"].concat() } else { Vec::new() };
         fields.zero_ended();
-        message::put(pipes.to_server, tag, &[&name, text.as_bytes(), b"\0", fields.0]);
+        message::put(pipes.to_server, tag, &[&name, &bytes_of(text), b"\0", fields.0]);
         discard(pipes.from_client, size);
     }
 
