@@ -22,3 +22,12 @@ pub(super) fn next_line(text: &str, at: usize) -> usize {
 pub(super) fn left_open() -> Error {
     Error::new("it ends inside a transaction, so its changes would be lost").fix("End it with COMMIT.")
 }
+
+/// UTF-16 with no byte-order mark is valid UTF-8, with a zero in every other byte.
+pub(super) fn check_text(text: &str) -> Result<(), (Option<usize>, Error)> {
+    let Some(at) = text.find('\0') else { return Ok(()) };
+    Err((
+        Some(at),
+        Error::new("it holds a zero byte, as UTF-16 and archives do").fix("Save it as plain SQL, in UTF-8."),
+    ))
+}

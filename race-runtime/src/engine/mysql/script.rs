@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::connect::receive;
 use super::{SYNTAX, fence, literal};
-use crate::engine::script::{left_open, locate, next_line};
+use crate::engine::script::{check_text, left_open, locate, next_line};
 use crate::engine::{Link, Script};
 use crate::error::Error;
+use crate::sql::Kind;
 
 /// What sqlx sets, so that a script means the same as under `sqlx migrate`.
 const SESSION: &str =
@@ -14,6 +15,7 @@ const SESSION: &str =
 
 pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), (Option<usize>, Error)> {
     let anywhere = |error| (None, error);
+    check_text(script.sql)?;
     let chunks = chunks(script.sql);
     for chunk in &chunks {
         fence::check(&SYNTAX.tokens(&script.sql[chunk.clone()]), script.fence)
@@ -36,7 +38,7 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), (Option<usize>
     for chunk in chunks {
         let text = &script.sql[chunk.clone()];
         link.dialect.send(link, text);
-        open = receive(link).map_err(|error| (place(text, &error).map(|at| chunk.start + at), error))?.1;
+        open = receive(link).map_err(|error| (place(text, &error).map(|at| chunk.start + at), explained(error)))?.1;
     }
     match script.migration {
         Some(_) => link.execute("COMMIT").map_err(anywhere),
@@ -45,11 +47,24 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), (Option<usize>
     }
 }
 
-/// A syntax error gives its line, counted from the start of its statement.
+fn explained(error: Error) -> Error {
+    match error.sql() {
+        Some(sql) if sql.number == 1396 && sql.message.contains("CREATE") => error.fix(
+            "Users and roles belong to the whole server, so this one is still there from an earlier database. \
+             Write CREATE USER IF NOT EXISTS, or CREATE ROLE IF NOT EXISTS.",
+        ),
+        _ => error,
+    }
+}
+
+/// A syntax error gives its line, counted from the start of its statement or of the comments before it.
 fn place(text: &str, error: &Error) -> Option<usize> {
     let start = locate(text, SYNTAX, error)?;
-    let line = error.sql()?.message.rsplit_once("' at line ").and_then(|(_, line)| line.parse().ok());
-    Some((1..line.unwrap_or(1)).fold(start, |at, _| next_line(text, at)))
+    let line = error.sql()?.message.rsplit_once("' at line ").and_then(|(_, line)| line.parse::<u32>().ok());
+    let Some(line) = line else { return Some(start) };
+    let previous = SYNTAX.lex(&text[..start]).last().map_or(0, |token| token.end());
+    let origin = text.len() - text[previous..].trim_ascii_start().len();
+    Some((1..line).fold(origin, |at, _| next_line(text, at)))
 }
 
 /// The pieces of a script that go to the server one at a time. `DELIMITER` is the mysql program's, not the server's.
@@ -57,8 +72,9 @@ fn chunks(text: &str) -> Vec<Range<usize>> {
     let (mut chunks, mut start, mut delimiter) = (Vec::new(), None, ";");
     let (mut lexer, mut fresh, mut after) = (SYNTAX.lex(text), true, 0);
     while let Some(token) = lexer.next() {
-        let inside = (token.start..token.end()).find(|&at| text.as_bytes()[at..].starts_with(delimiter.as_bytes()));
-        let ends = inside.filter(|_| !token.text.starts_with(['\'', '"', '`']));
+        let unquoted =
+            token.start..if matches!(token.kind, Kind::Text | Kind::Quoted) { token.start } else { token.end() };
+        let ends = unquoted.into_iter().find(|&at| text.as_bytes()[at..].starts_with(delimiter.as_bytes()));
         if fresh && token.is("DELIMITER") {
             chunks.extend(start.take().map(|start| start..after));
             lexer.at = next_line(text, token.start);

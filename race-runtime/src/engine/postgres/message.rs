@@ -5,6 +5,8 @@ use crate::engine::link::Fields;
 use crate::error::{Error, Result, SqlError};
 
 pub(super) const HEADER: usize = 5;
+/// In an error's message, what comes before the table and the line of a COPY's data.
+pub(super) const IN_COPY: &str = ", in COPY ";
 
 pub(super) fn put(out: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) {
     out.push(tag);
@@ -44,6 +46,11 @@ pub(super) fn error(body: &[u8]) -> SqlError {
             b'C' => error.state = value,
             b'M' => error.message = value,
             b'P' => error.position = value.parse().ok(),
+            // Nothing else says which row of a COPY was at fault.
+            b'W' => {
+                let row = value.lines().find(|context| context.starts_with("COPY "));
+                error.message.extend(row.map(|row| format!("{IN_COPY}{}", &row[5..])));
+            }
             _ => {}
         }
     }

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::connect::receive;
+use super::message::IN_COPY;
 use super::{SYNTAX, literal};
-use crate::engine::script::{left_open, locate, next_line};
+use crate::engine::script::{check_text, left_open, locate, next_line};
 use crate::engine::{Link, Script};
-use crate::error::Error;
+use crate::error::{Error, SqlError};
 
 type Located = (Option<usize>, Error);
 
@@ -38,8 +39,12 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), Located> {
     for Chunk { sql, rows } in chunks {
         let text = &script.sql[sql.clone()];
         link.dialect.send(link, text);
-        let located = |error| (locate(text, SYNTAX, &error).map(|at| sql.start + at), explained(error));
-        open = receive(link, script.sql[rows].as_bytes()).map_err(located)?.1;
+        let data = &script.sql[rows.clone()];
+        let located = |error| {
+            let in_data = bad_row(data, &error).map(|at| rows.start + at);
+            (in_data.or_else(|| locate(text, SYNTAX, &error).map(|at| sql.start + at)), explained(error))
+        };
+        open = receive(link, data.as_bytes()).map_err(located)?.1;
     }
     if open && !wrapped {
         return Err(anywhere(left_open()));
@@ -49,9 +54,20 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), Located> {
     if was_dump { link.execute("RESET ALL").map_err(anywhere) } else { Ok(()) }
 }
 
+/// Where the row of a COPY's `data` that `error` is about starts.
+fn bad_row(data: &str, error: &Error) -> Option<usize> {
+    let (_, place) = error.sql().filter(|_| !data.is_empty())?.message.split_once(IN_COPY)?;
+    let line: usize = place.split_once(", line ")?.1.split([',', ':']).next()?.parse().ok()?;
+    Some((1..line).fold(0, |at, _| next_line(data, at)))
+}
+
 fn explained(error: Error) -> Error {
+    // Two databases that are built at once collide in the catalog's index.
+    let role_exists = |sql: &SqlError| {
+        sql.state == "42710" && sql.message.starts_with("role") || sql.message.contains("pg_authid_rolname_index")
+    };
     match error.sql() {
-        Some(sql) if sql.state == "42710" && sql.message.starts_with("role") => error.fix(
+        Some(sql) if role_exists(sql) => error.fix(
             "Roles belong to the whole server, so this one is still there from an earlier database. Write it as:\n\
              DO $$ BEGIN CREATE ROLE ..; EXCEPTION WHEN duplicate_object OR unique_violation THEN NULL; END $$;",
         ),
@@ -60,9 +76,7 @@ fn explained(error: Error) -> Error {
 }
 
 fn chunks(text: &str) -> Result<Vec<Chunk>, Located> {
-    if let Some(at) = text.find('\0') {
-        return Err((Some(at), Error::new("it holds a zero byte").fix("Save it as plain SQL, in UTF-8.")));
-    }
+    check_text(text)?;
     let (mut chunks, mut start) = (Vec::new(), 0);
     let (mut lexer, mut first, mut reads_stdin) = (SYNTAX.lex(text), None, false);
     while let Some(token) = lexer.next() {
