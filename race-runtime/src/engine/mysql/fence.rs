@@ -29,10 +29,40 @@ const BEFORE_OBJECT: &[&str] = &[
     "REPLACE",
     "IGNORE",
     "RENAME",
+    "USING",
+    "HANDLER",
+    "LOW_PRIORITY",
+    "DELAYED",
+];
+
+/// A text that starts with one of these may be a statement for PREPARE.
+const VERBS: &[&str] = &[
+    "SELECT", "WITH", "INSERT", "REPLACE", "UPDATE", "DELETE", "CALL", "CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE",
 ];
 
 /// Refuses what reaches into another database, with the byte that does.
 pub(super) fn check(tokens: &[Token], fence: &Fence) -> Result<(), (usize, Error)> {
+    // Every semicolon ends a piece, also in a routine's body: a name in one says nothing about the next.
+    for statement in tokens.split(|token| token.text == ";") {
+        check_statement(statement, fence)?;
+        let sets_variable = statement.windows(2).any(|pair| pair[0].is("SET") && pair[1].is("@"));
+        if !sets_variable && !statement.iter().any(|token| token.is("PREPARE")) {
+            continue;
+        }
+        // Dynamic SQL, as far as it can be read.
+        let texts = statement.iter().filter(|token| token.kind == Kind::Text);
+        let texts: Vec<_> =
+            texts.map(|token| (token.start, SYNTAX.tokens(token.text[1..].trim_end_matches(['\'', '"'])))).collect();
+        if texts.iter().any(|(_, inner)| inner.first().is_some_and(|first| first.is_any(VERBS))) {
+            for (start, inner) in &texts {
+                check_statement(inner, fence).map_err(|(_, error)| (*start, error))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_statement(statement: &[Token], fence: &Fence) -> Result<(), (usize, Error)> {
     let refuse = |token: &Token, what: String| {
         let fix = "A test has a database of its own. Remove USE, CREATE DATABASE, DROP DATABASE and database names \
                    from the SQL; give mysqldump the database without --databases, and --set-gtid-purged=OFF.";
@@ -41,34 +71,23 @@ pub(super) fn check(tokens: &[Token], fence: &Fence) -> Result<(), (usize, Error
             Error::new(format!("{what} reaches outside the test's database, so it was refused")).fix(fix),
         ))
     };
-    for statement in sql::statements(tokens) {
-        for (at, token) in statement.iter().enumerate() {
-            let next = statement.get(at + 1);
-            if at == 0 && token.is("USE") && !next.is_some_and(|name| name.name() == Some(&fence.own)) {
-                return refuse(token, format!("`USE {}`", next.and_then(Token::name).unwrap_or_default()));
+    for (at, token) in statement.iter().enumerate() {
+        let next = statement.get(at + 1);
+        if at == 0 && token.is("USE") && !next.is_some_and(|name| name.name() == Some(&fence.own)) {
+            return refuse(token, format!("`USE {}`", next.and_then(Token::name).unwrap_or_default()));
+        }
+        if token.is_any(&["CREATE", "DROP", "ALTER"]) && next.is_some_and(|next| next.is_any(&["DATABASE", "SCHEMA"])) {
+            let alters_own = token.is("ALTER") && !statement.get(at + 2).is_some_and(|name| is_other(name, fence));
+            if !alters_own {
+                return refuse(token, format!("`{} DATABASE`", token.text.to_ascii_uppercase()));
             }
-            if token.is_any(&["CREATE", "DROP", "ALTER"])
-                && next.is_some_and(|next| next.is_any(&["DATABASE", "SCHEMA"]))
-            {
-                let alters_own = token.is("ALTER") && !statement.get(at + 2).is_some_and(|name| is_other(name, fence));
-                if !alters_own {
-                    return refuse(token, format!("`{} DATABASE`", token.text.to_ascii_uppercase()));
-                }
-            }
-            if token.is("GTID_PURGED") && statement[0].is("SET") {
-                return refuse(token, "`SET GTID_PURGED`".into());
-            }
-            if next.is_some_and(|next| next.text == ".") && is_other(token, fence) && names_database(statement, at) {
-                let object = statement.get(at + 2).and_then(Token::name).unwrap_or_default();
-                return refuse(token, format!("`{}.{object}`", token.name().unwrap_or_default()));
-            }
-            // Dynamic SQL, as far as it can be read.
-            let runs_text =
-                || statement.iter().any(|token| token.is("PREPARE")) || sql::reads(statement, 0, &["SET", "@"]);
-            if token.kind == Kind::Text && token.text.len() > 6 && runs_text() {
-                let inner = token.text[1..].trim_end_matches(['\'', '"']);
-                check(&SYNTAX.tokens(inner), fence).map_err(|(_, error)| (token.start, error))?;
-            }
+        }
+        if token.is("GTID_PURGED") && statement[0].is("SET") {
+            return refuse(token, "`SET GTID_PURGED`".into());
+        }
+        if next.is_some_and(|next| next.text == ".") && is_other(token, fence) && names_database(statement, at) {
+            let object = statement.get(at + 2).and_then(Token::name).unwrap_or_default();
+            return refuse(token, format!("`{}.{object}`", token.name().unwrap_or_default()));
         }
     }
     Ok(())
@@ -92,15 +111,21 @@ fn names_database(statement: &[Token], at: usize) -> bool {
         // `ON DUPLICATE KEY UPDATE t.n = ..` and `EXTRACT(YEAR FROM t.at)` name columns.
         _ if before.iter().any(|token| token.is("DUPLICATE")) => false,
         Some(last) if last.is("FROM") => sql::clause(&before[..at - 1]).is_none_or(|start| !start.is("(")),
-        Some(last) if last.is(",") => in_list(),
+        Some(last) if last.is_any(&[",", "STRAIGHT_JOIN"]) => in_list(),
+        Some(last) if last.is("(") => {
+            before.iter().rfind(|token| !token.is("(")).is_some_and(|token| token.is_any(&["FROM", "JOIN", "UPDATE"]))
+        }
         Some(last) if last.is("ON") => {
-            statement[0].is_any(&["CREATE", "DROP"]) && !before.iter().any(|token| token.is("JOIN"))
+            statement[0].is_any(&["CREATE", "DROP"])
+                && !before.iter().any(|token| token.is_any(&["JOIN", "STRAIGHT_JOIN"]))
         }
         Some(last) => last.is_any(BEFORE_OBJECT),
         None => false,
     };
     let stands_alone = |other: usize| statement[other].matches(name) && !sql::reads(statement, other + 1, &["."]);
-    stands_for_object || sql::reads(statement, at + 3, &["."]) || !(0..statement.len()).any(stands_alone)
+    let has_more_parts = statement.get(at + 3).is_some_and(|next| next.is_any(&[".", "("]));
+    let is_row = name.is_named("NEW") || name.is_named("OLD");
+    stands_for_object || has_more_parts || !is_row && !(0..statement.len()).any(stands_alone)
 }
 
 /// Gives each lock name a hash of the database and the name. A name that the server would refuse stays as it is.
