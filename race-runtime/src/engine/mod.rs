@@ -2,6 +2,8 @@
 
 mod address;
 mod dialect;
+#[cfg(test)]
+mod fuzz;
 mod guard;
 #[cfg(test)]
 mod guard_tests;

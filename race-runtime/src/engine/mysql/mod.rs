@@ -2,6 +2,8 @@
 
 mod connect;
 mod fence;
+#[cfg(test)]
+mod fuzz;
 mod greeting;
 mod guards;
 mod launch;

@@ -1,6 +1,8 @@
 //! PostgreSQL 15 and later.
 
 mod connect;
+#[cfg(test)]
+mod fuzz;
 mod greeting;
 mod guards;
 mod launch;
