@@ -32,15 +32,21 @@ fn statements_and_replies() {
                 packets(1, &[vec![&b"\x01"[..]], columns(1), vec![b"\0\0\x07", end]].concat()),
             ],
             [packets(0, &[b"\x17\x01\0\0\0\0\x01\0\0\0\0\0\x01a\x08"]), packets(1, &[b"\xff\xbd\x04#40001no"])],
+            [
+                packets(0, &[b"\x17\x01\0\0\0\x01\x01\0\0\0\x03\0"]),
+                packets(1, &[b"\x01", b"\x03def", if no_eof { b"\xfe\0\0\x42\0\0\0" } else { b"\xfe\0\0\x42\0" }]),
+            ],
+            [packets(0, &[b"\x1c\x01\0\0\0\x09\0\0\0"]), packets(1, &[b"\0\0\x07", end])],
             [packets(0, &[b"\x19\x01\0\0\0"]), Vec::new()],
             [packets(0, &[b"\x03LOAD DATA"]), packets(1, &[b"\xfbfile"])],
             [packets(2, &[b"\x01\n", &wide, b""]), packets(5, &[done])],
         ];
         let events = [
             ["Step DO 0; SELECT a []", "= 2", "Preparation SELECT ?, ? []", "= ok", "Step SELECT ?, ? […, 7]"],
-            ["= 1", "Step SELECT ?, ? ['a', 8]", "= 40001", "Step LOAD DATA []", "= 3"],
+            ["= 1", "Step SELECT ?, ? ['a', 8]", "= 40001", "Step SELECT ?, ? [NULL, NULL]", "= 0"],
+            ["Aside SELECT ?, ? []", "= 1", "Step LOAD DATA []", "= 3", "at rest"],
         ];
-        fuzz::wire(|| MyWire::new(no_eof), &talk, &[events.as_flattened(), &["at rest"]].concat());
+        fuzz::wire(|| MyWire::new(no_eof), &talk, events.as_flattened());
     }
 }
 

@@ -1,6 +1,9 @@
 //! The tap's side of a MySQL client's login.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
+
+use sha2::{Digest, Sha256};
 
 use super::login::{Choices, SHA2, scramble};
 use super::packet::{self, AUTOCOMMIT, BASIC, CHOICES, EOF, HEADER, LONG_AUTH, NO_EOF, WITH_DATABASE};
@@ -19,7 +22,16 @@ pub(super) struct MyGreeting {
     nonce: String,
     hello: Option<Hello>,
     proof: Vec<u8>,
+    /// The proof that matched was a [`swapped_scramble`].
+    swapped: Cell<bool>,
     sequence: u8,
+}
+
+/// sqlx up to 0.8 hashes the nonce first. A server then asks for the whole password, which needs TLS or an RSA key.
+fn swapped_scramble(password: &str, nonce: &[u8]) -> Vec<u8> {
+    let once = Sha256::digest(password);
+    let mask = Sha256::new().chain_update(nonce).chain_update(Sha256::digest(once)).finalize();
+    once.iter().zip(mask).map(|(a, b)| a ^ b).collect()
 }
 
 impl MyGreeting {
@@ -43,7 +55,7 @@ impl MyGreeting {
             &[0],
         ];
         packet::put(to_client, 0, &parts.concat());
-        Self { alias, nonce, hello: None, proof: Vec::new(), sequence: 1 }
+        Self { alias, nonce, hello: None, proof: Vec::new(), swapped: Cell::new(false), sequence: 1 }
     }
 
     /// Reads the client's response, and gives the plugin that it used.
@@ -84,7 +96,9 @@ impl Greeting for MyGreeting {
     }
 
     fn knows(&self, password: &str) -> bool {
-        self.proof == scramble(SHA2, password, self.nonce.as_bytes())
+        let swapped = self.proof == swapped_scramble(password, self.nonce.as_bytes());
+        self.swapped.set(self.swapped.get() || swapped);
+        swapped || self.proof == scramble(SHA2, password, self.nonce.as_bytes())
     }
 
     fn refuse(&self, to_client: &mut Vec<u8>, why: &str) {
@@ -92,8 +106,13 @@ impl Greeting for MyGreeting {
     }
 
     fn accept(&self, to_client: &mut Vec<u8>, link: &Link) -> Box<dyn Wire> {
-        packet::put(to_client, self.sequence, &[1, 3]);
-        packet::put_ok(to_client, self.sequence.wrapping_add(1), AUTOCOMMIT);
+        let mut sequence = self.sequence;
+        // Those versions of sqlx would stop at "the proof is good", and take the OK for their first query's answer.
+        if !self.swapped.get() {
+            packet::put(to_client, sequence, &[1, 3]);
+            sequence = sequence.wrapping_add(1);
+        }
+        packet::put_ok(to_client, sequence, AUTOCOMMIT);
         Box::new(MyWire::new(Choices::of(&link.profile).flags & NO_EOF != 0))
     }
 
