@@ -23,11 +23,16 @@ pub(super) fn left_open() -> Error {
     Error::new("it ends inside a transaction, so its changes would be lost").fix("End it with COMMIT.")
 }
 
-/// UTF-16 with no byte-order mark is valid UTF-8, with a zero in every other byte.
+/// Refuses a text that would be misread.
 pub(super) fn check_text(text: &str) -> Result<(), (Option<usize>, Error)> {
-    let Some(at) = text.find('\0') else { return Ok(()) };
-    Err((
-        Some(at),
-        Error::new("it holds a zero byte, as UTF-16 and archives do").fix("Save it as plain SQL, in UTF-8."),
-    ))
+    // UTF-16 with no byte-order mark is valid UTF-8, with a zero in every other byte.
+    if let Some(at) = text.find('\0') {
+        let error = Error::new("it holds a zero byte, as UTF-16 and archives do");
+        return Err((Some(at), error.fix("Save it as plain SQL, in UTF-8.")));
+    }
+    // A comment, a DELIMITER or a COPY would silently take the rest of the file.
+    if text.contains('\r') && !text.contains('\n') {
+        return Err((None, Error::new("its lines end in CR alone").fix("Save it with LF or CRLF line endings.")));
+    }
+    Ok(())
 }

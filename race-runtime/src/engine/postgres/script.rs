@@ -71,6 +71,9 @@ fn explained(error: Error) -> Error {
             "Roles belong to the whole server, so this one is still there from an earlier database. Write it as:\n\
              DO $$ BEGIN CREATE ROLE ..; EXCEPTION WHEN duplicate_object OR unique_violation THEN NULL; END $$;",
         ),
+        Some(sql) if sql.state == "42704" && sql.message.starts_with("role") => {
+            error.fix("Create the role first, or give pg_dump --no-owner and --no-privileges.")
+        }
         _ => error,
     }
 }
