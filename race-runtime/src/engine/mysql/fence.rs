@@ -73,7 +73,7 @@ fn check_statement(statement: &[Token], fence: &Fence) -> Result<(), (usize, Err
     };
     for (at, token) in statement.iter().enumerate() {
         let next = statement.get(at + 1);
-        if at == 0 && token.is("USE") && !next.is_some_and(|name| name.name() == Some(&fence.own)) {
+        if at == 0 && token.is("USE") && next.and_then(Token::name) != Some(&fence.own) {
             return refuse(token, format!("`USE {}`", next.and_then(Token::name).unwrap_or_default()));
         }
         if token.is_any(&["CREATE", "DROP", "ALTER"]) && next.is_some_and(|next| next.is_any(&["DATABASE", "SCHEMA"])) {
