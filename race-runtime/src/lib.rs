@@ -52,13 +52,14 @@ pub use api::{
     Settled, Statement, Stub, Task, Wait,
 };
 pub use driver::{Explore, Failure, Summary};
-pub use engine::{DefaultEngine, Engine, Lock};
+pub use engine::{DefaultEngine, Engine};
 pub use race_macros::race_test;
 /// [`race_test`] under the name that rstest looks for.
 pub use race_macros::race_test as test;
 pub use sqlx;
 pub use stage::Waiting;
 pub use test::{Outcome, Test};
+pub use timeline::Lock;
 
 /// What most tests need: `use race_runtime::prelude::*;`.
 pub mod prelude {

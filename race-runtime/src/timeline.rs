@@ -18,6 +18,21 @@ const TAIL: usize = 1000;
 /// The most bytes of one text that an event keeps.
 const TEXT: usize = 2000;
 
+/// The kind of lock that a statement waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lock {
+    /// A PostgreSQL advisory lock, or MySQL's `GET_LOCK`.
+    Advisory,
+    /// A row, including a unique, exclusion or foreign key that an uncommitted row decides.
+    Row,
+    /// A gap between rows of a MySQL index.
+    Gap,
+    /// A whole table, including MySQL's metadata locks.
+    Table,
+    /// Anything else, such as a safe snapshot.
+    Other,
+}
+
 /// What the server answered to one statement.
 #[derive(Debug, Clone, Default)]
 pub struct Reply {

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 
 use super::Party;
-use crate::engine::Lock;
 use crate::report::{Fault, a_lock};
 use crate::stage::{Doing, Seen, Sight, Stage, State, Waiting, Watch, Who};
+use crate::timeline::Lock;
 
 /// Another thread or process does not say when it has nothing to do, so it counts as idle after this long.
 const SILENCE: Duration = Duration::from_millis(100);

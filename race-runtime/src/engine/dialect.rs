@@ -8,6 +8,7 @@ use super::wire::Greeting;
 use super::{Address, Link, Profile, Row};
 use crate::error::Result;
 use crate::sql::Syntax;
+use crate::timeline::Lock;
 
 pub trait Dialect: Connect + Launch + Store + Observe + Rewrite + Send + Sync + 'static {}
 impl<D: Connect + Launch + Store + Observe + Rewrite + Send + Sync + 'static> Dialect for D {}
@@ -159,21 +160,6 @@ pub struct Habits {
     pub shares_names: bool,
     /// Change the schema in a way that a reset would not notice.
     pub alters_schema: bool,
-}
-
-/// The kind of lock that a statement waits for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Lock {
-    /// A PostgreSQL advisory lock, or MySQL's `GET_LOCK`.
-    Advisory,
-    /// A row, including a unique, exclusion or foreign key that an uncommitted row decides.
-    Row,
-    /// A gap between rows of a MySQL index.
-    Gap,
-    /// A whole table, including MySQL's metadata locks.
-    Table,
-    /// Anything else, such as a safe snapshot.
-    Other,
 }
 
 /// One connection that waits, as the server tells it.

@@ -9,9 +9,8 @@ use std::panic::Location;
 
 pub(crate) use text::{bounded_debug, count, names, shorten};
 
-use crate::engine::Lock;
 use crate::error::Error;
-use crate::timeline::Timeline;
+use crate::timeline::{Lock, Timeline};
 use text::{WIDTH, width, wrap};
 
 /// Whose failure it is. Only the first two show that a test noticed something.

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{BODY, ConnId, Doing, Role, State};
-use crate::engine::{Blocking, Lock};
+use crate::engine::Blocking;
 use crate::report::{a_lock, names, shorten};
+use crate::timeline::Lock;
 
 #[derive(Default)]
 pub(crate) struct Sight {

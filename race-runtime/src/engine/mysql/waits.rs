@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use super::{My, SYNTAX};
 use crate::engine::dialect::Observe;
 use crate::engine::link::list;
-use crate::engine::{Blocking, Link, Lock, Row, Touched};
+use crate::engine::{Blocking, Link, Row, Touched};
 use crate::error::Result;
 use crate::sql;
+use crate::timeline::Lock;
 
 const THREADS: &str = "
     SELECT THREAD_ID, PROCESSLIST_ID, PROCESSLIST_STATE FROM performance_schema.threads

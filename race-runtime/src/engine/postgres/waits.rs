@@ -3,9 +3,10 @@
 use super::{Pg, SYNTAX};
 use crate::engine::dialect::Observe;
 use crate::engine::link::{list, numbers};
-use crate::engine::{Blocking, Link, Lock, Row, Touched};
+use crate::engine::{Blocking, Link, Row, Touched};
 use crate::error::Result;
 use crate::sql;
+use crate::timeline::Lock;
 
 /// The lock tables are live. `wait_event` is not: it still shows a wait after the holder's COMMIT has returned.
 const WAITS: &str = "
