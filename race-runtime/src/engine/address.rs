@@ -15,6 +15,10 @@ use crate::error::{Error, Result};
 const CONNECT: Duration = Duration::from_secs(4);
 const LOGIN: Duration = Duration::from_secs(8);
 
+const URL_FORM: &str =
+    "Write it as scheme://user:password@host:port/database, with special characters percent-encoded.";
+const ADD_FEATURE: &str = "race-runtime = { version = \"0.1\", features = [\"tls\"] }";
+
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Address {
     pub host: String,
@@ -30,6 +34,7 @@ pub struct Address {
     pub options: String,
 }
 
+/// sqlx takes PEM text in place of any of these paths.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Tls {
     pub mode: TlsMode,
@@ -49,6 +54,23 @@ pub enum TlsMode {
 }
 
 impl Address {
+    /// Refuses a URL whose password has a bare `/`, `?` or `#`. Part of it would be dialled, and shown, as the server.
+    pub fn check(url: &str) -> Result<()> {
+        let Ok(url) = Url::parse(url) else { return Ok(()) };
+        let may_have_at = |key: &str| {
+            ["user", "password", "host", "socket", "ssl", "options", "app"].iter().any(|own| key.starts_with(own))
+        };
+        let mut pairs =
+            url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        if url.path().contains('@')
+            || url.fragment().is_some_and(|fragment| fragment.contains('@'))
+            || pairs.any(|(key, value)| key.contains('@') || value.contains('@') && !may_have_at(key))
+        {
+            return Err(Error::new("the server's URL cannot be read: it has an `@` after the host").fix(URL_FORM));
+        }
+        Ok(())
+    }
+
     /// Fills in what sqlx's options tell only through `to_url_lossy`.
     pub(super) fn with_secrets(mut self, url: &Url) -> Self {
         self.password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy().into();
@@ -97,7 +119,17 @@ impl Address {
             TlsMode::Prefer => Ok(cfg!(feature = "tls")),
             _ if cfg!(feature = "tls") => Ok(true),
             _ => Err(Error::new("the URL requires TLS, and race-runtime was built without its `tls` feature")
-                .fix("Add it: race-runtime = { version = \"0.1\", features = [\"tls\"] }")),
+                .fix(format!("Add it: {ADD_FEATURE}"))),
+        }
+    }
+
+    /// What to try when a server turns a login down, perhaps because it was not encrypted.
+    pub(super) fn tls_advice(&self) -> String {
+        match self.tls.mode {
+            _ if self.socket.is_some() => String::new(),
+            _ if !cfg!(feature = "tls") => format!(" If the server requires TLS, add the `tls` feature: {ADD_FEATURE}"),
+            TlsMode::Off => " If the server requires TLS, do not disable it in the URL.".into(),
+            _ => String::new(),
         }
     }
 
@@ -128,11 +160,25 @@ impl fmt::Display for Address {
 }
 
 pub(super) fn bad_url(error: sqlx::Error) -> Error {
-    Error::new(format!("the server's URL cannot be read: {error}"))
-        .fix("Write it as scheme://user:password@host:port/database, with special characters percent-encoded.")
+    Error::new(format!("the server's URL cannot be read: {error}")).fix(URL_FORM)
 }
 
 pub(crate) fn url_encoded(text: &str) -> String {
     const SPECIAL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
     utf8_percent_encode(text, SPECIAL).collect()
+}
+
+#[cfg(all(test, not(feature = "tls")))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tls_without_the_feature_names_it() {
+        let address = |mode| Address { tls: Tls { mode, ..Tls::default() }, ..Address::default() };
+        for mode in [TlsMode::Require, TlsMode::VerifyCa, TlsMode::VerifyHost] {
+            assert!(address(mode).wants_tls().unwrap_err().to_string().contains(ADD_FEATURE));
+        }
+        assert!(!address(TlsMode::Prefer).wants_tls().unwrap());
+        assert!(address(TlsMode::Prefer).tls_advice().contains(ADD_FEATURE));
+    }
 }

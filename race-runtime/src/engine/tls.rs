@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -43,14 +44,10 @@ impl Address {
     }
 
     fn config(&self) -> Result<ClientConfig, Failure> {
-        let certificates = |path: &std::path::Path| {
-            let all = CertificateDer::pem_file_iter(path).and_then(|all| all.collect::<Result<Vec<_>, _>>());
-            all.map_err(|error| format!("{}: {error}", path.display()))
-        };
         let mut roots = RootCertStore::empty();
         if self.tls.mode >= TlsMode::VerifyCa {
             roots.add_parsable_certificates(match &self.tls.root {
-                Some(path) => certificates(path)?,
+                Some(path) => pem(path)?,
                 None => rustls_native_certs::load_native_certs().certs,
             });
         }
@@ -63,11 +60,22 @@ impl Address {
             .with_custom_certificate_verifier(Arc::new(verifier));
         Ok(match (&self.tls.certificate, &self.tls.key) {
             (Some(certificate), Some(key)) => {
-                config.with_client_auth_cert(certificates(certificate)?, PrivateKeyDer::from_pem_file(key)?)?
+                config.with_client_auth_cert(pem(certificate)?, pem::<PrivateKeyDer>(key)?.remove(0))?
             }
             _ => config.with_no_client_auth(),
         })
     }
+}
+
+/// Reads at least one certificate or key, from a file or from PEM text.
+fn pem<T: PemObject>(source: &Path) -> Result<Vec<T>, Failure> {
+    let (name, text) = match source.to_str().filter(|text| text.contains("-----BEGIN")) {
+        Some(text) => ("the PEM text".into(), Ok(text.trim().into())),
+        None => (source.to_string_lossy(), std::fs::read(source)),
+    };
+    let text: Vec<u8> = text.map_err(|error| format!("cannot read {name}: {error}"))?;
+    let all = T::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>().ok().filter(|all| !all.is_empty());
+    Ok(all.ok_or_else(|| format!("{name} is not the certificate or key that it should be, in PEM"))?)
 }
 
 struct Verifier {
@@ -83,6 +91,13 @@ impl std::fmt::Debug for Verifier {
 }
 
 type Checked<T = HandshakeSignatureValid> = Result<T, rustls::Error>;
+
+impl Verifier {
+    /// A signature by an unchecked certificate proves nothing, and checking it would refuse X.509 version 1.
+    fn when_verifying(&self, check: impl FnOnce() -> Checked) -> Checked {
+        if self.mode >= TlsMode::VerifyCa { check() } else { Ok(HandshakeSignatureValid::assertion()) }
+    }
+}
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
@@ -104,11 +119,11 @@ impl ServerCertVerifier for Verifier {
     }
 
     fn verify_tls12_signature(&self, message: &[u8], own: &CertificateDer, signed: &DigitallySignedStruct) -> Checked {
-        verify_tls12_signature(message, own, signed, &self.algorithms)
+        self.when_verifying(|| verify_tls12_signature(message, own, signed, &self.algorithms))
     }
 
     fn verify_tls13_signature(&self, message: &[u8], own: &CertificateDer, signed: &DigitallySignedStruct) -> Checked {
-        verify_tls13_signature(message, own, signed, &self.algorithms)
+        self.when_verifying(|| verify_tls13_signature(message, own, signed, &self.algorithms))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -9,7 +9,7 @@ use super::My;
 use super::packet::{self, BASIC, EOF, ERR, OK, SSL, WITH_DATABASE};
 use crate::engine::link::{Fields, text};
 use crate::engine::{Address, Link, Profile, Socket};
-use crate::error::{Error, Kind, Result, SqlError};
+use crate::error::{Error, Kind, Result};
 
 pub(super) const SHA2: &str = "caching_sha2_password";
 const NATIVE: &str = "mysql_native_password";
@@ -52,6 +52,10 @@ fn handshake(payload: &[u8]) -> Option<Handshake> {
 
 /// The link's `welcome` is the server's version.
 pub(super) fn login(address: &Address, database: &str, choices: Choices) -> Result<Link> {
+    start_session(address, database, choices).map_err(|error| explain(error, address))
+}
+
+fn start_session(address: &Address, database: &str, choices: Choices) -> Result<Link> {
     let wants_tls = address.wants_tls()?;
     let mut socket = address.dial()?;
     let stranger = || Error::new("what answered is not a MySQL server").fix("Check the host and port in the URL.");
@@ -100,7 +104,7 @@ pub(super) fn login(address: &Address, database: &str, choices: Choices) -> Resu
                 nonce = fields.0.strip_suffix(&[0]).unwrap_or(fields.0).into();
                 if plugin != SHA2 && plugin != NATIVE {
                     return Err(Error::new(format!("the login plugin {plugin} is not supported"))
-                        .fix(format!("Use an account that is IDENTIFIED WITH {SHA2}.")));
+                        .fix(other_plugin()));
                 }
                 scramble(&plugin, &address.password, &nonce)
             }
@@ -120,19 +124,27 @@ pub(super) fn login(address: &Address, database: &str, choices: Choices) -> Resu
 
 fn next(socket: &mut Socket) -> Result<(Vec<u8>, u8)> {
     match packet::read(socket)? {
-        (payload, _) if payload.first() == Some(&ERR) => Err(refusal(packet::error(&payload))),
+        (payload, _) if payload.first() == Some(&ERR) => Err(packet::error(&payload).into()),
         other => Ok(other),
     }
 }
 
-fn refusal(error: SqlError) -> Error {
-    let number = error.number;
-    let error = Error::from(error);
-    match number {
+fn explain(error: Error, address: &Address) -> Error {
+    match error.sql().map_or(0, |sql| sql.number) {
         1040 | 1203 | 1226 => error.kind(Kind::Full),
-        1045 => error.fix("Check the user and password in the URL."),
+        1053 => error.kind(Kind::Lost),
+        // An account with REQUIRE SSL is refused in the same words as a wrong password.
+        1045 | 3159 => error.fix(format!("Check the user and password in the URL.{}", address.tls_advice())),
+        1130 => error.fix("Use an account that may log in from this machine, such as 'user'@'%'."),
+        1524 => error.fix(other_plugin()),
+        1862 | 3118 => error.fix("Unlock the account, or renew its password, with ALTER USER."),
         _ => error,
     }
+}
+
+/// For a user that it does not know, the server pretends to use a plugin picked at random.
+fn other_plugin() -> String {
+    format!("Check the user and password in the URL. The account must exist, and be IDENTIFIED WITH {SHA2}.")
 }
 
 pub(super) fn scramble(plugin: &str, password: &str, nonce: &[u8]) -> Vec<u8> {

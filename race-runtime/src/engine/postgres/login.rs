@@ -11,13 +11,17 @@ use sha2::{Digest, Sha256};
 use super::{Pg, message};
 use crate::engine::link::{Fields, text};
 use crate::engine::{Address, Link, Profile, Socket};
-use crate::error::{Error, Kind, Result, SqlError};
+use crate::error::{Error, Kind, Result};
 use crate::harness::{lock, secret};
 
 pub(super) const VERSION_3: u32 = 3 << 16;
 pub(super) const SSL_REQUEST: u32 = 80877103;
 
 pub(super) fn login(address: &Address, database: &str, profile: Profile) -> Result<Link> {
+    start_session(address, database, profile).map_err(|error| explain(error, address))
+}
+
+fn start_session(address: &Address, database: &str, profile: Profile) -> Result<Link> {
     let encrypt = address.wants_tls()?;
     let mut socket = address.dial()?;
     if encrypt {
@@ -55,18 +59,20 @@ fn next(socket: &mut Socket) -> Result<(u8, Vec<u8>)> {
         return Err(Error::new("what answered is not a PostgreSQL server").fix("Check the host and port in the URL."));
     }
     match message::read(socket)? {
-        (b'E', body) => Err(refusal(message::error(&body))),
+        (b'E', body) => Err(message::error(&body).into()),
         other => Ok(other),
     }
 }
 
-fn refusal(error: SqlError) -> Error {
-    let state = error.state.clone();
-    let error = Error::from(error);
+fn explain(error: Error, address: &Address) -> Error {
+    let state = error.sql().map(|sql| sql.state.clone()).unwrap_or_default();
     match state.as_str() {
         "53300" => error.kind(Kind::Full),
         "57P01" | "57P02" | "57P03" => error.kind(Kind::Lost),
-        "28P01" | "28000" => error.fix("Check the user and password in the URL, and the server's pg_hba.conf."),
+        "28P01" => error.fix("Check the user and password in the URL."),
+        "28000" => {
+            error.fix(format!("Check the user in the URL, and the server's pg_hba.conf.{}", address.tls_advice()))
+        }
         "3D000" => error.fix("Name a database that exists in the URL, such as `postgres`. Nothing is written to it."),
         _ => error,
     }
