@@ -1,7 +1,6 @@
 //! Every environment variable that the library reads.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -35,27 +34,53 @@ impl Settings {
 
 /// A variable from the environment, or else from `.env`. Empty counts as unset.
 pub(crate) fn configured(name: &str) -> Result<Option<String>> {
-    static DOTENV: LazyLock<Result<HashMap<String, String>>> = LazyLock::new(read_dotenv);
+    static DOTENV: LazyLock<Result<Dotenv>> = LazyLock::new(Dotenv::read);
     let value = match std::env::var(name) {
         Ok(value) => Some(value),
-        Err(_) => DOTENV.as_ref().map_err(Error::clone)?.get(name).cloned(),
+        Err(_) => DOTENV.as_ref().map_err(Error::clone)?.get(name)?,
     };
     Ok(value.filter(|value| !value.is_empty()))
 }
 
-fn read_dotenv() -> Result<HashMap<String, String>> {
-    let root = crate_root();
-    let Some(path) = root.ancestors().map(|dir| dir.join(".env")).find(|path| path.is_file()) else {
-        return Ok(HashMap::new());
-    };
-    let bad = |why: &str| {
-        Error::new(format!("cannot read {}: {why}", path.display()))
-            .fix("Save it as UTF-8 with one NAME=value to a line, and quote values that have spaces.")
-    };
-    let text = std::fs::read_to_string(&path).map_err(|error| bad(&error.to_string()))?;
-    // dotenvy's own error quotes the line, which may hold a password.
-    let entries = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes()).enumerate();
-    entries.map(|(n, entry)| entry.map_err(|_| bad(&format!("entry {} is malformed", n + 1)))).collect()
+#[derive(Default)]
+struct Dotenv {
+    path: PathBuf,
+    text: String,
+    entries: Vec<(String, String)>,
+}
+
+impl Dotenv {
+    fn read() -> Result<Self> {
+        let Some(path) = crate_root().ancestors().map(|dir| dir.join(".env")).find(|path| path.is_file()) else {
+            return Ok(Self::default());
+        };
+        let bytes = std::fs::read(&path).map_err(|error| unreadable(&path, &error.to_string()))?;
+        if bytes.contains(&0) {
+            return Err(unreadable(&path, "it is not UTF-8"));
+        }
+        let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
+        // Other tools share the file, and a line that only they can read is no reason to fail.
+        let entries = dotenvy::from_read_iter(text.as_bytes()).flatten().collect();
+        Ok(Self { path, text, entries })
+    }
+
+    /// The first entry wins, as it does for sqlx.
+    fn get(&self, name: &str) -> Result<Option<String>> {
+        if let Some((_, value)) = self.entries.iter().find(|(key, _)| key == name) {
+            return Ok(Some(value.clone()));
+        }
+        let sets_it =
+            |line: &str| line.split([' ', '\t', '=', ':']).find(|word| !matches!(*word, "" | "export")) == Some(name);
+        // dotenvy's own error quotes the line, which may hold a password.
+        self.text.lines().position(sets_it).map_or(Ok(None), |at| {
+            Err(unreadable(&self.path, &format!("{name} on line {} is malformed, or a quote above it is open", at + 1)))
+        })
+    }
+}
+
+fn unreadable(path: &Path, why: &str) -> Error {
+    Error::new(format!("cannot read {}: {why}", path.display()))
+        .fix("Save it as UTF-8 with one NAME=value to a line, and quote values that have spaces.")
 }
 
 /// The folder of the package under test, which relative paths start from.
