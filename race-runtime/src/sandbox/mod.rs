@@ -5,6 +5,7 @@ mod database;
 mod label;
 mod lease;
 mod recipe;
+mod sqlx_toml;
 mod sweep;
 
 use std::sync::{Arc, Mutex, Once};
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use build::Prepare;
 pub(crate) use database::Database;
+use futures_util::future::Either;
 pub(crate) use recipe::{File, Migrations, Recipe};
 
 use crate::engine::{Link, Survey};
@@ -43,19 +45,7 @@ impl Sandbox {
     /// Waits for the server to have room for another test.
     pub fn lease(server: &Arc<Server>, recipe: Recipe) -> Result<Self> {
         let key = recipe.key();
-        let lease = poll_until(QUEUE, || {
-            if let Some(lease) = reuse(server, &key) {
-                return Ok(Some(lease));
-            }
-            // Those who wait hold no connection, and in each process only one of them asks at a time.
-            let asking = lock(&server.queue);
-            let seat = take_seat(server)?;
-            drop(asking);
-            seat.map(|(control, survey)| Lease::claim(server, control, survey, &key)).transpose()
-        })?;
-        let lease = lease.ok_or_else(|| {
-            Error::new("the server had no connections to spare for an hour").fix("Raise max_connections.")
-        })?;
+        let lease = reuse(server, &key).map_or_else(|| admit(server, &key), Ok)?;
         Ok(Self { recipe, lease: Some(lease), has_rules: false, takes_turns: false })
     }
 
@@ -93,6 +83,27 @@ impl Drop for Sandbox {
         unused.push((Instant::now(), lease));
         drop(unused);
         regularly(&JANITOR, || lock(&UNUSED).retain(|(since, _)| since.elapsed() < IDLE));
+    }
+}
+
+/// Those who wait hold no connection, and in each process only the first in line asks the server.
+fn admit(server: &Arc<Server>, key: &str) -> Result<Lease> {
+    let arrived = Instant::now();
+    let mut refusal = lock(&server.queue);
+    // A server that never answers would otherwise keep each test in the line waiting in turn.
+    if let Some((_, error)) = refusal.as_ref().filter(|(when, _)| *when > arrived) {
+        return Err(error.clone());
+    }
+    let place = poll_until(QUEUE, || match reuse(server, key) {
+        Some(lease) => Ok(Some(Either::Left(lease))),
+        None => Ok(take_seat(server)?.map(Either::Right)),
+    });
+    *refusal = place.as_ref().err().map(|error| (Instant::now(), error.clone()));
+    drop(refusal);
+    match place? {
+        Some(Either::Left(lease)) => Ok(lease),
+        Some(Either::Right((control, survey))) => Lease::claim(server, control, survey, key),
+        None => Err(Error::new("the server had no connections to spare for an hour").fix("Raise max_connections.")),
     }
 }
 

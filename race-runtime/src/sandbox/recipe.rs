@@ -8,8 +8,9 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use sqlx::migrate::{Migration, Migrator};
 
+use super::sqlx_toml::SqlxToml;
 use crate::error::{Error, Result};
-use crate::harness::{digest, lock};
+use crate::harness::{Fnv, digest, lock};
 use crate::settings::crate_root;
 
 /// The largest file that a database is built from.
@@ -91,16 +92,22 @@ impl Migrations {
         )
     }
 
-    /// The migrations where sqlx looks for them, if that folder exists.
+    /// The migrations where sqlx looks for them. Only a folder that nobody named may be missing.
     pub fn usual() -> Result<Option<Arc<Self>>> {
-        let dir = crate_root().join("migrations");
-        dir.exists().then(|| Self::read(&dir)).transpose()
+        let config = SqlxToml::read()?;
+        let default = || Some(PathBuf::from("migrations")).filter(|dir| crate_root().join(dir).exists());
+        config.dir.clone().or_else(default).map(|dir| Self::resolve(&dir, config)).transpose()
+    }
+
+    pub fn read(dir: &Path) -> Result<Arc<Self>> {
+        Self::resolve(dir, SqlxToml::read()?)
     }
 
     /// Reads a folder of migrations, unless none of its files has changed since this process last did.
-    pub fn read(dir: &Path) -> Result<Arc<Self>> {
+    fn resolve(dir: &Path, config: SqlxToml) -> Result<Arc<Self>> {
+        type Known = ((SqlxToml, Stamps), Arc<Migrations>);
         type Stamps = Vec<(u64, u64, i64, i64)>;
-        static READ: LazyLock<Mutex<HashMap<PathBuf, (Stamps, Arc<Migrations>)>>> = LazyLock::new(Mutex::default);
+        static READ: LazyLock<Mutex<HashMap<PathBuf, Known>>> = LazyLock::new(Mutex::default);
         let dir = crate_root().join(dir);
         let missing = |error| {
             Error::new(format!("cannot read the migrations in {}: {error}", dir.display()))
@@ -110,27 +117,31 @@ impl Migrations {
         let paths: Vec<_> = std::iter::once(dir.clone()).chain(paths).collect();
         let stamp = |meta: fs::Metadata| (meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec());
         let stamps: Stamps = paths.iter().filter_map(|path| fs::metadata(path).ok()).map(stamp).collect();
-        if let Some((_, known)) = lock(&READ).get(&dir).filter(|(known, _)| *known == stamps) {
+        if let Some((_, known)) = lock(&READ).get(&dir).filter(|(then, _)| then.0 == config && then.1 == stamps) {
             return Ok(known.clone());
         }
         if stamps.iter().any(|stamp| stamp.1 > LARGEST) {
             paths.iter().try_for_each(|path| check_size(path))?;
         }
-        let found = sqlx::migrate::resolve_blocking(&dir).map_err(|error| unreadable(error.to_string()))?;
+        let found = sqlx::migrate::resolve_blocking_with_config(&dir, &config.resolving())
+            .map_err(|error| unreadable(error.to_string()))?;
         let named = found.into_iter().map(|(migration, path)| (shown(&path), migration));
-        let migrations = Arc::new(Self::new(named.collect(), "_sqlx_migrations", Vec::new()));
+        let migrations = Arc::new(Self::new(named.collect(), &config.table, config.schemas.clone()));
         if let Some(pair) = migrations.all.windows(2).find(|pair| pair[0].1.version == pair[1].1.version) {
             return Err(Error::new(format!("{} and {} have the same version", pair[0].0, pair[1].0))
                 .fix("Renumber one of them."));
         }
-        lock(&READ).insert(dir, (stamps, migrations.clone()));
+        lock(&READ).insert(dir, ((config, stamps), migrations.clone()));
         Ok(migrations)
     }
 
     fn new(mut all: Vec<(String, Migration)>, table: &str, schemas: Vec<String>) -> Self {
         all.retain(|(_, migration)| !migration.migration_type.is_down_migration());
-        let each =
-            all.iter().map(|(_, one)| [&one.version.to_le_bytes(), one.description.as_bytes(), &one.checksum].concat());
+        let each = all.iter().map(|(_, one)| {
+            // Under `ignored-chars`, files that build different things can have one checksum.
+            let text = Fnv::default().with(one.sql.as_str()).0.to_le_bytes();
+            [&one.version.to_le_bytes(), one.description.as_bytes(), &one.checksum, &text].concat()
+        });
         let key = digest(each.chain([table.into(), schemas.join(",").into()]), 16);
         Self { table: table.into(), schemas, all, key }
     }

@@ -1,9 +1,10 @@
 //! The server that a test runs on: the one that a URL names, or the private one.
 
 mod private;
+mod programs;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::engine::{Address, Dialect, Link, Profile, SCHEMES, Survey};
 use crate::error::{Error, Result};
@@ -19,8 +20,8 @@ pub(crate) struct Server {
     pub address: Address,
     /// What the names of this user's databases and locks start with.
     pub prefix: String,
-    /// Held while asking the server for a seat.
-    pub queue: Mutex<()>,
+    /// Held while asking the server for a seat. It has the error that the last to ask got, and when.
+    pub queue: Mutex<Option<(Instant, Error)>>,
     private: Option<Private>,
 }
 
@@ -36,7 +37,7 @@ impl Server {
             return Ok(server.clone());
         }
         let (address, private) = match &url {
-            Some(url) => (dialect.address(url)?, None),
+            Some(url) => (Address::check(url).and_then(|()| dialect.address(url))?, None),
             None => Private::join(dialect).map(|private| (dialect.private_address(&private.dir), Some(private)))?,
         };
         // A lock is good only within the URL's database, so each such database has its own sandboxes.

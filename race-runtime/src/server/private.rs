@@ -3,6 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, chown, symlink};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,21 +11,24 @@ use std::time::Duration;
 
 use rustix::fs::OFlags;
 
+use super::programs::programs;
 use crate::engine::Dialect;
 use crate::error::{Error, Result};
 use crate::harness::{background, digest, poll_until, private_dir, secret, short_temp_dir};
-use crate::settings::{configured, var};
+use crate::settings::var;
 
-/// Runs the server, and removes it once nobody uses it.
+/// Runs the server, and removes it once nobody has used it for 30 s.
 ///
 /// Each user holds the pipe on stdin open, so `cat` returns when the last one has gone, however it died. A new user
 /// also puts a file in `alive`, which `rmdir` cannot race with.
 const WATCHER: &str = r#"
 ( sh -c "$LAUNCH" & echo $! > "$DIR/pid"; wait $!; : > "$DIR/stopped" ) < /dev/null > "$DIR/log" 2>&1 &
-while rm -f "$DIR/alive/used"; do
-    cat; sleep 20
-    [ -e "$DIR/keep" ] && rm "$DIR/keep" && sleep 3600
-    rmdir "$DIR/alive" || [ ! -d "$DIR/alive" ] && break
+left=30
+while [ -d "$DIR/alive" ]; do
+    [ -e "$DIR/alive/used" ] && rm -f "$DIR/alive/used" && [ $left -lt 30 ] && left=30
+    cat; sleep 2; left=$((left - 2))
+    [ -e "$DIR/keep" ] && rm -f "$DIR/keep" && left=3600
+    if [ $left -le 0 ] || [ -e "$DIR/stopped" ]; then rmdir "$DIR/alive"; fi
 done
 [ -e "$DIR/stopped" ] || kill -s "$SIGNAL" "$(cat "$DIR/pid")"
 wait; rm -rf "$DIR"
@@ -46,7 +50,7 @@ impl Private {
         let failed = |error: io::Error| Error::new(format!("cannot start a private {}: {error}", dialect.about().name));
         let turn = File::create(pointer.with_extension("lock")).map_err(failed)?;
         turn.lock().map_err(failed)?;
-        let private = match fs::read_link(&pointer).ok().and_then(Self::attach) {
+        let private = match fs::read_link(&pointer).ok().and_then(|dir| Self::attach(dialect, dir)) {
             Some(private) => private,
             None => Self::start(dialect, &bin, &pointer).map_err(failed)?,
         };
@@ -56,9 +60,9 @@ impl Private {
         Ok(private)
     }
 
-    fn attach(dir: PathBuf) -> Option<Self> {
+    fn attach(dialect: &dyn Dialect, dir: PathBuf) -> Option<Self> {
         // Once the server has gone, anybody could make a folder with its name.
-        let key = fs::metadata(dir.join("owner")).ok()?;
+        let key = fs::symlink_metadata(dir.join("owner")).ok()?;
         if key.uid() != rustix::process::geteuid().as_raw() {
             return None;
         }
@@ -66,7 +70,7 @@ impl Private {
         let Ok(in_use) =
             OpenOptions::new().write(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(dir.join("users"))
         else {
-            let _ = fs::remove_dir_all(&dir);
+            remove_orphan(dialect, &dir);
             return None;
         };
         File::create(dir.join("alive/used")).ok()?;
@@ -76,7 +80,7 @@ impl Private {
     fn start(dialect: &dyn Dialect, bin: &Path, pointer: &Path) -> io::Result<Self> {
         let owner = rustix::process::geteuid().as_raw();
         let account = (owner == 0 && dialect.refuses_root()).then(unprivileged_account);
-        let dir = data_home().join(format!("race-test-{}", secret(5)));
+        let dir = data_home(account.is_some()).join(format!("race-test-{}", secret(5)));
         DirBuilder::new().mode(0o700).create(&dir)?;
         let _ = fs::remove_file(pointer);
         symlink(&dir, pointer)?;
@@ -139,38 +143,25 @@ impl Private {
     }
 }
 
-/// The folder of the server's programs.
-fn programs(dialect: &dyn Dialect) -> Result<PathBuf> {
-    let (about, program) = (dialect.about(), dialect.program());
-    if let Some(dir) = configured(about.bin_variable)? {
-        return Path::new(&dir).canonicalize().ok().filter(|dir| dir.join(program).is_file()).ok_or_else(|| {
-            Error::new(format!("{} is {dir}, which has no `{program}`", about.bin_variable)).fix(format!(
-                "Set it to the folder of the server's programs. To install them: {}.",
-                dialect.how_to_install()
-            ))
-        });
+/// Does what a watcher that was killed could not.
+fn remove_orphan(dialect: &dyn Dialect, dir: &Path) {
+    // Only while the server answers is its process id certain to be its own.
+    let answers = dialect.private_address(dir).socket.is_some_and(|socket| UnixStream::connect(socket).is_ok());
+    if let (true, Ok(pid), Ok(folder)) = (answers, fs::read_to_string(dir.join("pid")), fs::metadata(dir)) {
+        let mut kill = Command::new("sh");
+        let _ = kill.args(["-c", r#"kill -s "$0" "$1""#, dialect.stop_signal(), pid.trim()]).uid(folder.uid()).output();
     }
-    let elsewhere = || {
-        let home = var("HOME").unwrap_or_default();
-        let conda = ["miniforge3", "miniconda3", "anaconda3", "micromamba"].map(|name| format!("{home}/{name}"));
-        let conda = var("CONDA_PREFIX").into_iter().chain(conda).chain(["/opt/conda".into()]);
-        let mut places = dialect.usual_places().into_iter().chain(conda.map(|prefix| Path::new(&prefix).join("bin")));
-        places.find_map(|place| Some(place.join(program)).filter(|path| path.is_file()))
-    };
-    let found = which::which(program).ok().or_else(elsewhere).and_then(|path| path.canonicalize().ok());
-    found.and_then(|path| path.parent().map(Path::to_owned)).ok_or_else(|| {
-        Error::new(format!("no {} is installed, and no URL names one", about.name)).fix(format!(
-            "Install one: {}. Or set {} to the folder of `{program}`, or DATABASE_URL to a running server.",
-            dialect.how_to_install(),
-            about.bin_variable
-        ))
-    })
+    let _ = fs::remove_dir_all(dir);
 }
 
 /// Memory, where the system offers enough of it as a folder.
-fn data_home() -> PathBuf {
-    let roomy = rustix::fs::statvfs("/dev/shm").is_ok_and(|fs| fs.f_bavail * fs.f_frsize > 3 << 30);
-    if roomy { "/dev/shm".into() } else { short_temp_dir() }
+fn data_home(for_another_user: bool) -> PathBuf {
+    if rustix::fs::statvfs("/dev/shm").is_ok_and(|fs| fs.f_bavail * fs.f_frsize > 3 << 30) {
+        return "/dev/shm".into();
+    }
+    // Root's TMPDIR is often closed to the account that the server runs as.
+    let is_open = |dir: &Path| dir.ancestors().all(|dir| fs::metadata(dir).is_ok_and(|meta| meta.mode() & 1 != 0));
+    Some(short_temp_dir()).filter(|dir| !for_another_user || is_open(dir)).unwrap_or_else(|| "/tmp".into())
 }
 
 fn unprivileged_account() -> (u32, u32) {

@@ -24,7 +24,8 @@ exec "$BIN/postgres" -D "$DIR/data" -k "$DIR" -p 5432 -c listen_addresses= -c fs
 
 impl Launch for Pg {
     fn program(&self) -> &'static str {
-        "initdb"
+        // Not initdb, which some client-only packages have too.
+        "postgres"
     }
 
     fn usual_places(&self) -> Vec<PathBuf> {
