@@ -14,6 +14,8 @@ use crate::tap::Tap;
 /// How long the test's thread is given to notice the timeout itself, and to come back once all is released.
 const NOTICE: Duration = Duration::from_millis(300);
 const LAST_CHANCE: Duration = Duration::from_secs(5);
+/// How long the harness itself may then wait for the server, which may have frozen.
+const SERVER: Duration = Duration::from_secs(90);
 
 static WATCHED: Mutex<Vec<Weak<Watched>>> = Mutex::new(Vec::new());
 
@@ -60,8 +62,9 @@ impl Watched {
             let own = self.clone();
             self.rescue.call_once(|| background("race-rescue", move || own.release()));
         }
-        if silent > NOTICE + LAST_CHANCE && !self.tap.database.is_in_use() {
-            self.give_up();
+        let is_waiting = self.tap.database.is_in_use();
+        if silent > NOTICE + if is_waiting { SERVER } else { LAST_CHANCE } {
+            self.give_up(if is_waiting { "is waiting for a server that does not answer" } else { "is stuck" });
         }
     }
 
@@ -79,10 +82,10 @@ impl Watched {
         ending::cut_connections(&self.tap);
     }
 
-    fn give_up(&self) -> ! {
+    fn give_up(&self, why: &str) -> ! {
         let state = self.tap.stage.state();
         let fault = state.fault.clone().unwrap_or_else(|| ending::timed_out(&state, self.timeout));
-        let closing = [format!("The thread of {} is stuck, so the whole test process exits.", self.test)];
+        let closing = [format!("The thread of {} {why}, so the whole test process exits.", self.test)];
         // Not `eprintln!`: what libtest captures is lost with the process.
         let _ = writeln!(std::io::stderr(), "\n{}", report::render(&fault, &state.story(), &closing));
         std::process::exit(101)
