@@ -1,0 +1,63 @@
+//! The parts that a child process can play.
+
+use std::env::var;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use race_runtime::Explore;
+
+use super::*;
+use crate::servers::project::Project;
+
+pub fn project() -> Project {
+    Project::new(module_path!())
+}
+
+#[test]
+#[ignore = "other tests run it, in a process of its own"]
+fn child() {
+    let bare = || Test::<Db>::new("it::child").timeout(PATIENCE);
+    let test = || bare().schema(BANK);
+    let say = async |race: &Race<Db>, name: &str, sql: &str| println!("{name}: {}", text(race.pool(), sql).await);
+    match var("PART").as_deref().unwrap_or("race") {
+        "race" => test().run(async |race| {
+            contend(&race).await;
+            for (name, sql) in [("user", USER), ("database", DATABASE), ("encrypted", IS_ENCRYPTED)] {
+                say(&race, name, sql).await;
+            }
+        }),
+        "ask" => bare().default_migrations().run(async |race| say(&race, "answer", &var("QUERY").unwrap()).await),
+        "fail" => test().run(async |race| {
+            run(race.pool(), "INSERT INTO log VALUES (42)").await;
+            say(&race, "database", DATABASE).await;
+            assert_eq!(text(race.pool(), BALANCE).await, "0");
+        }),
+        "explore" => test().explore(Explore::default()).run(async |race| {
+            let payer = race.spawn("payer", async |db| run(&db, DEPOSIT).await);
+            let reader = race.spawn("reader", async |db| text(&db, BALANCE).await);
+            assert_eq!(tokio::join!(payer, reader).1, "101");
+        }),
+        "churn" => (0..7).for_each(|n| {
+            let own = format!(
+                "INSERT INTO accounts VALUES (2, {}{n}); DELETE FROM accounts WHERE id = 2",
+                std::process::id()
+            );
+            test().schema(own).run(async |race| contend(&race).await);
+        }),
+        "hang" => test().run(async |race| {
+            assert_eq!(text(race.pool(), "SELECT count(*) FROM log").await, "0");
+            run(race.pool(), "INSERT INTO log VALUES (1)").await;
+            let holder = race.hold("holder", LOCK).await;
+            let payer = race.spawn("payer", async |db| run(&db, DEPOSIT).await);
+            race.observer().blocked(&payer).by(&holder).await;
+            say(&race, "answer", &var("QUERY").unwrap_or(DATABASE.into())).await;
+            tokio::time::sleep(Duration::MAX).await;
+        }),
+        "deadlock" => test().run(async |race| {
+            let _holder = race.hold("holder", LOCK).await;
+            let mutex = Mutex::new(());
+            let _both = (mutex.lock(), mutex.lock());
+        }),
+        other => panic!("there is no part `{other}`"),
+    }
+}

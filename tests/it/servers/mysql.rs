@@ -1,0 +1,123 @@
+//! MySQL: how to run one, and the checks that only it has.
+
+#[path = "both/mod.rs"]
+pub mod both;
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use both::*;
+
+use super::process::*;
+
+type Db = sqlx::MySql;
+
+const NAME: &str = "MySQL";
+const SCHEME: &str = "mysql";
+const BIN: &str = "RACE_MYSQL_BIN";
+const URL: &str = "RACE_MYSQL_URL";
+const STOP: &str = "KILL";
+const HOME: &str = "";
+
+const NO_TLS: &str = "ssl-mode=disabled";
+const REQUIRE: &str = "ssl-mode=required";
+const VERIFY_CA: &str = "ssl-mode=verify_ca";
+const VERIFY_HOST: &str = "ssl-mode=verify_identity";
+
+const USER: &str = "SELECT SUBSTRING_INDEX(CURRENT_USER(), '@', 1)";
+const DATABASE: &str = "SELECT DATABASE()";
+const DATABASES: &str = "SHOW DATABASES";
+const DATA_DIR: &str = "SELECT @@datadir";
+const HAS_TCP: &str = "SELECT NOT @@skip_networking";
+const IS_ENCRYPTED: &str =
+    "SELECT CONNECTION_TYPE = 'SSL/TLS' FROM performance_schema.threads WHERE PROCESSLIST_ID = CONNECTION_ID()";
+const SESSIONS: &str = "SELECT COALESCE(INFO, '') FROM information_schema.PROCESSLIST WHERE USER = '{}'";
+const SLEEP: &str = "(SELECT SLEEP(2)) AS nap";
+const CHECKSUM: &str = "HEX(checksum)";
+
+const CREATE_USER: &str = "CREATE USER {} IDENTIFIED BY '{password}'; GRANT SELECT ON performance_schema.* TO {}";
+const MAY_CREATE: &str = r"GRANT ALL ON `race\_%`.* TO {}";
+const OWN_DATABASE: &str = "CREATE DATABASE {}";
+const LIMIT_USER: &str = "ALTER USER {} WITH MAX_USER_CONNECTIONS 12";
+const DEMAND_TLS: &str = "ALTER USER secure REQUIRE SSL; ALTER USER holder REQUIRE X509";
+
+fn mysqld(dir: &Path) -> Command {
+    let mut command = unprivileged(program("mysqld"), dir);
+    command.args(["--no-defaults", "--skip-log-bin", "--innodb-redo-log-capacity=16M", "--innodb-doublewrite=0"]);
+    command.args(["--innodb-use-native-aio=0", "--innodb-flush-method=nosync", "--auto-generate-certs=0"]);
+    command.args(["--innodb-buffer-pool-size=32M", "--innodb-log-writer-threads=0"]);
+    command.arg(format!("--datadir={}/data", dir.display())).arg(format!("--tmpdir={}", dir.display()));
+    command
+}
+
+fn install(dir: &Path) {
+    run_to_end(mysqld(dir).args(["--initialize-insecure", "--performance-schema=0"]));
+}
+
+fn launch(dir: &Path, port: u16, certificate: Option<&str>) -> Command {
+    let (mut command, dir) = (mysqld(dir), dir.display());
+    command.args(["--loose-mysqlx=0", "--max-connections=200", "--secure-file-priv=NULL"]);
+    command.args([
+        format!("--port={port}"),
+        format!("--bind-address={}", loopback()),
+        format!("--socket={dir}/socket"),
+    ]);
+    match certificate {
+        Some(name) => command.args([
+            format!("--ssl-ca={dir}/ca.crt"),
+            format!("--ssl-cert={dir}/{name}.crt"),
+            format!("--ssl-key={dir}/{name}.key"),
+        ]),
+        None => command.arg("--tls-version="),
+    };
+    command
+}
+
+fn socket_url(server: &Server, login: &str, database: &str) -> String {
+    format!("mysql://{login}@localhost/{database}?socket={}", encoded(server.file("socket")))
+}
+
+fn admin_url(server: &Server, database: &str) -> String {
+    socket_url(server, "root", database)
+}
+
+const LOGINS: &[fn(&Server)] = &[a_locked_account, lock_waits_that_cannot_be_seen];
+
+fn a_locked_account(server: &Server) {
+    let url = server.user("locked");
+    server.sql("ALTER USER locked ACCOUNT LOCK");
+    refused(&url, &["Account is locked", "ALTER USER"]);
+}
+
+fn lock_waits_that_cannot_be_seen(server: &Server) {
+    let url = server.user("blind");
+    server.sql("REVOKE SELECT ON performance_schema.* FROM blind");
+    follow_advice(server, &url, "may not read performance_schema");
+
+    let url = server.user("deaf");
+    server.sql("UPDATE performance_schema.setup_instruments SET ENABLED = 'NO' WHERE NAME LIKE '%/mdl'");
+    refused(&url, &["does not record locks", "wait/lock/metadata/sql/mdl"]);
+    server.restart(None, &["--performance-schema=0"]);
+    refused(&url, &["performance_schema is switched off", "performance_schema=ON"]);
+}
+
+#[test]
+fn mariadb_is_refused() {
+    let (dir, port, mariadbd) = (scratch(), Port::reserve(), installed("mariadbd"));
+    hand_over(dir.path());
+    let mut command = unprivileged(mariadbd.clone(), dir.path());
+    command.args(["--no-defaults", "--skip-grant-tables", "--skip-innodb", "--default-storage-engine=MyISAM"]);
+    command.args(["--bind-address=127.0.0.1", "--socket=socket", &format!("--port={}", port.number)]);
+    let mut server = Process::start(command.arg(format!("--datadir={}", dir.path().display())), "KILL");
+    server.alive_until("MariaDB listens", |server| server.output().contains("ready for connections"));
+    for scheme in ["mysql", "mariadb"] {
+        let url = format!("{scheme}://app:{PASSWORD}@127.0.0.1:{}", port.number);
+        refused(&url, &["MariaDB", "is not supported yet", "Use MySQL 8"]);
+    }
+
+    let project = project();
+    symlink(mariadbd, project.path("mysqld")).unwrap();
+    let mut child = project.start("race", &[(BIN, project.path("").to_str().unwrap())]);
+    child.fails().saying(&["not supported yet", "MariaDB", BIN]);
+}

@@ -1,0 +1,192 @@
+//! PostgreSQL: how to run one, and the checks that only it has.
+
+#[path = "both/mod.rs"]
+#[expect(clippy::duplicate_mod, reason = "one body of tests for both engines")]
+pub mod both;
+
+use std::path::Path;
+use std::process::Command;
+
+use both::*;
+
+use super::process::*;
+use crate::support::fails_saying;
+
+type Db = sqlx::Postgres;
+
+const NAME: &str = "PostgreSQL";
+const SCHEME: &str = "postgres";
+const BIN: &str = "RACE_POSTGRES_BIN";
+const URL: &str = "RACE_POSTGRES_URL";
+const STOP: &str = "QUIT";
+const HOME: &str = "postgres";
+
+const NO_TLS: &str = "sslmode=disable";
+const REQUIRE: &str = "sslmode=require";
+const VERIFY_CA: &str = "sslmode=verify-ca";
+const VERIFY_HOST: &str = "sslmode=verify-full";
+
+const USER: &str = "SELECT current_user::text";
+const DATABASE: &str = "SELECT current_database()::text";
+const DATABASES: &str = "SELECT datname FROM pg_database";
+const DATA_DIR: &str = "SHOW data_directory";
+const HAS_TCP: &str = "SELECT (current_setting('listen_addresses') <> '')::int::text";
+const IS_ENCRYPTED: &str = "SELECT ssl::int::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
+/// The statement of each connection of the user `{}`, which is empty if it is idle.
+const SESSIONS: &str =
+    "SELECT CASE state WHEN 'active' THEN query ELSE '' END FROM pg_stat_activity WHERE usename = '{}'";
+const SLEEP: &str = "pg_sleep(2)";
+const CHECKSUM: &str = "encode(checksum, 'hex')";
+
+const CREATE_USER: &str = "CREATE ROLE {} LOGIN PASSWORD '{password}'";
+const MAY_CREATE: &str = "ALTER ROLE {} CREATEDB";
+const OWN_DATABASE: &str = "CREATE DATABASE {} OWNER {user}";
+const LIMIT_USER: &str = "ALTER ROLE {} CONNECTION LIMIT 12";
+/// What the server's configuration does not already say about the users `secure` and `holder`.
+const DEMAND_TLS: &str = "SELECT 1";
+
+const HBA: &str = "
+    local   all postgres     trust
+    local   all all          scram-sha-256
+    hostssl all secure   all scram-sha-256
+    hostssl all holder   all cert
+    host    all secure,holder all reject
+    host    all legacy   all md5
+    host    all clear    all password
+    host    all all      all scram-sha-256";
+
+fn install(dir: &Path) {
+    run_to_end(unprivileged(program("initdb"), dir).args(["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-sync"]));
+    std::fs::write(dir.join("data/pg_hba.conf"), HBA).unwrap();
+}
+
+fn launch(dir: &Path, port: u16, certificate: Option<&str>) -> Command {
+    let mut command = unprivileged(program("postgres"), dir);
+    command
+        .args(["-D", "data", "-F", "-N", "200", "-B", "32MB", "-h", loopback(), "-p", &port.to_string(), "-k"])
+        .arg(dir);
+    if let Some(name) = certificate {
+        command.args(["--ssl=on", "--ssl-ca-file=../ca.crt"]);
+        command.args([format!("--ssl-cert-file=../{name}.crt"), format!("--ssl-key-file=../{name}.key")]);
+    }
+    command
+}
+
+fn socket_url(server: &Server, login: &str, database: &str) -> String {
+    format!("postgres://{login}@localhost:{}/{database}?host={}", server.port.number, encoded(server.file("")))
+}
+
+fn admin_url(server: &Server, database: &str) -> String {
+    socket_url(server, "postgres", database)
+}
+
+/// What the shared tests run on their servers, beside their own checks.
+const LOGINS: &[fn(&Server)] =
+    &[older_password_methods, pg_variables, pgbouncer_is_refused, a_database_that_is_missing];
+
+fn older_password_methods(server: &Server) {
+    server.sql(&format!("SET password_encryption = md5; CREATE ROLE legacy LOGIN CREATEDB PASSWORD '{PASSWORD}'"));
+    assert!(server.sql("SELECT rolpassword FROM pg_authid WHERE rolname = 'legacy'")[0].starts_with("md5"));
+    for url in [server.url("legacy"), server.user("clear")] {
+        works(&url.replace("postgres://", "postgresql://"));
+        refused(&url.replace(PASSWORD, &format!("{PASSWORD}x")), &["password authentication failed"]);
+    }
+}
+
+fn pg_variables(server: &Server) {
+    server.user("ambient");
+    let (project, port, ca) = (project(), server.port.number.to_string(), server.file("ca.crt"));
+    let common = [("DATABASE_URL", "postgres://"), ("PGPORT", &port), ("PGUSER", "ambient"), ("PGDATABASE", HOME)];
+    let run = |more: &[(&str, &str)]| {
+        let mut child = project.start("race", &[&common, more].concat());
+        assert_eq!(child.passes().says("user"), "ambient");
+        child.says("encrypted")
+    };
+    let password = ("PGPASSWORD", PASSWORD);
+    assert_eq!(run(&[password, ("PGHOST", &server.file(""))]), "0");
+    assert_eq!(
+        run(&[password, ("PGHOST", "127.0.0.1"), ("PGSSLMODE", "disable"), ("PGOPTIONS", "-c work_mem=7MB")]),
+        "0"
+    );
+    let verified = [password, ("PGHOST", "localhost"), ("PGHOSTADDR", "127.0.0.1"), ("PGSSLMODE", "verify-full")];
+    for root in [std::fs::read_to_string(&ca).unwrap(), ca] {
+        assert_eq!(run(&[&verified[..], &[("PGSSLROOTCERT", &root)]].concat()), "1");
+    }
+    project.write("../.pgpass", format!("127.0.0.1:{port}:*:ambient:{PASSWORD}\n"));
+    run_to_end(Command::new("chmod").arg("600").arg(project.path("../.pgpass")));
+    run(&[("PGHOST", "127.0.0.1")]);
+}
+
+fn pgbouncer_is_refused(server: &Server) {
+    let (url, own) = (server.user("pooled"), server.port.number);
+    std::fs::write(server.file("users.txt"), format!("\"pooled\" \"{PASSWORD}\"\n")).unwrap();
+    for mode in ["session", "transaction"] {
+        let port = Port::reserve();
+        let settings = format!(
+            "[databases]\n* = host=127.0.0.1 port={own}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\n\
+             unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users.txt\npool_mode = {mode}\n",
+            port.number
+        );
+        std::fs::write(server.file("pooler.ini"), settings).unwrap();
+        ["users.txt", "pooler.ini"].iter().for_each(|file| hand_over(server.file(file).as_ref()));
+        let mut pooler =
+            Process::start(unprivileged(installed("pgbouncer"), server.dir.path()).arg("pooler.ini"), "KILL");
+        pooler.alive_until("PgBouncer listens", |pooler| pooler.output().contains("process up"));
+        let url = url.replace(&format!(":{own}/"), &format!(":{}/", port.number));
+        for url in [format!("{url}&options=-c%20work_mem%3D7MB"), url] {
+            refused(&url, &["PgBouncer", "the server's own port"]);
+        }
+    }
+}
+
+fn a_database_that_is_missing(server: &Server) {
+    let url = server.user("lost").replace("/postgres?", "/nowhere?");
+    refused(&url, &["\"nowhere\" does not exist", "Name a database that exists"]);
+}
+
+#[test]
+fn a_role_with_only_createdb_starts_each_run_clean() {
+    let server = Server::start();
+    let url = server.user("app");
+    // As PostGIS's spatial_ref_sys is: installed by a superuser, and not the role's own.
+    server.sql_in(
+        "template1",
+        "CREATE TABLE units AS SELECT 1::int8 AS n; ALTER EXTENSION plpgsql ADD TABLE units; GRANT SELECT ON units TO app;
+         CREATE TABLE zones AS SELECT 1::int8 AS n; ALTER EXTENSION plpgsql ADD TABLE zones;
+         GRANT SELECT, INSERT, UPDATE ON zones TO app;
+         CREATE TABLE hidden AS SELECT 1 AS n; ALTER EXTENSION plpgsql ADD TABLE hidden",
+    );
+    let schema = "
+        CREATE SCHEMA app;
+        CREATE TABLE notes (id bigserial PRIMARY KEY, tenant text NOT NULL);
+        CREATE TABLE replies (note bigint REFERENCES notes);
+        INSERT INTO notes (tenant) VALUES ('a'), ('b');
+        CREATE POLICY own ON notes USING (tenant = current_setting('app.tenant', true));
+        ALTER TABLE notes ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY";
+    let note = "INSERT INTO notes (tenant) VALUES ('a'); INSERT INTO replies VALUES (3)";
+    for write in [note, "UPDATE zones SET n = 5", "SELECT 1"] {
+        let summary = bank(&url).schema(schema).stress(3).try_run(async |race| {
+            assert_eq!(text(race.pool(), "SELECT count(*)::text FROM app.notes").await, "0");
+            let mut tenant = race.pool().acquire().await.unwrap();
+            run(&mut *tenant, "SET app.tenant = 'a'").await;
+            let state =
+                "SELECT concat_ws(' ', (SELECT string_agg(id::text, ',') FROM notes), (SELECT count(*) FROM replies),
+                                          (SELECT sum(n) FROM units), (SELECT sum(n) FROM zones))";
+            assert_eq!(text(&mut *tenant, state).await, "1 0 1 1");
+            run(&mut *tenant, write).await;
+        });
+        assert_eq!(summary.unwrap().runs(), 3);
+    }
+    fails_saying(bank(&url).schema("CREATE EXTENSION file_fdw").try_run(async |_| ()), &["schema:1", "file_fdw"]);
+}
+
+#[test]
+fn sqlx_toml_creates_schemas() {
+    let project = project();
+    project.write("sqlx.toml", "[migrate]\ncreate-schemas = ['audit', 'meta']\ntable-name = 'meta.versions'");
+    project.write("migrations/1_events.sql", "CREATE TABLE audit.events AS SELECT 7 AS n");
+    let server = Server::start();
+    let query = "SELECT concat(n, ' ', description) FROM audit.events, meta.versions";
+    let mut child = project.start("ask", &[(URL, &server.user("app")), ("QUERY", query)]);
+    assert_eq!(child.passes().says("answer"), "7 events");
+}

@@ -1,0 +1,60 @@
+//! A package's folder, and test processes that run in it with an environment of their own.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::process::{Process, scratch};
+
+unsafe extern "C" {
+    fn signal(number: i32, handler: usize) -> usize;
+}
+
+pub struct Project {
+    dir: TempDir,
+    /// The ignored test that each process runs.
+    test: String,
+}
+
+impl Project {
+    /// `module` has the test `child`. The package is a member of a workspace.
+    pub fn new(module: &str) -> Self {
+        let own = Self { dir: scratch(), test: format!("{}::child", module.split_once("::").unwrap().1) };
+        [own.path(""), own.temp()].iter().for_each(|dir| fs::create_dir(dir).unwrap());
+        own
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.dir.path().join("my app").join(file)
+    }
+
+    /// The processes' TMPDIR.
+    pub fn temp(&self) -> PathBuf {
+        self.dir.path().join("tmp")
+    }
+
+    pub fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
+        fs::write(self.path(file), content).unwrap();
+    }
+
+    pub fn start(&self, part: &str, environment: &[(&str, &str)]) -> Process {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args([&self.test, "--exact", "--ignored", "--nocapture"]).env_clear();
+        let inherited = ["PATH", "LD_LIBRARY_PATH", "RACE_POSTGRES_BIN", "RACE_MYSQL_BIN"];
+        command.envs(std::env::vars_os().filter(|(name, _)| inherited.iter().any(|own| name == own)));
+        command.env("CARGO_MANIFEST_DIR", self.path("")).env("HOME", self.dir.path()).env("TMPDIR", self.temp());
+        command.env("PART", part).envs(environment.iter().copied());
+        // SAFETY: one system call. A shell's background job would otherwise pass on that it ignores SIGINT.
+        unsafe {
+            command.pre_exec(|| {
+                signal(2, 0);
+                Ok(())
+            })
+        };
+        Process::start(&mut command, "KILL")
+    }
+}
