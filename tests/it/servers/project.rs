@@ -9,10 +9,6 @@ use tempfile::TempDir;
 
 use super::process::{Process, scratch};
 
-unsafe extern "C" {
-    fn signal(number: i32, handler: usize) -> usize;
-}
-
 pub struct Project {
     dir: TempDir,
     /// The ignored test that each process runs.
@@ -51,7 +47,7 @@ impl Project {
         // SAFETY: one system call. A shell's background job would otherwise pass on that it ignores SIGINT.
         unsafe {
             command.pre_exec(|| {
-                signal(2, 0);
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
                 Ok(())
             })
         };

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use race_runtime::Explore;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::*;
 use crate::servers::project::Project;
@@ -52,6 +53,13 @@ fn child() {
             race.observer().blocked(&payer).by(&holder).await;
             say(&race, "answer", &var("QUERY").unwrap_or(DATABASE.into())).await;
             tokio::time::sleep(Duration::MAX).await;
+        }),
+        "graceful" => test().run(async |race| {
+            let mut interrupt = signal(SignalKind::interrupt()).unwrap();
+            println!("listening: yes");
+            interrupt.recv().await;
+            // Time for the harness to end the process, if it were going to.
+            run(race.pool(), &format!("SELECT 1 FROM {SLEEP}")).await;
         }),
         "deadlock" => test().run(async |race| {
             let _holder = race.hold("holder", LOCK).await;

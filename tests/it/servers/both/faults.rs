@@ -129,6 +129,13 @@ fn ctrl_c(server: &Server) {
     let database = child.says("answer");
     child.signal("INT");
     assert_eq!(child.ends().signal(), Some(2));
+    child.saying(&["it::child was interrupted", "holder", "payer"]);
     wait_until("its connections have gone", || server.sessions("impatient").is_empty());
     assert_eq!(project.start("race", &[(URL, &url)]).passes().says("database"), database);
+
+    // An application that shuts down gracefully keeps its signal.
+    let mut child = project.start("graceful", &[(URL, &url)]);
+    child.says("listening");
+    child.signal("INT");
+    child.passes();
 }

@@ -1,4 +1,6 @@
-//! Ends a run whose own thread is blocked, and so cannot notice its timeout.
+//! Ends a run that cannot end itself: its thread is blocked and cannot notice the timeout, or Ctrl-C was pressed.
+
+mod interrupt;
 
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::ending;
 use crate::harness::{background, lock, regularly};
-use crate::report;
+use crate::report::{self, Blame, Fault};
 use crate::stage::Phase;
 use crate::tap::Tap;
 
@@ -41,7 +43,8 @@ impl Watched {
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&watched));
         drop(all);
-        regularly(&PATROL, || lock(&WATCHED).iter().filter_map(Weak::upgrade).for_each(Self::check));
+        regularly(&PATROL, patrol);
+        interrupt::listen();
         watched
     }
 
@@ -86,8 +89,24 @@ impl Watched {
         let state = self.tap.stage.state();
         let fault = state.fault.clone().unwrap_or_else(|| ending::timed_out(&state, self.timeout));
         let closing = [format!("The thread of {} {why}, so the whole test process exits.", self.test)];
-        // Not `eprintln!`: what libtest captures is lost with the process.
-        let _ = writeln!(std::io::stderr(), "\n{}", report::render(&fault, &state.story(), &closing));
+        last_words(&report::render(&fault, &state.story(), &closing));
         std::process::exit(101)
     }
+}
+
+fn patrol() {
+    let all: Vec<_> = lock(&WATCHED).iter().filter_map(Weak::upgrade).collect();
+    if interrupt::is_pending() {
+        for run in &all {
+            let fault = Fault::new(Blame::Harness, format!("{} was interrupted", run.test));
+            last_words(&report::render(&fault, &run.tap.stage.state().story(), &[]));
+        }
+        interrupt::obey();
+    }
+    all.into_iter().for_each(Watched::check);
+}
+
+/// Not `eprintln!`: what libtest captures is lost with the process.
+fn last_words(report: &str) {
+    let _ = writeln!(std::io::stderr(), "\n{report}");
 }
