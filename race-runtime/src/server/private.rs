@@ -150,6 +150,7 @@ fn remove_orphan(dialect: &dyn Dialect, dir: &Path) {
     if let (true, Ok(pid), Ok(folder)) = (answers, fs::read_to_string(dir.join("pid")), fs::metadata(dir)) {
         let mut kill = Command::new("sh");
         let _ = kill.args(["-c", r#"kill -s "$0" "$1""#, dialect.stop_signal(), pid.trim()]).uid(folder.uid()).output();
+        let _ = poll_until(Duration::from_secs(10), || Ok(dir.join("stopped").exists().then_some(())));
     }
     let _ = fs::remove_dir_all(dir);
 }

@@ -1,7 +1,7 @@
 //! The server that starts when no URL is set. A TMPDIR of their own gives these processes one of their own.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -29,8 +29,19 @@ pub fn life_cycle() {
     // A server that has crashed is replaced.
     assert!(signal(&pid(&homes[0]), STOP));
     wait_until("the crashed server's folder has gone", || !homes[0].exists());
+
+    // So is one whose watcher, which leads its process group, was killed.
+    let orphan = home(&mut start("hang", DATA_DIR));
+    let server = pid(&orphan);
+    // SAFETY: it only reads.
+    let watcher = unsafe { libc::getpgid(server.parse().unwrap()) };
+    assert!(watcher > 1 && signal(&watcher.to_string(), "KILL"));
+    wait_until("the watcher has gone", || {
+        File::options().write(true).custom_flags(libc::O_NONBLOCK).open(orphan.join("users")).is_err()
+    });
     let mut last = start("hang", DATA_DIR);
     let second = home(&mut last);
+    wait_until("the orphan has gone", || !signal(&server, "0") && !orphan.exists());
     let server = pid(&second);
 
     drop(last);
