@@ -98,7 +98,8 @@ impl Builder<'_> {
     fn fill(&self, name: &str, recipe: &Recipe, migrations: Option<&Migrations>) -> Result<String> {
         let (server, dialect) = (self.server, self.server.dialect);
         let database = Database::open(server, self.survey, name)?;
-        database.set_rules(Habits::default())?;
+        // A routine that `prepare` makes must keep its lock names, as one from a migration does.
+        database.set_rules(Habits { shares_names: true, ..Habits::default() })?;
         let (fence, _) = database.rules();
         let mut link = server.open(name, &dialect.script_profile(), self.survey)?;
         let mut run = |file: &str, sql: &str, migration| {

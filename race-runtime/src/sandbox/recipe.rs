@@ -67,7 +67,7 @@ impl File {
         let source =
             root.ancestors().map(|dir| dir.join(source)).find(|source| source.exists()).unwrap_or(root.join(source));
         let beside = source.parent().unwrap_or(&root);
-        let mut places = vec![beside.join("fixtures").join(&named), beside.join(&named), root.join(&named)];
+        let mut places = [beside.join("fixtures").join(&named), beside.join(&named), root.join(&named)];
         places.swap(0, usize::from(!is_bare));
         let found = places.iter().find(|place| place.is_file()).ok_or_else(|| {
             Error::new(format!("there is no fixture at {}", shown(&places[0]))).fix(
@@ -155,7 +155,9 @@ fn check_size(path: &Path) -> Result<()> {
 }
 
 fn unreadable(cause: String) -> Error {
-    Error::new(cause).fix("Save SQL files as UTF-8, and name each migration <version>_<description>.sql.")
+    Error::new(cause).fix(
+        "Save SQL files as UTF-8 (give mysqldump --hex-blob), and name each migration <version>_<description>.sql.",
+    )
 }
 
 fn shown(path: &Path) -> String {

@@ -103,8 +103,7 @@ fn start_session(address: &Address, database: &str, choices: Choices) -> Result<
                 plugin = fields.string().unwrap_or_default();
                 nonce = fields.0.strip_suffix(&[0]).unwrap_or(fields.0).into();
                 if plugin != SHA2 && plugin != NATIVE {
-                    return Err(Error::new(format!("the login plugin {plugin} is not supported"))
-                        .fix(other_plugin()));
+                    return Err(Error::new(format!("the login plugin {plugin} is not supported")).fix(other_plugin()));
                 }
                 scramble(&plugin, &address.password, &nonce)
             }
