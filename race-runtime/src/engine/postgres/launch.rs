@@ -18,7 +18,7 @@ fi
 exec "$BIN/postgres" -D "$DIR/data" -k "$DIR" -p 5432 -c listen_addresses= -c fsync=off -c synchronous_commit=off \
     -c full_page_writes=off -c autovacuum=off -c deadlock_timeout=10ms -c jit=off -c max_connections=300 \
     -c shared_buffers=64MB -c wal_level=minimal -c max_wal_senders=0 -c min_wal_size=32MB -c max_wal_size=128MB \
-    -c max_locks_per_transaction=256 -c dynamic_shared_memory_type=mmap -c update_process_title=off \
+    -c max_locks_per_transaction=64 -c dynamic_shared_memory_type=mmap -c update_process_title=off \
     -c timezone=UTC -c log_min_messages=fatal -c log_min_error_statement=panic -c log_checkpoints=off
 "#;
 
