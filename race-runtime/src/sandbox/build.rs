@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::database::{Database, evict};
 use super::label::Label;
 use super::recipe::{Migrations, Recipe};
-use crate::engine::{Found, Habits, Link, Script, Survey};
+use crate::engine::{Found, Habits, Link, SPOILED, Script, Survey};
 use crate::error::{Error, Result};
 use crate::harness::{poll_until, secret, unix_time};
 use crate::server::Server;
@@ -131,7 +131,7 @@ impl Builder<'_> {
 /// Drops one of our databases, whoever is connected to it.
 pub(super) fn remove(control: &mut Link, name: &str) -> Result<()> {
     // If the drop is cut short, what is left must not look usable.
-    let _ = control.dialect.label(control, name, "");
+    let _ = control.dialect.label(control, name, SPOILED);
     evict(control, name, |_| true)?;
     control.dialect.remove(control, name)
 }
