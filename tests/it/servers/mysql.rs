@@ -33,7 +33,7 @@ const HAS_TCP: &str = "SELECT NOT @@skip_networking";
 const IS_ENCRYPTED: &str =
     "SELECT CONNECTION_TYPE = 'SSL/TLS' FROM performance_schema.threads WHERE PROCESSLIST_ID = CONNECTION_ID()";
 const SESSIONS: &str = "SELECT COALESCE(INFO, '') FROM information_schema.PROCESSLIST WHERE USER = '{}'";
-const SLEEP: &str = "(SELECT SLEEP(2)) AS nap";
+const SLEEP: &str = "(SELECT SLEEP(5)) AS nap";
 const CHECKSUM: &str = "HEX(checksum)";
 
 const CREATE_USER: &str = "CREATE USER {} IDENTIFIED BY '{password}'; GRANT SELECT ON performance_schema.* TO {}";

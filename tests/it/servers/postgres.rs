@@ -35,7 +35,7 @@ const IS_ENCRYPTED: &str = "SELECT ssl::int::text FROM pg_stat_ssl WHERE pid = p
 /// The statement of each connection of the user `{}`, which is empty if it is idle.
 const SESSIONS: &str =
     "SELECT CASE state WHEN 'active' THEN query ELSE '' END FROM pg_stat_activity WHERE usename = '{}'";
-const SLEEP: &str = "pg_sleep(2)";
+const SLEEP: &str = "pg_sleep(5)";
 const CHECKSUM: &str = "encode(checksum, 'hex')";
 
 const CREATE_USER: &str = "CREATE ROLE {} LOGIN PASSWORD '{password}'";

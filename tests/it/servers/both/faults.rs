@@ -100,8 +100,8 @@ fn a_pool_from_an_earlier_test(server: &Server) {
         let (pool, _) = kept.get_or_init(|| (race.pool().clone(), race.url()));
         pool.execute(DEPOSIT).await.map(drop)
     };
-    fails_saying(bank(&url).stress(2).try_run(&use_kept), &["run 2 of 2", "kept in a static"]);
-    fails_saying(bank(&url).try_run(&use_kept), &["kept in a static"]);
+    fails_saying(bank(&url).stress(2).try_run(use_kept), &["run 2 of 2", "kept in a static"]);
+    fails_saying(bank(&url).try_run(use_kept), &["kept in a static"]);
     let verdict = bank(&url)
         .try_run(async |_| <Db as sqlx::Database>::Connection::connect(&kept.get().unwrap().1).await.map(drop));
     assert!(report(verdict).contains("static"));
