@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -25,7 +26,7 @@ def timed(command, folder, **environment):
     start = time.perf_counter()
     done = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return (time.perf_counter() - start) * 1000, done.stdout
+    return (time.perf_counter() - start) * 1000, done.stdout + done.stderr
 
 
 def crate(name, dependencies):
@@ -67,7 +68,7 @@ class Suite:
 
     def build(self):
         elapsed, output = timed(["cargo", "test", "--no-run", "--test", self.name, "--message-format=json"], self.folder)
-        self.binary = [message["executable"] for message in map(json.loads, output.splitlines()) if message.get("executable")][-1]
+        self.binary = [message["executable"] for message in map(json.loads, re.findall("^{.*", output, re.M)) if message.get("executable")][-1]
         return elapsed
 
     def rebuild(self):
@@ -79,9 +80,8 @@ class Suite:
         return min(timed([self.binary, "--test-threads=1"], self.folder, DATABASE_URL=url)[0] for _ in range(2)) / self.tests
 
     def per_test_under_nextest(self, url):
-        command = ["cargo", "nextest", "run", "--test", self.name, "-j1", "--no-tests=pass"]
-        overhead, whole = (timed(command + only, self.folder, DATABASE_URL=url)[0] for only in (["no_such_test"], []))
-        return (whole - overhead) / self.tests
+        output = timed(["cargo", "nextest", "run", "--test", self.name, "-j1"], self.folder, DATABASE_URL=url)[1]
+        return float(re.search(r"Summary \[ *([\d.]+)s", output)[1]) * 1000 / self.tests
 
 
 def cold_build(with_race):

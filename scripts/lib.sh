@@ -98,7 +98,7 @@ need_rust() {
     has cc || install_packages build-essential gcc "" || give_up "A C compiler is missing, which Rust links with."
 }
 
-# Installs the package named like the program $1, if that is missing.
+# Installs the program $1 if it is missing. Its packages follow, where they have other names.
 need_program() {
-    has "$1" || [ -x "/usr/sbin/$1" ] || install_packages "${2:-$1}" "${2:-$1}" "${2:-$1}" || give_up "$1 is missing. Install it."
+    has "$1" || [ -x "/usr/sbin/$1" ] || install_packages "${2:-$1}" "${3:-$1}" "${4:-$1}" || give_up "$1 is missing. Install it."
 }

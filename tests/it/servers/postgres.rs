@@ -112,6 +112,9 @@ fn pg_variables(server: &Server) {
     for root in [std::fs::read_to_string(&ca).unwrap(), ca] {
         assert_eq!(run(&[&verified[..], &[("PGSSLROOTCERT", &root)]].concat()), "1");
     }
+    project.write(".env", format!("PGHOST=127.0.0.1\nPGPASSWORD={PASSWORD}\nPGSSLMODE=disable\nPGUSER=ignored\n"));
+    assert_eq!(run(&[]), "0");
+    project.write(".env", "");
     project.write("../.pgpass", format!("127.0.0.1:{port}:*:ambient:{PASSWORD}\n"));
     run_to_end(Command::new("chmod").arg("600").arg(project.path("../.pgpass")));
     run(&[("PGHOST", "127.0.0.1")]);
@@ -178,6 +181,25 @@ fn a_role_with_only_createdb_starts_each_run_clean() {
         assert_eq!(summary.unwrap().runs(), 3);
     }
     fails_saying(bank(&url).schema("CREATE EXTENSION file_fdw").try_run(async |_| ()), &["schema:1", "file_fdw"]);
+    slow_deadlocks_are_explained(&server);
+}
+
+fn slow_deadlocks_are_explained(server: &Server) {
+    let deadlock = |url: &str| {
+        let summary = bank(url).try_run(async |race| {
+            let lock = |key| sqlx::AssertSqlSafe(format!("SELECT pg_advisory_xact_lock({key})"));
+            let (mut one, mut two) = (race.hold("one", lock(1)).await, race.hold("two", lock(2)).await);
+            let (first, second) = tokio::join!(one.execute(lock(2)), two.execute(lock(1)));
+            assert!(first.is_ok() != second.is_ok());
+        });
+        summary.unwrap().to_string().replace('\n', " ")
+    };
+    let slow = deadlock(&server.user("slow"));
+    assert!(slow.contains("deadlock_timeout (1s)") && slow.contains("GRANT SET ON PARAMETER"), "{slow}");
+    let url = server.user("quick");
+    server.sql("GRANT SET ON PARAMETER deadlock_timeout TO quick");
+    assert_eq!(deadlock(&url), "Passed 1 run.");
+    bank(&url).run(async |race| assert_eq!(text(race.pool(), "SHOW deadlock_timeout").await, "10ms"));
 }
 
 #[test]

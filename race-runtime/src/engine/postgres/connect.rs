@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use url::Url;
 
 use super::greeting::PgGreeting;
 use super::login::login;
@@ -14,6 +15,7 @@ use crate::engine::dialect::{About, Connect, Survey};
 use crate::engine::link::{Fields, text};
 use crate::engine::{Address, Greeting, Link, Profile, Row};
 use crate::error::{Error, Result};
+use crate::settings::{configured, var};
 
 /// Undoes whatever the database or role sets that would get in the harness's way.
 const HARNESS: &[(&str, &str)] = &[
@@ -56,7 +58,7 @@ impl Connect for Pg {
     }
 
     fn address(&self, url: &str) -> Result<Address> {
-        let options: PgConnectOptions = url.parse().map_err(bad_url)?;
+        let options: PgConnectOptions = with_dotenv(url)?.parse().map_err(bad_url)?;
         let (host, port) = (options.get_host(), options.get_port());
         let dir = options.get_socket().cloned().or_else(|| host.starts_with('/').then(|| host.into()));
         let mode = match options.get_ssl_mode() {
@@ -177,6 +179,26 @@ impl Connect for Pg {
         let host = url_encoded(&dir.map_or(address.host.as_str().into(), Path::to_string_lossy));
         format!("psql 'postgres://{}@{host}:{}/{database}'", url_encoded(&address.user), address.port)
     }
+}
+
+/// `url` with what it leaves open taken from the `PG*` variables in `.env`. sqlx reads only the environment's.
+fn with_dotenv(url: &str) -> Result<String> {
+    let Ok(mut full) = Url::parse(url) else { return Ok(url.into()) };
+    for (variable, key, is_given) in [
+        ("PGHOST", "host", full.host().is_some()),
+        ("PGPORT", "port", full.port().is_some()),
+        ("PGUSER", "user", !full.username().is_empty()),
+        ("PGPASSWORD", "password", full.password().is_some()),
+        ("PGDATABASE", "dbname", full.path().len() > 1),
+        ("PGSSLMODE", "sslmode", url.contains("ssl-mode=")),
+        ("PGSSLROOTCERT", "sslrootcert", false),
+    ] {
+        let is_open = !is_given && var(variable).is_none() && !full.query_pairs().any(|(given, _)| given == key);
+        if is_open && let Some(value) = configured(variable)? {
+            full.query_pairs_mut().append_pair(key, &value);
+        }
+    }
+    Ok(full.into())
 }
 
 /// Reads the answer to one query, feeding it `copy` if it asks. Also says whether a transaction is left open.
