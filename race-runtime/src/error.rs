@@ -44,7 +44,7 @@ impl SqlError {
 
     /// Whether the statement itself is at fault, whatever the data.
     pub fn is_invalid_sql(&self) -> bool {
-        self.state.starts_with("42") || matches!(&*self.state, "0A000" | "08P01" | "22P02")
+        self.state.starts_with("42") || matches!(&*self.state, "0A000" | "08P01" | "22P02" | "55000")
     }
 }
 

@@ -52,22 +52,28 @@ impl Clock {
 
     /// Moves the clock on, and fires the tokio timers that fall due.
     pub async fn advance(&self, by: Duration) {
+        // A task that was only just spawned has not set its timer yet.
+        let_tasks_run().await;
         *lock(&self.now) += by;
         self.moved(format!("advances the clock by {}", humantime::format_duration(by)));
         // tokio's time stays paused for no longer than this one poll: while paused, it jumps whenever a task waits.
         tokio::time::pause();
         tokio::time::advance(by).now_or_never();
         tokio::time::resume();
-        // One turn of the runtime fires the timers, and the next runs their tasks.
-        for _ in 0..3 {
-            tokio::task::yield_now().await;
-        }
+        let_tasks_run().await;
     }
 
     fn moved(&self, note: String) {
         // Reading the clock leaves no trace, so no order of steps is known to be the same as another.
         let mut state = self.stage.signal(Some(note));
         state.traces.tangled |= state.holding;
+    }
+}
+
+/// One turn of the runtime fires the timers, and the next runs their tasks.
+async fn let_tasks_run() {
+    for _ in 0..3 {
+        tokio::task::yield_now().await;
     }
 }
 

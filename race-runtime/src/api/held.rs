@@ -85,10 +85,10 @@ fn check_lock(context: &Context, actor: ActorId, place: Place) {
     let Some(conn) = state.conns.values().find(|conn| conn.home == actor).filter(|_| state.phase == Phase::Body) else {
         return;
     };
-    let (id, sql, wrote) = (conn.server_id, conn.sql.clone(), conn.last_reply.changed.is_some_and(|rows| rows > 0));
+    let (id, sql, reply) = (conn.server_id, conn.sql.clone(), conn.last_reply.clone());
     let name = state.actors[actor].name.clone();
     drop(state);
-    let took = database.dialect().took_lock(&mut database.own(), id, &sql, wrote);
+    let took = database.dialect().took_lock(&mut database.own(), id, &sql, &reply);
     let fault = match took {
         Ok(true) => return,
         Ok(false) => Fault::new(Blame::Expectation, format!("`{name}` took no lock")).advise(

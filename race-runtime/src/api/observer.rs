@@ -103,7 +103,9 @@ fn settled(state: &State, sight: Option<&Sight>, who: &Who, asked: Instant) -> O
     let is_quiet = sight.is_some_and(|sight| sight.quiet && sight.epoch == state.epoch);
     let own = || state.conns.iter().filter(|(_, conn)| state.owns(who, conn));
     // A finished task's dropped transaction still has its ROLLBACK to send.
-    if state.ended(who).is_some() && (is_quiet || !own().any(|(_, conn)| conn.is_in_use())) {
+    if state.ended(who).is_some()
+        && (is_quiet || matches!(who, Who::Task(_)) && !own().any(|(_, conn)| conn.is_in_use()))
+    {
         return Some(Settled::Finished);
     }
     if own().any(|(_, conn)| conn.status.busy)

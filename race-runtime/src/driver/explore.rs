@@ -16,7 +16,7 @@ const MOST_STEPS: usize = 5_000_000;
 /// A search that is plainly too large gets this many runs to find a failure first.
 const SAMPLE: u64 = 50;
 /// How often the search starts again because it has learnt that an actor sleeps.
-const MOST_RESTARTS: u32 = 10;
+const MOST_RESTARTS: u32 = 20;
 
 /// How far `explore` searches.
 ///
@@ -91,6 +91,9 @@ impl Driver<'_> {
             had_choice |= trace.steps.iter().any(|step| step.enabled.len() > 1);
             doubts.extend(&trace.doubts);
             let is_revised = std::mem::take(&mut paces.revised);
+            if std::mem::take(&mut paces.wants_rerun) && !is_revised {
+                continue;
+            }
             let is_blind = reduce && (trace.tangled || !is_revised && search.learn(&trace.steps).is_err());
             if is_blind || is_revised && restarts < MOST_RESTARTS {
                 (reduce, restarts) = (reduce && !is_blind, restarts + 1);

@@ -5,7 +5,7 @@ mod guards;
 mod replay;
 mod verdict;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use explore::Explore;
 pub use verdict::{Failure, Summary};
@@ -39,7 +39,7 @@ struct Tally {
     sometimes: Sometimes,
     invalid: BTreeMap<String, String>,
     guard_used: bool,
-    slow_deadlock: Option<String>,
+    remarks: BTreeSet<String>,
     /// The latest run that passed.
     last: Record,
 }
@@ -88,7 +88,7 @@ impl<'a> Driver<'a> {
                 .advise("`sometimes` needs it to be true in at least one run. The test does not reach the case that it is about.");
             return Err(fault.at(place).into());
         }
-        summary.lines.extend(self.tally.slow_deadlock.take());
+        summary.lines.extend(std::mem::take(&mut self.tally.remarks));
         Ok(summary)
     }
 
@@ -100,12 +100,12 @@ impl<'a> Driver<'a> {
         }
         tally.invalid.append(&mut record.invalid);
         tally.guard_used |= record.guard_used;
-        tally.slow_deadlock = tally.slow_deadlock.take().or(record.slow_deadlock.take());
+        tally.remarks.extend(record.remarks.drain(..));
         let Some(mut fault) = record.fault.take() else {
             tally.last = record;
             return Ok(());
         };
-        fault.advice.extend(tally.slow_deadlock.clone());
+        fault.advice.extend(tally.remarks.iter().cloned());
         Err(Box::new(Found { fault, story: record.story, steps: record.trace.steps, token: None }))
     }
 

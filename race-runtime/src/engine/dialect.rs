@@ -8,7 +8,7 @@ use super::wire::Greeting;
 use super::{Address, Link, Profile, Row};
 use crate::error::Result;
 use crate::sql::Syntax;
-use crate::timeline::Lock;
+use crate::timeline::{Lock, Reply};
 
 pub trait Dialect: Connect + Launch + Store + Observe + Rewrite + Send + Sync + 'static {}
 impl<D: Connect + Launch + Store + Observe + Rewrite + Send + Sync + 'static> Dialect for D {}
@@ -160,6 +160,8 @@ pub struct Habits {
     pub shares_names: bool,
     /// Change the schema in a way that a reset would not notice.
     pub alters_schema: bool,
+    /// Give up a wait by themselves.
+    pub times_out: bool,
 }
 
 /// One connection that waits, as the server tells it.
@@ -186,11 +188,11 @@ pub trait Observe {
     /// Which of these connections wait, and for whom.
     fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>>;
     /// Whether connection `id` got the lock that it asked for with `sql`.
-    fn took_lock(&self, link: &mut Link, id: u64, sql: &str, wrote: bool) -> Result<bool>;
+    fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool>;
     /// Whether `touched` tells all that a statement can do in this schema.
     fn shows_footprints(&self, link: &mut Link) -> Result<bool>;
     /// What the transaction of connection `id` has touched, or `None` if that is more than tables.
-    fn touched(&self, link: &mut Link, id: u64, is_blocked: bool) -> Result<Option<Touched>>;
+    fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>>;
     /// Whether `sql` does nothing that another connection could notice.
     fn is_private(&self, sql: &str, in_transaction: bool) -> bool;
 }

@@ -35,7 +35,6 @@ pub enum Hello {
         profile: Profile,
     },
     /// A request to cancel the statement of connection `id`, to be passed on as it is.
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     Cancel {
         id: u64,
         request: Vec<u8>,
@@ -82,7 +81,6 @@ pub struct Request {
 pub enum Role {
     Step,
     /// The execution of the step that the last request prepared.
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     Continuation,
     /// Preparing a statement ahead of its step.
     Preparation,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::lookout::look;
 use super::supervisor::Supervisor;
 use crate::report::{Blame, Fault};
-use crate::stage::{Actor, BODY, Doing, Phase, State, Task, Who};
+use crate::stage::{Actor, BODY, Doing, Phase, State, Who};
 use crate::tap::Tap;
 
 /// Tasks are cancelled when nothing has happened for this long, or when they have had `MOST` in all.
@@ -32,6 +32,7 @@ pub(super) fn timed_out(state: &State, timeout: Duration) -> Fault {
     let is_idle = |(id, actor): &(usize, &Actor)| {
         let is_alive = *id != BODY && actor.tasks.iter().any(|task| state.tasks[*task].end.is_none());
         is_alive
+            && !state.turns.iter().any(|turn| turn.actor == *id)
             && actor.last_active.elapsed() > timeout / 2
             && !state.busy().any(|(_, conn)| conn.owner.actor == *id)
             && state.stopped(&Who::Actor(*id)).is_none()
@@ -68,7 +69,10 @@ pub(super) async fn finish_tasks(supervisor: &mut Supervisor<'_>, pool_size: u32
                 }
                 let is_stuck = state.sight.stuck && state.sight.epoch == state.epoch;
                 if is_stuck || progress.1.elapsed() > GRACE || start.elapsed() > MOST {
-                    state.tasks.iter_mut().filter(|task| task.end.is_none()).for_each(Task::cancel);
+                    for task in state.tasks.iter_mut().filter(|task| task.end.is_none()) {
+                        state.cut_short.extend((!task.background).then_some(task.actor));
+                        task.cancel();
+                    }
                 }
                 // Nobody is left to answer a stub.
                 let callers = state.waiters.values().filter(|waiter| matches!(waiter.doing, Doing::Stub(_)));

@@ -88,7 +88,7 @@ impl<'a> Footprints<'a> {
         let is_query = matches!(sql::statements(&tokens)[..], [only] if only[0].is_any(QUERIES));
         let is_plain = is_query && conn.status.in_transaction && self.open.contains_key(&id) && self.are_shown()?;
         let touched = if is_plain {
-            self.database.dialect().touched(&mut self.database.own(), conn.server_id, conn.status.busy)?
+            self.database.dialect().touched(&mut self.database.own(), conn.server_id, sql, conn.status.busy)?
         } else {
             None
         };

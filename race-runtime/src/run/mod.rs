@@ -70,8 +70,8 @@ pub(crate) struct Record {
     /// The errors that say that a statement is not valid SQL, by SQLSTATE.
     pub invalid: BTreeMap<String, String>,
     pub guard_used: bool,
-    /// Why the run's deadlock was slow, if it had one and it was.
-    pub slow_deadlock: Option<String>,
+    /// What the user should know, whatever the verdict.
+    pub remarks: Vec<String>,
 }
 
 pub(crate) struct Runner<'a> {
@@ -190,7 +190,7 @@ fn perform(
     Ok(conclude(&tap, trace))
 }
 
-fn conclude(tap: &Tap, trace: Trace) -> Record {
+fn conclude(tap: &Tap, mut trace: Trace) -> Record {
     let (mut state, database) = (tap.stage.state(), &tap.database);
     // Their wakers keep the runtime's descriptors open, and the user's code may keep the stage.
     state.tasks.iter_mut().for_each(Task::forget_waker);
@@ -211,6 +211,14 @@ fn conclude(tap: &Tap, trace: Trace) -> Record {
                 .into(),
         );
     }
+    let mut remarks = Vec::from_iter(database.survey.slow_deadlocks.clone().filter(|_| state.deadlocked));
+    if fault.is_none() && !state.cut_short.is_empty() {
+        let names = report::names(state.cut_short.iter().map(|actor| state.actors[*actor].name.as_str()));
+        remarks.push(format!(
+            "A task of {names} was cancelled unfinished, so the rest of it did not run. Await it in the body."
+        ));
+        trace.doubts.insert("a task was cancelled unfinished");
+    }
     Record {
         fault,
         story: state.story(),
@@ -218,6 +226,6 @@ fn conclude(tap: &Tap, trace: Trace) -> Record {
         sometimes: std::mem::take(&mut state.sometimes),
         invalid: std::mem::take(&mut state.invalid),
         guard_used: tap.guard_used(),
-        slow_deadlock: database.survey.slow_deadlocks.clone().filter(|_| state.deadlocked),
+        remarks,
     }
 }

@@ -1,6 +1,6 @@
 //! Actors that stop with no step at the tap. One that sleeps comes back by itself, and must be waited for, or its
 //! next step would land wherever the clock put it. One that waits for another actor does not, and must not be.
-//! Nothing tells the two apart in advance, so each such point is given a short grace once, and remembered.
+//! Nothing tells the two apart in advance, so each such point is tried, and remembered.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -12,21 +12,107 @@ use crate::timeline::{ActorId, Reply};
 /// For an actor on the test's runtime, and for another thread or process.
 const GRACE: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(200)];
 
-/// What earlier runs have shown: how long an actor takes to come back from each point, if it does by itself.
+type Doubts = BTreeSet<&'static str>;
+
+/// Whether an actor comes back by itself from a point.
+#[derive(Clone, Copy)]
+enum Pace {
+    /// Not within the grace.
+    Late,
+    /// It came back after this long, but during another's step, which may have woken it.
+    Unclear(Duration),
+    /// Not even when it was given that long again.
+    Never,
+    After(Duration),
+}
+
+/// What earlier runs have shown.
 #[derive(Default)]
 pub(crate) struct Paces {
-    known: HashMap<Fnv, Option<Duration>>,
-    /// An actor came back that earlier runs did not wait for, so their orders were not all that there are.
-    pub revised: bool,
+    known: HashMap<Fnv, Pace>,
+    /// The actors whose work goes on after their tasks have ended.
+    outliving: BTreeSet<ActorId>,
     /// An actor's first step had to wait for another actor, such as for a mutex, so the order of starts matters.
     pub holds_starts: bool,
+    /// Earlier runs did not wait for somebody, so their orders were not all that there are.
+    pub revised: bool,
+    /// The same schedule run again would settle an unclear point.
+    pub wants_rerun: bool,
+}
+
+impl Paces {
+    pub(super) fn sleeps_at(&self, point: Fnv) -> bool {
+        matches!(self.known.get(&point), Some(Pace::After(_)))
+    }
+
+    fn may_return(&self, state: &State, id: ActorId) -> bool {
+        let actor = &state.actors[id];
+        let is_alive = actor.tasks.iter().any(|task| state.tasks[*task].end.is_none())
+            || actor.tasks.is_empty() && actor.is_unseen()
+            || self.outliving.contains(&id);
+        actor.role == Role::Worker && is_alive && state.stopped(&Who::Actor(id)).is_none()
+    }
+
+    fn hold_starts(&mut self) {
+        self.revised |= !std::mem::replace(&mut self.holds_starts, true);
+    }
+
+    /// The actor is back, with a step to take or because its task has ended.
+    fn returned(&mut self, state: &State, absence: &Absence, has_turn: bool) {
+        let (known, took) = (self.known.get(&absence.point).copied(), absence.since.elapsed());
+        if absence.is_start && absence.may_be_woken && has_turn && spawned(state, absence.actor) > 0 {
+            self.hold_starts();
+        }
+        let is_by_itself = !absence.may_be_woken || has_turn && state.actors[absence.actor].is_unseen();
+        match known {
+            Some(Pace::After(_)) => {}
+            _ if absence.is_seen && is_by_itself => {
+                self.known.insert(absence.point, Pace::After(took));
+                self.revised |= known.is_some();
+            }
+            Some(Pace::Late) if absence.is_seen && has_turn => {
+                self.known.insert(absence.point, Pace::Unclear(took));
+                self.wants_rerun = true;
+            }
+            _ => {}
+        }
+    }
+
+    fn patience(&self, state: &State, absence: &Absence) -> Duration {
+        let grace = GRACE[usize::from(state.actors[absence.actor].is_unseen())];
+        match self.known.get(&absence.point) {
+            None => grace,
+            Some(Pace::Late | Pace::Never) => Duration::ZERO,
+            Some(Pace::Unclear(took)) => *took + grace,
+            Some(Pace::After(took)) => 3 * *took + 2 * grace,
+        }
+    }
+
+    /// The next step is about to go without this actor.
+    fn passed(&mut self, state: &State, absence: &Absence, doubts: &mut Doubts) {
+        let pace = self.known.entry(absence.point).or_insert(Pace::Late);
+        if matches!(pace, Pace::After(_)) || state.actors[absence.actor].is_unseen() {
+            doubts.insert("a grace timer decided that an actor had nothing more to send");
+        } else if matches!(pace, Pace::Unclear(_)) {
+            *pace = Pace::Never;
+        }
+        // Which of an actor's tasks a step belongs to is not known, so neither is which of them came back.
+        if absence.is_start && spawned(state, absence.actor) > 1 {
+            self.hold_starts();
+        }
+    }
+}
+
+/// How many tasks the actor has had, besides background work.
+fn spawned(state: &State, actor: ActorId) -> usize {
+    state.actors[actor].tasks.iter().filter(|task| !state.tasks[**task].background).count()
 }
 
 struct Absence {
     actor: ActorId,
     point: Fnv,
     since: Instant,
-    /// Turns from this one on are the actor's return.
+    /// Turns after this one are the actor's return.
     turns_from: u64,
     /// It has not taken a step yet.
     is_start: bool,
@@ -43,60 +129,59 @@ pub(super) struct Absences {
     /// The actors and tasks that have been looked at, and the run's serial number at the last look.
     known: (usize, usize),
     serial: u64,
-    any: bool,
-}
-
-fn may_return(state: &State, id: ActorId) -> bool {
-    let actor = &state.actors[id];
-    let is_alive =
-        actor.tasks.iter().any(|task| state.tasks[*task].end.is_none()) || actor.tasks.is_empty() && actor.is_unseen();
-    actor.role == Role::Worker && is_alive && state.stopped(&Who::Actor(id)).is_none()
+    /// Steps have been released, and the last of them had come to rest at the last look.
+    has_begun: bool,
+    is_at_rest: bool,
+    /// A step was released while an actor was away.
+    pub any: bool,
 }
 
 impl Absences {
-    /// The actor's step has ended, so its next may come.
-    pub fn expect(&mut self, state: &State, actor: ActorId, shape: Fnv, reply: &Reply) {
+    /// The actor's step has ended, so its next may come. Gives the point that it is at.
+    pub fn expect(&mut self, state: &State, actor: ActorId, shape: Fnv, reply: &Reply) -> Fnv {
         let found = reply.rows.or(reply.changed).is_some_and(|rows| rows > 0);
         let point = shape.with(&state.actors[actor].name).with([u8::from(found), u8::from(reply.error.is_some())]);
-        let (since, turns_from) = (Instant::now(), self.serial);
+        let (since, turns_from, is_start) = (Instant::now(), self.serial, shape == Fnv::default());
         self.all.push(Absence {
-            is_start: shape == Fnv::default(),
             actor,
             point,
             since,
             turns_from,
+            is_start,
             is_seen: false,
             was_passed: false,
             may_be_woken: false,
         });
+        point
     }
 
     pub fn release(&mut self) {
         self.all.iter_mut().for_each(|absence| (absence.was_passed, absence.may_be_woken) = (true, true));
+        (self.has_begun, self.is_at_rest) = (true, false);
     }
 
     pub fn includes(&self, actor: ActorId) -> bool {
         self.all.iter().any(|absence| absence.actor == actor)
     }
 
-    /// Whether a step was ever released while an actor was away.
-    pub fn any(&self) -> bool {
-        self.any
+    /// Whether some actor has not come to its first step.
+    pub fn any_unstarted(&self, state: &State) -> bool {
+        let has_spoken = |actor| state.timeline.events().any(|event| event.column.0 == actor);
+        self.all.iter().any(|absence| absence.is_start && absence.was_passed && !has_spoken(absence.actor))
     }
 
-    /// Called when nothing can run. Says how much longer to wait for somebody, if at all.
-    pub fn wait(
-        &mut self,
-        state: &State,
-        paces: &mut Paces,
-        doubts: &mut BTreeSet<&'static str>,
-        now: Instant,
-    ) -> Option<Duration> {
+    /// Takes note of who has started, and who has come back.
+    pub fn update(&mut self, state: &State, paces: &mut Paces, doubts: &mut Doubts) {
         let unseen = (self.known.0..state.actors.len()).filter(|actor| state.actors[*actor].tasks.is_empty());
-        let started: Vec<_> =
-            unseen.chain(state.tasks[self.known.1.max(BODY + 1)..].iter().map(|task| task.actor)).collect();
-        started.into_iter().for_each(|actor| self.expect(state, actor, Fnv::default(), &Reply::default()));
-        (self.known, self.serial) = ((state.actors.len(), state.tasks.len()), state.serial());
+        let tasks = &state.tasks[self.known.1.max(BODY + 1)..];
+        if self.has_begun && std::mem::replace(&mut self.is_at_rest, true) && !tasks.is_empty() {
+            doubts.insert("the body spawned a task after a wait that the scheduler cannot see");
+        }
+        for actor in unseen.chain(tasks.iter().map(|task| task.actor)) {
+            self.expect(state, actor, Fnv::default(), &Reply::default());
+        }
+        let earlier = std::mem::replace(&mut self.serial, state.serial());
+        self.known = (state.actors.len(), state.tasks.len());
 
         let mut claimed = Vec::new();
         // The latest absence has the first claim on a new turn.
@@ -106,39 +191,29 @@ impl Absences {
                 state.turns.iter().filter(|turn| turn.actor == absence.actor && turn.id > absence.turns_from);
             let turn = turns.find(|turn| !claimed.contains(&turn.id));
             claimed.extend(turn.map(|turn| turn.id));
-            if turn.is_none() && may_return(state, absence.actor) {
+            if turn.is_none() && paces.may_return(state, absence.actor) {
                 (absence.is_seen, absence.may_be_woken, absence.turns_from) = (true, false, self.serial);
-                continue;
-            }
-            let absence = self.all.remove(at);
-            let is_spawned = state.actors[absence.actor].tasks.iter().any(|task| !state.tasks[*task].background);
-            if absence.is_start && absence.may_be_woken && turn.is_some() && is_spawned && !paces.holds_starts {
-                (paces.holds_starts, paces.revised) = (true, true);
-            }
-            if absence.is_seen && (!absence.may_be_woken || state.actors[absence.actor].is_unseen() && turn.is_some()) {
-                let known = paces.known.entry(absence.point).or_default();
-                paces.revised |= known.is_none() && absence.was_passed;
-                known.get_or_insert(absence.since.elapsed());
+            } else {
+                paces.returned(state, &self.all.remove(at), turn.is_some());
             }
         }
+        for turn in state.turns.iter().filter(|turn| turn.id > earlier && !claimed.contains(&turn.id)) {
+            let is_rollback = turn.conn.is_some_and(|id| state.conns[&id].status.in_transaction);
+            let has_ended = state.actors[turn.actor].tasks.iter().all(|task| state.tasks[*task].end.is_some());
+            paces.revised |= has_ended && !is_rollback && paces.outliving.insert(turn.actor);
+        }
+    }
 
-        let mut longest = None;
-        for absence in self.all.iter().filter(|absence| !absence.was_passed) {
-            let (is_unseen, known) =
-                (state.actors[absence.actor].is_unseen(), paces.known.get(&absence.point).copied());
-            let grace = GRACE[usize::from(is_unseen)];
-            let limit = known.map_or(grace, |pace| pace.map_or(Duration::ZERO, |pace| 3 * pace + 2 * grace));
-            longest = longest
-                .max(limit.checked_sub(now.saturating_duration_since(absence.since)).filter(|left| !left.is_zero()));
-        }
+    /// Says how much longer to wait for somebody, if at all. Whatever was due by `now` has had its chance.
+    pub fn wait(&mut self, state: &State, paces: &mut Paces, doubts: &mut Doubts, now: Instant) -> Option<Duration> {
+        let awaited = || self.all.iter().filter(|absence| !absence.was_passed);
+        let left = |absence: &Absence| {
+            paces.patience(state, absence).saturating_sub(now.saturating_duration_since(absence.since))
+        };
+        let longest = awaited().map(left).max().filter(|left| !left.is_zero());
         if longest.is_none() && !state.turns.is_empty() {
-            for absence in self.all.iter().filter(|absence| !absence.was_passed) {
-                let was_expected = paces.known.entry(absence.point).or_default().is_some();
-                if was_expected || state.actors[absence.actor].is_unseen() {
-                    doubts.insert("a grace timer decided that an actor had nothing more to send");
-                }
-                self.any = true;
-            }
+            self.any |= awaited().next().is_some();
+            awaited().for_each(|absence| paces.passed(state, absence, doubts));
         }
         longest
     }

@@ -76,6 +76,7 @@ impl<'a> Scheduler<'a> {
     ) -> Result<Option<Duration>> {
         self.collect(state)?;
         self.assign_lanes(state);
+        self.absences.update(state, self.follow.paces, &mut self.trace.doubts);
         if let Some(wait) = self.absences.wait(state, self.follow.paces, &mut self.trace.doubts, now) {
             return Ok(Some(wait));
         }
@@ -121,7 +122,8 @@ impl<'a> Scheduler<'a> {
             let done = done.iter().find(|done| Some(done.conn) == pending.conn);
             let reply = done.map(|done| done.reply.clone()).unwrap_or_default();
             self.spin.record(pending.lane.actor, pending.exact, pending.shape, &reply);
-            self.absences.expect(state, pending.lane.actor, pending.shape, &reply);
+            let point = self.absences.expect(state, pending.lane.actor, pending.shape, &reply);
+            self.spin.paced(pending.lane.actor, self.follow.paces.sleeps_at(point));
             self.moved.insert(pending.lane.actor);
             self.trace.tangled |= pending.turn.is_some();
             if let Some(step) = self.trace.steps.last_mut() {
@@ -168,16 +170,14 @@ impl<'a> Scheduler<'a> {
     fn enabled(&mut self) -> Vec<Lane> {
         let (mut enabled, mut spinning) = (Vec::new(), Vec::new());
         for pending in self.pending.iter().filter(|pending| pending.turn.is_some()) {
-            match self.spin.repeats(pending.lane.actor, pending.exact, pending.shape) {
-                None => enabled.push(pending.lane),
-                Some(is_certain) => {
-                    spinning.push(pending.lane);
-                    self.trace.tangled = true;
-                    self.trace
-                        .doubts
-                        .extend((!is_certain).then_some("a long loop was taken for polling, and made to yield"));
-                }
-            }
+            let is_spinning = self.spin.repeats(pending.lane.actor, pending.exact, pending.shape);
+            if is_spinning { &mut spinning } else { &mut enabled }.push(pending.lane);
+        }
+        self.trace.tangled |= !spinning.is_empty();
+        if !spinning.is_empty() && enabled.len() + spinning.len() > 1 {
+            self.trace
+                .doubts
+                .insert("a loop was taken for polling and made to yield, so its going on alone is not covered");
         }
         // The list is in order of arrival, so those that spin take turns.
         enabled.extend(spinning.first().filter(|_| enabled.is_empty()));
@@ -194,7 +194,7 @@ impl<'a> Scheduler<'a> {
         let mut changed =
             step.enabled.iter().chain(enabled).filter(|lane| step.enabled.contains(lane) != enabled.contains(lane));
         let is_unexplained = changed.any(|lane| lane.actor != step.lane.actor && !moved.contains(&lane.actor));
-        self.trace.tangled |= traces.tangled || is_unexplained || self.absences.any() || traces.strays;
+        self.trace.tangled |= traces.tangled || is_unexplained || self.absences.any || traces.strays;
         if traces.task_ended {
             self.spin.moved();
         }
@@ -208,7 +208,10 @@ impl<'a> Scheduler<'a> {
     pub fn finish(mut self, state: &mut State) -> Trace {
         self.footprints = None;
         let _ = self.collect(state);
-        let _ = self.absences.wait(state, self.follow.paces, &mut BTreeSet::new(), Instant::now());
+        if self.absences.any_unstarted(state) {
+            self.trace.doubts.insert("an actor took no step before the body ended, and may only have been asleep");
+        }
+        self.absences.update(state, self.follow.paces, &mut BTreeSet::new());
         self.trace.tangled |= state.traces.tangled || state.traces.strays;
         self.trace.doubts.extend(state.traces.strays.then_some(STRAYS));
         self.trace

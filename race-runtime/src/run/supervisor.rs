@@ -124,12 +124,14 @@ impl<'a> Supervisor<'a> {
             return Ok(None);
         }
 
+        let alone = tokio::runtime::Handle::current().metrics().num_alive_tasks() <= self.tap.tasks();
         let sight = |quiet, stuck| Sight {
             asked,
             epoch,
             waits: self.lookout.current(&state),
             quiet,
             stuck,
+            alone,
             lasted: now - self.changed.1,
         };
         if self.calm_parks < PARKS[usize::from(!everybody_is_ready(&state))]
@@ -146,9 +148,8 @@ impl<'a> Supervisor<'a> {
             && self.published.is_none_or(|then| now - then >= RECHECK)
         {
             // The run is stuck only once every wait has had the chance to end on what a quiet sight shows.
-            let is_alone = tokio::runtime::Handle::current().metrics().num_alive_tasks() <= self.tap.tasks();
             let is_repeat = state.sight.quiet && state.sight.epoch == epoch;
-            let sight = sight(true, is_repeat && is_alone && state.is_stuck());
+            let sight = sight(true, is_repeat && alone && state.is_stuck());
             state.publish(sight);
             self.published = is_repeat.then_some(now);
             return Ok(None);

@@ -1,13 +1,15 @@
 //! Telling an actor that polls from one that is getting somewhere, so that a loop does not make the search endless.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::harness::Fnv;
 use crate::timeline::Reply;
 
 /// How often a statement may repeat before its actor must wait for another to move: with the same values and
-/// result; with any values and the same result, writing nothing; and in any way at all.
+/// result, writing nothing; with either the same result and no write, or the same write; and in any way at all.
 const REPEATS: [u32; 3] = [3, 12, 100];
+/// Sleeps are served in real time, so a loop with one must yield sooner, whatever its statements.
+const NAPS: u32 = 3;
 
 #[derive(Default)]
 struct Streak {
@@ -20,6 +22,9 @@ struct Streak {
 #[derive(Default)]
 pub(crate) struct Spin {
     streaks: HashMap<(usize, usize, Fnv), Streak>,
+    /// How often each actor has slept. Another's step takes one off, unless that is a poller's too.
+    naps: HashMap<usize, u32>,
+    pollers: HashSet<usize>,
     /// How many steps were no repeat.
     progress: u64,
 }
@@ -32,7 +37,11 @@ impl Spin {
             .content
             .with(state)
             .with([reply.rows, reply.changed].map(|rows| rows.unwrap_or(0).to_le_bytes()).concat());
-        let read_only = if reply.changed.is_some_and(|rows| rows > 0) { exact } else { result };
+        // A write is progress, however often it is made.
+        let (result, read_only) = match reply.changed.is_some_and(|rows| rows > 0) {
+            true => (result.with(self.progress.to_le_bytes()), exact),
+            false => (result, result),
+        };
         let mut is_new = true;
         for (kind, (key, result)) in
             [(exact, result), (shape, read_only), (shape, Fnv::default())].into_iter().enumerate()
@@ -48,14 +57,25 @@ impl Spin {
         }
     }
 
-    /// Whether the statement would only repeat itself; and if so, whether that is certain.
-    pub fn repeats(&self, actor: usize, exact: Fnv, shape: Fnv) -> Option<bool> {
+    /// The actor has taken a step, after which it is known to sleep or not.
+    pub fn paced(&mut self, actor: usize, sleeps: bool) {
+        let own = self.naps.entry(actor).or_default();
+        let was_polling = self.pollers.contains(&actor);
+        *own += u32::from(sleeps);
+        self.pollers.extend((*own >= NAPS).then_some(actor));
+        for (_, naps) in self.naps.iter_mut().filter(|(other, _)| **other != actor && !was_polling) {
+            *naps = (*naps).min(NAPS - 1);
+        }
+    }
+
+    /// Whether the statement would only be the actor repeating itself.
+    pub fn repeats(&self, actor: usize, exact: Fnv, shape: Fnv) -> bool {
         let is_stale = |(kind, key): (usize, Fnv)| {
-            self.streaks
-                .get(&(actor, kind, key))
-                .is_some_and(|streak| streak.length >= REPEATS[kind] && streak.progress == self.progress)
+            let streak = self.streaks.get(&(actor, kind, key));
+            streak.is_some_and(|streak| streak.length >= REPEATS[kind] && streak.progress == self.progress)
         };
-        [exact, shape, shape].into_iter().enumerate().position(is_stale).map(|kind| kind == 0)
+        self.naps.get(&actor).is_some_and(|naps| *naps >= NAPS)
+            || [exact, shape, shape].into_iter().enumerate().any(is_stale)
     }
 
     /// Something moved that may end a poll, though it repeats an earlier step.

@@ -201,10 +201,10 @@ fn no_text_makes_the_token_parser_panic_or_grow() {
 fn an_actor_that_repeats_itself_waits_until_another_has_moved() {
     let (mut spin, poll, reply) = (Spin::default(), Fnv(1), crate::timeline::Reply::default());
     for _ in 0..3 {
-        assert_eq!(spin.repeats(0, poll, poll), None);
+        assert!(!spin.repeats(0, poll, poll));
         spin.record(0, poll, poll, &reply);
     }
-    assert_eq!(spin.repeats(0, poll, poll), Some(true));
+    assert!(spin.repeats(0, poll, poll));
     spin.record(1, Fnv(2), Fnv(2), &reply);
-    assert_eq!(spin.repeats(0, poll, poll), None);
+    assert!(!spin.repeats(0, poll, poll));
 }

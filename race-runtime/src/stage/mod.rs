@@ -125,6 +125,8 @@ pub(crate) struct State {
     /// A statement may give up its wait by itself.
     pub impatient: bool,
     pub deadlocked: bool,
+    /// The actors with a task that the ending gave up on.
+    pub cut_short: std::collections::BTreeSet<ActorId>,
     /// Grows with every change, with every message that could take or release a lock, and with every step that ends.
     pub epoch: u64,
     pub traffic: u64,

@@ -120,12 +120,27 @@ impl State {
         })
     }
 
+    /// Whether a party whose tasks have ended has nothing else at work either, as far as that can be known.
+    pub fn is_gone(&self, who: &Who, sight: Option<&Sight>) -> bool {
+        let actor = self.actor_of(who).map(|actor| &self.actors[actor]);
+        let Some(actor) = actor.filter(|actor| actor.role == Role::Worker && !matches!(who, Who::Task(_))) else {
+            return true;
+        };
+        let Some(sight) = sight.filter(|sight| sight.quiet && sight.epoch == self.epoch && self.turns.is_empty())
+        else {
+            return false;
+        };
+        let is_lent = actor.pool_lent || actor.url_lent;
+        // The body may be about to use the actor's pool itself.
+        let body_may_act = actor.pool_lent && self.loose_ends(BODY) > 0;
+        sight.alone && !is_lent || sight.lasted > OTHER_THREADS && !body_may_act
+    }
+
     /// Why the party will do nothing more, as the start of a sentence, if that is certain.
     pub fn hopeless(&self, who: &Who, sight: Option<&Sight>) -> Option<String> {
         let stuck = sight.filter(|sight| sight.stuck && sight.epoch == self.epoch && sight.lasted > OTHER_THREADS);
-        let lent = !matches!(who, Who::Task(_)) && self.actor_of(who).is_some_and(|actor| self.actors[actor].pool_lent);
         let name = || self.name_of(who);
-        if let Some(end) = self.ended(who).filter(|_| !lent || stuck.is_some()) {
+        if let Some(end) = self.ended(who).filter(|_| self.is_gone(who, sight)) {
             return Some(format!(
                 "{} {}",
                 name(),

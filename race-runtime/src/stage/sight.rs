@@ -19,6 +19,8 @@ pub(crate) struct Sight {
     pub quiet: bool,
     /// It is quiet, and nothing is left that could change that.
     pub stuck: bool,
+    /// The runtime has no task but the run's own.
+    pub alone: bool,
     /// How long nothing has changed.
     pub lasted: std::time::Duration,
 }

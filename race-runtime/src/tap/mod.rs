@@ -50,6 +50,7 @@ impl Tap {
         removal: Option<Removal>,
     ) -> Result<Arc<Self>> {
         let (fence, habits) = database.rules();
+        stage.state().impatient = habits.times_out;
         let tap = Arc::new(Self {
             stage: stage.clone(),
             database: database.clone(),
@@ -147,7 +148,7 @@ impl Tap {
             |alias| self.stage.state().conns.values().find(|conn| conn.alias == Some(alias)).map(|conn| conn.server_id);
         let text = dialect
             .unalias(&request.sql, &real)
-            .map_or_else(|| self.unguarded(&request.sql, actor), |text| Ok(Some(text)))?;
+            .map_or_else(|| self.unguarded(request, actor), |text| Ok(Some(text)))?;
         let screened = dialect.screen(text.as_deref().unwrap_or(&request.sql), &self.fence, self.habits)?;
         *reusable &=
             !screened.soils_session && self.removal.as_ref().is_none_or(|removal| removal.holder_session.is_none());
@@ -160,16 +161,21 @@ impl Tap {
         Ok(screened.text.or(text))
     }
 
-    fn unguarded(&self, sql: &str, actor: ActorId) -> Result<Option<String>> {
+    fn unguarded(&self, request: &Request, actor: ActorId) -> Result<Option<String>> {
+        let sql = &*request.sql;
         let removal = self.removal.as_ref().filter(|_| !self.is_holder(actor));
         let Some((removal, text)) = removal.and_then(|removal| Some((removal, removal.rewrite(sql)?))) else {
             return Ok(None);
         };
         self.guard_used.fetch_or(removal.is_in(sql), Ordering::Relaxed);
-        // A driver that counts positional parameters would fail by itself, and the server never say why.
+        // A driver that is told the number of parameters would fail by itself, and the server never say why.
         let syntax = self.database.dialect().about().syntax;
-        let positional = |sql| syntax.lex(sql).filter(|token| token.kind == Kind::Param && token.text == "?").count();
-        if positional(sql) != positional(&text) {
+        let expected = |sql| {
+            let params = syntax.lex(sql).filter(|token| token.kind == Kind::Param);
+            let highest = params.fold(0, |highest, param| param.text[1..].parse().unwrap_or(highest + 1).max(highest));
+            highest.max(request.params.types.len())
+        };
+        if expected(sql) != expected(&text) {
             return Err(Error::new("the statement is not valid without it, because its number of parameters changes")
                 .fix("Keep each parameter in the replacement, as in \"AND version = ?\" => \"AND ? IS NOT NULL\"."));
         }

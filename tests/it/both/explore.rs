@@ -104,3 +104,90 @@ fn what_the_body_reads_between_two_tasks_is_not_reduced_away() {
     });
     fails_saying(verdict, &["left: 100"]);
 }
+
+#[test]
+fn repeated_writes_are_not_taken_for_polling() {
+    let verdict = bank().explore(Explore::default()).try_run(async |race| {
+        let reader = race.spawn("reader", async |db| number(&db, READ_1).await);
+        script(&race, "writer", &[ADD_1; 5]);
+        assert_ne!(reader.await, 105);
+    });
+    fails_saying(verdict, &["the test panicked"]);
+}
+
+#[test]
+fn a_sleep_that_ends_during_anothers_step_is_still_waited_for() {
+    let verdict = bank().explore(Explore::default()).try_run(async |race| {
+        let payer = race.spawn("payer", async |db| {
+            run(&db, READ_1).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            run(&db, ADD_1).await
+        });
+        let slow =
+            format!("{} FROM accounts WHERE id = 1", SLEEP.replace("60", "0.15").replace("SELECT", "SELECT balance,"));
+        assert_eq!(tokio::join!(payer, race.spawn("reader", async move |db| number(&db, &slow).await)).1, 100);
+    });
+    fails_saying(verdict, &["left: 101"]);
+}
+
+#[test]
+fn work_that_outlives_its_task_is_waited_for() {
+    let verdict = bank().explore(Explore::default()).try_run(async |race| {
+        let late = async |db: Pool| {
+            tokio::time::sleep(Duration::from_millis(60)).await;
+            run(&db, ADD_1).await
+        };
+        let payer = race.spawn("payer", async move |db| Some(tokio::spawn(late(db))));
+        let reader = race.spawn("reader", async |db| number(&db, READ_1).await);
+        payer.await.unwrap().await.unwrap();
+        assert_eq!(reader.await, 100);
+    });
+    fails_saying(verdict, &["left: 101"]);
+}
+
+#[test]
+fn either_task_of_one_actor_can_get_a_mutex_first() {
+    let verdict = bank().explore(Explore::default()).try_run(async |race| {
+        let (server, mutex) = (race.actor("server"), std::sync::Arc::new(tokio::sync::Mutex::new(())));
+        let [read, write] = [READ_1, ADD_1].map(|sql| {
+            let mutex = mutex.clone();
+            server.spawn(async move |db| (mutex.lock().await, corpus::first_value(&db, sql).await.unwrap()).1)
+        });
+        assert_eq!(tokio::join!(read, write).0.unwrap(), "100");
+    });
+    fails_saying(verdict, &["101"]);
+}
+
+#[test]
+fn a_poll_whose_result_always_differs_yields_after_a_few_sleeps() {
+    let summary = bank().explore(Explore::all()).try_run(async |race| {
+        let poller = race.spawn("poller", async |db| {
+            for attempt in 1.. {
+                if number(&db, &format!("SELECT balance * {attempt} FROM accounts WHERE id = 1")).await != 100 * attempt
+                {
+                    break;
+                }
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        });
+        tokio::join!(poller, script(&race, "payer", &[ADD_1])).1
+    });
+    let summary = summary.unwrap();
+    assert!(
+        summary.runs() < 20 && summary.to_string().contains("Not exhaustive: a loop was taken for polling"),
+        "{summary}"
+    );
+}
+
+#[test]
+fn what_did_not_get_to_run_is_admitted() {
+    let summary = bank().explore(Explore::all()).try_run(async |race| {
+        race.actor("worker").background(async |_| tokio::time::sleep(Duration::from_secs(600)).await);
+        race.spawn("stuck", async |_| std::future::pending::<()>().await);
+        crowd(&race, 2, &[ADD_1]).await;
+    });
+    let summary = summary.unwrap();
+    for phrase in ["an actor took no step", "A task of `stuck` was cancelled unfinished"] {
+        assert!(!summary.is_exhaustive() && summary.to_string().contains(phrase), "{summary}");
+    }
+}

@@ -268,3 +268,10 @@ fn names_must_be_known_and_distinct() {
     let stranger = bank().try_run(async |race| drop(race.observer().blocked(ConnectionId(1)).await));
     fails_saying(stranger, &["connection 1 is not an open connection of this test"]);
 }
+
+#[race_test(schema = BANK)]
+async fn an_actor_has_not_ended_while_work_goes_on_on_its_pool(race: Race<Db>, observer: Observer) {
+    let (holder, handler) = (race.hold("holder", LOCK_1).await, race.actor("handler"));
+    handler.spawn(async |db| drop(tokio::spawn(async move { run(&db, ADD_1).await }))).await;
+    observer.blocked(&handler).by(&holder).await;
+}

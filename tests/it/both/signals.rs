@@ -153,3 +153,10 @@ fn options_that_cannot_work_are_refused() {
         fails_saying(test.try_run(async |_| ()), &[why]);
     }
 }
+
+#[race_test]
+async fn the_clock_fires_the_timer_of_a_task_that_was_just_spawned(race: Race<Db>, clock: Clock) {
+    let task = race.spawn("task", async |_| tokio::time::sleep(Duration::from_secs(600)).await);
+    clock.advance(Duration::from_secs(601)).await;
+    assert_eq!(race.observer().settled(&task).await, Settled::Finished);
+}

@@ -131,3 +131,14 @@ fn a_replacement_that_breaks_a_function_is_not_the_test_noticing() {
     let verdict = bank().schema(FUNCTIONS).guard_replace("WHERE id = 1", "WHERE").try_run(async |_: Race| ());
     fails_saying(verdict, &["cannot be removed", "function `by_row` is not valid without it"]);
 }
+
+#[test]
+fn a_parameter_that_goes_with_the_guard_is_not_the_test_noticing() {
+    let verdict = bank().guard("accounts_pkey").try_run(async |race| {
+        let (client, connection) = tokio_postgres::connect(&race.url(), tokio_postgres::NoTls).await?;
+        tokio::spawn(connection);
+        let upsert = "INSERT INTO accounts VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET balance = $2";
+        client.execute(upsert, &[&1_i64, &5_i64]).await.map(drop)
+    });
+    fails_saying(verdict, &["its number of parameters changes", "not the test noticing"]);
+}

@@ -70,6 +70,8 @@ const STATEMENTS: &[&str] = &[
     "SELECT is_called FROM tickets",
     "SELECT pg_try_advisory_xact_lock(1)",
     "SELECT pg_advisory_xact_lock(1)",
+    "SELECT pg_try_advisory_lock(2)",
+    "SELECT pg_advisory_unlock(2)",
 ];
 
 fn program(random: &mut fastrand::Rng, actor: usize, longest: usize) -> Vec<String> {
@@ -136,4 +138,14 @@ fn reduction_loses_no_outcome() {
     }
     println!("{compared} programs compared, in {} runs with reduction and {} without", runs[0], runs[1]);
     assert!(compared >= 15 && runs[0] < runs[1]);
+}
+
+#[test]
+fn an_unlock_and_a_refused_try_lock_are_not_reduced_away() {
+    let programs = [
+        &["SELECT pg_advisory_lock(1)", "BEGIN", "SELECT pg_advisory_unlock(1)", "UPDATE other SET n = 1", "COMMIT"][..],
+        &["BEGIN", "SELECT pg_try_advisory_xact_lock(1)", "SELECT n FROM other", "COMMIT"],
+    ];
+    let programs = programs.map(|program| program.iter().map(ToString::to_string).collect());
+    assert_eq!(outcomes("", &programs, true).0, outcomes("", &programs, false).0);
 }

@@ -84,9 +84,13 @@ fn a_safe_snapshot() {
 
 #[test]
 fn a_locking_read_of_no_row_holds_nothing() {
-    let verdict =
-        bank().try_run(async |race| drop(race.hold("holder", "SELECT FROM accounts WHERE id = 9 FOR UPDATE").await));
-    fails_saying(verdict, &["`holder` took no lock"]);
+    for sql in [
+        "SELECT FROM accounts WHERE id = 9 FOR UPDATE",
+        "SELECT pg_advisory_xact_lock(id) FROM accounts WHERE id = 9",
+        "TABLE log",
+    ] {
+        fails_saying(bank().try_run(async |race| drop(race.hold("holder", sql).await)), &["`holder` took no lock"]);
+    }
 }
 
 #[test]

@@ -47,6 +47,7 @@ impl Snapshot {
             habits: Habits {
                 shares_names: flags.contains('n'),
                 alters_schema: flags.contains('d'),
+                times_out: flags.contains('t'),
                 soils_sessions: false,
             },
             has_events: flags.contains('e'),
@@ -114,6 +115,7 @@ fn flags(link: &mut Link, triggers: &[Row]) -> Result<String> {
         if LOCK_FUNCTIONS.iter().any(|function| code.contains(function)) {
             flags.push('n');
         }
+        flags.extend(code.contains("_TIMEOUT").then_some('t'));
         let ddl = ["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "EXECUTE", "ANALYZE", "OPTIMIZE"];
         if SYNTAX.lex(&code).any(|token| token.is_any(&ddl)) {
             flags.push('d');

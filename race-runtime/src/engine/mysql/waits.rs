@@ -8,7 +8,7 @@ use crate::engine::link::list;
 use crate::engine::{Blocking, Link, Row, Touched};
 use crate::error::Result;
 use crate::sql;
-use crate::timeline::Lock;
+use crate::timeline::{Lock, Reply};
 
 const THREADS: &str = "
     SELECT THREAD_ID, PROCESSLIST_ID, PROCESSLIST_STATE FROM performance_schema.threads
@@ -121,7 +121,7 @@ impl Observe for My {
         Ok(found)
     }
 
-    fn took_lock(&self, link: &mut Link, id: u64, sql: &str, wrote: bool) -> Result<bool> {
+    fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool> {
         let counts = [
             "metadata_locks WHERE OWNER_THREAD_ID = t AND OBJECT_TYPE = 'USER LEVEL LOCK'",
             "metadata_locks WHERE OWNER_THREAD_ID = t AND OBJECT_TYPE = 'TABLE'",
@@ -139,14 +139,14 @@ impl Observe for My {
         let is_lock = tokens.first().is_some_and(|first| first.is("LOCK"));
         let asks_for_rows =
             meant_rows || tokens.iter().any(|token| token.is_any(&["UPDATE", "SHARE", "DELETE", "INSERT"]));
-        Ok(named || record || wrote || table && (is_lock || !asks_for_rows))
+        Ok(named || record || reply.changed > Some(0) || table && (is_lock || reply.rows > Some(0) && !asks_for_rows))
     }
 
     fn shows_footprints(&self, _: &mut Link) -> Result<bool> {
         Ok(false)
     }
 
-    fn touched(&self, _: &mut Link, _: u64, _: bool) -> Result<Option<Touched>> {
+    fn touched(&self, _: &mut Link, _: u64, _: &str, _: bool) -> Result<Option<Touched>> {
         Ok(None)
     }
 

@@ -23,13 +23,14 @@ const RELATIONS: &str = "
      WHERE c.oid > 16383 AND relkind IN ('r', 'S') AND relpersistence <> 't'";
 
 /// A custom parameter, once set, reads as '' and no longer as NULL for the rest of the session.
-const SOILS_SESSIONS: &str = r"
+const HABITS: &str = r"
     SELECT EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid > 16383 AND (
                    lanname NOT IN ('sql', 'plpgsql', 'c', 'internal') OR array_to_string(proconfig, ' ') ~ '\w\.\w+='
                    OR prosrc ~* 'set_config|setseed|\mset\s+((local|session)\s+)?[^\s=]*[.%]'
                    OR prosqlbody::text LIKE '%:funcid 2078 %'))
         OR EXISTS (SELECT FROM pg_rewrite WHERE oid > 16383 AND ev_action::text LIKE '%:funcid 2078 %')
-        OR EXISTS (SELECT FROM pg_attrdef WHERE adbin::text LIKE '%:funcid 2078 %')";
+        OR EXISTS (SELECT FROM pg_attrdef WHERE adbin::text LIKE '%:funcid 2078 %'),
+           EXISTS (SELECT FROM pg_proc WHERE oid > 16383 AND concat(prosrc, proconfig) ~* '_timeout')";
 
 /// A table or a sequence.
 pub(super) struct Relation<'a> {
@@ -81,7 +82,8 @@ pub(super) struct Snapshot {
 impl Snapshot {
     pub fn parse(text: &str) -> Self {
         let mut fields = unpack(text);
-        let habits = Habits { soils_sessions: fields.next() != Some("f"), ..Habits::default() };
+        let [soils_sessions, times_out] = [fields.next(), fields.next()].map(|flag| flag != Some("f"));
+        let habits = Habits { soils_sessions, times_out, ..Habits::default() };
         let relations = std::iter::from_fn(|| Some((fields.next()?.parse().ok()?, fields.next()?.into()))).collect();
         Self { habits, relations }
     }
@@ -95,7 +97,7 @@ impl Snapshot {
 }
 
 pub(super) fn take(link: &mut Link) -> Result<String> {
-    let mut fields = vec![link.row(SOILS_SESSIONS)?.text(0).to_owned()];
+    let mut fields: Vec<String> = link.row(HABITS)?.0.into_iter().flatten().collect();
     for relation in link.query(RELATIONS)? {
         // What cannot be read, such as a table behind row-level security, is left out: writing to it forces a rebuild.
         match describe(link, &relation) {

@@ -6,7 +6,7 @@ use crate::engine::link::{list, numbers};
 use crate::engine::{Blocking, Link, Row, Touched};
 use crate::error::Result;
 use crate::sql;
-use crate::timeline::Lock;
+use crate::timeline::{Lock, Reply};
 
 /// The lock tables are live. `wait_event` is not: it still shows a wait after the holder's COMMIT has returned.
 const WAITS: &str = "
@@ -23,13 +23,14 @@ const LOCKS: &str = "
      WHERE pid = $1::int AND locktype <> 'virtualxid' AND relkind IS DISTINCT FROM 'i'
     UNION ALL SELECT 'snapshot', NULL, NULL, NULL FROM pg_stat_get_activity($1::int) WHERE backend_xmin IS NOT NULL";
 
-/// A caught exception drops the locks of its block, a deferred trigger takes its own during COMMIT, and code in
-/// other languages can do anything.
+/// A caught exception drops the locks of its block, a deferred trigger takes its own during COMMIT, an unlock
+/// or a try-lock that says no leaves nothing, and code in other languages can do anything.
 const HIDES_FOOTPRINTS: &str = r"
     SELECT EXISTS (SELECT FROM pg_trigger WHERE tgdeferrable)
         OR EXISTS (SELECT FROM pg_foreign_table)
+        OR EXISTS (SELECT FROM pg_rewrite WHERE oid > 16383 AND ev_action::text ~ ':funcid (28[89].|309.) ')
         OR EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid > 16383 AND (
-                   prosrc ~* '(?<!raise\s)\mexception\M|dblink' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal')))";
+                   prosrc ~* '(?<!raise\s)\mexception\M|dblink|advisory' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal')))";
 
 /// Runs a query that is prepared on first use, since planning it costs more than running it.
 fn prepared(link: &mut Link, name: &str, sql: &str, arguments: &str) -> Result<Vec<Row>> {
@@ -40,6 +41,10 @@ fn prepared(link: &mut Link, name: &str, sql: &str, arguments: &str) -> Result<V
         }
         result => result,
     }
+}
+
+fn is_advisory(sql: &str) -> bool {
+    SYNTAX.lex(sql).any(|token| token.name().is_some_and(|name| name.to_ascii_lowercase().contains("_advisory_")))
 }
 
 impl Observe for Pg {
@@ -65,25 +70,27 @@ impl Observe for Pg {
         Ok(rows.iter().filter(|row| !row.flag(3)).map(blocking).collect())
     }
 
-    fn took_lock(&self, link: &mut Link, id: u64, sql: &str, _wrote: bool) -> Result<bool> {
+    fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool> {
         let mut locks = prepared(link, "locks", LOCKS, &format!("({id})"))?;
         locks.retain(|row| row.text(0) != "snapshot");
-        let tokens = SYNTAX.tokens(sql);
-        if tokens.iter().any(|token| token.text.to_ascii_lowercase().starts_with("pg_try_advisory")) {
+        if is_advisory(sql) {
             return Ok(locks.iter().any(|row| row.text(0) == "advisory"));
         }
         // Locking or writing rows marks the table even if none matched; only a transaction id shows that some did.
         let meant_rows = |row: &Row| matches!(row.text(2), "RowShareLock" | "RowExclusiveLock");
-        let is_lock = tokens.first().is_some_and(|first| first.is("LOCK"));
+        let is_lock = sql::statements(&SYNTAX.tokens(sql)).iter().any(|statement| statement[0].is("LOCK"));
         Ok(locks.iter().any(|row| row.text(0) != "relation")
-            || !locks.is_empty() && (is_lock || !locks.iter().any(meant_rows)))
+            || !locks.is_empty() && (is_lock || reply.rows > Some(0) && !locks.iter().any(meant_rows)))
     }
 
     fn shows_footprints(&self, link: &mut Link) -> Result<bool> {
         Ok(prepared(link, "hides", HIDES_FOOTPRINTS, "")?.first().is_some_and(|row| !row.flag(0)))
     }
 
-    fn touched(&self, link: &mut Link, id: u64, is_blocked: bool) -> Result<Option<Touched>> {
+    fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>> {
+        if is_advisory(sql) {
+            return Ok(None);
+        }
         let mut touched = Touched::default();
         for row in prepared(link, "locks", LOCKS, &format!("({id})"))? {
             let table = row.number(1);

@@ -112,6 +112,7 @@ impl PgWire {
                 if for_now && !statement.aside {
                     (self.parsed, self.bound) = (Some(name.into()), None);
                 }
+                params.types = statement.types.clone();
                 self.statements.insert(name.into(), statement.clone());
                 (statement, role)
             }
