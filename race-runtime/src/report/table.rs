@@ -55,7 +55,7 @@ pub(super) fn render(actors: &[String], timeline: &Timeline) -> String {
     let rows: Vec<_> = shown.map(|(at, event)| (number(at), event.column, Cell::of(event))).collect();
     let columns = Vec::from_iter(rows.iter().map(|row| row.1).collect::<BTreeSet<_>>());
     let name = |(actor, line): Column| {
-        cut(&escape(&actors[actor]), 20) + &if line > 0 { format!(" ({})", line + 1) } else { String::new() }
+        cut(&escape(&actors[actor]), 24) + &if line > 0 { format!(" ({})", line + 1) } else { String::new() }
     };
     let margin = total.to_string().len().max(3);
     let room = WIDTH - margin - 1;
