@@ -129,7 +129,9 @@ fn a_guard_that_cannot_be_removed_says_so() {
 fn a_timeout_is_not_the_test_noticing() {
     let verdict = bank().guard(LOCK_FUNCTION).timeout(Duration::from_secs(3)).try_run(async |race| {
         script(&race, "task", &[LOCK]).await.unwrap();
-        race.until("the lock is taken", async || number(race.pool(), TRY_LOCK).await == 0).await;
+        // One connection: a second would find the lock taken by the first.
+        let mut own = race.pool().acquire().await.unwrap();
+        race.until("the lock is taken", async || number(&mut *own, TRY_LOCK).await == 0).await;
     });
     fails_saying(verdict, &["without guard", "timed out", "not the test noticing"]);
 }
