@@ -58,7 +58,8 @@ impl Dotenv {
         if bytes.contains(&0) {
             return Err(unreadable(&path, "it is not UTF-8"));
         }
-        let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
+        let text =
+            String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         // Other tools share the file, and a line that only they can read is no reason to fail.
         let entries = dotenvy::from_read_iter(text.as_bytes()).flatten().collect();
         Ok(Self { path, text, entries })
