@@ -93,6 +93,13 @@ need_mysql() {
     export RACE_MYSQL_BIN
 }
 
+# Lets a plain `cargo test` in this checkout find the same servers. The environment still wins.
+remember_servers() {
+    [ -e .cargo/config.toml ] && return
+    mkdir -p .cargo
+    printf "[env]\nRACE_POSTGRES_BIN = '%s'\nRACE_MYSQL_BIN = '%s'\n" "$RACE_POSTGRES_BIN" "$RACE_MYSQL_BIN" > .cargo/config.toml
+}
+
 need_rust() {
     has cargo || give_up "Rust is missing. Install 1.94 or later with rustup."
     has cc || install_packages build-essential gcc "" || give_up "A C compiler is missing, which Rust links with."

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::Party;
 use crate::harness::lock;
 use crate::report::Fault;
-use crate::stage::{BODY, Doing, Phase, Stage, TaskId, Waiting, Watch, current};
+use crate::stage::{BODY, Doing, Phase, Stage, Waiting, Watch, Who, current};
 
 /// A signal that starts closed and, once opened, stays open. Every gate opens when the test ends.
 ///
@@ -29,8 +29,8 @@ use crate::stage::{BODY, Doing, Phase, Stage, TaskId, Waiting, Watch, current};
 pub struct Gate {
     stage: Arc<Stage>,
     name: Arc<str>,
-    /// The tasks that have opened it. `None` is code outside the run's tasks.
-    openers: Arc<Mutex<Vec<Option<TaskId>>>>,
+    /// Those who have opened it.
+    openers: Arc<Mutex<Vec<Who>>>,
 }
 
 impl Gate {
@@ -40,9 +40,10 @@ impl Gate {
 
     /// Opens the gate.
     pub fn open(&self) {
-        let (task, mut openers) = (current(&self.stage).map(|current| current.task), lock(&self.openers));
-        if !openers.contains(&task) {
-            openers.push(task);
+        let opener = self.stage.state().caller(current(&self.stage).map(|current| current.task));
+        let mut openers = lock(&self.openers);
+        if !openers.contains(&opener) {
+            openers.push(opener);
             drop(openers);
             drop(self.stage.signal(Some(format!("opens `{}`", self.name))));
         }
@@ -78,7 +79,7 @@ impl Gate {
         let doing = Doing::Expecting(format!("for {} to open `{}`", self.stage.state().name_of(&who), self.name));
         self.stage.wait(doing, Watch::Sight, move |state, sight| {
             state.resolve(&mut who)?;
-            if lock(&gate.openers).iter().any(|task| state.acts_for(&who, *task)) {
+            if lock(&gate.openers).iter().any(|opener| state.acts_for(&who, opener)) {
                 return Ok(Some(()));
             }
             let Some(why) = state.hopeless(&who, sight) else { return Ok(None) };

@@ -27,10 +27,13 @@ struct Lender {
 
 impl Lender {
     fn on_acquire(&self) -> Option<Owner> {
-        let (state, own) = (self.stage.state(), Owner::actor(self.home));
+        let (mut state, own) = (self.stage.state(), Owner::actor(self.home));
         let owner = match current(&self.stage) {
             None if self.home == BODY => Owner::actor(NOBODY),
-            None => own,
+            None => {
+                state.borrowers.extend(tokio::task::try_id().map(|task| (task, self.home)));
+                own
+            }
             Some(now) => {
                 let actor = if self.home == BODY { state.tasks[now.task].actor } else { self.home };
                 let is_own =

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use super::Party;
 use crate::harness::lock;
 use crate::report::Fault;
-use crate::stage::{Doing, Stage, State, TaskId, Waiting, Watch, Who, current};
+use crate::stage::{Doing, Stage, State, Waiting, Watch, Who, current};
 
 type Answerer<Req, Resp> = Arc<dyn Fn(Req) -> BoxFuture<'static, Resp> + Send + Sync>;
 
@@ -46,7 +46,7 @@ struct Calls<Req, Resp> {
 }
 
 struct Open<Req, Resp> {
-    caller: Option<TaskId>,
+    caller: Who,
     /// `None` once a `Call` has it.
     request: Option<Req>,
     response: Option<Resp>,
@@ -95,7 +95,7 @@ impl<Req, Resp> Stub<Req, Resp> {
 impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
     /// The application's side: makes a call, and waits for its answer.
     pub async fn call(&self, request: Req) -> Resp {
-        let caller = current(&self.stage).map(|current| current.task);
+        let caller = self.stage.state().caller(current(&self.stage).map(|current| current.task));
         self.stage.take_turn(self.name.clone()).await;
         let id = {
             let mut calls = lock(&self.calls);
@@ -128,7 +128,7 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
             let Some(shared) = &who else { return Ok(None) };
             state.resolve(&mut lock(shared))?;
             let (party, mut calls) = (lock(shared).clone(), lock(&stub.calls));
-            let mut own = calls.open.iter_mut().filter(|(_, open)| state.acts_for(&party, open.caller));
+            let mut own = calls.open.iter_mut().filter(|(_, open)| state.acts_for(&party, &open.caller));
             if let Some((id, request)) = own.find_map(|(id, open)| Some((*id, open.request.take()?))) {
                 // Other calls may have been kept for this wait.
                 who = None;
@@ -152,7 +152,7 @@ impl<Req, Resp> Calls<Req, Resp> {
             .awaited
             .iter()
             .filter_map(std::sync::Weak::upgrade)
-            .any(|who| state.acts_for(&lock(&who), open.caller));
+            .any(|who| state.acts_for(&lock(&who), &open.caller));
         Some(Err((self.answerer.clone().filter(|_| !is_awaited)?, open.request.take()?)))
     }
 }

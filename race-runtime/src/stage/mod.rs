@@ -101,6 +101,8 @@ pub(crate) struct State {
     pub syntax: Syntax,
     pub actors: Vec<Actor>,
     pub tasks: Vec<Task>,
+    /// The application's own tokio tasks, by the actor whose pool each last used.
+    pub borrowers: std::collections::HashMap<tokio::task::Id, ActorId>,
     pub conns: BTreeMap<ConnId, Conn>,
     pub pauses: Vec<Pause>,
     pub waiters: BTreeMap<u64, Waiter>,

@@ -71,12 +71,18 @@ impl State {
         }
     }
 
-    /// Whether what `task` does is the party's doing. Code outside the run's tasks may be anybody's.
-    pub fn acts_for(&self, who: &Who, task: Option<TaskId>) -> bool {
-        match (who, task) {
-            (Who::Task(own), Some(task)) => *own == task,
-            (_, Some(task)) => self.actor_of(who).is_none_or(|actor| actor == self.tasks[task].actor),
-            (_, None) => true,
+    /// Whose code is running on this thread, as far as that is known.
+    pub fn caller(&self, task: Option<TaskId>) -> Who {
+        let borrower = || tokio::task::try_id().and_then(|id| self.borrowers.get(&id)).map(|actor| Who::Actor(*actor));
+        task.map(Who::Task).or_else(borrower).unwrap_or(Who::Anyone)
+    }
+
+    /// Whether what `caller` does is the party's doing. Code of no known actor may be any worker's.
+    pub fn acts_for(&self, who: &Who, caller: &Who) -> bool {
+        match (who, caller, self.actor_of(who).zip(self.actor_of(caller))) {
+            (Who::Task(own), Who::Task(task), _) => own == task,
+            (_, _, Some((party, caller))) => party == caller,
+            _ => self.actor_of(who).is_none_or(|actor| self.actors[actor].role != Role::Holder),
         }
     }
 
@@ -110,7 +116,7 @@ impl State {
         let mut own = self
             .waiters
             .values()
-            .filter(|waiter| waiter.task.is_some_and(is_asleep) && self.acts_for(who, waiter.task));
+            .filter(|waiter| waiter.task.is_some_and(|task| is_asleep(task) && self.acts_for(who, &Who::Task(task))));
         pause.map(|pause| format!("the pause {}", pause.describe())).or_else(|| {
             own.find_map(|waiter| match &waiter.doing {
                 Doing::Gate(gate) => Some(format!("gate `{gate}`")),

@@ -160,3 +160,28 @@ async fn the_clock_fires_the_timer_of_a_task_that_was_just_spawned(race: Race<Db
     clock.advance(Duration::from_secs(601)).await;
     assert_eq!(race.observer().settled(&task).await, Settled::Finished);
 }
+
+#[race_test(schema = BANK)]
+async fn a_call_from_a_spawned_task_belongs_to_the_actor_whose_pool_it_used(
+    race: Race<Db>,
+    provider: Stub<&'static str, ()>,
+) {
+    let [_, alice] = ["bob", "alice"].map(|name| {
+        let provider = provider.clone();
+        let handler = move |db: Pool| async move {
+            run(&db, READ_1).await;
+            provider.call(name).await;
+        };
+        let observer = race.observer();
+        race.spawn(name, async move |db| {
+            if name == "alice" {
+                observer.settled("bob").await;
+            }
+            tokio::spawn(handler(db)).await.is_ok()
+        })
+    });
+    let call = provider.called_by(&alice).await;
+    assert_eq!(*call.request(), "alice");
+    call.answer(());
+    provider.called_by("bob").await.answer(());
+}
