@@ -42,7 +42,24 @@ pub struct Reply {
     pub changed: Option<u64>,
     pub error: Option<SqlError>,
     /// A hash of the first rows, to tell a repeated answer from a new one.
-    pub content: Fnv,
+    content: Fnv,
+}
+
+impl Reply {
+    /// Counts a row that starts with these bytes.
+    pub fn add_row(&mut self, row: &[u8]) {
+        let rows = self.rows.get_or_insert(0);
+        *rows += 1;
+        if *rows <= 8 {
+            self.content = self.content.with(&row[..row.len().min(128)]);
+        }
+    }
+
+    /// The same for two replies that look alike.
+    pub fn digest(&self) -> Fnv {
+        let (rows, changed) = (self.rows.unwrap_or(0).to_le_bytes(), self.changed.unwrap_or(0).to_le_bytes());
+        self.content.with(self.error.as_ref().map_or("", |error| &error.state)).with(rows).with(changed)
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -84,7 +84,9 @@ impl Driver<'_> {
             runs += 1;
             progress.show(name, runs, schedule.preemptions);
             let holds_starts = paces.holds_starts;
-            let follow = Follow { lanes: &schedule.lanes, footprints: reduce, is_replay: false, paces: &mut paces };
+            // `reduce = false` is the oracle, so it takes nothing on trust.
+            let answers = if explore.reduce { &schedule.answers[..] } else { &[] };
+            let follow = Follow { answers, footprints: reduce, ..Follow::only(&schedule.lanes, &mut paces) };
             self.run(Policy::Follow(follow)).map_err(|found| found_in(found, name, runs, holds_starts))?;
 
             let trace = &self.tally.last.trace;

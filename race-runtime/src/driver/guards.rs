@@ -40,9 +40,7 @@ impl<'a> Driver<'a> {
         self.removed = None;
         let mut paces = Paces::default();
         let policy = match mode {
-            Mode::Explore(_) => {
-                Policy::Follow(Follow { lanes: &[], footprints: false, is_replay: false, paces: &mut paces })
-            }
+            Mode::Explore(_) => Policy::Follow(Follow::only(&[], &mut paces)),
             _ => Policy::Free,
         };
         self.run(policy).map_err(|mut found| {

@@ -16,7 +16,7 @@ impl Driver<'_> {
         let (mut paces, mut what) = (Paces::default(), STALE);
         for _ in 0..CHANCES {
             paces.holds_starts = token.holds_starts;
-            let follow = Follow { lanes: &token.lanes, footprints: false, is_replay: true, paces: &mut paces };
+            let follow = Follow { is_replay: true, ..Follow::only(&token.lanes, &mut paces) };
             if let Err(mut found) = self.run(Policy::Follow(follow)) {
                 if token.fit(&found.steps) == Fit::No {
                     return Err(found.noting(format!("This may be another failure, since {STALE}.")));

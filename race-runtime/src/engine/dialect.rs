@@ -7,6 +7,7 @@ use super::guard::{Guard, Removal};
 use super::wire::Greeting;
 use super::{Address, Link, Profile, Row};
 use crate::error::Result;
+use crate::search::Touched;
 use crate::sql::Syntax;
 use crate::timeline::{Lock, Reply};
 
@@ -151,7 +152,7 @@ pub enum Reset {
     Doubt(String),
 }
 
-/// What a schema's own routines may do, unseen by the tap.
+/// What a schema's own routines may do, unseen by the tap and by [`Observe`].
 #[derive(Clone, Copy, Default)]
 pub struct Habits {
     /// Leave something in a session that no reset removes.
@@ -162,6 +163,8 @@ pub struct Habits {
     pub alters_schema: bool,
     /// Give up a wait by themselves.
     pub times_out: bool,
+    /// Reach tables that `touched` does not tell.
+    pub hides_footprints: bool,
 }
 
 /// One connection that waits, as the server tells it.
@@ -174,27 +177,30 @@ pub struct Blocking {
     pub ahead: Vec<u64>,
 }
 
-/// The tables that an open transaction has touched.
-#[derive(Debug, Clone, Default)]
-pub struct Touched {
-    pub read: Vec<u64>,
-    /// Locked rows in, or written.
-    pub locked: Vec<u64>,
-    pub written: Vec<u64>,
-}
-
 /// Asking about locks, on the harness's link in the test's database.
 pub trait Observe {
     /// Which of these connections wait, and for whom.
     fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>>;
     /// Whether connection `id` got the lock that it asked for with `sql`.
     fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool>;
-    /// Whether `touched` tells all that a statement can do in this schema.
-    fn shows_footprints(&self, link: &mut Link) -> Result<bool>;
     /// What the transaction of connection `id` has touched, or `None` if that is more than tables.
     fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>>;
-    /// Whether `sql` does nothing that another connection could notice.
-    fn is_private(&self, sql: &str, in_transaction: bool) -> bool;
+    fn sort(&self, sql: &str, in_transaction: bool) -> StepSort;
+}
+
+/// What a statement's text says about its footprint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StepSort {
+    /// It does nothing that another connection could notice.
+    Private,
+    /// One query, whose tables `touched` can tell.
+    Query,
+    /// It ends its transaction, and does no more.
+    Ending,
+    /// It may do anything.
+    Other,
+    /// After it, the footprints of other steps cannot be trusted either.
+    Blinding,
 }
 
 /// What the tap must do about a statement.

@@ -25,7 +25,7 @@ use futures_util::future::BoxFuture;
 use sqlx::{Connection, Database, Execute};
 
 pub(crate) use address::{Address, url_encoded};
-pub(crate) use dialect::{Blocking, Dialect, Fence, Found, Habits, Keeper, Reset, SPOILED, Script, Survey, Touched};
+pub(crate) use dialect::{Blocking, Dialect, Fence, Found, Habits, Keeper, Reset, SPOILED, Script, StepSort, Survey};
 pub(crate) use guard::{Guard, Removal};
 pub(crate) use link::{Link, Profile, Row};
 pub(crate) use socket::{Socket, discard, ready};

@@ -2,44 +2,38 @@
 //! functions and foreign keys reach tables that it does not name.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
-use crate::engine::Touched;
+use crate::engine::StepSort;
 use crate::error::Result;
+use crate::harness::Fnv;
 use crate::sandbox::Database;
-use crate::search::Footprint;
-use crate::sql;
-use crate::stage::{ConnId, Done, Seen, State, Traces};
-
-const QUERIES: &[&str] = &["SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "VALUES", "TABLE", "MERGE"];
-const ENDINGS: &[&str] = &["COMMIT", "ROLLBACK", "END", "ABORT"];
-/// After these, the footprints of other steps cannot be trusted either.
-const BLINDING: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK", "LISTEN", "DECLARE"];
+use crate::search::{Answers, Footprint, Touched};
+use crate::stage::{Conn, ConnId, Done, Seen, State, Traces};
 
 pub(super) struct Footprints<'a> {
     database: &'a Database,
-    /// Whether the server shows them for this schema, once it has been asked.
-    are_shown: Option<bool>,
+    /// Whether the server shows them for this schema.
+    are_shown: bool,
     /// What each open transaction has touched. One that is missing may have done anything.
     open: HashMap<ConnId, Touched>,
     released: Option<ConnId>,
     step: Footprint,
+    /// What the server said about this step in an earlier run, and in this one.
+    known: Option<Rc<Answers>>,
+    pub answers: Vec<(Fnv, Option<Touched>)>,
     pub is_blind: bool,
 }
 
 impl<'a> Footprints<'a> {
     pub fn new(database: &'a Database) -> Self {
-        Self {
-            database,
-            are_shown: None,
-            open: HashMap::new(),
-            released: None,
-            step: Footprint::default(),
-            is_blind: false,
-        }
+        let (open, released, step, known, answers, is_blind) = Default::default();
+        let are_shown = !database.rules().1.hides_footprints;
+        Self { database, are_shown, open, released, step, known, answers, is_blind }
     }
 
-    pub fn release(&mut self, conn: Option<ConnId>) {
-        (self.released, self.step) = (conn, Footprint::default());
+    pub fn release(&mut self, conn: Option<ConnId>, known: Option<Rc<Answers>>) {
+        (self.released, self.step, self.known) = (conn, Footprint::default(), known);
     }
 
     fn anything(&mut self, conn: Option<ConnId>) {
@@ -54,45 +48,35 @@ impl<'a> Footprints<'a> {
             self.anything(None);
             return Ok(());
         };
-        let tokens = state.syntax.tokens(&done.sql);
-        let statements = sql::statements(&tokens);
-        self.is_blind |= statements.iter().any(|statement| statement[0].is_any(BLINDING));
-        let is_ending = matches!(statements[..], [[only]] if only.is_any(ENDINGS));
-        if done.reply.error.is_some() {
-            self.anything(Some(done.conn));
-        } else if self.database.dialect().is_private(&done.sql, done.was_in_transaction) {
-            if !done.was_in_transaction {
-                self.open.insert(done.conn, Touched::default());
-            }
-        } else if is_ending
-            && !conn.status.in_transaction
-            && self.are_shown()?
-            && let Some(touched) = self.open.remove(&done.conn)
-        {
-            self.step.release(&[touched.locked, touched.written.clone()].concat(), &touched.written);
-        } else {
-            self.measure(state, done.conn, &done.sql)?;
+        let sort = self.database.dialect().sort(&done.sql, done.was_in_transaction);
+        self.is_blind |= sort == StepSort::Blinding;
+        match sort {
+            _ if done.reply.error.is_some() => self.anything(Some(done.conn)),
+            StepSort::Private => self.open.extend((!done.was_in_transaction).then(|| (done.conn, Touched::default()))),
+            StepSort::Query => self.measure(done.conn, conn, &done.sql)?,
+            StepSort::Ending if self.are_shown && !conn.status.in_transaction => match self.open.remove(&done.conn) {
+                Some(Touched { locked, written, .. }) => self.step.release(&[&locked[..], &written].concat(), &written),
+                None => self.anything(None),
+            },
+            _ => self.anything(Some(done.conn)),
         }
         Ok(())
     }
 
-    fn are_shown(&mut self) -> Result<bool> {
-        let shown =
-            self.are_shown.map_or_else(|| self.database.dialect().shows_footprints(&mut self.database.own()), Ok)?;
-        Ok(*self.are_shown.insert(shown))
+    /// Adds the footprint of the statement that is blocked on connection `id`.
+    fn blocked(&mut self, state: &State, id: ConnId) -> Result<()> {
+        let conn = &state.conns[&id];
+        if self.database.dialect().sort(&conn.sql, conn.status.in_transaction) == StepSort::Query {
+            return self.measure(id, conn, &conn.sql);
+        }
+        self.anything(Some(id));
+        Ok(())
     }
 
-    /// Adds the footprint of `sql`, which has ended or is blocked.
-    fn measure(&mut self, state: &State, id: ConnId, sql: &str) -> Result<()> {
-        let (conn, tokens) = (&state.conns[&id], state.syntax.tokens(sql));
-        let is_query = matches!(sql::statements(&tokens)[..], [only] if only[0].is_any(QUERIES));
-        let is_plain = is_query && conn.status.in_transaction && self.open.contains_key(&id) && self.are_shown()?;
-        let touched = if is_plain {
-            self.database.dialect().touched(&mut self.database.own(), conn.server_id, sql, conn.status.busy)?
-        } else {
-            None
-        };
-        match touched {
+    /// Adds the footprint of the query `sql`, which has ended or is blocked.
+    fn measure(&mut self, id: ConnId, conn: &Conn, sql: &str) -> Result<()> {
+        let is_plain = self.are_shown && conn.status.in_transaction && self.open.contains_key(&id);
+        match if is_plain { self.touched(conn, sql)? } else { None } {
             Some(touched) => {
                 self.step.statement(&touched.read, &[&touched.locked[..], &touched.written].concat());
                 self.open.insert(id, touched);
@@ -102,11 +86,22 @@ impl<'a> Footprints<'a> {
         Ok(())
     }
 
+    fn touched(&mut self, conn: &Conn, sql: &str) -> Result<Option<Touched>> {
+        let statement = conn.values.with(sql).with(conn.owner.actor.to_le_bytes());
+        let key = if conn.status.busy { statement } else { statement.with(conn.last_reply.digest().0.to_le_bytes()) };
+        let touched = match self.known.iter().flat_map(|known| &known.touched).find(|known| known.0 == key) {
+            Some((_, touched)) => touched.clone(),
+            None => self.database.dialect().touched(&mut self.database.own(), conn.server_id, sql, conn.status.busy)?,
+        };
+        self.answers.push((key, touched.clone()));
+        Ok(touched)
+    }
+
     /// The footprint of the whole step, which `actor` took.
     pub fn close(&mut self, state: &State, traces: &Traces, blocked: &[Seen], actor: usize) -> Result<Footprint> {
         if let Some(id) = self.released.filter(|id| blocked.iter().any(|wait| wait.conn == *id)) {
             self.step.waits(actor);
-            self.measure(state, id, &state.conns[&id].sql)?;
+            self.blocked(state, id)?;
         }
         // A waiter may have been woken and blocked again, in another queue or further on in its statement.
         let released = self.released;
@@ -115,7 +110,7 @@ impl<'a> Footprints<'a> {
             for wait in others {
                 self.step.waits(state.conns[&wait.conn].owner.actor);
                 if !self.step.is_everything() {
-                    self.measure(state, wait.conn, &state.conns[&wait.conn].sql)?;
+                    self.blocked(state, wait.conn)?;
                 }
             }
         }

@@ -5,10 +5,13 @@
 use std::time::{Duration, Instant};
 
 use crate::error::Result;
+use crate::search::Queues;
 use crate::stage::{Seen, State};
 use crate::tap::Tap;
 
 const FIRST: Duration = Duration::from_micros(150);
+/// For a step after which nobody is expected to wait anew.
+const UNEXPECTED: Duration = Duration::from_millis(4);
 const LONGEST: Duration = Duration::from_millis(8);
 
 pub(super) struct Lookout {
@@ -38,13 +41,19 @@ impl Lookout {
     }
 
     /// When to ask next, or `None` if every statement at the server is known to be blocked for good.
-    pub fn due(&self, state: &State) -> Option<Instant> {
+    pub fn due(&mut self, state: &State, expected: Queues) -> Option<Instant> {
         let oldest = state.busy().map(|(_, conn)| conn.sent.1).min()?;
+        if expected == Queues::Unchanged && self.waits.iter().all(|wait| state.still(wait)) {
+            self.traffic = state.traffic;
+        }
         let is_blocked = |id| self.waits.iter().any(|wait| wait.conn == id && !wait.passing);
         if self.traffic == state.traffic && state.busy().all(|(id, _)| is_blocked(*id)) {
             return (!self.is_confirmed).then_some(self.asked);
         }
-        let first = self.cost.map_or(FIRST, |cost| cost.clamp(FIRST, LONGEST));
+        let first = match expected {
+            Queues::Changed => self.cost.map_or(FIRST, |cost| cost.clamp(FIRST, LONGEST)),
+            Queues::Empty | Queues::Unchanged => UNEXPECTED,
+        };
         let newest = state.conns.values().map(|conn| conn.sent.1).max()?;
         let due = match self.asked.checked_duration_since(newest).filter(|_| self.traffic == state.traffic) {
             Some(late) => self.asked + (late / 2).clamp(FIRST, LONGEST),

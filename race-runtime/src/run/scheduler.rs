@@ -1,6 +1,7 @@
 //! Lets one step go whenever nothing else can run, and records what it did.
 
 use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::footprints::Footprints;
@@ -8,7 +9,7 @@ use super::pace::{Absences, Paces};
 use crate::error::{Error, Result};
 use crate::harness::Fnv;
 use crate::sandbox::Database;
-use crate::search::{Footprint, Lane, Spin, Step, usual_choice};
+use crate::search::{Answers, Lane, Queues, Spin, Step, usual_choice};
 use crate::sql;
 use crate::stage::{ConnId, Seen, State, Turn};
 
@@ -19,10 +20,19 @@ const LATE: Duration = Duration::from_secs(3);
 /// The schedule to follow. After its last lane, no actor is preempted.
 pub(crate) struct Follow<'a> {
     pub lanes: &'a [Lane],
+    /// What the server said about the first steps when they were run before.
+    pub answers: &'a [Rc<Answers>],
     pub footprints: bool,
     /// Wait for a lane that is not there yet, since no earlier run has shown who sleeps.
     pub is_replay: bool,
     pub paces: &'a mut Paces,
+}
+
+impl<'a> Follow<'a> {
+    /// For a run that no search learns from.
+    pub fn only(lanes: &'a [Lane], paces: &'a mut Paces) -> Self {
+        Self { lanes, answers: &[], footprints: false, is_replay: false, paces }
+    }
 }
 
 #[derive(Default)]
@@ -55,15 +65,28 @@ pub(super) struct Scheduler<'a> {
     spin: Spin,
     /// The actors whose steps have ended since the last release.
     moved: BTreeSet<usize>,
-    /// When the last release was, and how many statements were blocked then.
-    released: (Instant, usize),
+    /// Whose steps have ended since then, and how.
+    outcome: u64,
+    /// When the last release was, and who was blocked then.
+    released: (Instant, Vec<Seen>),
 }
 
 impl<'a> Scheduler<'a> {
     pub fn new(follow: Follow<'a>, database: &'a Database) -> Self {
         let footprints = follow.footprints.then(|| Footprints::new(database));
-        let (trace, pending, lanes, absences, spin, moved) = Default::default();
-        Self { follow, trace, pending, lanes, footprints, absences, spin, moved, released: (Instant::now(), 0) }
+        let (trace, pending, lanes, absences, spin, moved, outcome) = Default::default();
+        let released = (Instant::now(), Vec::new());
+        Self { follow, trace, pending, lanes, footprints, absences, spin, moved, outcome, released }
+    }
+
+    /// What the server said about the step that is under way, if it has been run after the same past.
+    fn known(&self) -> Option<&'a Answers> {
+        self.follow.answers.get(self.trace.steps.len().checked_sub(1)?).map(Rc::as_ref)
+    }
+
+    /// What the step that is under way is expected to do to those who wait for locks.
+    pub fn queues(&self) -> Queues {
+        self.known().map(|known| known.queues).unwrap_or_default()
     }
 
     /// Called when nothing can run. Releases a step, or says how long to wait before it is called again.
@@ -100,14 +123,17 @@ impl<'a> Scheduler<'a> {
 
         let last = self.trace.steps.last().map(|step| step.lane);
         let lane = wanted.filter(|lane| enabled.contains(lane)).unwrap_or_else(|| usual_choice(last, &enabled));
+        if wanted != Some(lane) {
+            self.follow.answers = &[];
+        }
+        let known = self.follow.answers.get(self.trace.steps.len());
         let pending = self.pending.iter_mut().find(|pending| pending.lane == lane).expect("an enabled lane has a step");
         let shape = pending.shape.with(&state.actors[lane.actor].name);
-        // A step whose end is never seen, such as the last, may have done anything.
-        self.trace.steps.push(Step { lane, enabled, shape, footprint: Footprint::everything(), server_chose: false });
+        self.trace.steps.push(Step::new(lane, enabled, shape));
         pending.turn.take().into_iter().for_each(|turn| state.grant(turn));
-        self.footprints.iter_mut().for_each(|footprints| footprints.release(pending.conn));
+        self.footprints.iter_mut().for_each(|footprints| footprints.release(pending.conn, known.cloned()));
         self.absences.release();
-        self.released = (Instant::now(), blocked.len());
+        self.released = (Instant::now(), blocked.into());
         Ok(None)
     }
 
@@ -125,11 +151,12 @@ impl<'a> Scheduler<'a> {
             let point = self.absences.expect(state, pending.lane.actor, pending.shape, &reply);
             self.spin.paced(pending.lane.actor, self.follow.paces.sleeps_at(point));
             self.moved.insert(pending.lane.actor);
+            self.outcome = self.outcome.wrapping_add(point.0);
             self.trace.tangled |= pending.turn.is_some();
             if let Some(step) = self.trace.steps.last_mut() {
                 let woke = step.lane != pending.lane;
                 step.server_chose |=
-                    woke && self.released.1 > 1 || reply.error.as_ref().is_some_and(|error| error.is_deadlock());
+                    woke && self.released.1.len() > 1 || reply.error.as_ref().is_some_and(|error| error.is_deadlock());
                 if let Some(footprints) = &mut self.footprints {
                     footprints.ended(state, done, woke.then_some(pending.lane.actor))?;
                 }
@@ -188,8 +215,12 @@ impl<'a> Scheduler<'a> {
     fn close_step(&mut self, state: &mut State, blocked: &[Seen], enabled: &[Lane]) -> Result<()> {
         let (traces, moved) = (std::mem::take(&mut state.traces), std::mem::take(&mut self.moved));
         self.trace.doubts.extend(traces.strays.then_some(STRAYS));
+        let outcome = std::mem::take(&mut self.outcome);
+        if self.known().is_some_and(|known| known.outcome != outcome) {
+            self.follow.answers = &[];
+        }
         let Some(step) = self.trace.steps.last_mut() else { return Ok(()) };
-        step.server_chose |= self.released.1 > 1 && moved.iter().any(|actor| *actor != step.lane.actor);
+        step.server_chose |= self.released.1.len() > 1 && moved.iter().any(|actor| *actor != step.lane.actor);
         // An actor that came or went with no step of its own was woken by something that the tap cannot see.
         let mut changed =
             step.enabled.iter().chain(enabled).filter(|lane| step.enabled.contains(lane) != enabled.contains(lane));
@@ -198,10 +229,18 @@ impl<'a> Scheduler<'a> {
         if traces.task_ended {
             self.spin.moved();
         }
+        let queues = match blocked {
+            [] => Queues::Empty,
+            _ if blocked == self.released.1 => Queues::Unchanged,
+            _ => Queues::Changed,
+        };
+        let mut answers = Answers { touched: Vec::new(), queues, outcome };
         if let Some(footprints) = &mut self.footprints {
             step.footprint = footprints.close(state, &traces, blocked, step.lane.actor)?;
+            answers.touched = std::mem::take(&mut footprints.answers);
             self.trace.tangled |= footprints.is_blind;
         }
+        step.answers = Rc::new(answers);
         Ok(())
     }
 

@@ -109,7 +109,9 @@ impl<'a> Supervisor<'a> {
             self.start_together(&mut state);
         }
 
-        if let Some(due) = self.lookout.due(&state) {
+        // What a test waits to see must come from the server itself.
+        let expected = self.scheduler.as_ref().filter(|_| state.holding && !has_watchers(&state)).map(Scheduler::queues);
+        if let Some(due) = self.lookout.due(&state, expected.unwrap_or_default()) {
             if due > now + TICK {
                 return Ok(Some((epoch, due - now - TICK / 2)));
             }

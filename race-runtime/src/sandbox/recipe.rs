@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::harness::{Fnv, digest, lock};
 use crate::settings::crate_root;
 
+/// Changes with the form of labels and snapshots, so that no build reads another's.
+const FORMAT: &str = "2";
 /// The largest file that a database is built from.
 const LARGEST: u64 = 512 << 20;
 
@@ -43,7 +45,7 @@ impl Recipe {
     /// The same for two recipes only if they build the same database.
     pub fn key(&self) -> String {
         let migrations = self.migrations.as_ref().map_or("", |migrations| &migrations.key);
-        let fixed = [env!("CARGO_PKG_VERSION"), migrations, self.prepare.as_deref().unwrap_or_default()];
+        let fixed = [env!("CARGO_PKG_VERSION"), FORMAT, migrations, self.prepare.as_deref().unwrap_or_default()];
         let (schema, fixtures) =
             (self.schema.iter().map(|file| &*file.sql), self.fixtures.iter().map(|file| &*file.sql));
         digest(fixed.into_iter().chain(schema).chain(["\0"]).chain(fixtures), 8)

@@ -16,6 +16,15 @@ pub(super) enum Resource {
     Locks(u64),
 }
 
+/// The tables that an open transaction has touched.
+#[derive(Debug, Clone, Default)]
+pub struct Touched {
+    pub read: Vec<u64>,
+    /// Locked rows in, or written.
+    pub locked: Vec<u64>,
+    pub written: Vec<u64>,
+}
+
 /// The default is that of a plain BEGIN, which conflicts with nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Footprint {

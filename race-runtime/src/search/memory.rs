@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use super::footprint::{Footprint, Resource};
-use super::{Lane, Step};
+use super::{Answers, Lane, Step};
 
 /// 0 is "nothing yet".
 pub(super) type EventId = u32;
@@ -24,6 +24,7 @@ struct Event {
     footprint: usize,
     /// The lanes that were enabled after it, of the actors that it moved.
     enabled: Vec<Lane>,
+    answers: Rc<Answers>,
 }
 
 pub(super) struct Memory {
@@ -76,6 +77,10 @@ impl Memory {
         candidates.iter().filter_map(known).min()
     }
 
+    pub fn answers(&self, id: EventId) -> Rc<Answers> {
+        self.events[id as usize - 1].answers.clone()
+    }
+
     /// Remembers a real step, after which `enabled` could go.
     pub fn record(&mut self, state: &State, step: &Step, enabled: &[Lane]) -> EventId {
         let mut footprint = if self.reduce { step.footprint.clone() } else { Footprint::everything() };
@@ -95,7 +100,7 @@ impl Memory {
         if let Some(known) = outcomes.iter().find(|id| self.events[**id as usize - 1].enabled == enabled) {
             return *known;
         }
-        self.events.push(Event { actor: step.lane.actor, footprint, enabled });
+        self.events.push(Event { actor: step.lane.actor, footprint, enabled, answers: step.answers.clone() });
         outcomes.push(self.events.len() as EventId);
         self.events.len() as EventId
     }

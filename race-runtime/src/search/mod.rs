@@ -4,6 +4,7 @@
 //! order breadth-first in memory, and asks for a real run only where it meets a step that it does not know, or an
 //! end that has not been run.
 
+mod answers;
 mod footprint;
 mod memory;
 mod spin;
@@ -14,7 +15,8 @@ mod token;
 use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
 
-pub(crate) use footprint::Footprint;
+pub(crate) use answers::{Answers, Queues};
+pub(crate) use footprint::{Footprint, Touched};
 pub(crate) use spin::Spin;
 pub(crate) use token::{Fit, Token};
 
@@ -44,6 +46,14 @@ pub(crate) struct Step {
     pub footprint: Footprint,
     /// The server picked which waiter to wake, or which side of a deadlock to end.
     pub server_chose: bool,
+    pub answers: Rc<Answers>,
+}
+
+impl Step {
+    /// A step whose end has not been seen, so that it may have done anything.
+    pub fn new(lane: Lane, enabled: Vec<Lane>, shape: Fnv) -> Self {
+        Self { lane, enabled, shape, footprint: Footprint::everything(), server_chose: false, answers: Rc::default() }
+    }
 }
 
 /// The lane that goes when nothing else is planned. It is never a preemption.
@@ -81,6 +91,8 @@ struct Node {
 
 pub(crate) struct Schedule {
     pub lanes: Vec<Lane>,
+    /// For the first of them, as far as they have been run before.
+    pub answers: Vec<Rc<Answers>>,
     pub preemptions: u32,
 }
 
@@ -134,8 +146,10 @@ impl Search {
                 None => self.ends.contains(&node.state.frontier),
             };
             if !known {
-                let lanes = self.path(node.path).iter().map(|link| link.lane).chain(node.next).skip(1).collect();
-                let schedule = Schedule { lanes, preemptions: node.preemptions };
+                let path = self.path(node.path);
+                let lanes = path.iter().map(|link| link.lane).chain(node.next).skip(1).collect();
+                let answers = path.iter().skip(1).map(|link| self.memory.answers(link.event)).collect();
+                let schedule = Schedule { lanes, answers, preemptions: node.preemptions };
                 self.queue.push_front(node);
                 return Some(schedule);
             }
@@ -177,13 +191,7 @@ impl Search {
         let Some(mut node) = self.queue.pop_front() else { return Ok(()) };
         let planned: Vec<_> =
             self.path(node.path).iter().map(|link| (link.event, link.was_choice, link.parent)).collect();
-        let start = Step {
-            lane: START,
-            enabled: Vec::new(),
-            shape: Fnv::default(),
-            footprint: Footprint::everything(),
-            server_chose: false,
-        };
+        let start = Step::new(START, Vec::new(), Fnv::default());
         let (mut state, mut detour) = (State::default(), None);
         for (at, step) in [&start].into_iter().chain(steps).enumerate() {
             let expected = planned.get(at).filter(|_| detour.is_none()).map(|link| link.0);

@@ -32,11 +32,7 @@ pub(crate) struct Spin {
 impl Spin {
     /// `exact` stands for the statement with its values, and `shape` for it without them.
     pub fn record(&mut self, actor: usize, exact: Fnv, shape: Fnv, reply: &Reply) {
-        let state = reply.error.as_ref().map_or("", |error| &error.state);
-        let result = reply
-            .content
-            .with(state)
-            .with([reply.rows, reply.changed].map(|rows| rows.unwrap_or(0).to_le_bytes()).concat());
+        let result = reply.digest();
         // A write is progress, however often it is made.
         let (result, read_only) = match reply.changed.is_some_and(|rows| rows > 0) {
             true => (result.with(self.progress.to_le_bytes()), exact),

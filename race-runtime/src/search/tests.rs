@@ -115,7 +115,7 @@ fn explore(programs: &[Vec<Op>], reduce: bool) -> (u64, BTreeMap<String, u32>) {
                 .unwrap_or_else(|| usual_choice(steps.last().map(|step| step.lane), enabled));
             let mut footprint = Footprint::default();
             toy.step(lane.actor, &mut footprint);
-            steps.push(Step { lane, enabled: enabled.into(), shape: Fnv::default(), footprint, server_chose: false });
+            steps.push(Step { footprint, ..Step::new(lane, enabled.into(), Fnv::default()) });
         }
         assert_eq!(preemptions(&steps) as u32, schedule.preemptions);
         assert!(search.learn(&steps).is_ok() && !search.strayed, "{programs:?}");
@@ -153,13 +153,7 @@ fn every_outcome_is_found_at_its_fewest_preemptions() {
 
 fn step(actor: usize, slot: usize, sql: &str) -> Step {
     let shape = crate::sql::shape(sql, crate::sql::tests::DOLLARS).with("alice");
-    Step {
-        lane: Lane { actor, slot },
-        enabled: Vec::new(),
-        shape,
-        footprint: Footprint::default(),
-        server_chose: false,
-    }
+    Step::new(Lane { actor, slot }, Vec::new(), shape)
 }
 
 /// Users keep tokens, so this text must fit these steps in every later version.

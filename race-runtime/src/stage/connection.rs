@@ -42,6 +42,8 @@ pub(crate) struct Conn {
     /// The value of `State::traffic` when it last sent anything, and the time.
     pub sent: (u64, Instant),
     pub sql: Arc<str>,
+    /// The values of `sql`, while there is a scheduler.
+    pub values: Fnv,
     pub last_reply: Reply,
     pub cut: bool,
     pub waker: Option<Waker>,
@@ -115,7 +117,8 @@ impl State {
             status: Status { busy: true, ..Status::default() },
             sent: (self.traffic, Instant::now()),
             sql: Arc::default(),
-            last_reply: Reply::default(),
+            values: Fnv::default(),
+last_reply: Reply::default(),
             cut: false,
             waker: None,
             line: 0,
@@ -166,8 +169,9 @@ impl State {
 
     /// Whether the request may be sent now. Asked again whenever the relay is woken, until it may.
     pub fn admit(&mut self, id: ConnId, request: &Request) -> bool {
+        let values = if self.holding { Fnv::default().with(&request.params.bytes) } else { Fnv::default() };
         let conn = self.conn(id);
-        conn.sql = request.sql.clone();
+        (conn.sql, conn.values) = (request.sql.clone(), values);
         let (owner, event) = (conn.owner, conn.step.as_ref().map(|step| step.event));
         match (request.role, event) {
             (engine::Role::Aside | engine::Role::Preparation, _) => return true,
@@ -189,7 +193,7 @@ impl State {
             return false;
         }
         let turn = conn.step.as_ref().and_then(|step| step.turn);
-        let turn = turn.or_else(|| self.ask_for_turn(owner.actor, Some(id), &request.sql, &request.params.bytes));
+        let turn = turn.or_else(|| self.ask_for_turn(owner.actor, Some(id), &request.sql, values));
         let goes = turn.is_none_or(|turn| self.has_turn(turn));
         let column = self.conn(id).column();
         let event = goes.then(|| self.timeline.statement(column, &request.sql, request.params.clone()));
@@ -229,7 +233,7 @@ impl State {
         actor: ActorId,
         conn: Option<ConnId>,
         text: &Arc<str>,
-        params: &[u8],
+        params: Fnv,
     ) -> Option<u64> {
         if !self.holding {
             return None;
@@ -242,7 +246,7 @@ impl State {
             return None;
         }
         let id = self.next_serial();
-        self.turns.push(Turn { id, actor, conn, text: text.clone(), params: Fnv::default().with(params) });
+        self.turns.push(Turn { id, actor, conn, text: text.clone(), params });
         self.touch();
         Some(id)
     }

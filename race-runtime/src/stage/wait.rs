@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use super::{NOBODY, Sight, Stage, State, TaskId, current};
+use crate::harness::Fnv;
 use crate::report::Fault;
 
 /// What a wait needs from the supervisor.
@@ -96,7 +97,7 @@ impl Stage {
         let turn = {
             let mut state = self.state();
             let actor = current(self).map_or(NOBODY, |current| state.tasks[current.task].actor);
-            state.ask_for_turn(actor, None, &name, &[])
+            state.ask_for_turn(actor, None, &name, Fnv::default())
         };
         if let Some(turn) = turn {
             let _queued = Queued(self, turn);

@@ -49,6 +49,7 @@ impl Snapshot {
                 alters_schema: flags.contains('d'),
                 times_out: flags.contains('t'),
                 soils_sessions: false,
+hides_footprints: true,
             },
             has_events: flags.contains('e'),
             tables: std::iter::from_fn(table).collect(),

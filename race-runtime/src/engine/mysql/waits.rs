@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use super::{My, SYNTAX};
 use crate::engine::dialect::Observe;
 use crate::engine::link::list;
-use crate::engine::{Blocking, Link, Row, Touched};
+use crate::engine::{Blocking, Link, Row, StepSort};
 use crate::error::Result;
+use crate::search::Touched;
 use crate::sql;
 use crate::timeline::{Lock, Reply};
 
@@ -142,19 +143,15 @@ impl Observe for My {
         Ok(named || record || reply.changed > Some(0) || table && (is_lock || reply.rows > Some(0) && !asks_for_rows))
     }
 
-    fn shows_footprints(&self, _: &mut Link) -> Result<bool> {
-        Ok(false)
-    }
-
     fn touched(&self, _: &mut Link, _: u64, _: &str, _: bool) -> Result<Option<Touched>> {
         Ok(None)
     }
 
-    fn is_private(&self, sql: &str, in_transaction: bool) -> bool {
-        // Inside a transaction, BEGIN commits it.
+    fn sort(&self, sql: &str, in_transaction: bool) -> StepSort {
         let tokens = SYNTAX.tokens(sql);
-        !in_transaction
-            && (tokens.len() == 1 && tokens[0].is("BEGIN")
-                || tokens.len() == 2 && sql::reads(&tokens, 0, &["START", "TRANSACTION"]))
+        let begins = tokens.len() == 1 && tokens[0].is("BEGIN")
+                || tokens.len() == 2 && sql::reads(&tokens, 0, &["START", "TRANSACTION"]);
+        // Inside a transaction, BEGIN commits it.
+        if begins && !in_transaction { StepSort::Private } else { StepSort::Other }
     }
 }

@@ -167,14 +167,7 @@ impl MyWire {
                 self.expect = if has_cursor { Expect::Nothing } else { Expect::Rows };
             }
             Expect::Rows if packet::ends_rows(payload, length) => drop(self.end_result(payload)?),
-            Expect::Rows => {
-                let reply = self.reply.as_mut().unwrap_or(&mut unreported);
-                let rows = reply.rows.get_or_insert(0);
-                *rows += 1;
-                if *rows <= 8 {
-                    reply.content = reply.content.with(&payload[..payload.len().min(128)]);
-                }
-            }
+            Expect::Rows => self.reply.as_mut().unwrap_or(&mut unreported).add_row(payload),
             Expect::Prepared => {
                 let mut fields = Fields(payload.get(1..)?);
                 let id = fields.array()?;

@@ -13,7 +13,7 @@ use super::{Pg, SYNTAX, identifier, message};
 use crate::engine::address::{Tls, TlsMode, bad_url, url_encoded};
 use crate::engine::dialect::{About, Connect, Survey};
 use crate::engine::link::{Fields, text};
-use crate::engine::{Address, Greeting, Link, Profile, Row};
+use crate::engine::{Address, Greeting, Link, Profile, Row, discard};
 use crate::error::{Error, Result};
 use crate::settings::{configured, var};
 
@@ -201,22 +201,43 @@ fn with_dotenv(url: &str) -> Result<String> {
     Ok(full.into())
 }
 
+/// Runs a query that is prepared on first use, since planning it costs more than running it.
+pub(super) fn prepared(link: &mut Link, name: &str, sql: &str, arguments: &str) -> Result<Vec<Row>> {
+    let execute = format!("EXECUTE {name}{arguments}");
+    match link.query(&execute) {
+        Err(error) if error.sql().is_some_and(|error| error.state == "26000") => {
+            link.query(&format!("SET plan_cache_mode = force_generic_plan; PREPARE {name} AS {sql}; {execute}"))
+        }
+        result => result,
+    }
+}
+
 /// Reads the answer to one query, feeding it `copy` if it asks. Also says whether a transaction is left open.
 pub(super) fn receive(link: &mut Link, copy: &[u8]) -> Result<(Vec<Row>, bool)> {
-    let (mut rows, mut completed, mut failure) = (Vec::new(), 0, None);
+    let (mut rows, mut completed, mut failure, socket, mut at) = (Vec::new(), 0, None, &mut link.socket, 0);
     loop {
-        let (tag, body) = message::read(&mut link.socket)?;
+        let (tag, size) = message::peek(&socket.inbox[at..])?.unwrap_or((0, message::HEADER));
+        let Some(body) = socket.inbox.get(at + message::HEADER..at + size) else {
+            discard(&mut socket.inbox, std::mem::take(&mut at));
+            socket.need(size)?;
+            continue;
+        };
+        at += size;
         match tag {
             b'D' => {
-                rows.push(Row(message::values(&mut Fields(&body)).into_iter().map(|value| value.map(text)).collect()))
+                rows.push(Row(message::values(&mut Fields(body)).into_iter().map(|value| value.map(text)).collect()))
             }
             b'C' => completed += 1,
-            b'E' => failure = Some(crate::error::SqlError { completed, ..message::error(&body) }),
+            b'E' => failure = Some(crate::error::SqlError { completed, ..message::error(body) }),
             b'G' => {
-                message::put(&mut link.socket.outbox, b'd', &[copy]);
-                message::put(&mut link.socket.outbox, b'c', &[]);
+                message::put(&mut socket.outbox, b'd', &[copy]);
+                message::put(&mut socket.outbox, b'c', &[]);
             }
-            b'Z' => return failure.map_or(Ok((rows, body != b"I")), |error| Err(error.into())),
+            b'Z' => {
+                let in_transaction = body != b"I";
+                discard(&mut socket.inbox, at);
+                return failure.map_or(Ok((rows, in_transaction)), |error| Err(error.into()));
+            }
             _ => {}
         }
     }

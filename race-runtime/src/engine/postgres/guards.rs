@@ -96,7 +96,7 @@ fn drop_index(link: &mut Link, name: &str) -> Result<Option<Removal>> {
                 (SELECT string_agg(pg_get_indexdef(indexrelid, n, true), ',') FROM generate_series(1, indnkeyatts) n)
            FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_class t ON t.oid = indrelid
            LEFT JOIN pg_constraint ON conindid = indexrelid AND contype IN ('p', 'u', 'x')
-          WHERE indexrelid > 16383 AND (indisunique OR indisexclusion) AND i.relname IN ({0}, lower({0}))",
+          WHERE indexrelid >= 16384 AND (indisunique OR indisexclusion) AND i.relname IN ({0}, lower({0}))",
         literal(name)
     ))?;
     for row in &found {
@@ -148,7 +148,7 @@ fn inserted_table<'t, 'a>(before: &'t [Token<'a>]) -> Option<&'t Token<'a>> {
 fn rewrite_functions(link: &mut Link, removal: &mut Removal) -> Result<()> {
     let functions = link.query(
         "SELECT pg_get_functiondef(p.oid), prosrc, lanname = 'plpgsql', proname FROM pg_proc p JOIN pg_language l ON l.oid = prolang
-          WHERE p.oid > 16383 AND prokind IN ('f', 'p') AND lanname IN ('sql', 'plpgsql')",
+          WHERE p.oid >= 16384 AND prokind IN ('f', 'p') AND lanname IN ('sql', 'plpgsql')",
     )?;
     for function in functions {
         let (definition, body) = (function.text(0), function.text(1));

@@ -29,6 +29,9 @@ struct Pg;
 
 const SYNTAX: Syntax = Syntax { dollars: true, backslashes: false, backticks: false, hash_comments: false };
 
+/// Objects with a lower oid are the server's own. SQL texts have it as `oid >= 16384`.
+const FIRST_USER_OID: u64 = 16384;
+
 impl Engine for Postgres {}
 
 impl Driver for Postgres {

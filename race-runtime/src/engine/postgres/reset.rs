@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::FIRST_USER_OID;
+use super::connect::prepared;
 use super::snapshot::{Relation, Snapshot};
 use crate::engine::link::{list, numbers};
 use crate::engine::{Habits, Keeper, Link, Reset};
@@ -13,18 +15,17 @@ use crate::error::Result;
 /// Row 0 counts the connections, and sums up what changes without a counter: planner statistics, the database's
 /// settings, and the loss of the counters themselves.
 const PROBE: &str = "
-    PREPARE probe AS
     WITH c AS (SELECT oid, reltuples, relpages,
                       CASE relkind WHEN 'S' THEN pg_stat_get_blocks_fetched(oid) ELSE pg_stat_get_tuples_inserted(oid)
                            + pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid) END AS n
                  FROM pg_class WHERE relkind IN ('r', 'S', 'm') AND NOT relisshared)
     SELECT 0::oid, pg_stat_get_db_numbackends(oid)::int8, current_setting('track_counts')::bool::int * (1 + abs(hashtext(concat(
-           (SELECT sum((reltuples::int8 + 1 + relpages) * oid::int8) FROM c WHERE oid > 16383),
+           (SELECT sum((reltuples::int8 + 1 + relpages) * oid::int8) FROM c WHERE oid >= 16384),
            (SELECT array_agg((setrole, setconfig)) FROM pg_db_role_setting WHERE setdatabase IN (0, d.oid)),
            datacl, datconnlimit, datdba, extract(epoch FROM pg_stat_get_db_stat_reset_time(oid)),
            extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())))::int8))
       FROM pg_database d WHERE datname = current_database()
-    UNION ALL SELECT oid, n, CASE WHEN oid > 16383 THEN pg_relation_size(oid) END FROM c WHERE n > 0";
+    UNION ALL SELECT oid, n, CASE WHEN oid >= 16384 THEN pg_relation_size(oid) END FROM c WHERE n > 0";
 
 /// DELETE leaves dead rows. They change nothing, not even the order of rows, until their page is nearly full.
 const PAGE: u64 = 8192;
@@ -55,7 +56,7 @@ struct Probe {
 }
 
 fn probe(link: &mut Link) -> Result<Probe> {
-    let rows = link.query("EXECUTE probe")?;
+    let rows = prepared(link, "probe", PROBE, "")?;
     let mut written: BTreeMap<_, _> = rows.iter().map(|row| (row.number(0), (row.number(1), row.number(2)))).collect();
     let (connections, summary) = written.remove(&0).unwrap_or_default();
     Ok(Probe { connections: connections as usize, summary, written })
@@ -64,7 +65,6 @@ fn probe(link: &mut Link) -> Result<Probe> {
 impl PgKeeper {
     pub fn new(link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Self> {
         let replica = link.execute("SET session_replication_role = replica").is_ok();
-        link.execute(PROBE)?;
         let mut stored = numbers(baseline.unwrap_or_default());
         let summary = if baseline.is_some() { stored.next().unwrap_or_default() } else { probe(link)?.summary };
         let counts =
@@ -92,7 +92,7 @@ impl PgKeeper {
     /// The SQL that undoes the writes, with the relations that it reloads and truncates; or why there is none.
     fn plan(&self, probe: &Probe) -> Result<(String, BTreeSet<u64>, BTreeSet<u64>), String> {
         let relation = |oid| {
-            let unknown = || if oid < 16384 { "the catalog was written to" } else { "a table cannot be reloaded" };
+            let unknown = || if oid < FIRST_USER_OID { "the catalog was written to" } else { "a table cannot be reloaded" };
             self.snapshot.relation(oid).ok_or_else(unknown)
         };
         let (mut dirty, mut full) = (BTreeSet::new(), BTreeSet::new());

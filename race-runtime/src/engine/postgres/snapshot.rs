@@ -20,17 +20,29 @@ const RELATIONS: &str = "
            SELECT string_agg(quote_ident(attname), ',' ORDER BY attnum) FILTER (WHERE attgenerated = '') AS columns,
                   32 + sum(CASE WHEN attlen > 0 THEN attlen ELSE 32 END) AS width
              FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a
-     WHERE c.oid > 16383 AND relkind IN ('r', 'S') AND relpersistence <> 't'";
+     WHERE c.oid >= 16384 AND relkind IN ('r', 'S') AND relpersistence <> 't'";
 
-/// A custom parameter, once set, reads as '' and no longer as NULL for the rest of the session.
+/// One flag for each of the habits below. The trees of views, defaults and SQL bodies name functions by oid.
 const HABITS: &str = r"
-    SELECT EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid > 16383 AND (
-                   lanname NOT IN ('sql', 'plpgsql', 'c', 'internal') OR array_to_string(proconfig, ' ') ~ '\w\.\w+='
-                   OR prosrc ~* 'set_config|setseed|\mset\s+((local|session)\s+)?[^\s=]*[.%]'
-                   OR prosqlbody::text LIKE '%:funcid 2078 %'))
-        OR EXISTS (SELECT FROM pg_rewrite WHERE oid > 16383 AND ev_action::text LIKE '%:funcid 2078 %')
-        OR EXISTS (SELECT FROM pg_attrdef WHERE adbin::text LIKE '%:funcid 2078 %'),
-           EXISTS (SELECT FROM pg_proc WHERE oid > 16383 AND concat(prosrc, proconfig) ~* '_timeout')";
+    WITH routine AS (SELECT prosrc, proconfig, lanname NOT IN ('sql', 'plpgsql', 'c', 'internal') AS is_foreign
+                       FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= 16384),
+         tree AS (SELECT prosqlbody::text FROM pg_proc WHERE oid >= 16384 UNION ALL SELECT adbin::text FROM pg_attrdef
+                  UNION ALL SELECT ev_action::text FROM pg_rewrite WHERE oid >= 16384
+                  UNION ALL SELECT conbin::text FROM pg_constraint WHERE oid >= 16384
+                  UNION ALL SELECT concat(polqual, polwithcheck) FROM pg_policy),
+         called AS (SELECT proname FROM pg_proc WHERE oid IN (
+                    SELECT (regexp_matches(code, ':funcid (\d+) ', 'g'))[1]::oid FROM tree t (code)))
+    SELECT -- Soils sessions: a custom parameter, once set, reads as '' and no longer as NULL.
+           EXISTS (SELECT FROM routine WHERE is_foreign OR array_to_string(proconfig, ' ') ~ '\w\.\w+='
+                       OR prosrc ~* 'set_config|setseed|\mset\s+((local|session)\s+)?[^\s=]*[.%]')
+        OR EXISTS (SELECT FROM called WHERE proname IN ('set_config', 'setseed')),
+           -- Times out.
+           EXISTS (SELECT FROM routine WHERE concat(prosrc, proconfig) ~* '_timeout'),
+           -- Hides footprints: a caught exception drops the locks of its block, a deferred trigger takes its own
+           -- during COMMIT, and an unlock or a try-lock that says no leaves nothing.
+           EXISTS (SELECT FROM routine WHERE is_foreign OR prosrc ~* '(?<!raise\s)\mexception\M|dblink|advisory')
+        OR EXISTS (SELECT FROM called WHERE proname ~ 'advisory|dblink')
+        OR EXISTS (SELECT FROM pg_trigger WHERE tgdeferrable) OR EXISTS (SELECT FROM pg_foreign_table)";
 
 /// A table or a sequence.
 pub(super) struct Relation<'a> {
@@ -82,8 +94,8 @@ pub(super) struct Snapshot {
 impl Snapshot {
     pub fn parse(text: &str) -> Self {
         let mut fields = unpack(text);
-        let [soils_sessions, times_out] = [fields.next(), fields.next()].map(|flag| flag != Some("f"));
-        let habits = Habits { soils_sessions, times_out, ..Habits::default() };
+        let [soils_sessions, times_out, hides_footprints] = [(); 3].map(|()| fields.next() != Some("f"));
+        let habits = Habits { soils_sessions, times_out, hides_footprints, ..Habits::default() };
         let relations = std::iter::from_fn(|| Some((fields.next()?.parse().ok()?, fields.next()?.into()))).collect();
         Self { habits, relations }
     }

@@ -1,11 +1,13 @@
 //! What PostgreSQL says about locks.
 
-use super::{Pg, SYNTAX};
+use super::connect::prepared;
+use super::{FIRST_USER_OID, Pg, SYNTAX};
 use crate::engine::dialect::Observe;
 use crate::engine::link::{list, numbers};
-use crate::engine::{Blocking, Link, Row, Touched};
+use crate::engine::{Blocking, Link, Row, StepSort};
 use crate::error::Result;
-use crate::sql;
+use crate::search::Touched;
+use crate::sql::{self, Token};
 use crate::timeline::{Lock, Reply};
 
 /// The lock tables are live. `wait_event` is not: it still shows a wait after the holder's COMMIT has returned.
@@ -23,25 +25,9 @@ const LOCKS: &str = "
      WHERE pid = $1::int AND locktype <> 'virtualxid' AND relkind IS DISTINCT FROM 'i'
     UNION ALL SELECT 'snapshot', NULL, NULL, NULL FROM pg_stat_get_activity($1::int) WHERE backend_xmin IS NOT NULL";
 
-/// A caught exception drops the locks of its block, a deferred trigger takes its own during COMMIT, an unlock
-/// or a try-lock that says no leaves nothing, and code in other languages can do anything.
-const HIDES_FOOTPRINTS: &str = r"
-    SELECT EXISTS (SELECT FROM pg_trigger WHERE tgdeferrable)
-        OR EXISTS (SELECT FROM pg_foreign_table)
-        OR EXISTS (SELECT FROM pg_rewrite WHERE oid > 16383 AND ev_action::text ~ ':funcid (28[89].|309.) ')
-        OR EXISTS (SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid > 16383 AND (
-                   prosrc ~* '(?<!raise\s)\mexception\M|dblink|advisory' OR lanname NOT IN ('sql', 'plpgsql', 'c', 'internal')))";
-
-/// Runs a query that is prepared on first use, since planning it costs more than running it.
-fn prepared(link: &mut Link, name: &str, sql: &str, arguments: &str) -> Result<Vec<Row>> {
-    let execute = format!("EXECUTE {name}{arguments}");
-    match link.query(&execute) {
-        Err(error) if error.sql().is_some_and(|error| error.state == "26000") => {
-            link.query(&format!("SET plan_cache_mode = force_generic_plan; PREPARE {name} AS {sql}; {execute}"))
-        }
-        result => result,
-    }
-}
+const QUERIES: &[&str] = &["SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "VALUES", "TABLE", "MERGE"];
+const ENDINGS: &[&str] = &["COMMIT", "ROLLBACK", "END", "ABORT"];
+const BLINDING: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK", "LISTEN", "DECLARE"];
 
 fn is_advisory(sql: &str) -> bool {
     SYNTAX.lex(sql).any(|token| token.name().is_some_and(|name| name.to_ascii_lowercase().contains("_advisory_")))
@@ -83,10 +69,6 @@ impl Observe for Pg {
             || !locks.is_empty() && (is_lock || reply.rows > Some(0) && !locks.iter().any(meant_rows)))
     }
 
-    fn shows_footprints(&self, link: &mut Link) -> Result<bool> {
-        Ok(prepared(link, "hides", HIDES_FOOTPRINTS, "")?.first().is_some_and(|row| !row.flag(0)))
-    }
-
     fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>> {
         if is_advisory(sql) {
             return Ok(None);
@@ -99,7 +81,7 @@ impl Observe for Pg {
                 // A statement that is under way has a snapshot at any isolation level. Its end will tell.
                 ("snapshot" | "tuple", _) if is_blocked => {}
                 // The catalog's views show the state of the server, and its tables hold large objects.
-                ("relation", _) if table < 16384 => return Ok(None),
+                ("relation", _) if table < FIRST_USER_OID => return Ok(None),
                 ("relation", "AccessShareLock") if !row.flag(3) => touched.read.push(table),
                 ("relation", "AccessShareLock" | "RowShareLock") => touched.locked.push(table),
                 ("relation", "RowExclusiveLock") => touched.written.push(table),
@@ -109,12 +91,19 @@ impl Observe for Pg {
         Ok(Some(touched))
     }
 
-    fn is_private(&self, sql: &str, _in_transaction: bool) -> bool {
-        // No snapshot is taken until the first query. An imported one is another transaction's.
+    fn sort(&self, sql: &str, _in_transaction: bool) -> StepSort {
         let tokens = SYNTAX.tokens(sql);
-        sql::statements(&tokens).iter().all(|statement| {
+        // No snapshot is taken until the first query. An imported one is another transaction's.
+        let is_private = |statement: &&[Token]| {
             let sets = sql::reads(statement, 0, &["SET", "TRANSACTION"]) && !sql::reads(statement, 2, &["SNAPSHOT"]);
             sets || statement[0].is_any(&["BEGIN", "START"])
-        })
+        };
+        match &sql::statements(&tokens)[..] {
+            [only] if only[0].is_any(QUERIES) => StepSort::Query,
+            [[only]] if only.is_any(ENDINGS) => StepSort::Ending,
+            all if all.iter().all(is_private) => StepSort::Private,
+            all if all.iter().any(|statement| statement[0].is_any(BLINDING)) => StepSort::Blinding,
+            _ => StepSort::Other,
+        }
     }
 }

@@ -169,13 +169,7 @@ impl PgWire {
 
     fn received(&mut self, tag: u8, body: &[u8]) {
         match tag {
-            b'D' => {
-                let rows = self.reply.rows.get_or_insert(0);
-                *rows += 1;
-                if *rows <= 8 {
-                    self.reply.content = self.reply.content.with(&body[..body.len().min(128)]);
-                }
-            }
+            b'D' => self.reply.add_row(body),
             b'C' => {
                 let tag = String::from_utf8_lossy(body.strip_suffix(&[0]).unwrap_or(body));
                 let count = tag.rsplit(' ').next().and_then(|count| count.parse().ok());
