@@ -6,14 +6,14 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A cause, and what to do about it.
 #[derive(Debug, Clone)]
-pub struct Error {
+pub(crate) struct Error {
     pub kind: Kind,
     pub cause: String,
     pub fix: Option<String>,
 }
 
 #[derive(Debug, Clone)]
-pub enum Kind {
+pub(crate) enum Kind {
     Other,
     /// The connection broke, or could not be made.
     Lost,
@@ -24,7 +24,7 @@ pub enum Kind {
 
 /// An error that the server sent.
 #[derive(Debug, Clone, Default)]
-pub struct SqlError {
+pub(crate) struct SqlError {
     pub state: String,
     /// MySQL's error number.
     #[cfg(feature = "mysql")]
@@ -34,18 +34,10 @@ pub struct SqlError {
     pub position: Option<usize>,
     /// How many statements of the query had succeeded.
     pub completed: usize,
-}
-
-impl SqlError {
-    /// Whether the server chose this statement to end a deadlock.
-    pub fn is_deadlock(&self) -> bool {
-        self.state == "40P01" || self.message.starts_with("Deadlock")
-    }
-
-    /// Whether the statement itself is at fault, whatever the data.
-    pub fn is_invalid_sql(&self) -> bool {
-        self.state.starts_with("42") || matches!(&*self.state, "0A000" | "08P01" | "22P02" | "55000")
-    }
+    /// The server chose this statement to end a deadlock.
+    pub is_deadlock: bool,
+    /// The statement itself is at fault, whatever the data and whatever others have done.
+    pub is_invalid_sql: bool,
 }
 
 impl Error {

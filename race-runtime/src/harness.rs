@@ -91,7 +91,7 @@ pub(crate) fn unix_time() -> u64 {
 
 /// FNV-1a. Replay tokens hold its results, so it must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Fnv(pub u64);
+pub(crate) struct Fnv(pub u64);
 
 impl Default for Fnv {
     fn default() -> Self {

@@ -1,4 +1,4 @@
-//! Every environment variable that the library reads.
+//! Reading the environment and `.env`.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -22,14 +22,26 @@ impl Settings {
                     .fix("Give a number above zero and a unit, such as RACE_TIMEOUT=60s.")
             })
         };
-        let flag = |name| var(name).is_some_and(|value| value != "0" && value != "false");
         Ok(Self {
             timeout: var("RACE_TIMEOUT").map(timeout).transpose()?,
             replay: var("RACE_REPLAY"),
-            trace: flag("RACE_TRACE"),
+            trace: is_tracing(),
             keep: flag("RACE_KEEP"),
         })
     }
+}
+
+fn flag(name: &str) -> bool {
+    var(name).is_some_and(|value| value != "0" && value != "false")
+}
+
+pub(crate) fn is_tracing() -> bool {
+    flag("RACE_TRACE")
+}
+
+/// Whether each test has a process of its own.
+pub(crate) fn is_nextest() -> bool {
+    flag("NEXTEST")
 }
 
 /// A variable from the environment, or else from `.env`. Empty counts as unset.

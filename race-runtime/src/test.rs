@@ -1,5 +1,6 @@
 //! The builder that the attribute expands to.
 
+use std::any::TypeId;
 use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::panic::Location;
@@ -14,6 +15,7 @@ use crate::api::{Context, Race};
 use crate::driver::{Driver, Explore, Failure, Mode, Summary};
 use crate::engine::{DefaultEngine, Dialect, Engine, Guard};
 use crate::error::{Error, Result};
+use crate::harness::secret;
 use crate::report::bounded_debug;
 use crate::run::{Body, Plan, Runner};
 use crate::sandbox::{File, Migrations, Recipe, Sandbox};
@@ -138,13 +140,10 @@ impl<DB: Engine> Test<DB> {
     }
 
     /// Runs `prepare` after the migrations and the schema: once for each test binary and database, not for each run.
-    #[track_caller]
+    ///
+    /// A closure that captures values may build something else each time, so it runs for each test that is given it.
     pub fn prepare<R: Outcome, F: AsyncFn(Race<DB>) -> R + Send + Sync + 'static>(mut self, prepare: F) -> Self {
-        // A function is known by its path. A closure may do something else in each test that makes it.
-        let mut identity = std::any::type_name::<F>().to_owned();
-        if size_of::<F>() > 0 || identity.contains("{{closure}}") {
-            identity += &format!(" {} {}", Location::caller(), self.options.name);
-        }
+        let identity = if size_of::<F>() == 0 { format!("{:?}", TypeId::of::<F>()) } else { secret(8) };
         let prepare = Arc::new(prepare);
         let erased = move |context| {
             let prepare = prepare.clone();
@@ -236,7 +235,7 @@ impl<DB: Engine> Test<DB> {
     pub fn try_run<R: Outcome>(self, body: impl AsyncFn(Race<DB>) -> R) -> Result<Summary, Failure> {
         let body = &body;
         self.options
-            .execute(DB::DIALECT, &|context| Box::pin(async move { body(Race::new(context)).await.into_result() }))
+            .execute(DB::DIALECT.0, &|context| Box::pin(async move { body(Race::new(context)).await.into_result() }))
     }
 }
 

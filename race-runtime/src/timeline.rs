@@ -9,6 +9,9 @@ use crate::harness::Fnv;
 pub(crate) type ActorId = usize;
 pub(crate) type EventId = usize;
 
+/// The first actor that a test can make. The body and nobody come before it.
+pub(crate) const FIRST_ACTOR: ActorId = 2;
+
 /// An actor, and which of its connections that are in use at once, from 0. A report has a column for each.
 pub(crate) type Column = (ActorId, usize);
 
@@ -35,14 +38,16 @@ pub enum Lock {
 
 /// What the server answered to one statement.
 #[derive(Debug, Clone, Default)]
-pub struct Reply {
+pub(crate) struct Reply {
     /// Rows returned, if the statement returns any.
     pub rows: Option<u64>,
     /// Rows written, if the statement writes any.
     pub changed: Option<u64>,
     pub error: Option<SqlError>,
+    /// The client reset its session, and the harness's settings with it.
+    pub resets_session: bool,
     /// A hash of the first rows, to tell a repeated answer from a new one.
-    content: Fnv,
+    pub content: Fnv,
 }
 
 impl Reply {
@@ -76,7 +81,7 @@ pub(crate) enum Action {
 
 /// A statement's parameters, turned into text only if a report needs them.
 #[derive(Debug, Clone, Default)]
-pub struct Params {
+pub(crate) struct Params {
     /// The start of the bytes that carried them.
     pub bytes: Vec<u8>,
     pub types: Arc<[u32]>,

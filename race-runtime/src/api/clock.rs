@@ -70,7 +70,7 @@ impl Clock {
     }
 }
 
-/// One turn of the runtime fires the timers, and the next runs their tasks.
+/// One turn of the runtime fires the timers, the next runs their tasks, and the third runs those that they wake.
 async fn let_tasks_run() {
     for _ in 0..3 {
         tokio::task::yield_now().await;

@@ -40,7 +40,7 @@ impl Gate {
 
     /// Opens the gate.
     pub fn open(&self) {
-        let opener = self.stage.state().caller(current(&self.stage).map(|current| current.task));
+        let opener = self.stage.caller();
         let mut openers = lock(&self.openers);
         if !openers.contains(&opener) {
             openers.push(opener);

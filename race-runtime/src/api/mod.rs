@@ -35,7 +35,7 @@ use crate::harness::lock;
 use crate::report::Fault;
 use crate::stage::{Role, Stage};
 use crate::tap::Tap;
-use crate::timeline::ActorId;
+use crate::timeline::{ActorId, FIRST_ACTOR};
 
 /// The most actors that one run may have.
 const MOST_ACTORS: usize = 1000;
@@ -74,7 +74,7 @@ impl Context {
         let fault = if state.actors.iter().any(|actor| actor.name == name && actor.role != Role::Test) {
             let fix = "Give each actor a name of its own. For several tasks of one actor, keep its `race.actor(..)` and spawn from that.";
             Fault::misuse(format!("there is already an actor named `{name}`"), fix)
-        } else if state.actors.len() >= MOST_ACTORS + 2 {
+        } else if state.actors.len() >= FIRST_ACTOR + MOST_ACTORS {
             Fault::misuse(
                 format!("a test may have at most {MOST_ACTORS} actors"),
                 "Spawn several tasks from one actor.",

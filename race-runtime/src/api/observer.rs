@@ -100,7 +100,7 @@ fn settled(state: &State, sight: Option<&Sight>, who: &Who, asked: Instant) -> O
     if let Some(seen) = waits_of(state, sight, who).find(|seen| !seen.passing) {
         return Some(Settled::Blocked(Wait::new(state, seen)));
     }
-    let is_quiet = sight.is_some_and(|sight| sight.quiet && sight.epoch == state.epoch);
+    let is_quiet = sight.is_some_and(|sight| sight.is_quiet(state));
     let own = || state.conns.iter().filter(|(_, conn)| state.owns(who, conn));
     // A finished task's dropped transaction still has its ROLLBACK to send.
     if state.ended(who).is_some()
@@ -171,7 +171,7 @@ impl Wanted {
             format!("{advice}.\nCheck that its code takes the lock, with the same key or row, before it acts.");
         let fault = Fault::expectation(format!("{why} without waiting for {object}"));
         // A long result, such as an error, is cut short in the timeline.
-        let is_long = state.ended(&self.waiter).is_some_and(|end| end.len() > 40);
+        let is_long = state.ended(&self.waiter).is_some_and(|end| end.to_string().len() > 40);
         Err(if is_long { fault.advise(state.last_words(&self.waiter)) } else { fault }.advise(advice))
     }
 }

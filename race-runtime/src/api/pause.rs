@@ -79,8 +79,7 @@ impl Pause {
             }
             // The ROLLBACK of a dropped transaction comes after its task has ended.
             let who = Who::Actor(state.pauses[at].actor);
-            let is_calm =
-                sight.is_some_and(|sight| sight.quiet && sight.epoch == state.epoch && state.turns.is_empty());
+            let is_calm = sight.is_some_and(|sight| sight.is_quiet(state) && state.turns.is_empty());
             let is_done = is_calm || !state.conns.values().any(|conn| state.owns(&who, conn) && conn.is_in_use());
             match state.hopeless(&who, sight).filter(|_| is_done) {
                 Some(why) => Err(Fault { place: None, ..state.unreached(at, &why) }.advise(state.last_words(&who))),

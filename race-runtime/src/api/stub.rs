@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use super::Party;
 use crate::harness::lock;
 use crate::report::Fault;
-use crate::stage::{Doing, Stage, State, Waiting, Watch, Who, current};
+use crate::stage::{Doing, Stage, State, Waiting, Watch, Who};
 
 type Answerer<Req, Resp> = Arc<dyn Fn(Req) -> BoxFuture<'static, Resp> + Send + Sync>;
 
@@ -95,7 +95,7 @@ impl<Req, Resp> Stub<Req, Resp> {
 impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
     /// The application's side: makes a call, and waits for its answer.
     pub async fn call(&self, request: Req) -> Resp {
-        let caller = self.stage.state().caller(current(&self.stage).map(|current| current.task));
+        let caller = self.stage.caller();
         self.stage.take_turn(self.name.clone()).await;
         let id = {
             let mut calls = lock(&self.calls);

@@ -12,7 +12,7 @@ use futures_util::future::LocalBoxFuture;
 use super::Context;
 use crate::harness::lock;
 use crate::report::{Fault, bounded_debug};
-use crate::stage::{Doing, Phase, TaskId, Tracked, Waiting, Watch};
+use crate::stage::{Doing, End, Phase, TaskId, Tracked, Waiting, Watch};
 use crate::timeline::ActorId;
 
 /// A running piece of an actor's work. Await it for its result; it runs, and is awaited at the end, even if dropped.
@@ -31,7 +31,7 @@ impl<T: Debug + 'static> Task<T> {
     pub(super) fn spawn(context: &Context, actor: ActorId, work: LocalBoxFuture<'static, T>) -> Self {
         let result = Arc::new(Mutex::new(None));
         let slot = result.clone();
-        let work = work.map(move |value| Ok(format!("finished: {}", describe(lock(&slot).insert(value)))));
+        let work = work.map(move |value| Ok(describe(lock(&slot).insert(value))));
         let id = start(context, actor, false, Box::pin(work));
         Self { id, result, ended: ended(context, actor, id) }
     }
@@ -43,7 +43,7 @@ pub(super) fn background(context: &Context, actor: ActorId, work: LocalBoxFuture
     let work = work.map(move |result| {
         let state = stage.state();
         if state.phase != Phase::Body {
-            return Ok(format!("finished: {result}"));
+            return Ok(result);
         }
         let what = format!("the background work of `{}` ended before the test did: {result}", state.actors[actor].name);
         Err(Fault::expectation(what)
@@ -91,7 +91,7 @@ fn ended(context: &Context, actor: ActorId, id: TaskId) -> Waiting<()> {
         Doing::Expecting(format!("for `{name}` to finish")),
         Watch::Nothing,
         move |state, _| match &state.tasks[id].end {
-            Some(end) if !end.starts_with("finished") => Err(Fault::misuse(
+            Some(End::Cancelled | End::Failed) => Err(Fault::misuse(
                 format!("`{name}` was cancelled, so it has no result"),
                 "Do not await a task after its actor's crash.",
             )),

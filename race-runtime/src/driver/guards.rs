@@ -17,7 +17,7 @@ impl<'a> Driver<'a> {
                 Ok(_) => (std::mem::take(&mut self.tally.last.story), None),
                 Err(found) => (found.story, Some(found.fault)),
             };
-            let invalid = self.tally.invalid.iter().find(|(state, _)| !invalid_anyway.contains_key(*state));
+            let invalid = self.tally.invalid.iter().find(|(key, _)| !invalid_anyway.contains_key(key));
             let fault = match (fault, invalid) {
                 (Some(fault), _) if self.runner.runs == runs => Fault { what: format!("guard {guard} cannot be removed: {}", fault.what), ..fault },
                 _ if !self.tally.guard_used => Fault::misuse(

@@ -5,7 +5,7 @@ mod guards;
 mod replay;
 mod verdict;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 pub use explore::Explore;
 pub use verdict::{Failure, Summary};
@@ -15,7 +15,7 @@ use crate::harness::Fnv;
 use crate::report::{Fault, count};
 use crate::run::{Policy, Record, Runner};
 use crate::search::Token;
-use crate::stage::Sometimes;
+use crate::stage::{Invalid, Sometimes};
 use verdict::{Found, Verdict};
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ pub(crate) struct Driver<'a> {
 #[derive(Default)]
 struct Tally {
     sometimes: Sometimes,
-    invalid: BTreeMap<String, String>,
+    invalid: Invalid,
     guard_used: bool,
     remarks: BTreeSet<String>,
     /// The latest run that passed.

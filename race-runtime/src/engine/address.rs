@@ -19,8 +19,8 @@ const URL_FORM: &str =
     "Write it as scheme://user:password@host:port/database, with special characters percent-encoded.";
 const ADD_FEATURE: &str = "race-runtime = { version = \"0.1\", features = [\"tls\"] }";
 
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Address {
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Address {
     pub host: String,
     /// The IP address to use in place of looking `host` up.
     pub ip: Option<String>,
@@ -35,16 +35,16 @@ pub struct Address {
 }
 
 /// sqlx takes PEM text in place of any of these paths.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Tls {
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Tls {
     pub mode: TlsMode,
     pub root: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TlsMode {
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum TlsMode {
     #[default]
     Off,
     Prefer,

@@ -1,20 +1,21 @@
 //! All that differs between engines, as object-safe traits with one implementation in each engine's folder.
 
+use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::guard::{Guard, Removal};
 use super::wire::Greeting;
-use super::{Address, Link, Profile, Row};
+use super::{Address, Link, Profile, Row, pack, unpack};
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql::Syntax;
 use crate::timeline::{Lock, Reply};
 
-pub trait Dialect: Connect + Launch + Store + Observe + Rewrite + Send + Sync + 'static {}
-impl<D: Connect + Launch + Store + Observe + Rewrite + Send + Sync + 'static> Dialect for D {}
+pub(crate) trait Dialect: Connect + Launch + Store + Observe + Screen + Unguard + Send + Sync + 'static {}
+impl<D: Connect + Launch + Store + Observe + Screen + Unguard + Send + Sync + 'static> Dialect for D {}
 
-pub struct About {
+pub(crate) struct About {
     pub name: &'static str,
     /// The first is the one that the library's own URLs use.
     pub schemes: &'static [&'static str],
@@ -26,7 +27,7 @@ pub struct About {
 }
 
 /// Connections to the server, and from clients.
-pub trait Connect {
+pub(crate) trait Connect {
     fn about(&self) -> &'static About;
     fn address(&self, url: &str) -> Result<Address>;
     /// Logs in to `database`: for a client with its profile, or with none for the harness.
@@ -50,7 +51,7 @@ pub trait Connect {
 
 /// What a server can do.
 #[derive(Clone, Default)]
-pub struct Survey {
+pub(crate) struct Survey {
     pub version: String,
     /// How many connections this user may have.
     pub connections: usize,
@@ -58,15 +59,27 @@ pub struct Survey {
     pub slow_deadlocks: Option<String>,
 }
 
+impl Survey {
+    pub fn pack(&self) -> String {
+        pack([&self.version, &self.connections.to_string()].into_iter().chain(&self.slow_deadlocks))
+    }
+
+    pub fn unpack(packed: &str) -> Option<Self> {
+        let mut fields = unpack(packed);
+        let (version, connections) = (fields.next()?.into(), fields.next()?.parse().ok()?);
+        Some(Self { version, connections, slow_deadlocks: fields.next().map(String::from) })
+    }
+}
+
 /// Starting a private server.
-pub trait Launch {
+pub(crate) trait Launch {
     /// The server's program, which tells its folder from any other.
     fn program(&self) -> &'static str;
     /// Where installers put the programs, the best first.
     fn usual_places(&self) -> Vec<PathBuf>;
     fn how_to_install(&self) -> &'static str;
-    /// Whether the server must not run as root.
-    fn refuses_root(&self) -> bool;
+    /// The account that installers make for a server that must not run as root.
+    fn account(&self) -> Option<&'static CStr>;
     /// A shell script that sets a server up in `$DIR` from the programs in `$BIN`, and becomes that server.
     fn launch_script(&self) -> &'static str;
     /// The signal that stops the server at once.
@@ -78,7 +91,7 @@ pub trait Launch {
 pub(crate) const SPOILED: &str = "spoiled";
 
 /// What a name on the server stands for.
-pub enum Found {
+pub(crate) enum Found {
     Nothing,
     /// A database without this library's mark.
     Foreign,
@@ -87,7 +100,7 @@ pub enum Found {
 }
 
 /// Making, marking and dropping databases, on a link that is in none of them unless said otherwise.
-pub trait Store {
+pub(crate) trait Store {
     /// Takes a server-side lock that lasts as long as the link.
     fn try_lock(&self, link: &mut Link, name: &str) -> Result<bool>;
     fn unlock(&self, link: &mut Link, name: &str) -> Result<()>;
@@ -116,7 +129,7 @@ pub trait Store {
     fn keeper(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Keeper>>;
 }
 
-pub struct Script<'a> {
+pub(crate) struct Script<'a> {
     pub sql: &'a str,
     /// A migration is recorded as sqlx records it, in the table with this name.
     pub migration: Option<(&'a sqlx::migrate::Migration, &'a str)>,
@@ -126,7 +139,7 @@ pub struct Script<'a> {
 
 /// A test's database and its neighbours, on an engine where one connection can reach them all.
 #[derive(Default)]
-pub struct Fence {
+pub(crate) struct Fence {
     pub own: String,
     pub others: Vec<String>,
     /// Lock names are left as they are, because stored routines use them too.
@@ -134,7 +147,7 @@ pub struct Fence {
 }
 
 /// Knows what one database looked like when it was new.
-pub trait Keeper: Send {
+pub(crate) trait Keeper: Send {
     /// Makes the database as good as new, or says why that is not certain. `links` of ours are connected to it.
     fn reset(&mut self, link: &mut Link, links: usize) -> Result<Reset>;
     /// What the next process needs to tell what has changed since the last reset.
@@ -142,7 +155,7 @@ pub trait Keeper: Send {
     fn habits(&self) -> Habits;
 }
 
-pub enum Reset {
+pub(crate) enum Reset {
     /// With whether the stored baseline is now useless, and not only stale.
     Done {
         rebased: bool,
@@ -154,7 +167,7 @@ pub enum Reset {
 
 /// What a schema's own routines may do, unseen by the tap and by [`Observe`].
 #[derive(Clone, Copy, Default)]
-pub struct Habits {
+pub(crate) struct Habits {
     /// Leave something in a session that no reset removes.
     pub soils_sessions: bool,
     /// Use lock names that the whole server shares.
@@ -169,7 +182,7 @@ pub struct Habits {
 
 /// One connection that waits, as the server tells it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Blocking {
+pub(crate) struct Blocking {
     pub waiter: u64,
     pub lock: Lock,
     pub holders: Vec<u64>,
@@ -178,7 +191,7 @@ pub struct Blocking {
 }
 
 /// Asking about locks, on the harness's link in the test's database.
-pub trait Observe {
+pub(crate) trait Observe {
     /// Which of these connections wait, and for whom.
     fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>>;
     /// Whether connection `id` got the lock that it asked for with `sql`.
@@ -190,7 +203,7 @@ pub trait Observe {
 
 /// What a statement's text says about its footprint.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum StepSort {
+pub(crate) enum StepSort {
     /// It does nothing that another connection could notice.
     Private,
     /// One query, whose tables `touched` can tell.
@@ -205,7 +218,7 @@ pub enum StepSort {
 
 /// What the tap must do about a statement.
 #[derive(Default)]
-pub struct Screened {
+pub(crate) struct Screened {
     pub text: Option<String>,
     /// The session cannot be made as good as new afterwards.
     pub soils_session: bool,
@@ -216,7 +229,7 @@ pub struct Screened {
 }
 
 /// Reading and changing statements on their way to the server.
-pub trait Rewrite {
+pub(crate) trait Screen {
     /// Keeps a statement inside its test. An error refuses it.
     fn screen(&self, sql: &str, fence: &Fence, habits: Habits) -> Result<Screened>;
     fn fence(&self, link: &mut Link, address: &Address, own: &str) -> Result<Fence>;
@@ -224,6 +237,9 @@ pub trait Rewrite {
     fn unalias(&self, _sql: &str, _real: &dyn Fn(u64) -> Option<u64>) -> Option<String> {
         None
     }
+}
+
+pub(crate) trait Unguard {
     /// Takes the guard out of the database that `link` is in, and says how to take it out of statements.
     fn remove_guard(&self, link: &mut Link, guard: &Guard) -> Result<Removal>;
 }

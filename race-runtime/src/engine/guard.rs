@@ -7,7 +7,7 @@ use crate::sql::{self, Edits, Syntax, Token};
 
 /// A protection that the test must notice the loss of.
 #[derive(Clone, Debug)]
-pub struct Guard {
+pub(crate) struct Guard {
     pub text: String,
     pub replacement: Option<String>,
 }
@@ -55,7 +55,7 @@ impl Guard {
 type Rule = dyn Fn(&[Token], &mut Edits) + Send + Sync;
 
 /// How one guard is taken out of a run.
-pub struct Removal {
+pub(crate) struct Removal {
     syntax: Syntax,
     rule: Box<Rule>,
     /// The lock function, where the rule also rewrites its unlock, which alone is no use of the guard.

@@ -1,28 +1,49 @@
 //! A logged-in connection to the server, and the harness's own queries on it.
 
+use std::os::fd::OwnedFd;
 use std::str::FromStr;
+use std::time::Duration;
 
+use super::pack::{list, numbers, pack, unpack};
 use super::{Dialect, Socket};
 use crate::error::{Error, Result};
 
-/// What a client asked for when it connected. Only links with the same profile can stand in for each other.
-pub type Profile = Vec<(String, String)>;
+/// How long the harness waits for an answer before it takes the server to have frozen. Migrations have no limit.
+pub(super) const PATIENCE: Duration = Duration::from_secs(600);
 
-pub struct Link {
+/// What a client asked for when it connected, in the engine's own terms. Only links with the same profile can stand in for each other.
+pub(crate) type Profile = Vec<(String, String)>;
+
+pub(crate) struct Link {
     pub dialect: &'static dyn Dialect,
     pub socket: Socket,
     pub profile: Profile,
     /// The connection's id, as the server reports it.
     pub id: u64,
-    /// What the server said during login, which the engine tells each client that gets this link.
+    /// What the engine keeps of the login: PostgreSQL's messages for each client that gets this link, MySQL's version.
     pub welcome: Vec<u8>,
-    /// The statement and lock timeouts that the user's own configuration gives a session, in ms; 0 is none.
+    /// The user's own values, in ms, of the two timeouts that the engine's backstop sets; 0 is none.
     pub own_limits: [u64; 2],
     /// Queries sent whose answers are still to be read.
     pub unread: usize,
 }
 
 impl Link {
+    /// What another process needs to go on with this link, if it can.
+    pub fn pack(&self) -> Option<(OwnedFd, String)> {
+        let socket = self.socket.hand_over().filter(|_| self.unread == 0)?;
+        let profile = pack(self.profile.iter().flat_map(|(name, value)| [name, value]));
+        Some((socket, pack([list([self.id].iter().chain(&self.own_limits)), hex::encode(&self.welcome), profile])))
+    }
+
+    pub fn unpack(dialect: &'static dyn Dialect, socket: OwnedFd, packed: &str) -> Option<Self> {
+        let mut fields = unpack(packed);
+        let (mut numbers, welcome) = (numbers(fields.next()?), hex::decode(fields.next()?).ok()?);
+        let (id, own_limits, mut texts) = (numbers.next()?, [numbers.next()?, numbers.next()?], unpack(fields.next()?));
+        let profile = std::iter::from_fn(|| Some((texts.next()?.into(), texts.next()?.into()))).collect();
+        Some(Self { dialect, socket: Socket::take_over(socket, PATIENCE), profile, id, welcome, own_limits, unread: 0 })
+    }
+
     /// Sends a query without waiting for its answer.
     pub fn send(&mut self, sql: &str) {
         self.dialect.send(self, sql);
@@ -60,7 +81,7 @@ impl Link {
 
 /// A row in text form.
 #[derive(Debug)]
-pub struct Row(pub Vec<Option<String>>);
+pub(crate) struct Row(pub Vec<Option<String>>);
 
 impl Row {
     /// The column's text, which is empty for NULL.
@@ -74,69 +95,5 @@ impl Row {
 
     pub fn flag(&self, column: usize) -> bool {
         matches!(self.text(column), "t" | "1")
-    }
-}
-
-pub(super) fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
-}
-
-/// The numbers in a text such as `{1,2}`.
-pub(super) fn numbers(text: &str) -> impl Iterator<Item = u64> {
-    text.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok())
-}
-
-/// Joins texts so that [`unpack`] can part them, whatever they hold.
-pub(super) fn pack<T: AsRef<str>>(fields: impl IntoIterator<Item = T>) -> String {
-    fields.into_iter().map(|field| format!("{}:{}", field.as_ref().len(), field.as_ref())).collect()
-}
-
-pub(super) fn unpack(mut packed: &str) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        let colon = packed.bytes().position(|byte| byte == b':')?;
-        let (field, rest) = packed[colon + 1..].split_at_checked(packed[..colon].parse().ok()?)?;
-        packed = rest;
-        Some(field)
-    })
-}
-
-/// Reads fields from the front of a message. A short message gives `None`, never a panic.
-pub(super) struct Fields<'a>(pub &'a [u8]);
-
-impl<'a> Fields<'a> {
-    pub fn bytes(&mut self, count: usize) -> Option<&'a [u8]> {
-        let (front, rest) = self.0.split_at_checked(count)?;
-        self.0 = rest;
-        Some(front)
-    }
-
-    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.bytes(N)?.try_into().ok()
-    }
-
-    /// The bytes up to the next zero.
-    pub fn zero_ended(&mut self) -> Option<&'a [u8]> {
-        let front = std::ffi::CStr::from_bytes_until_nul(self.0).ok()?.to_bytes();
-        self.0 = &self.0[front.len() + 1..];
-        Some(front)
-    }
-
-    pub fn string(&mut self) -> Option<String> {
-        self.zero_ended().map(text)
-    }
-}
-
-pub(super) fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
-}
-
-/// A parameter of no known type, for a report.
-pub(super) fn show_bytes(bytes: &[u8]) -> String {
-    let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-    // The kept bytes may end inside a character.
-    if !valid.contains('\0') && (valid.len() == bytes.len() || valid.len() > 64) {
-        format!("'{valid}'")
-    } else {
-        format!("0x{}{}", hex::encode(&bytes[..bytes.len().min(4)]), if bytes.len() > 4 { "…" } else { "" })
     }
 }

@@ -2,12 +2,15 @@
 
 mod address;
 mod dialect;
+mod fields;
 #[cfg(test)]
 mod fuzz;
 mod guard;
 #[cfg(test)]
 mod guard_tests;
 mod link;
+pub(crate) mod names;
+mod pack;
 mod script;
 mod socket;
 #[cfg(feature = "tls")]
@@ -28,6 +31,7 @@ pub(crate) use address::{Address, url_encoded};
 pub(crate) use dialect::{Blocking, Dialect, Fence, Found, Habits, Keeper, Reset, SPOILED, Script, StepSort, Survey};
 pub(crate) use guard::{Guard, Removal};
 pub(crate) use link::{Link, Profile, Row};
+pub(crate) use pack::{pack, unpack};
 pub(crate) use socket::{Socket, discard, ready};
 pub(crate) use wire::{Greeting, Hello, Next, Pipes, Request, Role, Status, Wire};
 
@@ -57,12 +61,15 @@ pub struct Entrance<'a> {
     pub database: &'a str,
 }
 
+/// Keeps a dialect out of the reach of code that is generic over [`Engine`].
+pub struct Sealed(pub(crate) &'static dyn Dialect);
+
 pub(crate) type Options<DB> = <<DB as Database>::Connection as Connection>::Options;
 
 /// The typed side of an engine. It cannot be named outside the crate, which seals [`Engine`].
 pub trait Driver: Database {
     #[doc(hidden)]
-    const DIALECT: &'static dyn Dialect;
+    const DIALECT: Sealed;
 
     #[doc(hidden)]
     fn options(entrance: &Entrance) -> Options<Self>;

@@ -2,18 +2,18 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-pub trait Stream: Read + Write + AsFd + Send {}
+pub(crate) trait Stream: Read + Write + AsFd + Send {}
 impl<S: Read + Write + AsFd + Send> Stream for S {}
 
 const CHUNK: usize = 32 * 1024;
 
-pub struct Socket {
+pub(crate) struct Socket {
     stream: Box<dyn Stream>,
     /// Read and not yet handled.
     pub inbox: Vec<u8>,
@@ -23,6 +23,7 @@ pub struct Socket {
     pub patience: Option<Duration>,
     /// Nobody else can read what is sent.
     pub private: bool,
+    encrypted: bool,
 }
 
 impl Socket {
@@ -38,13 +39,24 @@ impl Socket {
     }
 
     fn new(stream: Box<dyn Stream>, private: bool) -> Self {
-        Self { stream, inbox: Vec::new(), outbox: Vec::new(), patience: None, private }
+        Self { stream, inbox: Vec::new(), outbox: Vec::new(), patience: None, private, encrypted: false }
+    }
+
+    /// The descriptor, unless there is more to the socket than that.
+    pub fn hand_over(&self) -> Option<OwnedFd> {
+        let is_bare = !self.encrypted && self.inbox.is_empty() && self.outbox.is_empty();
+        self.as_fd().try_clone_to_owned().ok().filter(|_| is_bare)
+    }
+
+    /// Once it is connected, one kind of stream is read and written like the other.
+    pub fn take_over(socket: OwnedFd, patience: Duration) -> Self {
+        Self { patience: Some(patience), ..Self::new(Box::new(TcpStream::from(socket)), false) }
     }
 
     /// Puts a layer of encryption on the stream.
     #[cfg(feature = "tls")]
     pub fn wrap(self, wrap: impl FnOnce(Box<dyn Stream>) -> io::Result<Box<dyn Stream>>) -> io::Result<Self> {
-        Ok(Self { patience: self.patience, ..Self::new(wrap(self.stream)?, true) })
+        Ok(Self { patience: self.patience, encrypted: true, ..Self::new(wrap(self.stream)?, true) })
     }
 
     /// Reads once. Returns whether anything came; the end of the stream is an error.

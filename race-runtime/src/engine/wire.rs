@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Link, Profile};
+use super::{Link, Profile, Socket};
 use crate::error::{Error, Result};
 use crate::timeline::{Params, Reply};
 
@@ -15,7 +15,7 @@ pub(super) fn too_long() -> Error {
 }
 
 /// A client's login, before it has a link.
-pub trait Greeting: Send {
+pub(crate) trait Greeting: Send {
     /// Handles what the client has sent. Returns `None` while there is more to come.
     fn advance(&mut self, from_client: &mut Vec<u8>, to_client: &mut Vec<u8>) -> Result<Option<Hello>>;
     /// Whether the client proved that it knows `password`.
@@ -28,7 +28,7 @@ pub trait Greeting: Send {
     }
 }
 
-pub enum Hello {
+pub(crate) enum Hello {
     Login {
         user: String,
         database: String,
@@ -42,14 +42,22 @@ pub enum Hello {
 }
 
 /// The buffers of one relayed connection.
-pub struct Pipes<'a> {
+pub(crate) struct Pipes<'a> {
     pub from_client: &'a mut Vec<u8>,
     pub to_client: &'a mut Vec<u8>,
     pub from_server: &'a mut Vec<u8>,
     pub to_server: &'a mut Vec<u8>,
 }
 
-pub trait Wire: Send {
+impl<'a> Pipes<'a> {
+    /// What is for the client goes to `withheld` first.
+    pub fn between(client: &'a mut Socket, withheld: &'a mut Vec<u8>, server: &'a mut Socket) -> Self {
+        let (from_server, to_server) = (&mut server.inbox, &mut server.outbox);
+        Self { from_client: &mut client.inbox, to_client: withheld, from_server, to_server }
+    }
+}
+
+pub(crate) trait Wire: Send {
     /// Passes the client's messages on, up to one that starts a statement. That one stays at the front until
     /// `release` or `answer`. A statement comes up only after the one before it has its reply.
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next>;
@@ -62,13 +70,13 @@ pub trait Wire: Send {
     fn status(&self) -> Status;
 }
 
-pub enum Next {
+pub(crate) enum Next {
     Wait,
     Request(Request),
     Quit,
 }
 
-pub struct Request {
+pub(crate) struct Request {
     /// The statement as the client wrote it.
     pub sql: Arc<str>,
     pub params: Params,
@@ -78,7 +86,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Role {
+pub(crate) enum Role {
     Step,
     /// The execution of the step that the last request prepared.
     Continuation,
@@ -89,7 +97,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Status {
+pub(crate) struct Status {
     /// The server owes an answer.
     pub busy: bool,
     /// The server is waiting for the client's data.

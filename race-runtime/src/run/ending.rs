@@ -67,17 +67,15 @@ pub(super) async fn finish_tasks(supervisor: &mut Supervisor<'_>, pool_size: u32
                 if state.epoch != progress.0 {
                     progress = (state.epoch, Instant::now());
                 }
-                let is_stuck = state.sight.stuck && state.sight.epoch == state.epoch;
-                if is_stuck || progress.1.elapsed() > GRACE || start.elapsed() > MOST {
-                    for task in state.tasks.iter_mut().filter(|task| task.end.is_none()) {
-                        state.cut_short.extend((!task.background).then_some(task.actor));
-                        task.cancel();
-                    }
+                if state.sight.is_stuck(state) || progress.1.elapsed() > GRACE || start.elapsed() > MOST {
+                    (0..state.tasks.len()).for_each(|task| state.cut_short(task));
                 }
-                // Nobody is left to answer a stub.
+                // Nobody is left to answer a stub. A caller that has been woken may have its answer already.
                 let callers = state.waiters.values().filter(|waiter| matches!(waiter.doing, Doing::Stub(_)));
                 for task in callers.filter_map(|waiter| waiter.task).collect::<Vec<_>>() {
-                    state.tasks[task].cancel();
+                    if state.tasks[task].is_asleep() {
+                        state.cut_short(task);
+                    }
                 }
                 state.frozen || state.tasks.iter().all(|task| task.end.is_some()) && !awaits_rollback(state, progress.1)
             })
@@ -97,10 +95,9 @@ pub(super) async fn finish_tasks(supervisor: &mut Supervisor<'_>, pool_size: u32
 
 /// Whether a pause may yet be reached by the ROLLBACK of a dropped transaction.
 fn awaits_rollback(state: &State, since: Instant) -> bool {
-    let is_quiet = state.sight.quiet && state.sight.epoch == state.epoch;
     state.fault.is_none()
         && state.pauses.iter().any(|pause| pause.reached.is_none())
-        && !is_quiet
+        && !state.sight.is_quiet(state)
         && since.elapsed() < GRACE
 }
 

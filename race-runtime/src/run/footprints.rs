@@ -43,7 +43,9 @@ impl<'a> Footprints<'a> {
 
     /// A statement or call has ended: the released one, or one of actor `woken` that was blocked.
     pub fn ended(&mut self, state: &State, done: Option<&Done>, woken: Option<usize>) -> Result<()> {
-        woken.into_iter().for_each(|actor| self.step.waits(actor));
+        if let Some(actor) = woken {
+            self.step.waits(actor);
+        }
         let Some((done, conn)) = done.and_then(|done| Some((done, state.conns.get(&done.conn)?))) else {
             self.anything(None);
             return Ok(());

@@ -9,7 +9,6 @@ mod scheduler;
 mod supervisor;
 mod watchdog;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -27,7 +26,7 @@ use crate::error::{Error, Result};
 use crate::harness::poll_until;
 use crate::report::{self, Blame, Fault, Story};
 use crate::sandbox::{Database, Sandbox};
-use crate::stage::{BODY, Sometimes, Stage, Task, Tracked};
+use crate::stage::{BODY, Invalid, Sometimes, Stage, Task, Tracked};
 use crate::tap::{Porch, Tap};
 use idle::{Idle, Parking};
 use scheduler::Scheduler;
@@ -67,8 +66,7 @@ pub(crate) struct Record {
     pub story: Story,
     pub trace: Trace,
     pub sometimes: Sometimes,
-    /// The errors that say that a statement is not valid SQL, by SQLSTATE.
-    pub invalid: BTreeMap<String, String>,
+    pub invalid: Invalid,
     pub guard_used: bool,
     /// What the user should know, whatever the verdict.
     pub remarks: Vec<String>,
@@ -160,7 +158,7 @@ fn perform(
     }
     stage.state().add_task(BODY, false);
     let returned = |error| Fault::new(Blame::User, format!("the test returned an error: {error}"));
-    let body = (plan.body)(context.clone()).map(|result| result.map(|()| "finished".into()).map_err(returned));
+    let body = (plan.body)(context.clone()).map(|result| result.map(|()| String::new()).map_err(returned));
     let supervise = async {
         supervisor
             .until(|state| {
@@ -212,8 +210,8 @@ fn conclude(tap: &Tap, mut trace: Trace) -> Record {
         );
     }
     let mut remarks = Vec::from_iter(database.survey.slow_deadlocks.clone().filter(|_| state.deadlocked));
-    if fault.is_none() && !state.cut_short.is_empty() {
-        let names = report::names(state.cut_short.iter().map(|actor| state.actors[*actor].name.as_str()));
+    if fault.is_none() && !state.unfinished.is_empty() {
+        let names = report::names(state.unfinished.iter().map(|actor| state.actors[*actor].name.as_str()));
         remarks.push(format!(
             "A task of {names} was cancelled unfinished, so the rest of it did not run. Await it in the body."
         ));

@@ -9,8 +9,9 @@ use crate::harness::Fnv;
 use crate::stage::{BODY, Role, State, Who};
 use crate::timeline::{ActorId, Reply};
 
-/// For an actor on the test's runtime, and for another thread or process.
-const GRACE: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(200)];
+const GRACE: Duration = Duration::from_millis(20);
+/// For another thread or process.
+const UNSEEN_GRACE: Duration = Duration::from_millis(200);
 
 type Doubts = BTreeSet<&'static str>;
 
@@ -79,7 +80,7 @@ impl Paces {
     }
 
     fn patience(&self, state: &State, absence: &Absence) -> Duration {
-        let grace = GRACE[usize::from(state.actors[absence.actor].is_unseen())];
+        let grace = if state.actors[absence.actor].is_unseen() { UNSEEN_GRACE } else { GRACE };
         match self.known.get(&absence.point) {
             None => grace,
             Some(Pace::Late | Pace::Never) => Duration::ZERO,

@@ -130,7 +130,7 @@ impl<'a> Scheduler<'a> {
         let pending = self.pending.iter_mut().find(|pending| pending.lane == lane).expect("an enabled lane has a step");
         let shape = pending.shape.with(&state.actors[lane.actor].name);
         self.trace.steps.push(Step::new(lane, enabled, shape));
-        pending.turn.take().into_iter().for_each(|turn| state.grant(turn));
+        state.grant(pending.turn.take().expect("an enabled step waits for its turn"));
         self.footprints.iter_mut().for_each(|footprints| footprints.release(pending.conn, known.cloned()));
         self.absences.release();
         self.released = (Instant::now(), blocked.into());
@@ -156,7 +156,7 @@ impl<'a> Scheduler<'a> {
             if let Some(step) = self.trace.steps.last_mut() {
                 let woke = step.lane != pending.lane;
                 step.server_chose |=
-                    woke && self.released.1.len() > 1 || reply.error.as_ref().is_some_and(|error| error.is_deadlock());
+                    woke && self.released.1.len() > 1 || reply.error.as_ref().is_some_and(|error| error.is_deadlock);
                 if let Some(footprints) = &mut self.footprints {
                     footprints.ended(state, done, woke.then_some(pending.lane.actor))?;
                 }

@@ -13,8 +13,10 @@ use crate::stage::{BODY, Phase, Sight, State, Watch};
 use crate::tap::Tap;
 
 /// Parks with no activity that show that nothing can run: one for a reply to reach its task, and one for what that
-/// task then sends to reach the tap. More are needed while an actor may be talking to another through a socket.
-const PARKS: [u32; 2] = [2, 12];
+/// task then sends to reach the tap.
+const PARKS: u32 = 2;
+/// More are needed while an actor may be talking to another through a socket.
+const PARKS_WITH_AN_ACTOR_AWAY: u32 = 12;
 /// A runtime that never parks, or has several threads, counts as quiet after this long, and this many tries,
 /// without a change. Time alone would not do: it also passes while the thread is kept off the processor.
 const GRACE: Duration = Duration::from_millis(30);
@@ -110,7 +112,8 @@ impl<'a> Supervisor<'a> {
         }
 
         // What a test waits to see must come from the server itself.
-        let expected = self.scheduler.as_ref().filter(|_| state.holding && !has_watchers(&state)).map(Scheduler::queues);
+        let expected =
+            self.scheduler.as_ref().filter(|_| state.holding && !has_watchers(&state)).map(Scheduler::queues);
         if let Some(due) = self.lookout.due(&state, expected.unwrap_or_default()) {
             if due > now + TICK {
                 return Ok(Some((epoch, due - now - TICK / 2)));
@@ -136,21 +139,20 @@ impl<'a> Supervisor<'a> {
             alone,
             lasted: now - self.changed.1,
         };
-        if self.calm_parks < PARKS[usize::from(!everybody_is_ready(&state))]
-            && (now - self.changed.1 < GRACE || self.restless_parks < RESTLESS)
-        {
+        let is_fenced = self.calm_parks >= PARKS;
+        let is_settled = is_fenced && (self.calm_parks >= PARKS_WITH_AN_ACTOR_AWAY || everybody_is_ready(&state));
+        if !is_settled && (now - self.changed.1 < GRACE || self.restless_parks < RESTLESS) {
             if state.sight.asked < asked && state.busy().next().is_some() && has_watchers(&state) {
                 let sight = sight(false, false);
                 state.publish(sight);
             }
             return Ok((!is_calm).then_some((epoch, TICK)));
         }
-        let is_fenced = self.calm_parks >= PARKS[0];
         if (has_watchers(&state) || state.phase != Phase::Body)
             && self.published.is_none_or(|then| now - then >= RECHECK)
         {
             // The run is stuck only once every wait has had the chance to end on what a quiet sight shows.
-            let is_repeat = state.sight.quiet && state.sight.epoch == epoch;
+            let is_repeat = state.sight.is_quiet(&state);
             let sight = sight(true, is_repeat && alone && state.is_stuck());
             state.publish(sight);
             self.published = is_repeat.then_some(now);

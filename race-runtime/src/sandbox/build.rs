@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sqlx::migrate::Migration;
+
 use super::database::{Database, evict};
 use super::label::Label;
-use super::recipe::{Migrations, Recipe};
+use super::migrations::Migrations;
+use super::recipe::Recipe;
 use crate::engine::{Found, Habits, Link, SPOILED, Script, Survey};
 use crate::error::{Error, Result};
 use crate::harness::{poll_until, secret, unix_time};
@@ -102,7 +105,8 @@ impl Builder<'_> {
         database.set_rules(Habits { shares_names: true, ..Habits::default() })?;
         let (fence, _) = database.rules();
         let mut link = server.open(name, &dialect.script_profile(), self.survey)?;
-        let mut run = |file: &str, sql: &str, migration| {
+        link.socket.patience = None;
+        let mut run = |file: &str, sql: &str, migration: Option<(&Migration, &str)>| {
             let sql = sql.trim_start_matches('\u{feff}');
             dialect
                 .run_script(&mut link, &Script { sql, migration, fence: &fence })
@@ -112,8 +116,8 @@ impl Builder<'_> {
             for schema in &migrations.schemas {
                 run("create-schemas", &format!("CREATE SCHEMA IF NOT EXISTS {schema}"), None)?;
             }
-            for (file, migration) in &migrations.all {
-                run(file, migration.sql.as_str(), Some((migration, &migrations.table)))?;
+            for (file, migration) in migrations.iter() {
+                run(file, migration.sql.as_str(), Some((&migration, &migrations.table)))?;
             }
         }
         recipe.schema.iter().try_for_each(|file| run(&file.name, &file.sql, None))?;

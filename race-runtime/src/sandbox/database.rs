@@ -1,10 +1,11 @@
 //! A database that this process holds, with its warm links.
 
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::engine::{Dialect, Fence, Habits, Link, Profile, SPOILED, Status, Survey};
+use crate::engine::{Dialect, Fence, Habits, Link, Profile, SPOILED, Status, Survey, pack, unpack};
 use crate::error::{Error, Result};
 use crate::harness::{lock, poll_until};
 use crate::server::Server;
@@ -18,23 +19,58 @@ pub(crate) struct Database {
     pub name: String,
     /// The harness's own link, for resets and lock queries.
     own: Mutex<Link>,
-    /// Each with the backstop that it has been given.
-    warm: Mutex<Vec<(Link, Duration)>>,
+    warm: Mutex<Vec<Warm>>,
     rules: Mutex<(Arc<Fence>, Habits)>,
     spoiled: AtomicBool,
 }
 
+struct Warm {
+    link: Link,
+    /// The backstop that it has been given.
+    backstop: Duration,
+    /// The current test has used it.
+    is_recent: bool,
+}
+
 impl Database {
     pub(super) fn open(server: &Arc<Server>, survey: &Survey, name: &str) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            own: Mutex::new(server.connect(name)?),
+        Ok(Self::new(server, survey, name, server.connect(name)?, Vec::new()))
+    }
+
+    fn new(server: &Arc<Server>, survey: &Survey, name: &str, own: Link, warm: Vec<Warm>) -> Arc<Self> {
+        Arc::new(Self {
             server: server.clone(),
             survey: survey.clone(),
             name: name.into(),
-            warm: Mutex::default(),
+            own: Mutex::new(own),
+            warm: Mutex::new(warm),
             rules: Mutex::default(),
             spoiled: AtomicBool::new(false),
-        }))
+        })
+    }
+
+    /// Its links, for another process, unless it must be rebuilt.
+    pub(super) fn pack(&self) -> Option<Vec<Option<(OwnedFd, String)>>> {
+        let with_backstop = |warm: &Warm| {
+            warm.link.pack().map(|(socket, link)| (socket, pack([warm.backstop.as_millis().to_string(), link])))
+        };
+        let all = || [self.own().pack()].into_iter().chain(lock(&self.warm).iter().map(with_backstop)).collect();
+        (!self.is_spoiled()).then(all)
+    }
+
+    pub(super) fn unpack<'a>(
+        server: &Arc<Server>,
+        survey: &Survey,
+        name: &str,
+        mut links: impl Iterator<Item = (OwnedFd, &'a str)>,
+    ) -> Option<Arc<Self>> {
+        let own = links.next().and_then(|(socket, packed)| Link::unpack(server.dialect, socket, packed))?;
+        let warm = links.filter_map(|(socket, packed)| {
+            let mut fields = unpack(packed);
+            let backstop = Duration::from_millis(fields.next()?.parse().ok()?);
+            Some(Warm { link: Link::unpack(server.dialect, socket, fields.next()?)?, backstop, is_recent: false })
+        });
+        Some(Self::new(server, survey, name, own, warm.collect()))
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
@@ -64,8 +100,11 @@ impl Database {
     /// A link that cannot be told from a new one, on which the server gives up after `backstop`.
     pub fn take_link(&self, profile: &Profile, backstop: Duration) -> Result<Link> {
         loop {
-            let found = lock(&self.warm).extract_if(.., |(link, _)| link.profile == *profile).next();
-            let Some((mut link, has)) = found else { break };
+            // The last one used, so that a test keeps to as few as it needs.
+            let mut warm = lock(&self.warm);
+            let found = warm.iter().rposition(|warm| warm.link.profile == *profile).map(|at| warm.remove(at));
+            drop(warm);
+            let Some(Warm { mut link, backstop: has, .. }) = found else { break };
             if has != backstop {
                 self.refresh(&mut link, false, backstop);
             }
@@ -92,7 +131,7 @@ impl Database {
         if status.at_rest && link.socket.outbox.is_empty() {
             self.refresh(&mut link, status.in_transaction, backstop);
             if reusable && !now || link.receive().is_ok() {
-                return lock(&self.warm).extend(reusable.then_some((link, backstop)));
+                return lock(&self.warm).extend(reusable.then_some(Warm { link, backstop, is_recent: true }));
             }
         }
         // Closing the socket would not stop a statement. If this fails, the next reset meets the connection.
@@ -104,18 +143,22 @@ impl Database {
 
     /// Waits until every link that was given back is as good as new.
     pub fn settle(&self) {
-        lock(&self.warm).retain_mut(|(link, _)| link.receive().is_ok());
+        lock(&self.warm).retain_mut(|warm| warm.link.receive().is_ok());
     }
 
-    pub(super) fn keep_at_most(&self, links: usize) {
-        lock(&self.warm).truncate(links);
+    /// After a test, closes the links beyond `most` that it did not need. The next test may well need as many.
+    pub(super) fn trim(&self, most: usize) {
+        let mut warm = lock(&self.warm);
+        warm.sort_by_key(|warm| !warm.is_recent);
+        let recent = warm.iter_mut().map(|warm| std::mem::take(&mut warm.is_recent)).filter(|was| *was).count();
+        warm.truncate(most.max(recent));
     }
 
     /// The ids of the connections that this process keeps open between runs.
     pub(super) fn links(&self) -> Vec<u64> {
         let mut warm = lock(&self.warm);
-        warm.retain_mut(|(link, _)| matches!(link.socket.fill(), Ok(false)));
-        warm.iter().map(|(link, _)| link.id).chain([self.own().id]).collect()
+        warm.retain_mut(|warm| matches!(warm.link.socket.fill(), Ok(false)));
+        warm.iter().map(|warm| warm.link.id).chain([self.own().id]).collect()
     }
 
     /// Ends these connections, and returns once they have gone.

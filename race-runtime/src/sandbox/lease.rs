@@ -1,20 +1,20 @@
 //! One database, leased by a lock on the server and made clean for each run.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::build::{Builder, Prepare};
 use super::database::Database;
 use super::label::Label;
 use super::recipe::Recipe;
 use super::sweep::sweep;
-use crate::engine::{Found, Keeper, Link, Reset, Survey};
+use crate::engine::{Found, Keeper, Link, Reset, Survey, pack, unpack};
 use crate::error::Result;
 use crate::harness::unix_time;
 use crate::server::Server;
 
-/// How stale the label on the server may be. Writing it is a cost, and a stale one is safe.
-const RELABEL: Duration = Duration::from_secs(10);
+/// How many seconds old the label on the server may be. Writing it is a cost, and a stale one is safe.
+const RELABEL: u64 = 10;
 
 pub(super) struct Lease {
     pub server: Arc<Server>,
@@ -30,8 +30,10 @@ pub(super) struct Lease {
 struct Open {
     database: Arc<Database>,
     keeper: Box<dyn Keeper>,
+    snapshot: String,
     label: Label,
-    labelled: Option<Instant>,
+    /// The label must be written before the next run.
+    is_label_due: bool,
 }
 
 impl Lease {
@@ -55,18 +57,38 @@ impl Lease {
             if !label.is_expired() {
                 let snapshot = dialect.load_snapshot(&mut lease.control, &label.home)?;
                 // Whatever is wrong with a database that was found, a rebuild cures.
-                lease.open = lease.take_charge(label, &snapshot, false).ok().flatten();
+                lease.open = lease.take_charge(label, snapshot, false).ok().flatten();
             }
             return Ok(lease);
         }
         unreachable!("there is always another name")
     }
 
-    fn take_charge(&self, label: Label, snapshot: &str, is_new: bool) -> Result<Option<Open>> {
-        let Some(snapshot) = snapshot.strip_prefix(&label.id) else { return Ok(None) };
-        let database = Database::open(&self.server, &self.survey, &self.name)?;
-        let keeper = database.dialect().keeper(&mut database.own(), snapshot, (!is_new).then_some(&label.baseline))?;
-        Ok(Some(Open { database, keeper, label, labelled: None }))
+    fn take_charge(&self, label: Label, snapshot: String, is_new: bool) -> Result<Option<Open>> {
+        if !snapshot.starts_with(&label.id) {
+            return Ok(None);
+        }
+        Open::new(Database::open(&self.server, &self.survey, &self.name)?, label, snapshot, is_new).map(Some)
+    }
+
+    /// The sockets and the note with which another process can go on with this lease, if it can.
+    pub fn pack(&self, most_links: usize) -> Option<(Vec<OwnedFd>, String)> {
+        let Open { database, keeper, snapshot, label, .. } = self.open.as_ref()?;
+        let links = [self.control.pack()].into_iter().chain(database.pack()?).take(most_links);
+        let (sockets, links): (Vec<_>, Vec<_>) = links.collect::<Option<_>>()?;
+        let label = Label { baseline: keeper.baseline(), ..label.clone() }.to_string();
+        Some((sockets, pack([&self.name, &self.survey.pack(), &label, snapshot].into_iter().chain(&links))))
+    }
+
+    pub fn unpack(server: &Arc<Server>, key: &str, sockets: Vec<OwnedFd>, note: &str) -> Option<Self> {
+        let mut fields = unpack(note);
+        let (name, survey) = (fields.next()?, Survey::unpack(fields.next()?)?);
+        let (label, snapshot) = (Label::parse(fields.next()?), fields.next()?.into());
+        let mut links = sockets.into_iter().zip(fields);
+        let control = links.next().and_then(|(socket, packed)| Link::unpack(server.dialect, socket, packed))?;
+        let open = Open::new(Database::unpack(server, &survey, name, links)?, label, snapshot, false).ok()?;
+        let open = Some(Open { is_label_due: false, ..open });
+        Some(Self { server: server.clone(), key: key.into(), open, control, survey, name: name.into() })
     }
 
     pub fn database(&self) -> Option<&Arc<Database>> {
@@ -85,12 +107,11 @@ impl Lease {
             let mut builder =
                 Builder { server: &self.server, survey: &self.survey, control: &mut self.control, prepare };
             let (label, snapshot) = builder.sandbox(&self.name, recipe)?;
-            self.open = self.take_charge(label, &snapshot, true)?;
+            self.open = self.take_charge(label, snapshot, true)?;
         }
         let open = self.open.as_mut().expect("a new database has its own snapshot");
-        if open.labelled.is_none_or(|then| then.elapsed() > RELABEL) {
-            (open.label.used, open.label.baseline, open.labelled) =
-                (unix_time(), open.keeper.baseline(), Some(Instant::now()));
+        if std::mem::take(&mut open.is_label_due) || unix_time() > open.label.used + RELABEL {
+            (open.label.used, open.label.baseline) = (unix_time(), open.keeper.baseline());
             self.server.dialect.label(&mut self.control, &self.name, &open.label.to_string())?;
         }
         if doubt.is_some() {
@@ -114,6 +135,12 @@ impl Lease {
 }
 
 impl Open {
+    fn new(database: Arc<Database>, label: Label, snapshot: String, is_new: bool) -> Result<Self> {
+        let baseline = (!is_new).then_some(label.baseline.as_str());
+        let keeper = database.dialect().keeper(&mut database.own(), &snapshot[label.id.len()..], baseline)?;
+        Ok(Self { database, keeper, snapshot, label, is_label_due: true })
+    }
+
     /// Gives the reason if only a rebuild will do.
     fn reset(&mut self) -> Result<Option<String>> {
         if self.label.is_expired() {
@@ -127,7 +154,7 @@ impl Open {
             let reset = self.keeper.reset(&mut self.database.own(), links.len())?;
             match reset {
                 Reset::Done { rebased } => {
-                    self.labelled = self.labelled.filter(|_| !rebased);
+                    self.is_label_due |= rebased;
                     return Ok(None);
                 }
                 Reset::Doubt(why) => return Ok(Some(why)),

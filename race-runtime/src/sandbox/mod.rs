@@ -2,36 +2,37 @@
 
 mod build;
 mod database;
+mod file;
+mod idle;
 mod label;
 mod lease;
+mod locker;
+mod migrations;
 mod recipe;
 mod sqlx_toml;
 mod sweep;
 
-use std::sync::{Arc, Mutex, Once};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 pub(crate) use build::Prepare;
 pub(crate) use database::Database;
+pub(crate) use file::File;
 use futures_util::future::Either;
-pub(crate) use recipe::{File, Migrations, Recipe};
+pub(crate) use migrations::Migrations;
+pub(crate) use recipe::Recipe;
 
 use crate::engine::{Link, Survey};
 use crate::error::{Error, Result};
-use crate::harness::{lock, poll_until, regularly};
+use crate::harness::{lock, poll_until};
 use crate::server::Server;
 use build::{QUEUE, wait_for_lock};
 use lease::Lease;
 
 /// The connections that a test is counted as using, the harness's two included.
 const SEAT: usize = 10;
-/// A lease that no test wants is kept this long, since it holds a seat that another process may be waiting for.
-const IDLE: Duration = Duration::from_millis(500);
-const MOST_IDLE: usize = 8;
 /// Held by a test whose stored routines use lock names that the whole server shares.
 const SHARED_NAMES: &str = "race_shared_lock_names";
-
-static UNUSED: Mutex<Vec<(Instant, Lease)>> = Mutex::new(Vec::new());
 
 pub(crate) struct Sandbox {
     recipe: Recipe,
@@ -45,7 +46,7 @@ impl Sandbox {
     /// Waits for the server to have room for another test.
     pub fn lease(server: &Arc<Server>, recipe: Recipe) -> Result<Self> {
         let key = recipe.key();
-        let lease = reuse(server, &key).map_or_else(|| admit(server, &key), Ok)?;
+        let lease = idle::take(server, &key).map_or_else(|| admit(server, &key), Ok)?;
         Ok(Self { recipe, lease: Some(lease), has_rules: false, takes_turns: false })
     }
 
@@ -70,19 +71,12 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        static JANITOR: Once = Once::new();
         let Some(mut lease) = self.lease.take() else { return };
         if self.takes_turns && lease.server.dialect.unlock(&mut lease.control, SHARED_NAMES).is_err() {
             return;
         }
-        lease.database().inspect(|database| database.keep_at_most(SEAT - 2));
-        let mut unused = lock(&UNUSED);
-        if unused.len() == MOST_IDLE {
-            unused.remove(0);
-        }
-        unused.push((Instant::now(), lease));
-        drop(unused);
-        regularly(&JANITOR, || lock(&UNUSED).retain(|(since, _)| since.elapsed() < IDLE));
+        lease.database().inspect(|database| database.trim(SEAT - 2));
+        idle::put(lease);
     }
 }
 
@@ -94,7 +88,7 @@ fn admit(server: &Arc<Server>, key: &str) -> Result<Lease> {
     if let Some((_, error)) = refusal.as_ref().filter(|(when, _)| *when > arrived) {
         return Err(error.clone());
     }
-    let place = poll_until(QUEUE, || match reuse(server, key) {
+    let place = poll_until(QUEUE, || match idle::take(server, key) {
         Some(lease) => Ok(Some(Either::Left(lease))),
         None => Ok(take_seat(server)?.map(Either::Right)),
     });
@@ -105,14 +99,6 @@ fn admit(server: &Arc<Server>, key: &str) -> Result<Lease> {
         Some(Either::Right((control, survey))) => Lease::claim(server, control, survey, key),
         None => Err(Error::new("the server had no connections to spare for an hour").fix("Raise max_connections.")),
     }
-}
-
-fn reuse(server: &Arc<Server>, key: &str) -> Option<Lease> {
-    let mut unused = lock(&UNUSED);
-    let at = unused.iter().rposition(|(_, lease)| Arc::ptr_eq(&lease.server, server) && lease.key == key)?;
-    let (_, mut lease) = unused.remove(at);
-    // The server never speaks first, except to end the link and the lease with it.
-    matches!(lease.control.socket.fill(), Ok(false)).then_some(lease)
 }
 
 /// A link that holds one of the server's seats, unless all are taken.
@@ -130,6 +116,6 @@ fn take_seat(server: &Arc<Server>) -> Result<Option<(Link, Survey)>> {
         Err(error) if error.is_full() => {}
         Err(error) => return Err(error),
     }
-    lock(&UNUSED).extract_if(.., |(_, lease)| Arc::ptr_eq(&lease.server, server)).next();
+    idle::end_one(server);
     Ok(None)
 }

@@ -3,8 +3,6 @@
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use sqlx::_unstable::config::migrate::UnrecognizedSqlFiles;
-use sqlx::migrate::ResolveConfig;
 use toml::de::{DeTable, DeValue};
 
 use crate::error::{Error, Result};
@@ -15,9 +13,9 @@ pub(super) struct SqlxToml {
     pub dir: Option<PathBuf>,
     pub table: String,
     pub schemas: Vec<String>,
-    ignored_chars: Vec<char>,
+    pub ignored_chars: Vec<char>,
     /// Whether an SQL file that is not named as a migration is passed over.
-    skips_strays: bool,
+    pub skips_strays: bool,
 }
 
 impl SqlxToml {
@@ -63,15 +61,6 @@ impl SqlxToml {
             }
         }
         Ok(config)
-    }
-
-    pub fn resolving(&self) -> ResolveConfig {
-        let mut config = ResolveConfig::new();
-        config.ignore_chars(self.ignored_chars.iter().copied());
-        if self.skips_strays {
-            config.unrecognized_sql_files(UnrecognizedSqlFiles::Ignore);
-        }
-        config
     }
 }
 

@@ -24,7 +24,8 @@ use crate::harness::Fnv;
 use memory::{EventId, Memory, State};
 
 /// How often a schedule is run before the server is taken to have chosen against it, and the program itself.
-const TRIES: [u8; 2] = [8, 2];
+const SERVER_TRIES: u8 = 8;
+const PROGRAM_TRIES: u8 = 2;
 /// A program that never repeats itself would otherwise add new branches for ever.
 const MOST_DETOURS: usize = 500;
 
@@ -212,7 +213,7 @@ impl Search {
 
         let Some((at, before, step, event)) = detour else {
             // A run that followed its schedule has made the node known. The count is a net under that.
-            match node.tries <= TRIES[0] {
+            match node.tries <= SERVER_TRIES {
                 true => self.queue.push_front(node),
                 false => self.strayed = true,
             }
@@ -226,7 +227,8 @@ impl Search {
             return Ok(());
         }
         let (expected, _, path) = planned[at];
-        if node.tries < TRIES[usize::from(!step.server_chose)] && !self.unlikely.contains(&expected) {
+        let most = if step.server_chose { SERVER_TRIES } else { PROGRAM_TRIES };
+        if node.tries < most && !self.unlikely.contains(&expected) {
             self.queue.push_front(node);
         } else if self.detours < MOST_DETOURS {
             // Go on from what did happen.

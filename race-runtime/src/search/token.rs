@@ -10,9 +10,8 @@ use std::str::FromStr;
 use super::{Lane, Step};
 use crate::error::Error;
 use crate::harness::Fnv;
+use crate::timeline::FIRST_ACTOR;
 
-/// The first actor that a test can make.
-const FIRST_ACTOR: usize = 2;
 const MOST_STEPS: usize = 1_000_000;
 
 #[derive(Debug, PartialEq, Clone)]

@@ -3,12 +3,13 @@
 mod private;
 mod programs;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::engine::{Address, Dialect, Link, Profile, SCHEMES, Survey};
+use crate::engine::{Address, Dialect, Link, Profile, SCHEMES, Survey, names};
 use crate::error::{Error, Result};
-use crate::harness::{digest, lock, poll_until};
+use crate::harness::{lock, poll_until};
 use crate::settings::configured;
 use private::Private;
 
@@ -20,6 +21,8 @@ pub(crate) struct Server {
     pub address: Address,
     /// What the names of this user's databases and locks start with.
     pub prefix: String,
+    /// The same in two processes only if they reach the server in the same way, password included.
+    pub identity: String,
     /// Held while asking the server for a seat. It has the error that the last to ask got, and when.
     pub queue: Mutex<Option<(Instant, Error)>>,
     private: Option<Private>,
@@ -40,9 +43,9 @@ impl Server {
             Some(url) => (Address::check(url).and_then(|()| dialect.address(url))?, None),
             None => Private::join(dialect).map(|private| (dialect.private_address(&private.dir), Some(private)))?,
         };
-        // A lock is good only within the URL's database, so each such database has its own sandboxes.
-        let prefix = format!("race_{}_", digest([&address.user, &address.database], 3));
-        let server = Arc::new(Self { dialect, address, prefix, queue: Mutex::default(), private });
+        let prefix = names::prefix(&address);
+        let identity = format!("{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one((engine, &address)));
+        let server = Arc::new(Self { dialect, address, prefix, identity, queue: Mutex::default(), private });
         servers.push((engine, url, server.clone()));
         Ok(server)
     }

@@ -1,7 +1,9 @@
 //! The throwaway server that the test processes of one user share.
 
+use std::ffi::{CStr, CString};
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, chown, symlink};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -79,14 +81,18 @@ impl Private {
 
     fn start(dialect: &dyn Dialect, bin: &Path, pointer: &Path) -> io::Result<Self> {
         let owner = rustix::process::geteuid().as_raw();
-        let account = (owner == 0 && dialect.refuses_root()).then(unprivileged_account);
+        let account = dialect.account().filter(|_| owner == 0).map(unprivileged);
         let dir = data_home(account.is_some()).join(format!("race-test-{}", secret(5)));
         DirBuilder::new().mode(0o700).create(&dir)?;
         let _ = fs::remove_file(pointer);
         symlink(&dir, pointer)?;
         File::create(dir.join("owner"))?;
         fs::create_dir(dir.join("alive"))?;
-        Command::new("mkfifo").arg(dir.join("users")).output()?;
+        let fifo = CString::new(dir.join("users").as_os_str().as_encoded_bytes())?;
+        // SAFETY: the path ends in a zero.
+        if unsafe { libc::mkfifo(fifo.as_ptr(), 0o600) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
         let in_use = OpenOptions::new().read(true).write(true).open(dir.join("users"))?;
 
         let mut watcher = Command::new("sh");
@@ -124,7 +130,7 @@ impl Private {
             "Set {} to the folder of a working server, or DATABASE_URL to one that is running.",
             about.bin_variable
         );
-        if log.contains("Permission denied") && dialect.refuses_root() {
+        if log.contains("Permission denied") && dialect.account().is_some() {
             fix = format!(
                 "{} does not run as root, so other users must be able to reach its programs. {fix}",
                 about.name
@@ -165,12 +171,15 @@ fn data_home(for_another_user: bool) -> PathBuf {
     Some(short_temp_dir()).filter(|dir| !for_another_user || is_open(dir)).unwrap_or_else(|| "/tmp".into())
 }
 
-fn unprivileged_account() -> (u32, u32) {
-    let id = |flag, name| {
-        String::from_utf8(Command::new("id").args([flag, name]).output().ok()?.stdout).ok()?.trim().parse().ok()
+/// The user and group of `account`, or else of `nobody`.
+fn unprivileged(account: &CStr) -> (u32, u32) {
+    let find = |name: &CStr| {
+        let (mut entry, mut texts, mut found) = (MaybeUninit::uninit(), [0; 4096], std::ptr::null_mut());
+        // SAFETY: each pointer is to a live local of the right size, and `found` is either null or the filled entry.
+        unsafe {
+            libc::getpwnam_r(name.as_ptr(), entry.as_mut_ptr(), texts.as_mut_ptr(), texts.len(), &raw mut found);
+            found.as_ref().map(|entry| (entry.pw_uid, entry.pw_gid))
+        }
     };
-    ["postgres", "nobody"]
-        .into_iter()
-        .find_map(|name| Some((id("-u", name)?, id("-g", name)?)))
-        .unwrap_or((65534, 65534))
+    [account, c"nobody"].into_iter().find_map(find).unwrap_or((65534, 65534))
 }

@@ -2,7 +2,7 @@
 
 /// How an engine's SQL differs from the other's, as far as tokens go.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Syntax {
+pub(crate) struct Syntax {
     /// `$tag$ .. $tag$` is a string, and `$1` a parameter. Otherwise `?` is the parameter.
     pub dollars: bool,
     /// A backslash escapes in every string, and not only in `E'..'`.

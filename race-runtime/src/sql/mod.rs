@@ -6,8 +6,7 @@ pub(crate) mod tests;
 
 use std::ops::Range;
 
-pub use lexer::Syntax;
-pub(crate) use lexer::{Kind, Token};
+pub(crate) use lexer::{Kind, Syntax, Token};
 
 use crate::harness::Fnv;
 

@@ -9,6 +9,7 @@ use super::{BODY, NOBODY, Role, State, TaskId};
 use crate::engine::{self, Request, Status};
 use crate::harness::Fnv;
 use crate::report::shorten;
+use crate::sql;
 use crate::timeline::{Action, ActorId, Column, EventId, Reply};
 
 pub(crate) type ConnId = u64;
@@ -118,7 +119,7 @@ impl State {
             sent: (self.traffic, Instant::now()),
             sql: Arc::default(),
             values: Fnv::default(),
-last_reply: Reply::default(),
+            last_reply: Reply::default(),
             cut: false,
             waker: None,
             line: 0,
@@ -228,13 +229,7 @@ last_reply: Reply::default(),
     }
 
     /// Queues for the scheduler, if there is one and this is an actor's.
-    pub fn ask_for_turn(
-        &mut self,
-        actor: ActorId,
-        conn: Option<ConnId>,
-        text: &Arc<str>,
-        params: Fnv,
-    ) -> Option<u64> {
+    pub fn ask_for_turn(&mut self, actor: ActorId, conn: Option<ConnId>, text: &Arc<str>, params: Fnv) -> Option<u64> {
         if !self.holding {
             return None;
         }
@@ -268,9 +263,10 @@ last_reply: Reply::default(),
         let conn = self.conn(id);
         let (owner, column, sql) = (conn.owner, conn.column(), conn.sql.clone());
         if let Some(error) = &reply.error {
-            self.deadlocked |= error.is_deadlock();
-            if error.is_invalid_sql() {
-                self.invalid.insert(error.state.clone(), format!("{}: {}", shorten(&sql, 80), error.message));
+            self.deadlocked |= error.is_deadlock;
+            if error.is_invalid_sql {
+                let key = sql::shape(&sql, self.syntax).with(&error.state).0;
+                self.invalid.insert(key, format!("{}: {}", shorten(&sql, 80), error.message));
             }
         }
         let is_step = matches!(role, engine::Role::Step | engine::Role::Continuation);

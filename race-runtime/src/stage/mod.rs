@@ -6,6 +6,7 @@ mod connection;
 mod party;
 mod pause;
 mod sight;
+mod standing;
 mod task;
 mod wait;
 
@@ -18,7 +19,7 @@ pub(crate) use connection::{Conn, ConnId, Done, Owner, Turn};
 pub use party::Who;
 pub(crate) use pause::Pause;
 pub(crate) use sight::{Seen, Sight};
-pub(crate) use task::{Task, TaskId, Tracked, current, defer_drop, quietly};
+pub(crate) use task::{End, Task, TaskId, Tracked, current, defer_drop, quietly};
 pub use wait::Waiting;
 pub(crate) use wait::{Doing, Waiter, Watch};
 
@@ -29,6 +30,9 @@ use crate::timeline::{ActorId, Timeline};
 
 /// For each label, whether it has happened and where it is asked for.
 pub(crate) type Sometimes = BTreeMap<String, (bool, &'static std::panic::Location<'static>)>;
+
+/// The errors that say that a statement is not valid SQL, by a hash of the statement and the SQLSTATE.
+pub(crate) type Invalid = BTreeMap<u64, String>;
 
 /// The test's body, as an actor and as a task.
 pub(crate) const BODY: usize = 0;
@@ -122,13 +126,12 @@ pub(crate) struct State {
     pub traces: Traces,
     pub jitter: Option<fastrand::Rng>,
     pub sometimes: Sometimes,
-    /// Errors that say that a statement is not valid SQL, by SQLSTATE.
-    pub invalid: BTreeMap<String, String>,
+    pub invalid: Invalid,
     /// A statement may give up its wait by itself.
     pub impatient: bool,
     pub deadlocked: bool,
     /// The actors with a task that the ending gave up on.
-    pub cut_short: std::collections::BTreeSet<ActorId>,
+    pub unfinished: std::collections::BTreeSet<ActorId>,
     /// Grows with every change, with every message that could take or release a lock, and with every step that ends.
     pub epoch: u64,
     pub traffic: u64,
@@ -167,9 +170,10 @@ impl Stage {
 
     /// Notes that the current task used a gate, stub or counter.
     pub fn signal(&self, note: Option<String>) -> MutexGuard<'_, State> {
-        let mut state = self.state();
-        let actor = current(self).map_or(NOBODY, |current| state.tasks[current.task].actor);
-        note.into_iter().for_each(|note| state.timeline.note(actor, note));
+        let (actor, mut state) = (self.calling_actor(), self.state());
+        if let Some(note) = note {
+            state.timeline.note(actor, note);
+        }
         state.traces.signalled = true;
         state.notify();
         state
@@ -205,7 +209,9 @@ impl State {
     /// Tells the supervisor that something changed.
     pub fn touch(&mut self) {
         self.epoch += 1;
-        self.supervisor.take().into_iter().for_each(Waker::wake);
+        if let Some(supervisor) = self.supervisor.take() {
+            supervisor.wake();
+        }
     }
 
     /// Tells everybody that something changed.

@@ -1,6 +1,6 @@
 //! Whom an expectation is about, and what has become of them.
 
-use super::{BODY, Conn, Doing, Role, Sight, State, TaskId};
+use super::{BODY, Conn, Doing, End, NOBODY, Role, Sight, Stage, State, TaskId, current};
 use crate::report::{Fault, names};
 use crate::timeline::ActorId;
 
@@ -14,6 +14,19 @@ pub enum Who {
     Name(String),
     Connection(u64),
     Anyone,
+}
+
+impl Stage {
+    /// Whose code is running on this thread, as far as that is known.
+    pub fn caller(&self) -> Who {
+        let borrower = || Some(Who::Actor(*self.state().borrowers.get(&tokio::task::try_id()?)?));
+        current(self).map(|current| Who::Task(current.task)).or_else(borrower).unwrap_or(Who::Anyone)
+    }
+
+    pub(super) fn calling_actor(&self) -> ActorId {
+        let caller = self.caller();
+        self.state().actor_of(&caller).unwrap_or(NOBODY)
+    }
 }
 
 impl State {
@@ -71,12 +84,6 @@ impl State {
         }
     }
 
-    /// Whose code is running on this thread, as far as that is known.
-    pub fn caller(&self, task: Option<TaskId>) -> Who {
-        let borrower = || tokio::task::try_id().and_then(|id| self.borrowers.get(&id)).map(|actor| Who::Actor(*actor));
-        task.map(Who::Task).or_else(borrower).unwrap_or(Who::Anyone)
-    }
-
     /// Whether what `caller` does is the party's doing. Code of no known actor may be any worker's.
     pub fn acts_for(&self, who: &Who, caller: &Who) -> bool {
         match (who, caller, self.actor_of(who).zip(self.actor_of(caller))) {
@@ -87,15 +94,16 @@ impl State {
     }
 
     /// How the party ended, if nothing can act for it any more.
-    pub fn ended(&self, who: &Who) -> Option<&str> {
+    pub fn ended(&self, who: &Who) -> Option<&End> {
+        static RELEASED: End = End::Finished(String::new());
         let actor = &self.actors[self.actor_of(who)?];
         match who {
-            Who::Task(task) => self.tasks[*task].end.as_deref(),
+            Who::Task(task) => self.tasks[*task].end.as_ref(),
             _ if actor.role == Role::Holder => {
-                (!self.conns.values().any(|conn| self.owns(who, conn))).then_some("finished")
+                (!self.conns.values().any(|conn| self.owns(who, conn))).then_some(&RELEASED)
             }
             _ if self.conns.values().any(|conn| self.owns(who, conn) && (conn.external || conn.status.busy)) => None,
-            _ => actor.tasks.iter().map(|task| self.tasks[*task].end.as_deref()).reduce(Option::and)?,
+            _ => actor.tasks.iter().map(|task| self.tasks[*task].end.as_ref()).reduce(Option::and)?,
         }
     }
 
@@ -112,7 +120,7 @@ impl State {
         let conns = self.conns.values().filter(|conn| self.owns(who, conn));
         let pause = conns.flat_map(|conn| &conn.stopped_by).map(|at| &self.pauses[*at]).find(|pause| !pause.resumed);
         // A task that has been woken may be about to leave its gate.
-        let is_asleep = |task| task != BODY && self.loose_ends(task) != usize::MAX;
+        let is_asleep = |task: TaskId| task != BODY && self.tasks[task].is_asleep();
         let mut own = self
             .waiters
             .values()
@@ -132,8 +140,7 @@ impl State {
         let Some(actor) = actor.filter(|actor| actor.role == Role::Worker && !matches!(who, Who::Task(_))) else {
             return true;
         };
-        let Some(sight) = sight.filter(|sight| sight.quiet && sight.epoch == self.epoch && self.turns.is_empty())
-        else {
+        let Some(sight) = sight.filter(|sight| sight.is_quiet(self) && self.turns.is_empty()) else {
             return false;
         };
         let is_lent = actor.pool_lent || actor.url_lent;
@@ -144,13 +151,13 @@ impl State {
 
     /// Why the party will do nothing more, as the start of a sentence, if that is certain.
     pub fn hopeless(&self, who: &Who, sight: Option<&Sight>) -> Option<String> {
-        let stuck = sight.filter(|sight| sight.stuck && sight.epoch == self.epoch && sight.lasted > OTHER_THREADS);
+        let stuck = sight.filter(|sight| sight.is_stuck(self) && sight.lasted > OTHER_THREADS);
         let name = || self.name_of(who);
         if let Some(end) = self.ended(who).filter(|_| self.is_gone(who, sight)) {
             return Some(format!(
                 "{} {}",
                 name(),
-                if end.starts_with("finished") { "finished" } else { "was cancelled" }
+                if matches!(end, End::Finished(_)) { "finished" } else { "was cancelled" }
             ));
         }
         let sight = stuck?;

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,11 +21,29 @@ pub(crate) type TaskId = usize;
 pub(crate) struct Task {
     pub actor: ActorId,
     pub background: bool,
-    /// How it ended, as the timeline says it.
-    pub end: Option<String>,
+    pub end: Option<End>,
     cancelled: bool,
     /// The waker of its latest poll. Each copy that exists elsewhere is something that it waits for.
     waker: Option<Arc<TaskWaker>>,
+}
+
+pub(crate) enum End {
+    /// With the text of its result, if it has one.
+    Finished(String),
+    Cancelled,
+    Failed,
+}
+
+/// As the timeline says it.
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Finished(result) if result.is_empty() => f.write_str("finished"),
+            Self::Finished(result) => write!(f, "finished: {result}"),
+            Self::Cancelled => f.write_str("is cancelled"),
+            Self::Failed => f.write_str("fails"),
+        }
+    }
 }
 
 struct TaskWaker {
@@ -44,9 +63,16 @@ impl Task {
         self.waker = None;
     }
 
+    /// Whether it has been polled since it was last woken, so that it does wait for what it seems to.
+    pub fn is_asleep(&self) -> bool {
+        self.waker.as_ref().is_some_and(|waker| !waker.woken.load(Ordering::Acquire))
+    }
+
     pub fn cancel(&mut self) {
         self.cancelled = true;
-        self.waker.clone().into_iter().for_each(Wake::wake);
+        if let Some(waker) = &self.waker {
+            waker.wake_by_ref();
+        }
     }
 }
 
@@ -60,10 +86,19 @@ impl State {
         id
     }
 
+    /// Gives up on a task that has not ended.
+    pub fn cut_short(&mut self, task: TaskId) {
+        let task = &mut self.tasks[task];
+        if task.end.is_none() {
+            self.unfinished.extend((!task.background).then_some(task.actor));
+            task.cancel();
+        }
+    }
+
     /// How many things besides the run's own waits could wake the task: timers, channels, sockets.
     pub(super) fn loose_ends(&self, task: TaskId) -> usize {
         match &self.tasks[task].waker {
-            Some(waker) if !waker.woken.load(Ordering::Acquire) => {
+            Some(waker) if self.tasks[task].is_asleep() => {
                 let own = self.waiters.values().filter(|waiter| waiter.waker.data() == Arc::as_ptr(waker).cast());
                 (Arc::strong_count(waker) - 1).saturating_sub(own.count())
             }
@@ -116,7 +151,7 @@ fn listen_for_panics() {
     ONCE.call_once(|| {
         let usual = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            if CURRENT.get().is_none() || crate::settings::var("RACE_TRACE").is_some() {
+            if CURRENT.get().is_none() || crate::settings::is_tracing() {
                 usual(info);
             }
             if CURRENT.get().is_some() {
@@ -171,29 +206,30 @@ impl Future for Tracked<'_> {
             task.cancelled
         };
         let outer = CURRENT.replace(Some(Current { stage: Arc::as_ptr(&self.stage), task: self.task, quiet: false }));
-        let mut work = self.work.take().filter(|_| !cancelled);
-        let polled = panic::catch_unwind(AssertUnwindSafe(|| match &mut work {
-            Some(work) => work.as_mut().poll(&mut Context::from_waker(&waker.into())),
-            None => Poll::Ready(Ok("is cancelled".into())),
+        // A cancelled future is dropped in here too, since what it owns may panic then.
+        let polled = panic::catch_unwind(AssertUnwindSafe(|| {
+            let Some(mut work) = self.work.take().filter(|_| !cancelled) else {
+                return Poll::Ready(Ok(End::Cancelled));
+            };
+            let polled = work.as_mut().poll(&mut Context::from_waker(&waker.into()));
+            self.work = polled.is_pending().then_some(work);
+            polled.map_ok(End::Finished)
         }));
         CURRENT.set(outer);
-        let ended = match polled {
-            Ok(Poll::Pending) => None,
-            Ok(Poll::Ready(result)) => Some(result),
-            Err(payload) => Some(Err(self.panicked(&*payload))),
-        };
-        self.work = work.filter(|_| ended.is_none());
+        let polled = polled.unwrap_or_else(|payload| Poll::Ready(Err(self.panicked(&*payload))));
 
         let mut state = self.stage.state();
-        if let Some(result) = ended {
-            let actor = state.tasks[self.task].actor;
-            let end = result.as_deref().unwrap_or("fails").to_owned();
-            if self.task != BODY && !(cancelled && state.tasks[self.task].background) {
-                state.timeline.note(actor, end.clone());
+        if let Poll::Ready(result) = polled {
+            let (actor, background) = (state.tasks[self.task].actor, state.tasks[self.task].background);
+            let (end, fault) = result.map_or_else(|fault| (End::Failed, Some(fault)), |end| (end, None));
+            if self.task != BODY && !(background && matches!(end, End::Cancelled)) {
+                state.timeline.note(actor, end.to_string());
             }
             state.tasks[self.task].end = Some(end);
             state.traces.task_ended = true;
-            result.err().into_iter().for_each(|fault| state.fail(fault));
+            if let Some(fault) = fault {
+                state.fail(fault);
+            }
             state.notify();
         }
         state.resume_dropped();

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use super::{NOBODY, Sight, Stage, State, TaskId, current};
+use super::{Sight, Stage, State, TaskId, current};
 use crate::harness::Fnv;
 use crate::report::Fault;
 
@@ -94,11 +94,8 @@ impl Drop for Queued<'_> {
 impl Stage {
     /// Makes what the current task does next a step, if there is a scheduler.
     pub async fn take_turn(self: &Arc<Self>, name: Arc<str>) {
-        let turn = {
-            let mut state = self.state();
-            let actor = current(self).map_or(NOBODY, |current| state.tasks[current.task].actor);
-            state.ask_for_turn(actor, None, &name, Fnv::default())
-        };
+        let actor = self.calling_actor();
+        let turn = self.state().ask_for_turn(actor, None, &name, Fnv::default());
         if let Some(turn) = turn {
             let _queued = Queued(self, turn);
             self.wait_for(Doing::Other, move |state| state.has_turn(turn)).await;

@@ -8,14 +8,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::Duration;
 
-use rustix::process::{Pid, test_kill_process};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit, test_kill_process};
+use tokio::runtime::Builder;
 
 use super::Tap;
 use super::port::Port;
 use super::relay::Relay;
 use crate::engine::{Greeting, Hello, Socket, Survey};
 use crate::error::{Error, Result};
-use crate::harness::{background, lock, private_dir, secret};
+use crate::harness::{background, lock, poll_until, private_dir, secret};
 use crate::sandbox::Database;
 use crate::server::Server;
 use crate::stage::Phase;
@@ -42,6 +43,16 @@ pub(crate) struct Porch {
 
 fn unable(error: std::io::Error) -> Error {
     Error::new(format!("cannot listen for the test's connections: {error}"))
+}
+
+/// Each connection takes five descriptors, and macOS starts a process with 256 in all.
+fn allow_many_descriptors() {
+    const WANTED: u64 = 10_240;
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < WANTED) {
+        let current = Some(limit.maximum.map_or(WANTED, |most| most.min(WANTED)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
 }
 
 impl Porch {
@@ -85,21 +96,25 @@ impl Door {
         let (server, survey, port) = (database.server.clone(), database.survey.clone(), listener.local_addr()?.port());
         let door = Arc::new(Self { server, survey, port, taps: Mutex::default() });
         doors.push(door.clone());
+        allow_many_descriptors();
         let own = door.clone();
-        // A thread for each client: the test's thread may be blocked on this very client.
-        background("race-door", move || {
-            for client in listener.incoming().flatten().flat_map(Socket::tcp) {
-                let door = own.clone();
-                background("race-relay", move || {
-                    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-                    runtime
-                        .into_iter()
-                        .zip([client])
-                        .for_each(|(runtime, client)| runtime.block_on(door.serve(client, None)));
-                });
-            }
-        });
+        background("race-door", move || own.keep(&listener));
         Ok(door)
+    }
+
+    /// Gives each client a thread: the test's thread may be blocked on this very client.
+    fn keep(self: &Arc<Self>, listener: &TcpListener) {
+        loop {
+            // With no descriptor to spare, the client waits until another has gone.
+            let ready = || {
+                let client = Socket::tcp(listener.accept()?.0)?;
+                Ok::<_, std::io::Error>((client, Builder::new_current_thread().enable_all().build()?))
+            };
+            if let Ok(Some((client, runtime))) = poll_until(LOGIN, || Ok(ready().ok())) {
+                let door = self.clone();
+                background("race-relay", move || runtime.block_on(door.serve(client, None)));
+            }
+        }
     }
 
     /// Logs a client in and relays it. One that came by a test's socket file can only be that test's.

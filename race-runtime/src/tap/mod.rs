@@ -128,6 +128,17 @@ impl Tap {
                 self.stage.state().fail(error.clone().context("cannot open a connection for the test").into());
             }
         })?;
+        self.unguard_session(actor, &mut link).map(|()| link)
+    }
+
+    /// Gives a session that its client has reset what [`Self::link_for`] gave it.
+    fn restore(&self, actor: ActorId, link: &mut Link) -> Result<()> {
+        self.database.dialect().backstop(link, self.backstop);
+        link.receive()?;
+        self.unguard_session(actor, link)
+    }
+
+    fn unguard_session(&self, actor: ActorId, link: &mut Link) -> Result<()> {
         match &self.removal {
             Some(Removal { holder_session: Some(sql), .. }) if self.is_holder(actor) => link.execute(sql)?,
             Some(Removal { session: Some(sql), .. }) if !self.is_holder(actor) => {
@@ -135,7 +146,7 @@ impl Tap {
             }
             _ => {}
         }
-        Ok(link)
+        Ok(())
     }
 
     /// The text to send in place of the request's own, if any. An error refuses the statement.

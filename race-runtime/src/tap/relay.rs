@@ -117,6 +117,21 @@ impl Relay {
         }
     }
 
+    /// Takes in what the server has sent. Says whether a statement has ended.
+    fn pass_replies(&mut self, client: &mut Socket) -> Result<bool> {
+        let Tenancy { tap, id, link: Some(link), .. } = &mut self.tenancy else { return Ok(false) };
+        let pipes = &mut Pipes::between(client, &mut self.withheld, &mut link.socket);
+        let Some(reply) = self.wire.replies(pipes)? else { return Ok(false) };
+        if reply.resets_session {
+            tap.restore(self.actor, link)?;
+        }
+        let mut state = tap.stage.state();
+        self.told = Some(self.wire.status());
+        state.set_status(*id, self.wire.status());
+        state.finish(*id, self.role, reply);
+        Ok(true)
+    }
+
     fn poll(&mut self, client: &mut Socket, port: &mut Port, cx: &mut Context) -> Poll<Result<Pause>> {
         let (tap, id) = (self.tenancy.tap.clone(), self.tenancy.id);
         loop {
@@ -141,22 +156,15 @@ impl Relay {
                 (moved, self.client_gone) = (true, read.is_err());
             }
 
-            let (from_client, to_client) = (&mut client.inbox, &mut self.withheld);
-            let pipes =
-                &mut Pipes { from_client, to_client, from_server: &mut server.inbox, to_server: &mut server.outbox };
-            if !pipes.from_server.is_empty()
-                && let Some(reply) = self.wire.replies(pipes)?
-            {
-                let mut state = tap.stage.state();
-                self.told = Some(self.wire.status());
-                state.set_status(id, self.wire.status());
-                state.finish(id, self.role, reply);
-                control = state.control(id, cx.waker());
+            if !server.inbox.is_empty() && self.pass_replies(client)? {
+                control = tap.stage.state().control(id, cx.waker());
                 // The next statement of a pipeline may be one whose reply is hidden.
                 if !control.stopped {
-                    client.outbox.append(pipes.to_client);
+                    client.outbox.append(&mut self.withheld);
                 }
             }
+            let server = &mut self.tenancy.link.as_mut().expect("the link stays until the drop").socket;
+            let pipes = &mut Pipes::between(client, &mut self.withheld, server);
             let mut jitter = 0;
             while !control.stopped && (self.held.is_some() || !pipes.from_client.is_empty()) {
                 let fresh = self.held.is_none();

@@ -12,7 +12,7 @@ use super::packet::{self, ERR, IN_TRANSACTION, MORE_RESULTS, MULTIPLE, NO_EOF, O
 use super::{My, SYNTAX};
 use crate::engine::address::{Tls, TlsMode, bad_url};
 use crate::engine::dialect::{About, Connect, Survey};
-use crate::engine::link::{Fields, text};
+use crate::engine::fields::{Fields, text};
 use crate::engine::{Address, Greeting, Link, Profile, Row};
 use crate::error::{Error, Result, SqlError};
 

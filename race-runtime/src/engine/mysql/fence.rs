@@ -1,7 +1,7 @@
 //! Keeping statements inside their test: one MySQL connection can reach every database, and every lock name.
 
 use super::SYNTAX;
-use crate::engine::Fence;
+use crate::engine::{Fence, names};
 use crate::error::Error;
 use crate::sql::{self, Edits, Kind, Token};
 
@@ -95,8 +95,7 @@ fn check_statement(statement: &[Token], fence: &Fence) -> Result<(), (usize, Err
 
 fn is_other(token: &Token, fence: &Fence) -> bool {
     let Some(name) = token.name().filter(|name| *name != fence.own) else { return false };
-    let is_sandbox = name.starts_with("race_") && name.len() > 24 && name.as_bytes()[11] == b'_';
-    is_sandbox || fence.others.iter().any(|other| token.is_named(other))
+    names::is_sandbox(name) || fence.others.iter().any(|other| token.is_named(other))
 }
 
 /// Whether the qualifier at `at` is a database, and not a table or an alias with the same name as one.

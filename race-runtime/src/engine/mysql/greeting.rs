@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::login::{Choices, SHA2, scramble};
 use super::packet::{self, AUTOCOMMIT, BASIC, CHOICES, EOF, HEADER, LONG_AUTH, NO_EOF, WITH_DATABASE};
 use super::wire::MyWire;
-use crate::engine::link::Fields;
+use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
 use crate::engine::{Greeting, Hello, Link, Wire};
 use crate::error::{Error, Result};

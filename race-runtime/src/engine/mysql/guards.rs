@@ -1,81 +1,14 @@
-//! Screening MySQL's statements, and taking guards out of them and of its schema.
+//! Taking guards out of MySQL's statements and schema.
 
-use super::fence::{self, LOCK_FUNCTIONS};
 use super::store::MARK;
 use super::{My, SYNTAX, identifier, literal};
-use crate::engine::dialect::{Rewrite, Screened};
+use crate::engine::dialect::Unguard;
 use crate::engine::guard::Sort;
-use crate::engine::{Address, Fence, Guard, Habits, Link, Removal, SPOILED};
+use crate::engine::{Guard, Link, Removal, SPOILED};
 use crate::error::Result;
-use crate::sql::{self, Edits, Token};
+use crate::sql;
 
-/// Statements that change only rows and the session. Functions and triggers cannot change the schema.
-const HARMLESS: &[&str] = &[
-    "SELECT",
-    "INSERT",
-    "UPDATE",
-    "DELETE",
-    "REPLACE",
-    "WITH",
-    "(",
-    "TABLE",
-    "VALUES",
-    "DO",
-    "SET",
-    "BEGIN",
-    "START",
-    "COMMIT",
-    "ROLLBACK",
-    "SAVEPOINT",
-    "RELEASE",
-    "LOCK",
-    "UNLOCK",
-    "SHOW",
-    "EXPLAIN",
-    "DESCRIBE",
-    "DESC",
-    "USE",
-    "KILL",
-    "LOAD",
-];
-
-const TIME_LIMITS: &[&str] = &["innodb_lock_wait_timeout", "lock_wait_timeout", "max_execution_time"];
-
-impl Rewrite for My {
-    fn screen(&self, sql: &str, fence: &Fence, habits: Habits) -> Result<Screened> {
-        let tokens = SYNTAX.tokens(sql);
-        fence::check(&tokens, fence).map_err(|(_, error)| error)?;
-        let statements = sql::statements(&tokens);
-        let harmless = |first: &Token| first.is_any(HARMLESS) || first.is("CALL") && !habits.alters_schema;
-        let sets_role = |statement: &&[Token]| sql::reads(statement, 0, &["SET", "ROLE"]);
-        let locks =
-            !fence.shared_names && tokens.iter().any(|token| token.text.len() > 7 && token.is_any(LOCK_FUNCTIONS));
-        Ok(Screened {
-            text: locks.then(|| fence::map_lock_names(sql, &tokens, &fence.own)).flatten(),
-            impatient: locks || fence.shared_names || tokens.iter().any(|token| token.is_any(TIME_LIMITS)),
-            soils_session: statements.iter().any(sets_role),
-            soils_database: !statements.iter().all(|statement| harmless(&statement[0])),
-        })
-    }
-
-    fn fence(&self, link: &mut Link, address: &Address, own: &str) -> Result<Fence> {
-        let listed = link.query("SHOW DATABASES")?;
-        let names = listed.iter().map(|row| row.text(0)).chain([address.database.as_str()]);
-        let others = names.filter(|name| !matches!(*name, "" | "information_schema" | "performance_schema" | "sys"));
-        Ok(Fence { own: own.into(), others: others.map(String::from).collect(), shared_names: false })
-    }
-
-    fn unalias(&self, sql: &str, real: &dyn Fn(u64) -> Option<u64>) -> Option<String> {
-        SYNTAX.lex(sql).next().filter(|first| first.is("KILL"))?;
-        let mut edits = Edits::default();
-        for token in SYNTAX.lex(sql) {
-            if let Some(id) = token.text.parse().ok().and_then(real) {
-                edits.replace(&[token], &id.to_string());
-            }
-        }
-        edits.apply(sql)
-    }
-
+impl Unguard for My {
     fn remove_guard(&self, link: &mut Link, guard: &Guard) -> Result<Removal> {
         Ok(match guard.sort(SYNTAX)? {
             Sort::Replace(to) => Removal::replacing(SYNTAX, &guard.text, to),

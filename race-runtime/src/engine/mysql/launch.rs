@@ -1,5 +1,6 @@
 //! Starting a private MySQL.
 
+use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 
 use super::My;
@@ -10,8 +11,8 @@ use crate::engine::dialect::{Connect, Launch};
 const SCRIPT: &str = r#"
 case "$("$BIN/mysqld" --version)" in *MariaDB*|*"Ver 5."*) echo "This is not supported yet: $("$BIN/mysqld" --version)"; exit 1; esac
 set -- --no-defaults --datadir="$DIR/data" --tmpdir="$DIR" --skip-log-bin --innodb-buffer-pool-size=64M \
-    --innodb-redo-log-capacity=32M --innodb-log-buffer-size=4M --innodb-doublewrite=0 --innodb-flush-log-at-trx-commit=0 \
-    --innodb-flush-method=nosync --innodb-use-native-aio=0 --innodb-log-writer-threads=0 --auto-generate-certs=0 \
+    --loose-innodb-redo-log-capacity=32M --innodb-log-buffer-size=4M --innodb-doublewrite=0 --innodb-flush-log-at-trx-commit=0 \
+    --innodb-flush-method=nosync --innodb-use-native-aio=0 --loose-innodb-log-writer-threads=0 --auto-generate-certs=0 \
     --loose-sha256-password-auto-generate-rsa-keys=0 --caching-sha2-password-auto-generate-rsa-keys=0 \
     --character-set-server=utf8mb4 --collation-server=utf8mb4_0900_ai_ci
 [ "$OWNER" = 0 ] && set -- "$@" --user=root
@@ -44,8 +45,8 @@ impl Launch for My {
          or on Ubuntu apt-get install mysql-server"
     }
 
-    fn refuses_root(&self) -> bool {
-        false
+    fn account(&self) -> Option<&'static CStr> {
+        None
     }
 
     fn launch_script(&self) -> &'static str {

@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 
 use super::My;
 use super::packet::{self, BASIC, EOF, ERR, OK, SSL, WITH_DATABASE};
-use crate::engine::link::{Fields, text};
+use crate::engine::fields::{Fields, text};
+use crate::engine::link::PATIENCE;
 use crate::engine::{Address, Link, Profile, Socket};
 use crate::error::{Error, Kind, Result};
 
@@ -116,7 +117,7 @@ fn start_session(address: &Address, database: &str, choices: Choices) -> Result<
         };
         packet::put(&mut socket.outbox, sequence.wrapping_add(1), &answer);
     }
-    socket.patience = None;
+    socket.patience = Some(PATIENCE);
     let (profile, welcome) = (choices.profile(), version.into());
     Ok(Link { dialect: &My, socket, profile, id: id.into(), welcome, own_limits: [0; 2], unread: 0 })
 }

@@ -11,6 +11,7 @@ mod login;
 mod packet;
 mod params;
 mod reset;
+mod screen;
 mod script;
 mod snapshot;
 mod store;
@@ -22,7 +23,7 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlQueryResult, MySqlS
 use sqlx::{Execute, Executor, MySql};
 
 use super::dialect::Connect;
-use super::{Dialect, Driver, Engine, Entrance};
+use super::{Driver, Engine, Entrance, Sealed};
 use crate::sql::Syntax;
 
 struct My;
@@ -32,7 +33,7 @@ const SYNTAX: Syntax = Syntax { dollars: false, backslashes: true, backticks: tr
 impl Engine for MySql {}
 
 impl Driver for MySql {
-    const DIALECT: &'static dyn Dialect = &My;
+    const DIALECT: Sealed = Sealed(&My);
 
     fn options(entrance: &Entrance) -> MySqlConnectOptions {
         let options = MySqlConnectOptions::new().host("127.0.0.1").port(entrance.port);

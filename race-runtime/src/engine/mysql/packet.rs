@@ -1,7 +1,7 @@
 //! MySQL's packets: a three-byte length, a sequence number and a payload.
 
 use crate::engine::Socket;
-use crate::engine::link::{Fields, text};
+use crate::engine::fields::{Fields, text};
 use crate::error::{Result, SqlError};
 
 pub(super) const HEADER: usize = 4;
@@ -11,6 +11,11 @@ pub(super) const FULL: usize = 0xff_ffff;
 pub(super) const OK: u8 = 0;
 pub(super) const EOF: u8 = 0xfe;
 pub(super) const ERR: u8 = 0xff;
+
+pub(super) const DEADLOCK: u16 = 1213;
+const NAMED_LOCK_DEADLOCK: u16 = 3058;
+/// A table, a column, an index or a routine: what a lost race to create it looks like.
+const ALREADY_EXISTS: [u16; 4] = [1050, 1060, 1061, 1304];
 
 pub(super) const QUERY: u8 = 3;
 pub(super) const RESET_CONNECTION: u8 = 0x1f;
@@ -72,7 +77,10 @@ pub(super) fn error(payload: &[u8]) -> SqlError {
         [_, a, b, message @ ..] => ([*a, *b], &b"HY000"[..], message),
         _ => Default::default(),
     };
-    SqlError { number: u16::from_le_bytes(number), state: text(state), message: text(message), ..SqlError::default() }
+    let (number, state, message) = (u16::from_le_bytes(number), text(state), text(message));
+    let is_deadlock = matches!(number, DEADLOCK | NAMED_LOCK_DEADLOCK);
+    let is_invalid_sql = (state.starts_with("42") || state == "0A000") && !ALREADY_EXISTS.contains(&number);
+    SqlError { number, state, message, is_deadlock, is_invalid_sql, ..SqlError::default() }
 }
 
 /// The rows changed and the status in a packet that ends a result.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::packet;
-use crate::engine::link::{Fields, show_bytes};
+use crate::engine::fields::{Fields, show_bytes};
 
 const UNSIGNED: u32 = 0x8000;
 /// In place of a type: the value is not in the packet.

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::identifier;
 use super::snapshot::Snapshot;
-use crate::engine::link::{list, numbers};
+use crate::engine::pack::{list, numbers};
 use crate::engine::{Habits, Keeper, Link, Reset};
 use crate::error::Result;
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::fence::LOCK_FUNCTIONS;
 use super::store::MARK;
 use super::{SYNTAX, identifier};
-use crate::engine::link::{list, numbers, pack, unpack};
+use crate::engine::pack::{list, numbers, pack, unpack};
 use crate::engine::{Habits, Link, Row};
 use crate::error::Result;
 
@@ -49,7 +49,7 @@ impl Snapshot {
                 alters_schema: flags.contains('d'),
                 times_out: flags.contains('t'),
                 soils_sessions: false,
-hides_footprints: true,
+                hides_footprints: true,
             },
             has_events: flags.contains('e'),
             tables: std::iter::from_fn(table).collect(),

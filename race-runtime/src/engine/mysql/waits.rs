@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{My, SYNTAX};
 use crate::engine::dialect::Observe;
-use crate::engine::link::list;
+use crate::engine::pack::list;
 use crate::engine::{Blocking, Link, Row, StepSort};
 use crate::error::Result;
 use crate::search::Touched;
@@ -150,7 +150,7 @@ impl Observe for My {
     fn sort(&self, sql: &str, in_transaction: bool) -> StepSort {
         let tokens = SYNTAX.tokens(sql);
         let begins = tokens.len() == 1 && tokens[0].is("BEGIN")
-                || tokens.len() == 2 && sql::reads(&tokens, 0, &["START", "TRANSACTION"]);
+            || tokens.len() == 2 && sql::reads(&tokens, 0, &["START", "TRANSACTION"]);
         // Inside a transaction, BEGIN commits it.
         if begins && !in_transaction { StepSort::Private } else { StepSort::Other }
     }

@@ -3,9 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::packet::{self, AUTOCOMMIT, ERR, FULL, HEADER, IN_TRANSACTION, MORE_RESULTS, OK, QUERY, RESET_CONNECTION};
+use super::packet::{
+    self, AUTOCOMMIT, DEADLOCK, ERR, FULL, HEADER, IN_TRANSACTION, MORE_RESULTS, OK, QUERY, RESET_CONNECTION,
+};
 use super::{SYNTAX, identifier, params};
-use crate::engine::link::Fields;
+use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
 use crate::engine::wire::{LONGEST_SQL, bytes_of, stream, text_of, too_long};
 use crate::engine::{Next, Pipes, Request, Role, Status, Wire};
@@ -27,7 +29,8 @@ const SET_OPTION: u8 = 0x1b;
 const FETCH: u8 = 0x1c;
 
 const CURSOR_EXISTS: u16 = 0x40;
-const DEADLOCK: u16 = 1213;
+/// What a status says about the session, and not about one result: also NO_BACKSLASH_ESCAPES and a read-only transaction.
+const SESSION: u16 = AUTOCOMMIT | IN_TRANSACTION | 0x200 | 0x2000;
 
 /// How much of a packet is looked at, unless it holds SQL. The rest streams through.
 const PEEK: usize = 4096;
@@ -73,6 +76,8 @@ pub(super) struct MyWire {
     reply: Option<Reply>,
     status: u16,
     set_up: bool,
+    /// It may hold named locks or table locks, which outlast a transaction.
+    has_locked: bool,
     spoiled: bool,
 }
 
@@ -127,6 +132,14 @@ impl MyWire {
         Request { sql: statement.sql.clone(), params, role, has_text: false }
     }
 
+    /// A pool may reset a connection after each use, so it is a step only if it may release something.
+    fn reset(&mut self) -> Request {
+        self.statements.clear();
+        let releases = std::mem::take(&mut self.has_locked) || self.status().in_transaction;
+        let role = if releases { Role::Step } else { Role::Aside };
+        Request { sql: "RESET CONNECTION".into(), params: Params::default(), role, has_text: false }
+    }
+
     fn end_result(&mut self, payload: &[u8]) -> Option<u64> {
         let (changed, status) = packet::ending(payload, self.no_eof)?;
         self.status = status;
@@ -140,8 +153,11 @@ impl MyWire {
         match self.expect {
             _ if first == Some(ERR) => {
                 let error = packet::error(payload);
+                // An error has no status. Without autocommit, even a statement that fails begins a transaction.
                 if error.number == DEADLOCK {
                     self.status &= !IN_TRANSACTION;
+                } else if self.status & AUTOCOMMIT == 0 {
+                    self.status |= IN_TRANSACTION;
                 }
                 self.reply.as_mut().unwrap_or(&mut unreported).error = Some(error);
                 (self.expect, self.uploading) = (Expect::Nothing, false);
@@ -212,6 +228,7 @@ impl Wire for MyWire {
                     return Ok(Next::Request(Request { sql, params: Params::default(), role, has_text: true }));
                 }
                 EXECUTE | FETCH => return Ok(Next::Request(self.execution(payload))),
+                RESET_CONNECTION => return Ok(Next::Request(self.reset())),
                 PING | CHANGE_USER => {
                     if pipes.from_client.len() < HEADER + length {
                         break;
@@ -241,9 +258,6 @@ impl Wire for MyWire {
                 _ => self.expect = Expect::Result,
             }
             self.spoiled |= command == SET_OPTION;
-            if command == RESET_CONNECTION {
-                self.statements.clear();
-            }
             self.pass(length);
         }
         Ok(Next::Wait)
@@ -254,7 +268,8 @@ impl Wire for MyWire {
         else {
             return;
         };
-        self.reply = Some(Reply::default());
+        self.reply = Some(Reply { resets_session: command == RESET_CONNECTION, ..Reply::default() });
+        self.has_locked = self.has_locked || request.sql.to_ascii_uppercase().contains("LOCK");
         self.expect = match command {
             PREPARE => Expect::Prepared,
             FETCH => Expect::Rows,
@@ -271,7 +286,7 @@ impl Wire for MyWire {
         discard(pipes.from_client, size);
         match error {
             Some(error) => packet::put_error(pipes.to_client, sequence, 1044, "42000", error),
-            None => packet::put_ok(pipes.to_client, sequence, self.status & (AUTOCOMMIT | IN_TRANSACTION)),
+            None => packet::put_ok(pipes.to_client, sequence, self.status & SESSION),
         }
     }
 

@@ -12,7 +12,7 @@ use super::login::login;
 use super::{Pg, SYNTAX, identifier, message};
 use crate::engine::address::{Tls, TlsMode, bad_url, url_encoded};
 use crate::engine::dialect::{About, Connect, Survey};
-use crate::engine::link::{Fields, text};
+use crate::engine::fields::{Fields, text};
 use crate::engine::{Address, Greeting, Link, Profile, Row, discard};
 use crate::error::{Error, Result};
 use crate::settings::{configured, var};

@@ -3,7 +3,7 @@
 use super::login::{SSL_REQUEST, VERSION_3};
 use super::message;
 use super::wire::PgWire;
-use crate::engine::link::Fields;
+use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
 use crate::engine::{Greeting, Hello, Link, Profile, Wire};
 use crate::error::{Error, Result};

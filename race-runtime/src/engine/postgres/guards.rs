@@ -1,36 +1,16 @@
 //! Taking guards out of PostgreSQL's statements, functions and schema.
 
 use super::{Pg, SYNTAX, identifier, literal};
-use crate::engine::dialect::{Rewrite, Screened};
+use crate::engine::dialect::Unguard;
 use crate::engine::guard::Sort;
-use crate::engine::{Address, Fence, Guard, Habits, Link, Removal};
+use crate::engine::{Guard, Link, Removal};
 use crate::error::{Error, Result};
 use crate::sql::{self, Edits, Token};
 
 /// Set in a holder's session, whose calls keep the guard.
 const HOLDER: &str = "race_test.holder";
 
-impl Rewrite for Pg {
-    fn screen(&self, sql: &str, _: &Fence, _: Habits) -> Result<Screened> {
-        let lower = sql.to_ascii_lowercase();
-        let (soils_database, impatient) = (lower.contains("track_counts"), lower.contains("_timeout"));
-        let mut screened = Screened { soils_database, impatient, ..Screened::default() };
-        // `SET` in an UPDATE is by far the most common, so look at tokens only if a statement can start with it.
-        let first = SYNTAX.lex(sql).next();
-        if sql.contains(';') || first.is_some_and(|first| first.is_any(&["SET", "RESET", "DO", "LOAD"])) {
-            screened.soils_session = sql::statements(&SYNTAX.tokens(sql)).iter().any(|statement| {
-                let dotted = || statement.iter().take(4).any(|token| token.text.contains('.') || token.is("seed"));
-                statement[0].is_any(&["DO", "LOAD"]) || statement[0].is_any(&["SET", "RESET"]) && dotted()
-            });
-        }
-        screened.soils_session |= lower.contains("set_config") || lower.contains("setseed");
-        Ok(screened)
-    }
-
-    fn fence(&self, _: &mut Link, _: &Address, _: &str) -> Result<Fence> {
-        Ok(Fence::default())
-    }
-
+impl Unguard for Pg {
     fn remove_guard(&self, link: &mut Link, guard: &Guard) -> Result<Removal> {
         let mut removal = match guard.sort(SYNTAX)? {
             Sort::Replace(to) => Removal::replacing(SYNTAX, &guard.text, to),

@@ -1,12 +1,13 @@
 //! Starting a private PostgreSQL.
 
+use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::Pg;
 use crate::engine::Address;
 use crate::engine::dialect::{Connect, Launch};
-use crate::engine::link::numbers;
+use crate::engine::pack::numbers;
 
 /// Root's server runs as another user, who must not be let in; anyone else's folder is theirs alone.
 const SCRIPT: &str = r#"
@@ -56,8 +57,8 @@ impl Launch for Pg {
          or conda install -c conda-forge postgresql"
     }
 
-    fn refuses_root(&self) -> bool {
-        true
+    fn account(&self) -> Option<&'static CStr> {
+        Some(c"postgres")
     }
 
     fn launch_script(&self) -> &'static str {

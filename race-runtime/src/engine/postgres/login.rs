@@ -9,7 +9,8 @@ use md5::Md5;
 use sha2::{Digest, Sha256};
 
 use super::{Pg, message};
-use crate::engine::link::{Fields, text};
+use crate::engine::fields::{Fields, text};
+use crate::engine::link::PATIENCE;
 use crate::engine::{Address, Link, Profile, Socket};
 use crate::error::{Error, Kind, Result};
 use crate::harness::{lock, secret};
@@ -49,7 +50,7 @@ fn start_session(address: &Address, database: &str, profile: Profile) -> Result<
             }
         }
     }
-    socket.patience = None;
+    socket.patience = Some(PATIENCE);
     Ok(Link { dialect: &Pg, socket, profile, id, welcome, own_limits: [0; 2], unread: 0 })
 }
 

@@ -1,7 +1,7 @@
 //! PostgreSQL's messages: a tag, a length that counts itself, and a body.
 
 use crate::engine::Socket;
-use crate::engine::link::Fields;
+use crate::engine::fields::Fields;
 use crate::error::{Error, Result, SqlError};
 
 pub(super) const HEADER: usize = 5;
@@ -54,6 +54,14 @@ pub(super) fn error(body: &[u8]) -> SqlError {
             _ => {}
         }
     }
+    error.is_deadlock = error.state == "40P01";
+    error.is_invalid_sql = match &*error.state {
+        // That something exists already is what a lost race to create it looks like.
+        "42P04" | "42P06" | "42P07" | "42701" | "42710" | "42723" => false,
+        // Not supported, the wrong number of parameters, a bad constant, and an object in the wrong state.
+        "0A000" | "08P01" | "22P02" | "55000" => true,
+        state => state.starts_with("42"),
+    };
     error
 }
 

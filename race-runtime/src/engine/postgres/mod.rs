@@ -10,6 +10,7 @@ mod login;
 mod message;
 mod params;
 mod reset;
+mod screen;
 mod script;
 mod snapshot;
 mod store;
@@ -22,7 +23,7 @@ use futures_util::future::BoxFuture;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgQueryResult, PgSslMode};
 use sqlx::{Execute, Executor, Postgres};
 
-use super::{Dialect, Driver, Engine, Entrance};
+use super::{Driver, Engine, Entrance, Sealed};
 use crate::sql::Syntax;
 
 struct Pg;
@@ -35,7 +36,7 @@ const FIRST_USER_OID: u64 = 16384;
 impl Engine for Postgres {}
 
 impl Driver for Postgres {
-    const DIALECT: &'static dyn Dialect = &Pg;
+    const DIALECT: Sealed = Sealed(&Pg);
 
     fn options(entrance: &Entrance) -> PgConnectOptions {
         // Making the defaults looks up the user and probes the disk.

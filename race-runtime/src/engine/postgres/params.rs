@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::message;
-use crate::engine::link::{Fields, show_bytes};
+use crate::engine::fields::{Fields, show_bytes};
 
 const DAY: i64 = 86_400;
 /// The arrays of the types that can be shown.

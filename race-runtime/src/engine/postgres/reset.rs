@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::FIRST_USER_OID;
 use super::connect::prepared;
 use super::snapshot::{Relation, Snapshot};
-use crate::engine::link::{list, numbers};
+use crate::engine::pack::{list, numbers};
 use crate::engine::{Habits, Keeper, Link, Reset};
 use crate::error::Result;
 
@@ -92,7 +92,8 @@ impl PgKeeper {
     /// The SQL that undoes the writes, with the relations that it reloads and truncates; or why there is none.
     fn plan(&self, probe: &Probe) -> Result<(String, BTreeSet<u64>, BTreeSet<u64>), String> {
         let relation = |oid| {
-            let unknown = || if oid < FIRST_USER_OID { "the catalog was written to" } else { "a table cannot be reloaded" };
+            let unknown =
+                || if oid < FIRST_USER_OID { "the catalog was written to" } else { "a table cannot be reloaded" };
             self.snapshot.relation(oid).ok_or_else(unknown)
         };
         let (mut dirty, mut full) = (BTreeSet::new(), BTreeSet::new());

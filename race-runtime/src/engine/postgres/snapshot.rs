@@ -1,14 +1,15 @@
 //! What a freshly built PostgreSQL database holds: all that a reset needs, as one text.
 
-use std::collections::HashMap;
-
 use super::literal;
-use crate::engine::link::{list, numbers, pack, unpack};
+use crate::engine::pack::{list, numbers, pack, unpack};
 use crate::engine::{Habits, Link, Row};
 use crate::error::Result;
 
 /// Reloading a table larger than this is slower than cloning the database.
 const LARGEST_SEED: u64 = 256 << 10;
+
+/// The width of a number in the index.
+const DIGITS: usize = 10;
 
 const RELATIONS: &str = "
     SELECT c.oid, c.relkind = 'S', format('%I.%I', nspname, relname), pg_relation_size(c.oid),
@@ -20,7 +21,7 @@ const RELATIONS: &str = "
            SELECT string_agg(quote_ident(attname), ',' ORDER BY attnum) FILTER (WHERE attgenerated = '') AS columns,
                   32 + sum(CASE WHEN attlen > 0 THEN attlen ELSE 32 END) AS width
              FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a
-     WHERE c.oid >= 16384 AND relkind IN ('r', 'S') AND relpersistence <> 't'";
+     WHERE c.oid >= 16384 AND relkind IN ('r', 'S') AND relpersistence <> 't' ORDER BY c.oid";
 
 /// One flag for each of the habits below. The trees of views, defaults and SQL bodies name functions by oid.
 const HABITS: &str = r"
@@ -87,8 +88,9 @@ impl Relation<'_> {
 
 pub(super) struct Snapshot {
     pub habits: Habits,
-    /// Unpacked only when written to, which few are.
-    relations: HashMap<u64, String>,
+    /// Each relation's oid and where it starts, in order. Every process reads a snapshot, but few of its relations.
+    index: String,
+    relations: String,
 }
 
 impl Snapshot {
@@ -96,12 +98,15 @@ impl Snapshot {
         let mut fields = unpack(text);
         let [soils_sessions, times_out, hides_footprints] = [(); 3].map(|()| fields.next() != Some("f"));
         let habits = Habits { soils_sessions, times_out, hides_footprints, ..Habits::default() };
-        let relations = std::iter::from_fn(|| Some((fields.next()?.parse().ok()?, fields.next()?.into()))).collect();
-        Self { habits, relations }
+        let [index, relations] = [(); 2].map(|()| fields.next().unwrap_or_default().into());
+        Self { habits, index, relations }
     }
 
     pub fn relation(&self, oid: u64) -> Option<Relation<'_>> {
-        let mut fields = unpack(self.relations.get(&oid)?);
+        let (wanted, (entries, _)) = (format!("{oid:0DIGITS$}"), self.index.as_bytes().as_chunks::<{ 2 * DIGITS }>());
+        let entry = entries.binary_search_by(|entry| entry[..DIGITS].cmp(wanted.as_bytes())).ok()?;
+        let start = str::from_utf8(&entries[entry][DIGITS..]).ok()?.parse().ok()?;
+        let mut fields = unpack(self.relations.get(start..)?);
         let (name, flags, children) = (fields.next()?, fields.next()?, fields.next()?);
         let (width, rows) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
         Some(Relation { name, flags, children, width, rows, restore: fields.next()? })
@@ -109,16 +114,19 @@ impl Snapshot {
 }
 
 pub(super) fn take(link: &mut Link) -> Result<String> {
-    let mut fields: Vec<String> = link.row(HABITS)?.0.into_iter().flatten().collect();
+    let (habits, mut index, mut relations) = (link.row(HABITS)?, String::new(), String::new());
     for relation in link.query(RELATIONS)? {
         // What cannot be read, such as a table behind row-level security, is left out: writing to it forces a rebuild.
         match describe(link, &relation) {
-            Ok(described) => fields.extend([relation.text(0).into(), described]),
+            Ok(described) => {
+                index += &format!("{:0>DIGITS$}{:0DIGITS$}", relation.text(0), relations.len());
+                relations += &described;
+            }
             Err(error) if error.sql().is_some() => {}
             Err(error) => return Err(error),
         }
     }
-    Ok(pack(fields))
+    Ok(pack(habits.0.into_iter().flatten().chain([index, relations])))
 }
 
 fn describe(link: &mut Link, relation: &Row) -> Result<String> {

@@ -3,7 +3,7 @@
 use super::reset::PgKeeper;
 use super::{Pg, identifier, literal, script, snapshot};
 use crate::engine::dialect::Store;
-use crate::engine::link::list;
+use crate::engine::pack::list;
 use crate::engine::{Found, Keeper, Link, Profile, Script};
 use crate::error::{Error, Result};
 use crate::harness::Fnv;
@@ -20,7 +20,7 @@ fn key(name: &str) -> i64 {
 fn labelled(condition: &str, length: &str) -> String {
     format!(
         "SELECT datname, datconnlimit = {MARK} OR starts_with(description, '{LABEL}'), substr(description, {}{length})
-           FROM pg_database LEFT JOIN pg_shdescription ON objoid = oid AND classoid = 1262 WHERE {condition}",
+           FROM pg_database LEFT JOIN pg_shdescription ON objoid = oid AND classoid = 'pg_database'::regclass WHERE {condition}",
         LABEL.len() + 1
     )
 }

@@ -3,7 +3,7 @@
 use super::connect::prepared;
 use super::{FIRST_USER_OID, Pg, SYNTAX};
 use crate::engine::dialect::Observe;
-use crate::engine::link::{list, numbers};
+use crate::engine::pack::{list, numbers};
 use crate::engine::{Blocking, Link, Row, StepSort};
 use crate::error::Result;
 use crate::search::Touched;

@@ -1,11 +1,11 @@
 //! Finds the statements in PostgreSQL's protocol, and their replies.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::message::{self, HEADER};
 use super::params;
-use crate::engine::link::Fields;
+use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
 use crate::engine::wire::{LONGEST_SQL, bytes_of, stream, text_of, too_long};
 use crate::engine::{Next, Pipes, Request, Role, Status, Wire};
@@ -28,8 +28,8 @@ pub(super) struct PgWire {
     portals: HashMap<Vec<u8>, Prepared>,
     /// The statement that was parsed as the start of a step, and is not bound yet.
     parsed: Option<Vec<u8>>,
-    /// The statement that the next parameter description is about.
-    described: Option<Vec<u8>>,
+    /// The statements that the next parameter descriptions are about.
+    described: VecDeque<Vec<u8>>,
     /// The portal that was bound and is not executed yet.
     bound: Option<Vec<u8>>,
     /// Bytes of the current message that are still to pass, from each side.
@@ -45,6 +45,8 @@ pub(super) struct PgWire {
     /// After an error, the server ignores everything up to the next Sync.
     skipping: bool,
     copying_in: bool,
+    /// The client ended its COPY before the server asked for the data.
+    copy_ended: bool,
     /// The released statement was executed or has failed, so it ends with the server's last answer.
     executed: bool,
     reply: Reply,
@@ -84,6 +86,13 @@ fn oids(fields: &mut Fields) -> Arc<[u32]> {
 impl PgWire {
     fn ready(&self, to_client: &mut Vec<u8>) {
         message::put(to_client, b'Z', &[&[if self.transaction == 0 { b'I' } else { self.transaction }]]);
+    }
+
+    /// Asks for the answers that the server keeps back until a Flush or a Sync.
+    fn flush(&mut self, to_server: &mut Vec<u8>) {
+        if self.unanswered > 0 && std::mem::take(&mut self.unflushed) {
+            message::put(to_server, b'H', &[]);
+        }
     }
 
     /// The request that the message starts, if it starts one.
@@ -146,13 +155,16 @@ impl PgWire {
     /// Notes what the server will owe for a message that is being sent.
     fn sent(&mut self, tag: u8, body: &[u8]) {
         match (tag, body) {
-            (b'D', [b'S', name @ .., 0]) => self.described = Some(name.into()),
+            (b'D', [b'S', name @ .., 0]) => self.described.push_back(name.into()),
             (b'C', [b'S', name @ .., 0]) => drop(self.statements.remove(name)),
             (b'C', [b'P', name @ .., 0]) => drop(self.portals.remove(name)),
             _ => {}
         }
         match tag {
-            b'c' | b'f' => (self.copying_in, self.unflushed) = (false, true),
+            b'c' | b'f' => {
+                self.copy_ended = !std::mem::take(&mut self.copying_in) && (self.syncing || self.unanswered > 0);
+                self.unflushed = true;
+            }
             _ if self.copying_in => {}
             b'S' => (self.syncing, self.unsynced, self.unflushed) = (true, false, false),
             _ if self.skipping => {}
@@ -174,6 +186,9 @@ impl PgWire {
                 let tag = String::from_utf8_lossy(body.strip_suffix(&[0]).unwrap_or(body));
                 let count = tag.rsplit(' ').next().and_then(|count| count.parse().ok());
                 match tag.split(' ').next() {
+                    // In a pipeline, no ReadyForQuery comes between the statements to say so.
+                    Some("BEGIN" | "START") => self.transaction = b'T',
+                    Some("COMMIT") => self.transaction = b'I',
                     Some("INSERT" | "UPDATE" | "DELETE" | "MERGE" | "COPY") => self.reply.changed = count,
                     Some("SELECT" | "FETCH") => self.reply.rows = count,
                     _ => {}
@@ -185,10 +200,11 @@ impl PgWire {
                 self.skipping = !self.syncing;
             }
             b't' => {
-                if let Some(statement) = self.described.take().and_then(|name| self.statements.get_mut(&name)) {
+                if let Some(statement) = self.described.pop_front().and_then(|name| self.statements.get_mut(&name)) {
                     statement.types = oids(&mut Fields(body));
                 }
             }
+            b'G' if std::mem::take(&mut self.copy_ended) => {}
             b'G' => {
                 self.copying_in = true;
                 // In the extended protocol, the server ignores the Sync that followed the Execute.
@@ -198,6 +214,8 @@ impl PgWire {
             }
             b'Z' => {
                 (self.syncing, self.skipping, self.unanswered) = (false, false, 0);
+                self.described.clear();
+                self.copy_ended = false;
                 self.transaction = body.first().copied().unwrap_or_default();
                 if self.transaction == b'I' {
                     self.portals.clear();
@@ -220,7 +238,13 @@ impl Wire for PgWire {
             if has_text && size > LONGEST_SQL {
                 return Err(too_long());
             }
-            let Some(body) = pipes.from_client.get(HEADER..if has_text { size } else { size.min(PEEK) }) else { break };
+            let Some(body) = pipes.from_client.get(HEADER..if has_text { size } else { size.min(PEEK) }) else {
+                // The relay reads only so much ahead of a server that owes an answer.
+                if has_text && size > PEEK {
+                    self.flush(pipes.to_server);
+                }
+                break;
+            };
             if tag == b'X' {
                 return Ok(Next::Quit);
             }
@@ -230,12 +254,14 @@ impl Wire for PgWire {
             }
             if matches!(tag, b'Q' | b'P' | b'B' | b'E') && !self.skipping && !self.copying_in {
                 if self.executed || tag == b'Q' && self.unanswered > 0 {
-                    if std::mem::take(&mut self.unflushed) {
-                        message::put(pipes.to_server, b'H', &[]);
-                    }
+                    self.flush(pipes.to_server);
                     break;
                 }
                 if let Some(request) = self.request(tag, body).ok_or_else(malformed)? {
+                    // A step may be held, and the server must not seem to be at work meanwhile.
+                    if request.role == Role::Step {
+                        self.flush(pipes.to_server);
+                    }
                     return Ok(Next::Request(request));
                 }
             }

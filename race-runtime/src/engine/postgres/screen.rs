@@ -1,0 +1,29 @@
+//! Noticing PostgreSQL statements that leave something behind which no reset sees.
+
+use super::{Pg, SYNTAX};
+use crate::engine::dialect::{Screen, Screened};
+use crate::engine::{Address, Fence, Habits, Link};
+use crate::error::Result;
+use crate::sql;
+
+impl Screen for Pg {
+    fn screen(&self, sql: &str, _: &Fence, _: Habits) -> Result<Screened> {
+        let lower = sql.to_ascii_lowercase();
+        let (soils_database, impatient) = (lower.contains("track_counts"), lower.contains("_timeout"));
+        let mut screened = Screened { soils_database, impatient, ..Screened::default() };
+        // `SET` in an UPDATE is by far the most common, so look at tokens only if a statement can start with it.
+        let first = SYNTAX.lex(sql).next();
+        if sql.contains(';') || first.is_some_and(|first| first.is_any(&["SET", "RESET", "DO", "LOAD"])) {
+            screened.soils_session = sql::statements(&SYNTAX.tokens(sql)).iter().any(|statement| {
+                let dotted = || statement.iter().take(4).any(|token| token.text.contains('.') || token.is("seed"));
+                statement[0].is_any(&["DO", "LOAD"]) || statement[0].is_any(&["SET", "RESET"]) && dotted()
+            });
+        }
+        screened.soils_session |= lower.contains("set_config") || lower.contains("setseed");
+        Ok(screened)
+    }
+
+    fn fence(&self, _: &mut Link, _: &Address, _: &str) -> Result<Fence> {
+        Ok(Fence::default())
+    }
+}

@@ -1,0 +1,54 @@
+//! The user's SQL files.
+
+use std::fs;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+use crate::settings::crate_root;
+
+/// The largest file that a database is built from.
+const LARGEST: u64 = 512 << 20;
+
+pub(crate) struct File {
+    /// What errors call it.
+    pub name: String,
+    pub sql: String,
+}
+
+impl File {
+    /// Reads a fixture as `#[sqlx::test]` finds it from the source file `source`, or else from the package's folder.
+    pub fn fixture(path: &Path, source: &str) -> Result<Self> {
+        let root = crate_root();
+        let is_bare = path.extension().is_none_or(|extension| extension != "sql");
+        let mut named = path.as_os_str().to_owned();
+        named.push(if is_bare { ".sql" } else { "" });
+        // The compiler gives source paths from the workspace's folder, which is this one or above it.
+        let source =
+            root.ancestors().map(|dir| dir.join(source)).find(|source| source.exists()).unwrap_or(root.join(source));
+        let beside = source.parent().unwrap_or(&root);
+        let mut places = [beside.join("fixtures").join(&named), beside.join(&named), root.join(&named)];
+        places.swap(0, usize::from(!is_bare));
+        let found = places.iter().find(|place| place.is_file()).ok_or_else(|| {
+            Error::new(format!("there is no fixture at {}", shown(&places[0]))).fix(
+                "A name stands for fixtures/<name>.sql beside the test's source file; a path is relative to that file.",
+            )
+        })?;
+        Self::read(found)
+    }
+
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let name = shown(path);
+        if fs::metadata(path).is_ok_and(|meta| meta.len() > LARGEST) {
+            return Err(Error::new(format!("{name} is larger than {} MB", LARGEST >> 20)).fix("Seed fewer rows."));
+        }
+        let sql = fs::read_to_string(path).map_err(|error| {
+            Error::new(format!("cannot read {name}: {error}"))
+                .fix("Save SQL files as UTF-8 (give mysqldump --hex-blob).")
+        })?;
+        Ok(Self { name, sql })
+    }
+}
+
+pub(super) fn shown(path: &Path) -> String {
+    path.strip_prefix(crate_root()).unwrap_or(path).display().to_string()
+}

@@ -1,0 +1,66 @@
+//! Leases that no test is using, kept for a moment for the next one.
+//!
+//! Under nextest the next test is another process. Connecting would be most of its cost, so it inherits the links.
+
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, Once};
+use std::time::{Duration, Instant};
+
+use super::lease::Lease;
+use super::locker;
+use crate::harness::{lock, regularly};
+use crate::server::Server;
+use crate::settings::is_nextest;
+
+/// A lease is kept this long, since it holds a seat that another process may be waiting for.
+const IDLE: Duration = Duration::from_millis(500);
+const MOST: usize = 8;
+
+static UNUSED: Mutex<Vec<(Instant, Lease)>> = Mutex::new(Vec::new());
+
+pub(super) fn put(lease: Lease) {
+    static JANITOR: Once = Once::new();
+    static AT_EXIT: Once = Once::new();
+    let mut unused = lock(&UNUSED);
+    if unused.len() == MOST {
+        unused.remove(0);
+    }
+    unused.push((Instant::now(), lease));
+    drop(unused);
+    regularly(&JANITOR, || lock(&UNUSED).retain(|(since, _)| since.elapsed() < IDLE));
+    if is_nextest() {
+        // SAFETY: the function takes nothing, and is there for as long as the process.
+        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(bequeath) });
+    }
+}
+
+pub(super) fn take(server: &Arc<Server>, key: &str) -> Option<Lease> {
+    let is_wanted = |(_, lease): &(_, Lease)| Arc::ptr_eq(&lease.server, server) && lease.key == key;
+    let mut unused = lock(&UNUSED);
+    let own = unused.iter().rposition(is_wanted).map(|at| unused.remove(at).1);
+    drop(unused);
+    let mut lease = own.or_else(|| inherit(server, key))?;
+    // The server never speaks first, except to end the link and the lease with it.
+    matches!(lease.control.socket.fill(), Ok(false)).then_some(lease)
+}
+
+/// Ends one of the server's idle leases, to free its seat.
+pub(super) fn end_one(server: &Arc<Server>) {
+    let own = lock(&UNUSED).extract_if(.., |(_, lease)| Arc::ptr_eq(&lease.server, server)).next();
+    if own.is_none() && is_nextest() {
+        locker::take(&server.identity);
+    }
+}
+
+fn inherit(server: &Arc<Server>, key: &str) -> Option<Lease> {
+    let (sockets, note) = is_nextest().then(|| locker::take(&format!("{}{key}", server.identity)))??;
+    Lease::unpack(server, key, sockets, &note)
+}
+
+extern "C" fn bequeath() {
+    let Some((_, lease)) = lock(&UNUSED).pop() else { return };
+    let name = format!("{}{}", lease.server.identity, lease.key);
+    if let Some((sockets, note)) = lease.pack(locker::MOST) {
+        let _ = locker::leave(&name, &Vec::from_iter(sockets.iter().map(AsFd::as_fd)), &note, IDLE);
+    }
+}
