@@ -1,5 +1,8 @@
 //! Helpers that know no engine.
 
+use std::path::PathBuf;
+use std::process::Command;
+
 use race_runtime::{Failure, Summary};
 
 /// The report of a test that must fail.
@@ -27,3 +30,15 @@ macro_rules! assert_report {
     };
 }
 pub(crate) use assert_report;
+
+/// The program `name` in the folder that `variable` names.
+pub fn server_program(variable: &str, name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os(variable).unwrap_or_else(|| panic!("this test needs {variable}"))).join(name)
+}
+
+/// A new process for the ignored test `child` in `module`.
+pub fn child_test(module: &str) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([&format!("{}::child", module.split_once("::").unwrap().1), "--exact", "--ignored", "--nocapture"]);
+    command
+}

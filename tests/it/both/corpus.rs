@@ -71,10 +71,17 @@ pub fn check(file: &str) {
             .unwrap()
     };
     let (reduced, whole) = (fixed(true), fixed(false));
-    if reduced.is_exhaustive() && whole.is_exhaustive() {
-        assert_eq!(whole.runs() as i64, case["fixed"]["schedules"].as_integer().unwrap());
-        assert!(reduced.runs() <= whole.runs() + 3, "{reduced}");
+    if !(reduced.is_exhaustive() && whole.is_exhaustive()) {
+        // The number of runs varies with the server's choices, but nothing else may be in doubt.
+        let doubts = format!("{reduced}{whole}");
+        return assert_eq!(
+            doubts.matches("Not exhaustive").count(),
+            doubts.matches("a run left its schedule").count(),
+            "{doubts}"
+        );
     }
+    assert_eq!(whole.runs() as i64, case["fixed"]["schedules"].as_integer().unwrap());
+    assert!(reduced.runs() <= whole.runs() + 3, "{reduced}");
 }
 
 /// A test for each of these files.

@@ -163,3 +163,41 @@ fn only_the_tests_own_failure_satisfies_should_fail() {
     assert!(!format!("{down:?}").contains("hunter2"));
     fails_saying(down, &["at 127.0.0.1:1", "Start the server"]);
 }
+
+#[test]
+fn a_call_that_the_body_answers_last_of_all_goes_on() {
+    let verdict = bank().try_run(async |race| {
+        let stub: Stub<(), u32> = race.inject("stub").await;
+        let own = stub.clone();
+        let task = race.spawn("caller", async move |_| assert_eq!(own.call(()).await, 1));
+        let call = stub.called_by(&task).await;
+        run(race.pool(), READ_1).await;
+        call.answer(2);
+    });
+    fails_saying(verdict, &["`caller` panicked", "left: 2"]);
+}
+
+#[test]
+fn a_call_that_is_never_answered_is_remarked_on() {
+    let summary = bank().try_run(async |race| {
+        let stub: Stub<(), ()> = race.inject("stub").await;
+        race.spawn("caller", async move |_| stub.call(()).await);
+    });
+    assert!(summary.unwrap().to_string().contains("A task of `caller` was cancelled unfinished"));
+}
+
+#[test]
+fn a_panic_while_cancelled_work_is_dropped_fails_the_test() {
+    struct Mock;
+    impl Drop for Mock {
+        fn drop(&mut self) {
+            panic!("expected one more call");
+        }
+    }
+    let verdict = bank().try_run(async |race| {
+        let mock = Mock;
+        race.actor("server").background(async move |_| drop((std::future::pending::<()>().await, mock)));
+        race.observer().settled("server").await;
+    });
+    fails_saying(verdict, &["`server` panicked: expected one more call"]);
+}

@@ -122,7 +122,7 @@ fn a_guard_that_cannot_be_removed_says_so() {
     let referenced =
         "CREATE UNIQUE INDEX one_each ON log (n); CREATE TABLE child (n bigint, FOREIGN KEY (n) REFERENCES log (n))";
     let verdict = bank().schema(referenced).guard("one_each").try_run(async |_| ());
-    assert!(report(verdict).contains("guard `one_each`"));
+    fails_saying(verdict, &["guard `one_each` cannot be removed", "Guard something else"]);
 }
 
 #[test]
@@ -144,4 +144,18 @@ fn the_last_unchanged_run_must_pass() {
         assert_eq!(runs.replace(runs.get() + 1), 0);
     });
     fails_saying(verdict, &["with every guard back in place"]);
+}
+
+#[test]
+fn invalid_sql_in_the_passing_run_does_not_excuse_what_a_removal_causes() {
+    let verdict = bank().guard_replace("id = 1", "id = =").try_run(async |race| {
+        assert!(race.pool().execute("SELECT FROM FROM").await.is_err());
+        race.pool().execute(READ_1).await.map(drop)
+    });
+    fails_saying(verdict, &["makes the SQL invalid"]);
+}
+
+#[race_test(schema = BANK, guards("IF NOT EXISTS log" => "log"))]
+async fn finding_that_something_exists_is_the_test_noticing(race: Race<Db>) {
+    run(race.pool(), "CREATE TABLE IF NOT EXISTS log (n bigint)").await;
 }

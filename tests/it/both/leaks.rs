@@ -1,8 +1,8 @@
 //! A database that has been used and reset cannot be told from a new one.
 
 use std::cell::RefCell;
-use std::path::Path;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 
 use race_runtime::Test;
 use sqlx::Row;
@@ -34,11 +34,6 @@ const WRITES: &[&str] = &[
     "DELETE FROM t#",
     "INSERT INTO t# (n) SELECT a.n FROM digits a, digits b, digits c",
 ];
-
-/// The program `name` that belongs to the server whose folder `variable` names.
-pub fn program(variable: &str, name: &str) -> Command {
-    Command::new(Path::new(&std::env::var(variable).unwrap_or_default()).join(name))
-}
 
 async fn rows(db: &Pool, sql: &str) -> String {
     let rows = db.fetch_all(AssertSqlSafe(sql)).await.unwrap();
@@ -83,33 +78,83 @@ fn schema(random: &mut fastrand::Rng, mischief: &Mischief) -> String {
     sql
 }
 
+fn empty() -> Test<Db> {
+    Test::new("leaks").timeout(Duration::from_secs(60))
+}
+
+/// Some are refused, or blocked by another, which must leave no trace either.
+async fn commit(race: &Race<Db>, deeds: &[String]) {
+    for (n, deed) in deeds.iter().enumerate() {
+        race.observer().settled(&script(race, &n.to_string(), &[deed])).await;
+    }
+}
+
+async fn database(race: &Race<Db>) -> String {
+    sqlx::query_scalar(DATABASE).fetch_one(race.pool()).await.unwrap()
+}
+
+#[test]
+#[ignore = "another test runs it, and kills it"]
+fn child() {
+    let [schema, deeds] = ["SCHEMA", "DEEDS"].map(|name| std::env::var(name).unwrap());
+    empty().schema(schema).run(async |race| -> () {
+        let database = database(&race).await;
+        commit(&race, &Vec::from_iter(deeds.lines().map(String::from))).await;
+        println!("\nleaves {database}");
+        std::future::pending().await
+    });
+}
+
+/// Gives the database that the process had.
+fn commit_and_be_killed(schema: &str, deeds: &[String]) -> String {
+    let mut command = child_test(module_path!());
+    let mut child =
+        command.env("SCHEMA", schema).env("DEEDS", deeds.join("\n")).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let database = lines.find_map(|line| Some(line.ok()?.strip_prefix("leaves ")?.to_owned()));
+    child.kill().and_then(|()| child.wait()).unwrap();
+    database.expect("the process failed")
+}
+
+/// The state of the database `name`. Until the server has ended its last lease, the others that come are held.
+fn state_of(name: &str, schema: &str, mischief: &Mischief) -> String {
+    let found = RefCell::new(String::new());
+    empty().schema(schema).run(async |race| {
+        let next = || std::thread::scope(|scope| scope.spawn(|| state_of(name, schema, mischief)).join().unwrap());
+        let state = if database(&race).await == name { state(&race, mischief).await } else { next() };
+        found.replace(state);
+    });
+    found.take()
+}
+
 /// `RACE_TEST_PROGRAMS` asks for more schemas.
 pub fn check(mischief: &Mischief) {
     for seed in 0..std::env::var("RACE_TEST_PROGRAMS").map_or(3, |count| count.parse().unwrap()) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (schema, fresh) = (schema(&mut random, mischief), RefCell::new(String::new()));
-        let empty = || Test::<Db>::new("leaks").timeout(Duration::from_secs(60));
+        // No other process may come between the deeds and the look at what they left.
+        let schema = format!("-- {}\n{}", std::process::id(), schema(&mut random, mischief));
+        let (fresh, used) = (RefCell::new(String::new()), RefCell::new(String::new()));
         empty().run(async |race| {
             run(race.pool(), &schema).await;
             *fresh.borrow_mut() = state(&race, mischief).await;
         });
-        for _ in 0..5 {
+        for round in 0..5 {
             let mut deed = || {
                 let pool = if random.u8(..4) == 0 { mischief.deeds } else { WRITES };
                 random.choice(pool).unwrap().replace('#', &random.usize(..TABLES).to_string())
             };
             let deeds = [deed(), deed(), deed()];
-            empty().schema(&schema).run(async |race| {
-                // Some are refused, or blocked by another, which must leave no trace either.
-                for (n, deed) in deeds.iter().enumerate() {
-                    race.observer().settled(&script(&race, &n.to_string(), &[deed])).await;
-                }
-            });
-            empty().schema(&schema).run(async |race| {
-                let (used, fresh) = (state(&race, mischief).await, fresh.borrow());
-                let difference = fresh.lines().zip(used.lines()).find(|(a, b)| a != b);
-                assert!(*fresh == used, "seed {seed}, after {deeds:?}: {difference:?}");
-            });
+            if round == 0 {
+                used.replace(commit_and_be_killed(&schema, &deeds));
+            } else {
+                empty().schema(&schema).run(async |race| {
+                    used.replace(database(&race).await);
+                    commit(&race, &deeds).await;
+                });
+            }
+            let (state, fresh) = (state_of(&used.take(), &schema, mischief), fresh.borrow());
+            let difference = fresh.lines().zip(state.lines()).find(|(a, b)| a != b);
+            assert!(*fresh == state, "seed {seed}, round {round}, after {deeds:?}: {difference:?}");
         }
     }
 }

@@ -132,7 +132,8 @@ async fn a_task_at_a_gate_that_a_timer_will_open_is_waited_for(race: Race<Db>, o
         run(&db, ADD_1).await
     });
     let late = async {
-        tokio::time::sleep(Duration::from_millis(80)).await;
+        // Longer than a run that is stuck is given.
+        tokio::time::sleep(Duration::from_millis(700)).await;
         gate.open();
     };
     assert_eq!(tokio::join!(observer.blocked(&task).by(&holder), late).0.statement(), ADD_1);

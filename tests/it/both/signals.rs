@@ -130,14 +130,25 @@ fn prepare_runs_once_for_the_database_and_not_for_each_run() {
         own.fetch_add(1, Ordering::Relaxed);
         run(race.pool(), "CREATE TABLE made AS SELECT id FROM accounts").await;
     };
-    // The name sets this process's database apart from that of an earlier one.
-    let test = race_runtime::Test::new(format!("prepare {}", fastrand::u64(..))).schema(BANK).prepare(prepare);
-    test.stress(3).run(async |race| assert_eq!(run(race.pool(), "DELETE FROM made").await, 2));
+    bank().prepare(prepare).stress(3).run(async |race| assert_eq!(run(race.pool(), "DELETE FROM made").await, 2));
     assert_eq!(prepared.load(Ordering::Relaxed), 1);
     fails_saying(
         bank().prepare(async |_| Err("no")).should_fail("").try_run(async |_| ()),
         &["`prepare` failed", "\"no\""],
     );
+}
+
+#[test]
+fn each_prepare_closure_gets_the_database_that_it_builds() {
+    async fn log(race: Race<Db>, n: i64) {
+        run(race.pool(), &format!("INSERT INTO log VALUES ({n})")).await;
+    }
+    fn check(n: i64, prepare: impl AsyncFn(Race<Db>) + Send + Sync + 'static) {
+        bank().prepare(prepare).run(async |race| assert_eq!(number(race.pool(), "SELECT n FROM log").await, n));
+    }
+    check(1, async |race| log(race, 1).await);
+    check(2, async |race| log(race, 2).await);
+    [3, 4].into_iter().for_each(|n| check(n, async move |race| log(race, n).await));
 }
 
 #[test]
@@ -184,4 +195,23 @@ async fn a_call_from_a_spawned_task_belongs_to_the_actor_whose_pool_it_used(
     assert_eq!(*call.request(), "alice");
     call.answer(());
     provider.called_by("bob").await.answer(());
+}
+
+#[test]
+fn a_call_from_a_spawned_task_is_a_step_of_its_actor() {
+    let verdict = bank().explore(Default::default()).try_run(async |race| {
+        let (provider, order) = (race.inject::<Stub<&str, usize>>("provider").await, Arc::new(AtomicU32::new(0)));
+        provider.answer_with(move |_| std::future::ready(order.fetch_add(1, Ordering::Relaxed) as usize));
+        let [alice, bob] = ["alice", "bob"].map(|name| {
+            let provider = provider.clone();
+            let handler = move |db: Pool| async move {
+                run(&db, READ_1).await;
+                provider.call(name).await
+            };
+            race.spawn(name, async move |db| tokio::spawn(handler(db)).await.unwrap())
+        });
+        assert!(alice.await < bob.await);
+    });
+    let report = report(verdict);
+    assert!(report.contains("calls `provider`") && !report.contains("no actor"), "{report}");
 }

@@ -1,7 +1,6 @@
 //! What only MySQL's clients do, and the clients that the shared tests use.
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::Command;
 use std::thread;
 
@@ -59,7 +58,7 @@ impl Blocking {
 
 /// One of MySQL's programs, logged in to the server of `url`. The database is not among its arguments yet.
 pub fn program(name: &str, url: &str) -> Command {
-    let mut command = Command::new(PathBuf::from(std::env::var_os("RACE_MYSQL_BIN").unwrap_or_default()).join(name));
+    let mut command = Command::new(server_program("RACE_MYSQL_BIN", name));
     let url = Opts::from_url(url).unwrap();
     command.args(["--no-defaults", "--default-character-set=utf8mb4", "--user", url.get_user().unwrap()]);
     command.env("MYSQL_PWD", url.get_pass().unwrap_or_default());
@@ -150,4 +149,33 @@ fn times_and_values_sent_ahead_show_in_the_report() {
         Err("show the steps")
     });
     fails_saying(verdict, &["[1999-01-02 03:04:05, -26:03:04]", "[…, 18446744073709551615]"]);
+}
+
+#[race_test(schema = BANK, timeout = "60s")]
+async fn a_drivers_reset_is_a_step_if_it_releases_something(race: Race<MySql>) {
+    const LIMIT: &str = "SELECT @@innodb_lock_wait_timeout";
+    let actor = race.actor("actor");
+    let (url, pause) = (actor.url(), actor.pause_before("RESET CONNECTION"));
+    let thread = thread::spawn(move || {
+        let mut client = connect(&url).unwrap();
+        let limit: Option<u64> = client.query_first(LIMIT).unwrap();
+        client.reset().unwrap();
+        assert_eq!(client.query_first(LIMIT).unwrap(), limit);
+        client.query_drop(super::LOCK).unwrap();
+        client.reset().unwrap();
+    });
+    pause.reached().await;
+    assert_eq!(number(race.pool(), super::TRY_LOCK).await, 0);
+    pause.resume();
+    thread.join().unwrap();
+    assert_eq!(number(race.pool(), super::TRY_LOCK).await, 1);
+}
+
+#[test]
+fn a_guard_stays_removed_after_a_drivers_reset() {
+    bank().guard("REPEATABLE READ").run(async |race| {
+        let mut client = connect(&race.url()).unwrap();
+        client.reset().unwrap();
+        assert_eq!(client.query_first("SELECT @@transaction_isolation").unwrap(), Some("REPEATABLE-READ".to_owned()));
+    });
 }

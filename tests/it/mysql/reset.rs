@@ -1,10 +1,8 @@
 //! What could leak from one run to the next on MySQL.
 
-use sqlx::ConnectOptions;
-use sqlx::mysql::MySqlConnectOptions;
-
-use super::both::leaks::{Mischief, check, program};
+use super::both::leaks::{Mischief, check};
 use super::both::*;
+use super::clients::{database_of, program};
 
 pub const MISCHIEF: Mischief = Mischief {
     tables: &[
@@ -39,19 +37,14 @@ pub const MISCHIEF: Mischief = Mischief {
         "SELECT (SELECT COUNT(*) FROM audit), (SELECT COUNT(id) FROM t3)",
     ],
     dump: |url| {
-        let options: MySqlConnectOptions = url.parse().unwrap();
-        let mut dump = program("RACE_MYSQL_BIN", "mysqldump");
+        let mut dump = program("mysqldump", url);
         dump.args([
-            "--no-defaults",
             "--hex-blob",
             "--no-tablespaces",
             "--column-statistics=0",
-            "-h127.0.0.1",
-            "-u",
-            options.get_username(),
+            "--set-gtid-purged=OFF",
+            database_of(url),
         ]);
-        dump.args([format!("-P{}", options.get_port()), format!("-p{}", options.to_url_lossy().password().unwrap())]);
-        dump.arg(options.get_database().unwrap());
         dump
     },
 };

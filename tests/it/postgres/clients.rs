@@ -1,6 +1,5 @@
 //! What only PostgreSQL's clients do, and the clients that the shared tests use.
 
-use std::path::PathBuf;
 use std::pin::pin;
 use std::process::Command;
 
@@ -51,7 +50,7 @@ impl Blocking {
 
 /// One of PostgreSQL's programs, logged in to `url`.
 pub fn program(name: &str, url: &str) -> Command {
-    let mut command = Command::new(PathBuf::from(std::env::var_os("RACE_POSTGRES_BIN").unwrap_or_default()).join(name));
+    let mut command = Command::new(server_program("RACE_POSTGRES_BIN", name));
     command.args(["--dbname", url]);
     command
 }

@@ -6,6 +6,7 @@ mod both;
 mod clients;
 mod files;
 mod guards;
+mod pipelines;
 mod races;
 mod reduction;
 mod reset;

@@ -2,8 +2,9 @@
 
 use race_runtime::prelude::*;
 
-use super::both::leaks::{Mischief, check, program};
+use super::both::leaks::{Mischief, check};
 use super::both::*;
+use super::clients::program;
 
 pub const MISCHIEF: Mischief = Mischief {
     tables: &[
@@ -53,11 +54,7 @@ pub const MISCHIEF: Mischief = Mischief {
         "SELECT pg_listening_channels() UNION ALL SELECT name FROM pg_cursors UNION ALL SELECT name FROM pg_prepared_statements",
         "SELECT count(*) FROM pg_locks JOIN pg_database d ON d.oid = database WHERE locktype = 'advisory' AND datname = current_database()",
     ],
-    dump: |url| {
-        let mut dump = program("RACE_POSTGRES_BIN", "pg_dump");
-        dump.arg(url);
-        dump
-    },
+    dump: |url| program("pg_dump", url),
 };
 
 #[test]

@@ -99,7 +99,7 @@ fn a_wait_that_will_time_out_by_itself_is_not_hopeless() {
         let (_one, two) = (race.hold("one", LOCK_1).await, race.hold("two", LOCK_2).await);
         let task = race.spawn("task", async |db| {
             assert!(
-                sqlx::raw_sql("SET LOCAL lock_timeout = '150ms'; UPDATE accounts SET balance = 0 WHERE id = 1")
+                sqlx::raw_sql("SET LOCAL lock_timeout = '700ms'; UPDATE accounts SET balance = 0 WHERE id = 1")
                     .execute(&db)
                     .await
                     .is_err()

@@ -10,8 +10,8 @@ use super::process::{hand_over, run_to_end};
 pub fn issue(dir: &Path) {
     let openssl = |line: String| run_to_end(Command::new("openssl").current_dir(dir).args(line.split(' ')));
     let request = |name: &str, subject: &str, rest: &str| {
-        let key = format!("-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout {name}.key");
-        openssl(format!("req -new {key} -subj /CN={subject} {rest}"));
+        let key = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -pkeyopt ec_param_enc:named_curve";
+        openssl(format!("req -new {key} -nodes -keyout {name}.key -subj /CN={subject} {rest}"));
     };
     for name in ["ca", "other"] {
         request(name, name, &format!("-x509 -days 2 -out {name}.crt"));

@@ -10,6 +10,7 @@ use std::process::Command;
 use both::*;
 
 use super::process::*;
+use crate::support::server_program;
 
 type Db = sqlx::MySql;
 
@@ -17,7 +18,7 @@ const NAME: &str = "MySQL";
 const SCHEME: &str = "mysql";
 const BIN: &str = "RACE_MYSQL_BIN";
 const URL: &str = "RACE_MYSQL_URL";
-const STOP: &str = "KILL";
+const STOP: Signal = Signal::KILL;
 const HOME: &str = "";
 
 const NO_TLS: &str = "ssl-mode=disabled";
@@ -27,6 +28,7 @@ const VERIFY_HOST: &str = "ssl-mode=verify_identity";
 
 const USER: &str = "SELECT SUBSTRING_INDEX(CURRENT_USER(), '@', 1)";
 const DATABASE: &str = "SELECT DATABASE()";
+const CONNECTION: &str = "SELECT CONNECTION_ID()";
 const DATABASES: &str = "SHOW DATABASES";
 const DATA_DIR: &str = "SELECT @@datadir";
 const HAS_TCP: &str = "SELECT NOT @@skip_networking";
@@ -43,7 +45,7 @@ const LIMIT_USER: &str = "ALTER USER {} WITH MAX_USER_CONNECTIONS 12";
 const DEMAND_TLS: &str = "ALTER USER secure REQUIRE SSL; ALTER USER holder REQUIRE X509";
 
 fn mysqld(dir: &Path) -> Command {
-    let mut command = unprivileged(program("mysqld"), dir);
+    let mut command = unprivileged(server_program(BIN, "mysqld"), dir);
     command.args(["--no-defaults", "--skip-log-bin", "--innodb-redo-log-capacity=16M", "--innodb-doublewrite=0"]);
     command.args(["--innodb-use-native-aio=0", "--innodb-flush-method=nosync", "--auto-generate-certs=0"]);
     command.args(["--innodb-buffer-pool-size=32M", "--innodb-log-writer-threads=0"]);
@@ -109,7 +111,7 @@ fn mariadb_is_refused() {
     let mut command = unprivileged(mariadbd.clone(), dir.path());
     command.args(["--no-defaults", "--skip-grant-tables", "--skip-innodb", "--default-storage-engine=MyISAM"]);
     command.args(["--bind-address=127.0.0.1", "--socket=socket", &format!("--port={}", port.number)]);
-    let mut server = Process::start(command.arg(format!("--datadir={}", dir.path().display())), "KILL");
+    let mut server = Process::start(command.arg(format!("--datadir={}", dir.path().display())), Signal::KILL);
     server.alive_until("MariaDB listens", |server| server.output().contains("ready for connections"));
     for scheme in ["mysql", "mariadb"] {
         let url = format!("{scheme}://app:{PASSWORD}@127.0.0.1:{}", port.number);

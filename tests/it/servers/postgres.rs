@@ -4,13 +4,14 @@
 #[expect(clippy::duplicate_mod, reason = "one body of tests for both engines")]
 pub mod both;
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
 use both::*;
 
 use super::process::*;
-use crate::support::fails_saying;
+use crate::support::{fails_saying, server_program};
 
 type Db = sqlx::Postgres;
 
@@ -18,7 +19,7 @@ const NAME: &str = "PostgreSQL";
 const SCHEME: &str = "postgres";
 const BIN: &str = "RACE_POSTGRES_BIN";
 const URL: &str = "RACE_POSTGRES_URL";
-const STOP: &str = "QUIT";
+const STOP: Signal = Signal::QUIT;
 const HOME: &str = "postgres";
 
 const NO_TLS: &str = "sslmode=disable";
@@ -28,6 +29,7 @@ const VERIFY_HOST: &str = "sslmode=verify-full";
 
 const USER: &str = "SELECT current_user::text";
 const DATABASE: &str = "SELECT current_database()::text";
+const CONNECTION: &str = "SELECT pg_backend_pid()";
 const DATABASES: &str = "SELECT datname FROM pg_database";
 const DATA_DIR: &str = "SHOW data_directory";
 const HAS_TCP: &str = "SELECT (current_setting('listen_addresses') <> '')::int::text";
@@ -56,12 +58,20 @@ const HBA: &str = "
     host    all all      all scram-sha-256";
 
 fn install(dir: &Path) {
-    run_to_end(unprivileged(program("initdb"), dir).args(["-D", "data", "-U", "postgres", "-E", "UTF8", "--no-sync"]));
+    run_to_end(unprivileged(server_program(BIN, "initdb"), dir).args([
+        "-D",
+        "data",
+        "-U",
+        "postgres",
+        "-E",
+        "UTF8",
+        "--no-sync",
+    ]));
     std::fs::write(dir.join("data/pg_hba.conf"), HBA).unwrap();
 }
 
 fn launch(dir: &Path, port: u16, certificate: Option<&str>) -> Command {
-    let mut command = unprivileged(program("postgres"), dir);
+    let mut command = unprivileged(server_program(BIN, "postgres"), dir);
     command
         .args(["-D", "data", "-F", "-N", "200", "-B", "32MB", "-h", loopback(), "-p", &port.to_string(), "-k"])
         .arg(dir);
@@ -116,7 +126,7 @@ fn pg_variables(server: &Server) {
     assert_eq!(run(&[]), "0");
     project.write(".env", "");
     project.write("../.pgpass", format!("127.0.0.1:{port}:*:ambient:{PASSWORD}\n"));
-    run_to_end(Command::new("chmod").arg("600").arg(project.path("../.pgpass")));
+    std::fs::set_permissions(project.path("../.pgpass"), PermissionsExt::from_mode(0o600)).unwrap();
     run(&[("PGHOST", "127.0.0.1")]);
 }
 
@@ -133,7 +143,7 @@ fn pgbouncer_is_refused(server: &Server) {
         std::fs::write(server.file("pooler.ini"), settings).unwrap();
         ["users.txt", "pooler.ini"].iter().for_each(|file| hand_over(server.file(file).as_ref()));
         let mut pooler =
-            Process::start(unprivileged(installed("pgbouncer"), server.dir.path()).arg("pooler.ini"), "KILL");
+            Process::start(unprivileged(installed("pgbouncer"), server.dir.path()).arg("pooler.ini"), Signal::KILL);
         pooler.alive_until("PgBouncer listens", |pooler| pooler.output().contains("process up"));
         let url = url.replace(&format!(":{own}/"), &format!(":{}/", port.number));
         for url in [format!("{url}&options=-c%20work_mem%3D7MB"), url] {

@@ -2,11 +2,13 @@
 
 use std::fs::{self, File};
 use std::net::{TcpListener, UdpSocket};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+pub use rustix::process::Signal;
+use rustix::process::{Pid, geteuid, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::wait_until;
@@ -15,11 +17,11 @@ pub struct Process {
     child: Child,
     output: NamedTempFile,
     /// The signal that stops it, and all that it started, at once.
-    stop: &'static str,
+    stop: Signal,
 }
 
 impl Process {
-    pub fn start(command: &mut Command, stop: &'static str) -> Self {
+    pub fn start(command: &mut Command, stop: Signal) -> Self {
         let output = NamedTempFile::new().unwrap();
         let file = || File::options().append(true).open(output.path()).unwrap();
         let child = command.stdin(Stdio::piped()).stdout(file()).stderr(file()).spawn();
@@ -30,8 +32,8 @@ impl Process {
         String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into()
     }
 
-    pub fn signal(&self, name: &str) {
-        signal(&self.child.id().to_string(), name);
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     #[track_caller]
@@ -89,27 +91,21 @@ impl Drop for Process {
     }
 }
 
-/// Says whether the process was there.
-pub fn signal(pid: &str, name: &str) -> bool {
-    Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, pid]).output().unwrap().status.success()
-}
-
 #[track_caller]
 pub fn run_to_end(command: &mut Command) {
-    let mut process = Process::start(command, "KILL");
+    let mut process = Process::start(command, Signal::KILL);
     assert!(process.ends().success(), "{command:?}:\n{}", process.output());
 }
 
 /// A folder that a server's account can reach, in memory if there is room. Its name has a space.
 pub fn scratch() -> TempDir {
-    let free = Command::new("df").args(["-Pk", "/dev/shm"]).output().unwrap().stdout;
-    let free = String::from_utf8_lossy(&free).split_whitespace().nth_back(2).and_then(|kb| kb.parse::<u64>().ok());
-    let parent = if free > Some(4 << 20) { "/dev/shm" } else { "/tmp" };
+    let has_room = rustix::fs::statvfs("/dev/shm").is_ok_and(|fs| fs.f_bavail * fs.f_frsize > 4 << 30);
+    let parent = if has_room { "/dev/shm" } else { "/tmp" };
     tempfile::Builder::new().prefix("race it").permissions(PermissionsExt::from_mode(0o755)).tempdir_in(parent).unwrap()
 }
 
 pub fn is_root() -> bool {
-    tempfile::tempfile().unwrap().metadata().unwrap().uid() == 0
+    geteuid().is_root()
 }
 
 /// Servers refuse to run as root, so root runs them as `nobody`.
@@ -135,8 +131,7 @@ pub fn unprivileged(program: PathBuf, dir: &Path) -> Command {
 /// Finds a program, also where only root's PATH looks.
 pub fn installed(name: &str) -> PathBuf {
     let path = std::env::var("PATH").unwrap() + ":/usr/sbin:/usr/local/sbin";
-    let found = std::env::split_paths(&path).map(|dir| dir.join(name)).find(|path| path.is_file());
-    found.unwrap_or_else(|| panic!("this test needs `{name}`"))
+    which::which_in(name, Some(path), "/").unwrap_or_else(|_| panic!("this test needs `{name}`"))
 }
 
 /// A TCP port that stays free while its server restarts.

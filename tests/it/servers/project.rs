@@ -3,22 +3,22 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::process::{Process, scratch};
+use super::process::{Process, Signal, scratch};
+use crate::support::child_test;
 
 pub struct Project {
     dir: TempDir,
-    /// The ignored test that each process runs.
-    test: String,
+    /// It has the test `child`, which each process runs.
+    module: &'static str,
 }
 
 impl Project {
-    /// `module` has the test `child`. The package is a member of a workspace.
-    pub fn new(module: &str) -> Self {
-        let own = Self { dir: scratch(), test: format!("{}::child", module.split_once("::").unwrap().1) };
+    /// The package is a member of a workspace.
+    pub fn new(module: &'static str) -> Self {
+        let own = Self { dir: scratch(), module };
         [own.path(""), own.temp()].iter().for_each(|dir| fs::create_dir(dir).unwrap());
         own
     }
@@ -32,14 +32,20 @@ impl Project {
         self.dir.path().join("tmp")
     }
 
+    /// What the processes have left in the library's own folder.
+    pub fn leftovers(&self) -> Vec<PathBuf> {
+        let list = |dir| fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+        list(self.temp()).flat_map(list).collect()
+    }
+
     pub fn write(&self, file: &str, content: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
         fs::write(self.path(file), content).unwrap();
     }
 
     pub fn start(&self, part: &str, environment: &[(&str, &str)]) -> Process {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args([&self.test, "--exact", "--ignored", "--nocapture"]).env_clear();
+        let mut command = child_test(self.module);
+        command.env_clear();
         let inherited = ["PATH", "LD_LIBRARY_PATH", "RACE_POSTGRES_BIN", "RACE_MYSQL_BIN"];
         command.envs(std::env::vars_os().filter(|(name, _)| inherited.iter().any(|own| name == own)));
         command.env("CARGO_MANIFEST_DIR", self.path("")).env("HOME", self.dir.path()).env("TMPDIR", self.temp());
@@ -51,6 +57,6 @@ impl Project {
                 Ok(())
             })
         };
-        Process::start(&mut command, "KILL")
+        Process::start(&mut command, Signal::KILL)
     }
 }

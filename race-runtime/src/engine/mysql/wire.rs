@@ -269,7 +269,9 @@ impl Wire for MyWire {
             return;
         };
         self.reply = Some(Reply { resets_session: command == RESET_CONNECTION, ..Reply::default() });
-        self.has_locked = self.has_locked || request.sql.to_ascii_uppercase().contains("LOCK");
+        // Reading the tokens costs more than a search, which rules most statements out.
+        self.has_locked |= request.sql.to_ascii_uppercase().contains("LOCK")
+            && SYNTAX.lex(&request.sql).any(|token| token.is_any(&["GET_LOCK", "LOCK"]));
         self.expect = match command {
             PREPARE => Expect::Prepared,
             FETCH => Expect::Rows,

@@ -1,6 +1,6 @@
 //! More tests than a server has room for, and a server that goes away.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::*;
 
@@ -33,13 +33,16 @@ fn forty_at_once(url: &str) {
 
 fn waiting_for_a_turn_is_not_timed(server: &Server) {
     let (url, timeout) = (limited(server, "patient"), Duration::from_secs(3));
-    let waiter = std::cell::OnceCell::new();
+    let (waiter, (asks, has_asked)) = (std::cell::OnceCell::new(), std::sync::mpsc::channel());
     bank(&url).run(async |_| {
-        let (test, start) = (bank(&url).timeout(timeout), Instant::now());
-        waiter.get_or_init(|| std::thread::spawn(move || test.try_run(async |_| ()).map(|_| start.elapsed())));
+        let (test, asks) = (bank(&url).timeout(timeout), asks.clone());
+        let waiter = waiter.get_or_init(|| std::thread::spawn(move || (asks.send(()), test.try_run(async |_| ())).1));
+        has_asked.recv().unwrap();
+        // The time itself is what is tested: more of it than the waiter's timeout allows.
         tokio::time::sleep(timeout + Duration::from_millis(500)).await;
+        assert!(!waiter.is_finished());
     });
-    assert!(waiter.into_inner().unwrap().join().unwrap().unwrap() > timeout);
+    waiter.into_inner().unwrap().join().unwrap().unwrap();
 }
 
 fn connections_stay_flat(server: &Server) {

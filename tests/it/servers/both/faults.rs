@@ -18,6 +18,7 @@ fn a_shared_server() {
             a_pool_from_an_earlier_test,
             a_stuck_thread_ends_the_process,
             ctrl_c,
+            super::nextest::connections_pass_from_process_to_process,
         ],
     );
 }
@@ -57,10 +58,10 @@ fn the_migrating_process_is_killed(server: &Server) {
     let start = || project.start("ask", &[(URL, &url), ("QUERY", "SELECT sum(n) FROM steps")]);
     let mut first = start();
     first.alive_until("it is migrating", |_| server.is_sleeping("builder"));
+    // It gets no further than this migration, however long the second takes to start.
+    first.signal(Signal::STOP);
     let (alone, mut second) = (server.sessions("builder").len(), start());
-    second.alive_until("it has connected, or the first is past its slow step", |_| {
-        server.sessions("builder").len() > alone || !server.is_sleeping("builder")
-    });
+    second.alive_until("it has connected", |_| server.sessions("builder").len() > alone);
     drop(first);
     assert_eq!(second.passes().says("answer"), "321");
     assert_eq!(start().passes().says("answer"), "321");
@@ -90,8 +91,7 @@ fn twenty_kills_leave_nothing_that_grows(server: &Server) {
     let databases = server.databases_like(&database);
     assert!(databases.len() <= 4, "{databases:?}");
     project.start("race", &[(URL, &url)]).passes();
-    let list = |dir| std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    assert_eq!(list(project.temp()).flat_map(list).collect::<Vec<_>>(), [] as [std::path::PathBuf; 0]);
+    assert_eq!(project.leftovers(), [] as [std::path::PathBuf; 0]);
 }
 
 fn a_pool_from_an_earlier_test(server: &Server) {
@@ -127,7 +127,7 @@ fn ctrl_c(server: &Server) {
     let (project, url) = (project(), server.user("impatient"));
     let mut child = project.start("hang", &[(URL, &url)]);
     let database = child.says("answer");
-    child.signal("INT");
+    child.signal(Signal::INT);
     assert_eq!(child.ends().signal(), Some(2));
     child.saying(&["it::child was interrupted", "holder", "payer"]);
     wait_until("its connections have gone", || server.sessions("impatient").is_empty());
@@ -136,6 +136,6 @@ fn ctrl_c(server: &Server) {
     // An application that shuts down gracefully keeps its signal.
     let mut child = project.start("graceful", &[(URL, &url)]);
     child.says("listening");
-    child.signal("INT");
+    child.signal(Signal::INT);
     child.passes();
 }

@@ -5,15 +5,14 @@ mod connections;
 mod crowds;
 mod environment;
 mod faults;
+mod nextest;
 pub mod private;
 mod server;
-
-use std::fmt::Write;
 
 pub use child::project;
 use race_runtime::Test;
 use race_runtime::prelude::*;
-pub use server::{PASSWORD, Server, program};
+pub use server::{PASSWORD, Server};
 use sqlx::{AssertSqlSafe, Executor, Row};
 
 use super::*;
@@ -83,8 +82,5 @@ pub fn follow_advice(server: &Server, url: &str, cause: &str) {
 }
 
 pub fn encoded(text: impl AsRef<str>) -> String {
-    text.as_ref().bytes().fold(String::new(), |mut all, byte| {
-        write!(all, "%{byte:02X}").unwrap();
-        all
-    })
+    percent_encoding::utf8_percent_encode(text.as_ref(), percent_encoding::NON_ALPHANUMERIC).to_string()
 }

@@ -6,13 +6,16 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, getpgid, kill_process, test_kill_process};
+
 use super::*;
 
 pub fn life_cycle() {
     let project = project();
     let start = |part, query| project.start(part, &[("QUERY", query)]);
     let home = |child: &mut Process| PathBuf::from(child.says("answer")).parent().unwrap().to_owned();
-    let pid = |home: &Path| fs::read_to_string(home.join("pid")).unwrap().trim().to_owned();
+    let pid =
+        |home: &Path| fs::read_to_string(home.join("pid")).unwrap().trim().parse().map(Pid::from_raw).unwrap().unwrap();
 
     let mut crowd: Vec<_> = (0..4).map(|_| start("hang", DATA_DIR)).collect();
     let homes: Vec<_> = crowd.iter_mut().map(home).collect();
@@ -27,26 +30,25 @@ pub fn life_cycle() {
     drop(crowd);
 
     // A server that has crashed is replaced.
-    assert!(signal(&pid(&homes[0]), STOP));
+    kill_process(pid(&homes[0]), STOP).unwrap();
     wait_until("the crashed server's folder has gone", || !homes[0].exists());
 
     // So is one whose watcher, which leads its process group, was killed.
     let orphan = home(&mut start("hang", DATA_DIR));
     let server = pid(&orphan);
-    // SAFETY: it only reads.
-    let watcher = unsafe { libc::getpgid(server.parse().unwrap()) };
-    assert!(watcher > 1 && signal(&watcher.to_string(), "KILL"));
+    let watcher = getpgid(Some(server)).unwrap();
+    assert!(!watcher.is_init() && kill_process(watcher, Signal::KILL).is_ok());
     wait_until("the watcher has gone", || {
         File::options().write(true).custom_flags(libc::O_NONBLOCK).open(orphan.join("users")).is_err()
     });
     let mut last = start("hang", DATA_DIR);
     let second = home(&mut last);
-    wait_until("the orphan has gone", || !signal(&server, "0") && !orphan.exists());
+    wait_until("the orphan has gone", || test_kill_process(server).is_err() && !orphan.exists());
     let server = pid(&second);
 
     drop(last);
     let killed = Instant::now();
     wait_until("the server's folder has gone", || !second.exists());
     assert!(killed.elapsed() < Duration::from_secs(60), "it took {:?}", killed.elapsed());
-    assert!(!signal(&server, "0"), "the server is still running");
+    assert!(test_kill_process(server).is_err(), "the server is still running");
 }

@@ -1,6 +1,5 @@
 //! A server as a project would have one: on TCP, with passwords.
 
-use std::path::PathBuf;
 use std::sync::Mutex;
 
 use sqlx::Connection;
@@ -16,10 +15,6 @@ pub struct Server {
     process: Mutex<Option<Process>>,
     pub dir: TempDir,
     pub port: Port,
-}
-
-pub fn program(name: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os(BIN).unwrap_or_else(|| panic!("this test needs {BIN}"))).join(name)
 }
 
 impl Server {
