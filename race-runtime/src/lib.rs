@@ -31,6 +31,7 @@
 
 mod api;
 mod driver;
+#[cfg_attr(not(all(feature = "postgres", feature = "mysql")), allow(dead_code, reason = "the other engine uses it"))]
 mod engine;
 mod error;
 mod harness;

@@ -1,5 +1,6 @@
 //! Runs the body once for each order of the actors' statements.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
@@ -70,7 +71,7 @@ impl Explore {
 
 impl Driver<'_> {
     pub(super) fn explore(&mut self, explore: &Explore) -> Verdict {
-        let (name, mut progress) = (self.runner.plan.name, Progress::new());
+        let (name, mut progress, are_shown) = (self.runner.plan.name, Progress::new(), Cell::new(None));
         let (mut reduce, mut paces, mut doubts) = (explore.reduce, Paces::default(), BTreeSet::new());
         let (mut search, mut runs, mut restarts, mut had_choice) = (Search::new(reduce), 0, 0, false);
         let covered = loop {
@@ -84,9 +85,13 @@ impl Driver<'_> {
             runs += 1;
             progress.show(name, runs, schedule.preemptions);
             let holds_starts = paces.holds_starts;
-            // `reduce = false` is the oracle, so it takes nothing on trust.
-            let answers = if explore.reduce { &schedule.answers[..] } else { &[] };
-            let follow = Follow { answers, footprints: reduce, ..Follow::only(&schedule.lanes, &mut paces) };
+            // Without reduction, nothing is taken on trust.
+            let answers = if reduce { &schedule.answers[..] } else { &[] };
+            let follow = Follow {
+                answers,
+                footprints: reduce.then_some(&are_shown),
+                ..Follow::only(&schedule.lanes, &mut paces)
+            };
             self.run(Policy::Follow(follow)).map_err(|found| found_in(found, name, runs, holds_starts))?;
 
             let trace = &self.tally.last.trace;

@@ -196,6 +196,8 @@ pub(crate) trait Observe {
     fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>>;
     /// Whether connection `id` got the lock that it asked for with `sql`.
     fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool>;
+    /// [`Habits::hides_footprints`], of the schema as it is now.
+    fn hides_footprints(&self, link: &mut Link) -> Result<bool>;
     /// What the transaction of connection `id` has touched, or `None` if that is more than tables.
     fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>>;
     fn sort(&self, sql: &str, in_transaction: bool) -> StepSort;

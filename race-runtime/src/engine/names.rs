@@ -13,7 +13,6 @@ pub(crate) fn prefix(address: &Address) -> String {
 }
 
 /// Whether `name` has that form. It is no proof that the database is ours.
-#[cfg(feature = "mysql")]
 pub(super) fn is_sandbox(name: &str) -> bool {
     let lengths = |rest: &str| rest.split('_').map(str::len).take(2).eq([2 * USER_BYTES, 2 * RECIPE_BYTES]);
     name.strip_prefix(START).is_some_and(lengths)

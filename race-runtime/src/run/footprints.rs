@@ -1,6 +1,7 @@
 //! What each step touched, by the server's own account. A statement's text is no evidence: triggers, views,
 //! functions and foreign keys reach tables that it does not name.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -13,8 +14,8 @@ use crate::stage::{Conn, ConnId, Done, Seen, State, Traces};
 
 pub(super) struct Footprints<'a> {
     database: &'a Database,
-    /// Whether the server shows them for this schema.
-    are_shown: bool,
+    /// Whether the server shows them for this schema, once some run has found out.
+    are_shown: &'a Cell<Option<bool>>,
     /// What each open transaction has touched. One that is missing may have done anything.
     open: HashMap<ConnId, Touched>,
     released: Option<ConnId>,
@@ -26,14 +27,26 @@ pub(super) struct Footprints<'a> {
 }
 
 impl<'a> Footprints<'a> {
-    pub fn new(database: &'a Database) -> Self {
+    pub fn new(database: &'a Database, are_shown: &'a Cell<Option<bool>>) -> Self {
         let (open, released, step, known, answers, is_blind) = Default::default();
-        let are_shown = !database.rules().1.hides_footprints;
         Self { database, are_shown, open, released, step, known, answers, is_blind }
     }
 
-    pub fn release(&mut self, conn: Option<ConnId>, known: Option<Rc<Answers>>) {
+    pub fn release(&mut self, state: &State, conn: Option<ConnId>, known: Option<Rc<Answers>>) -> Result<()> {
         (self.released, self.step, self.known) = (conn, Footprint::default(), known);
+        if self.are_shown.get().is_none() {
+            // What the body has sent so far may have changed the schema.
+            let are_hidden = match state.steps {
+                0 => self.database.rules().1.hides_footprints,
+                _ => self.database.dialect().hides_footprints(&mut self.database.own())?,
+            };
+            self.are_shown.set(Some(!are_hidden));
+        }
+        Ok(())
+    }
+
+    fn are_shown(&self) -> bool {
+        self.are_shown.get() == Some(true)
     }
 
     fn anything(&mut self, conn: Option<ConnId>) {
@@ -55,8 +68,11 @@ impl<'a> Footprints<'a> {
         match sort {
             _ if done.reply.error.is_some() => self.anything(Some(done.conn)),
             StepSort::Private => self.open.extend((!done.was_in_transaction).then(|| (done.conn, Touched::default()))),
-            StepSort::Query => self.measure(done.conn, conn, &done.sql)?,
-            StepSort::Ending if self.are_shown && !conn.status.in_transaction => match self.open.remove(&done.conn) {
+            StepSort::Query => {
+                let values = done.values.map(|values| values.with(done.reply.digest().0.to_le_bytes()));
+                self.measure(done.conn, conn, &done.sql, values)?;
+            }
+            StepSort::Ending if self.are_shown() && !conn.status.in_transaction => match self.open.remove(&done.conn) {
                 Some(Touched { locked, written, .. }) => self.step.release(&[&locked[..], &written].concat(), &written),
                 None => self.anything(None),
             },
@@ -69,16 +85,16 @@ impl<'a> Footprints<'a> {
     fn blocked(&mut self, state: &State, id: ConnId) -> Result<()> {
         let conn = &state.conns[&id];
         if self.database.dialect().sort(&conn.sql, conn.status.in_transaction) == StepSort::Query {
-            return self.measure(id, conn, &conn.sql);
+            return self.measure(id, conn, &conn.sql, conn.values);
         }
         self.anything(Some(id));
         Ok(())
     }
 
-    /// Adds the footprint of the query `sql`, which has ended or is blocked.
-    fn measure(&mut self, id: ConnId, conn: &Conn, sql: &str) -> Result<()> {
-        let is_plain = self.are_shown && conn.status.in_transaction && self.open.contains_key(&id);
-        match if is_plain { self.touched(conn, sql)? } else { None } {
+    /// Adds the footprint of the query `sql`, which has ended or is blocked. `values` stands for what went in and out.
+    fn measure(&mut self, id: ConnId, conn: &Conn, sql: &str, values: Option<Fnv>) -> Result<()> {
+        let is_plain = self.are_shown() && conn.status.in_transaction && self.open.contains_key(&id);
+        match if is_plain { self.touched(conn, sql, values)? } else { None } {
             Some(touched) => {
                 self.step.statement(&touched.read, &[&touched.locked[..], &touched.written].concat());
                 self.open.insert(id, touched);
@@ -88,14 +104,13 @@ impl<'a> Footprints<'a> {
         Ok(())
     }
 
-    fn touched(&mut self, conn: &Conn, sql: &str) -> Result<Option<Touched>> {
-        let statement = conn.values.with(sql).with(conn.owner.actor.to_le_bytes());
-        let key = if conn.status.busy { statement } else { statement.with(conn.last_reply.digest().0.to_le_bytes()) };
-        let touched = match self.known.iter().flat_map(|known| &known.touched).find(|known| known.0 == key) {
+    fn touched(&mut self, conn: &Conn, sql: &str, values: Option<Fnv>) -> Result<Option<Touched>> {
+        let key = values.map(|values| values.with(sql).with(conn.owner.actor.to_le_bytes()));
+        let touched = match self.known.iter().flat_map(|known| &known.touched).find(|known| Some(known.0) == key) {
             Some((_, touched)) => touched.clone(),
             None => self.database.dialect().touched(&mut self.database.own(), conn.server_id, sql, conn.status.busy)?,
         };
-        self.answers.push((key, touched.clone()));
+        self.answers.extend(key.map(|key| (key, touched.clone())));
         Ok(touched)
     }
 

@@ -23,6 +23,8 @@ pub(super) struct Lookout {
     cost: Option<Duration>,
     /// The answer is not one snapshot, so with several waiters it counts once it has been the same twice.
     is_confirmed: bool,
+    /// The answer has been kept past some traffic, because an earlier run showed that it changes nothing.
+    is_assumed: bool,
 }
 
 /// Asks the server now. Also gives the run's traffic from before it asked.
@@ -37,14 +39,23 @@ pub(super) fn look(tap: &Tap) -> Result<(Vec<Seen>, u64)> {
 
 impl Lookout {
     pub fn new() -> Self {
-        Self { waits: Vec::new(), traffic: 0, asked: Instant::now(), cost: None, is_confirmed: false }
+        Self {
+            waits: Vec::new(),
+            traffic: 0,
+            asked: Instant::now(),
+            cost: None,
+            is_confirmed: false,
+            is_assumed: false,
+        }
     }
 
     /// When to ask next, or `None` if every statement at the server is known to be blocked for good.
     pub fn due(&mut self, state: &State, expected: Queues) -> Option<Instant> {
         let oldest = state.busy().map(|(_, conn)| conn.sent.1).min()?;
         if expected == Queues::Unchanged && self.waits.iter().all(|wait| state.still(wait)) {
-            self.traffic = state.traffic;
+            (self.traffic, self.is_assumed) = (state.traffic, true);
+        } else if std::mem::take(&mut self.is_assumed) {
+            self.traffic = state.traffic.wrapping_sub(1);
         }
         let is_blocked = |id| self.waits.iter().any(|wait| wait.conn == id && !wait.passing);
         if self.traffic == state.traffic && state.busy().all(|(id, _)| is_blocked(*id)) {

@@ -1,5 +1,6 @@
 //! Lets one step go whenever nothing else can run, and records what it did.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -22,7 +23,8 @@ pub(crate) struct Follow<'a> {
     pub lanes: &'a [Lane],
     /// What the server said about the first steps when they were run before.
     pub answers: &'a [Rc<Answers>],
-    pub footprints: bool,
+    /// If footprints are wanted: whether the server shows them, once some run has found out.
+    pub footprints: Option<&'a Cell<Option<bool>>>,
     /// Wait for a lane that is not there yet, since no earlier run has shown who sleeps.
     pub is_replay: bool,
     pub paces: &'a mut Paces,
@@ -31,7 +33,7 @@ pub(crate) struct Follow<'a> {
 impl<'a> Follow<'a> {
     /// For a run that no search learns from.
     pub fn only(lanes: &'a [Lane], paces: &'a mut Paces) -> Self {
-        Self { lanes, answers: &[], footprints: false, is_replay: false, paces }
+        Self { lanes, answers: &[], footprints: None, is_replay: false, paces }
     }
 }
 
@@ -67,15 +69,22 @@ pub(super) struct Scheduler<'a> {
     moved: BTreeSet<usize>,
     /// Whose steps have ended since then, and how.
     outcome: u64,
-    /// When the last release was, and who was blocked then.
-    released: (Instant, Vec<Seen>),
+    released: Release,
+}
+
+/// The latest release of a step.
+struct Release {
+    when: Instant,
+    conn: Option<ConnId>,
+    /// Who was blocked then.
+    blocked: Vec<Seen>,
 }
 
 impl<'a> Scheduler<'a> {
     pub fn new(follow: Follow<'a>, database: &'a Database) -> Self {
-        let footprints = follow.footprints.then(|| Footprints::new(database));
+        let footprints = follow.footprints.map(|are_shown| Footprints::new(database, are_shown));
         let (trace, pending, lanes, absences, spin, moved, outcome) = Default::default();
-        let released = (Instant::now(), Vec::new());
+        let released = Release { when: Instant::now(), conn: None, blocked: Vec::new() };
         Self { follow, trace, pending, lanes, footprints, absences, spin, moved, outcome, released }
     }
 
@@ -106,7 +115,7 @@ impl<'a> Scheduler<'a> {
         let mut enabled = self.enabled();
         let wanted = self.follow.lanes.get(self.trace.steps.len()).copied();
         let is_late = |lane: &Lane| {
-            !enabled.contains(lane) && self.absences.includes(lane.actor) && self.released.0.elapsed() < LATE
+            !enabled.contains(lane) && self.absences.includes(lane.actor) && self.released.when.elapsed() < LATE
         };
         if enabled.is_empty() || self.follow.is_replay && wanted.as_ref().is_some_and(is_late) {
             return Ok(Some(LATE));
@@ -131,9 +140,11 @@ impl<'a> Scheduler<'a> {
         let shape = pending.shape.with(&state.actors[lane.actor].name);
         self.trace.steps.push(Step::new(lane, enabled, shape));
         state.grant(pending.turn.take().expect("an enabled step waits for its turn"));
-        self.footprints.iter_mut().for_each(|footprints| footprints.release(pending.conn, known.cloned()));
+        if let Some(footprints) = &mut self.footprints {
+            footprints.release(state, pending.conn, known.cloned())?;
+        }
         self.absences.release();
-        self.released = (Instant::now(), blocked.into());
+        self.released = Release { when: Instant::now(), conn: pending.conn, blocked: blocked.into() };
         Ok(None)
     }
 
@@ -155,8 +166,8 @@ impl<'a> Scheduler<'a> {
             self.trace.tangled |= pending.turn.is_some();
             if let Some(step) = self.trace.steps.last_mut() {
                 let woke = step.lane != pending.lane;
-                step.server_chose |=
-                    woke && self.released.1.len() > 1 || reply.error.as_ref().is_some_and(|error| error.is_deadlock);
+                step.server_chose |= woke && self.released.blocked.len() > 1
+                    || reply.error.as_ref().is_some_and(|error| error.is_deadlock);
                 if let Some(footprints) = &mut self.footprints {
                     footprints.ended(state, done, woke.then_some(pending.lane.actor))?;
                 }
@@ -220,7 +231,7 @@ impl<'a> Scheduler<'a> {
             self.follow.answers = &[];
         }
         let Some(step) = self.trace.steps.last_mut() else { return Ok(()) };
-        step.server_chose |= self.released.1.len() > 1 && moved.iter().any(|actor| *actor != step.lane.actor);
+        step.server_chose |= self.released.blocked.len() > 1 && moved.iter().any(|actor| *actor != step.lane.actor);
         // An actor that came or went with no step of its own was woken by something that the tap cannot see.
         let mut changed =
             step.enabled.iter().chain(enabled).filter(|lane| step.enabled.contains(lane) != enabled.contains(lane));
@@ -229,18 +240,20 @@ impl<'a> Scheduler<'a> {
         if traces.task_ended {
             self.spin.moved();
         }
-        let queues = match blocked {
-            [] => Queues::Empty,
-            _ if blocked == self.released.1 => Queues::Unchanged,
-            _ => Queues::Changed,
-        };
-        let mut answers = Answers { touched: Vec::new(), queues, outcome };
+        let mut touched = Vec::new();
         if let Some(footprints) = &mut self.footprints {
             step.footprint = footprints.close(state, &traces, blocked, step.lane.actor)?;
-            answers.touched = std::mem::take(&mut footprints.answers);
+            touched = std::mem::take(&mut footprints.answers);
             self.trace.tangled |= footprints.is_blind;
         }
-        step.answers = Rc::new(answers);
+        // A holder may give up one lock, and its waiter go on to the next that it has.
+        let is_holder = blocked.iter().flat_map(|wait| &wait.blockers).any(|id| Some(*id) == self.released.conn);
+        let queues = match blocked {
+            [] => Queues::Empty,
+            _ if blocked != self.released.blocked || is_holder && step.footprint.is_everything() => Queues::Changed,
+            _ => Queues::Unchanged,
+        };
+        step.answers = Rc::new(Answers { touched, queues, outcome });
         Ok(())
     }
 

@@ -54,7 +54,8 @@ impl Database {
         let with_backstop = |warm: &Warm| {
             warm.link.pack().map(|(socket, link)| (socket, pack([warm.backstop.as_millis().to_string(), link])))
         };
-        let all = || [self.own().pack()].into_iter().chain(lock(&self.warm).iter().map(with_backstop)).collect();
+        let own = self.own().pack();
+        let all = || [own].into_iter().chain(lock(&self.warm).iter().map(with_backstop)).collect();
         (!self.is_spoiled()).then(all)
     }
 

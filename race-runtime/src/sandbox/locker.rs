@@ -21,7 +21,7 @@ const SPACE: usize = rustix::cmsg_space!(ScmRights(MOST));
 
 /// Leaves `sockets` and a `note` under `name` for as long as `patience`. The caller must not use the sockets again.
 pub(super) fn leave(name: &str, sockets: &[BorrowedFd], note: &str, patience: Duration) -> Result<()> {
-    let path = private_dir()?.join(format!("w{name}-{}", secret(3)));
+    let path = private_dir()?.join(format!("w{name}-{}", secret(2)));
     let (listener, file) = (UnixListener::bind(&path)?, CString::new(path.as_os_str().as_encoded_bytes()));
     let (file, patience) = (file.map_err(io::Error::from)?, Timespec::try_from(patience).unwrap_or_default());
     let mut space = [MaybeUninit::uninit(); SPACE];
@@ -63,8 +63,8 @@ pub(super) fn take(start: &str) -> Option<(Vec<OwnedFd>, String)> {
 }
 
 fn receive(mut stream: UnixStream) -> io::Result<(Vec<OwnedFd>, String)> {
-    // A child that has been stopped must not stop the test.
-    stream.set_read_timeout(Some(Duration::from_secs(5)))?;
+    // A child that has been stopped must not stop the test. macOS refuses this once the child has sent all and gone.
+    let _ = stream.set_read_timeout(Some(Duration::from_secs(5)));
     let (mut space, mut note, mut sockets) = ([MaybeUninit::uninit(); SPACE], vec![0], Vec::new());
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     net::recvmsg(stream.as_fd(), &mut [IoSliceMut::new(&mut note)], &mut rights, net::RecvFlags::empty())?;

@@ -44,7 +44,8 @@ impl Server {
             None => Private::join(dialect).map(|private| (dialect.private_address(&private.dir), Some(private)))?,
         };
         let prefix = names::prefix(&address);
-        let identity = format!("{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one((engine, &address)));
+        let identity =
+            format!("{:012x}", BuildHasherDefault::<DefaultHasher>::default().hash_one((engine, &address)) >> 16);
         let server = Arc::new(Self { dialect, address, prefix, identity, queue: Mutex::default(), private });
         servers.push((engine, url, server.clone()));
         Ok(server)

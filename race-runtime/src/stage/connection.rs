@@ -10,7 +10,7 @@ use crate::engine::{self, Request, Status};
 use crate::harness::Fnv;
 use crate::report::shorten;
 use crate::sql;
-use crate::timeline::{Action, ActorId, Column, EventId, Reply};
+use crate::timeline::{Action, ActorId, Column, EventId, Params, Reply};
 
 pub(crate) type ConnId = u64;
 
@@ -43,8 +43,8 @@ pub(crate) struct Conn {
     /// The value of `State::traffic` when it last sent anything, and the time.
     pub sent: (u64, Instant),
     pub sql: Arc<str>,
-    /// The values of `sql`, while there is a scheduler.
-    pub values: Fnv,
+    /// A hash of the values of `sql`, while there is a scheduler and if they were kept whole.
+    pub values: Option<Fnv>,
     pub last_reply: Reply,
     pub cut: bool,
     pub waker: Option<Waker>,
@@ -90,6 +90,7 @@ pub(crate) struct Turn {
 pub(crate) struct Done {
     pub conn: ConnId,
     pub sql: Arc<str>,
+    pub values: Option<Fnv>,
     pub reply: Reply,
     pub was_in_transaction: bool,
 }
@@ -118,7 +119,7 @@ impl State {
             status: Status { busy: true, ..Status::default() },
             sent: (self.traffic, Instant::now()),
             sql: Arc::default(),
-            values: Fnv::default(),
+            values: None,
             last_reply: Reply::default(),
             cut: false,
             waker: None,
@@ -171,8 +172,9 @@ impl State {
     /// Whether the request may be sent now. Asked again whenever the relay is woken, until it may.
     pub fn admit(&mut self, id: ConnId, request: &Request) -> bool {
         let values = if self.holding { Fnv::default().with(&request.params.bytes) } else { Fnv::default() };
+        let is_whole = self.holding && request.params.bytes.len() < Params::KEPT;
         let conn = self.conn(id);
-        (conn.sql, conn.values) = (request.sql.clone(), values);
+        (conn.sql, conn.values) = (request.sql.clone(), is_whole.then_some(values));
         let (owner, event) = (conn.owner, conn.step.as_ref().map(|step| step.event));
         match (request.role, event) {
             (engine::Role::Aside | engine::Role::Preparation, _) => return true,
@@ -286,9 +288,8 @@ impl State {
         self.stop_at(id, step.pauses, &step.sql);
         self.steps += 1;
         if self.holding && step.turn.is_some() {
-            let done =
-                Done { conn: id, sql: step.sql, reply: reply.clone(), was_in_transaction: step.was_in_transaction };
-            self.traces.done.push(done);
+            let (values, was_in_transaction) = (self.conn(id).values, step.was_in_transaction);
+            self.traces.done.push(Done { conn: id, sql: step.sql, values, reply: reply.clone(), was_in_transaction });
         }
         self.conn(id).last_reply = reply;
         self.waiters.values().filter(|waiter| waiter.follows_steps()).for_each(|waiter| waiter.waker.wake_by_ref());

@@ -74,11 +74,12 @@ async fn statements_are_still_seen_after_a_copy_that_did_not_wait(race: Race) {
     let task = actor.spawn(async move |_| {
         let (copy, rows) = ("COPY log FROM STDIN", [message("d", "1\n"), message("c", [])].concat());
         raw.exchange(&[message("Q", format!("{copy}\0")), rows.clone()]).await;
-        raw.sync(&[parse("", copy), execute(""), rows]).await;
+        raw.sync(&[parse("", copy), execute(""), rows.clone()]).await;
+        raw.sync(&[parse("", copy), execute(""), message("S", []), rows]).await;
         raw.exchange(&[message("Q", "DELETE FROM log\0")]).await;
     });
     pause.reached().await;
-    assert_eq!(number(race.pool(), "SELECT count(*) FROM log").await, 2);
+    assert_eq!(number(race.pool(), "SELECT count(*) FROM log").await, 3);
     pause.resume();
     task.await;
 }

@@ -149,3 +149,20 @@ fn an_unlock_and_a_refused_try_lock_are_not_reduced_away() {
     let programs = programs.map(|program| program.iter().map(ToString::to_string).collect());
     assert_eq!(outcomes("", &programs, true).0, outcomes("", &programs, false).0);
 }
+
+#[test]
+fn a_function_that_the_body_creates_can_hide_its_tables_too() {
+    let seen = RefCell::new(BTreeSet::new());
+    bank().schema(SCHEMA).explore(Explore::all()).run(async |race| {
+        run(race.pool(), EXTRAS[4]).await;
+        let reader = race.spawn("reader", async |db| {
+            let mut tx = db.begin().await.unwrap();
+            let both = (number(&mut *tx, "SELECT peek()::int8").await, number(&mut *tx, "SELECT peek()::int8").await);
+            tx.commit().await.map(|()| both).unwrap()
+        });
+        script(&race, "writer", &["BEGIN", "UPDATE parent SET n = 1", "COMMIT"]).await.unwrap();
+        let both = reader.await;
+        seen.borrow_mut().insert(both);
+    });
+    assert_eq!(seen.take(), [(0, 0), (0, 2), (2, 2)].into());
+}

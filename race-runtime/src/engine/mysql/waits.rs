@@ -143,6 +143,10 @@ impl Observe for My {
         Ok(named || record || reply.changed > Some(0) || table && (is_lock || reply.rows > Some(0) && !asks_for_rows))
     }
 
+    fn hides_footprints(&self, _: &mut Link) -> Result<bool> {
+        Ok(true)
+    }
+
     fn touched(&self, _: &mut Link, _: u64, _: &str, _: bool) -> Result<Option<Touched>> {
         Ok(None)
     }

@@ -24,7 +24,7 @@ const RELATIONS: &str = "
      WHERE c.oid >= 16384 AND relkind IN ('r', 'S') AND relpersistence <> 't' ORDER BY c.oid";
 
 /// One flag for each of the habits below. The trees of views, defaults and SQL bodies name functions by oid.
-const HABITS: &str = r"
+pub(super) const HABITS: &str = r"
     WITH routine AS (SELECT prosrc, proconfig, lanname NOT IN ('sql', 'plpgsql', 'c', 'internal') AS is_foreign
                        FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= 16384),
          tree AS (SELECT prosqlbody::text FROM pg_proc WHERE oid >= 16384 UNION ALL SELECT adbin::text FROM pg_attrdef

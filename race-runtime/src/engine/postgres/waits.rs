@@ -1,6 +1,7 @@
 //! What PostgreSQL says about locks.
 
 use super::connect::prepared;
+use super::snapshot::HABITS;
 use super::{FIRST_USER_OID, Pg, SYNTAX};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::{list, numbers};
@@ -67,6 +68,10 @@ impl Observe for Pg {
         let is_lock = sql::statements(&SYNTAX.tokens(sql)).iter().any(|statement| statement[0].is("LOCK"));
         Ok(locks.iter().any(|row| row.text(0) != "relation")
             || !locks.is_empty() && (is_lock || reply.rows > Some(0) && !locks.iter().any(meant_rows)))
+    }
+
+    fn hides_footprints(&self, link: &mut Link) -> Result<bool> {
+        Ok(link.row(HABITS)?.flag(2))
     }
 
     fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>> {

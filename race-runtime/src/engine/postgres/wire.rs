@@ -45,8 +45,8 @@ pub(super) struct PgWire {
     /// After an error, the server ignores everything up to the next Sync.
     skipping: bool,
     copying_in: bool,
-    /// The client ended its COPY before the server asked for the data.
-    copy_ended: bool,
+    /// The client ended its COPY before the server asked for the data, with whether a Sync had gone before that.
+    copy_ended: Option<bool>,
     /// The released statement was executed or has failed, so it ends with the server's last answer.
     executed: bool,
     reply: Reply,
@@ -162,7 +162,8 @@ impl PgWire {
         }
         match tag {
             b'c' | b'f' => {
-                self.copy_ended = !std::mem::take(&mut self.copying_in) && (self.syncing || self.unanswered > 0);
+                let is_early = !std::mem::take(&mut self.copying_in) && (self.syncing || self.unanswered > 0);
+                self.copy_ended = is_early.then_some(self.syncing);
                 self.unflushed = true;
             }
             _ if self.copying_in => {}
@@ -204,18 +205,18 @@ impl PgWire {
                     statement.types = oids(&mut Fields(body));
                 }
             }
-            b'G' if std::mem::take(&mut self.copy_ended) => {}
             b'G' => {
-                self.copying_in = true;
+                let ended = self.copy_ended.take();
+                self.copying_in = ended.is_none();
                 // In the extended protocol, the server ignores the Sync that followed the Execute.
-                if self.unanswered > 0 {
+                if self.unanswered > 0 && ended != Some(false) {
                     (self.syncing, self.unsynced) = (false, true);
                 }
             }
             b'Z' => {
                 (self.syncing, self.skipping, self.unanswered) = (false, false, 0);
                 self.described.clear();
-                self.copy_ended = false;
+                self.copy_ended = None;
                 self.transaction = body.first().copied().unwrap_or_default();
                 if self.transaction == b'I' {
                     self.portals.clear();
