@@ -42,18 +42,24 @@ def latency(label, found):
     row(f"a statement through the tap, {label}", found["tapped"], "a direct connection", found["direct"])
 
 
-def tests():
+def each_postgres():
     for label, method in [("PostgreSQL", "trust"), ("PostgreSQL with SCRAM", "scram-sha-256")]:
         with servers.postgres(method) as url:
-            for tables in (50, 300):
-                per_test(label, url, "postgres", tables)
+            yield label, url
+
+
+def tests():
+    for label, url in each_postgres():
+        for tables in (50, 300):
+            per_test(label, url, "postgres", tables)
     with servers.mysql() as url:
         per_test("MySQL", url, "mysql", 50)
+    row("a test that does nothing, under nextest", Suite("empty", "postgres", 0, 200).per_test_under_nextest(""))
 
 
 def latencies():
-    with servers.postgres("trust") as url:
-        latency("PostgreSQL", measure("latency-postgres", RACE_POSTGRES_URL=url))
+    for label, url in each_postgres():
+        latency(label, measure("latency-postgres", RACE_POSTGRES_URL=url))
     with servers.mysql() as url:
         latency("MySQL", measure("latency-mysql", RACE_MYSQL_URL=url))
 
@@ -61,30 +67,32 @@ def latencies():
 def schedule():
     tester = next(servers.POSTGRES_BIN.parent.glob("lib/**/isolationtester"))
     spec = "setup { CREATE TABLE tally AS SELECT 0 AS total; } teardown { DROP TABLE tally; }" + SPEC
-    with servers.postgres("trust") as url:
+    for label, url in each_postgres():
         start = time.perf_counter()
         subprocess.run([tester, url], input=spec + "permutation h1 h2 t1 t2 h3 h4 t3 t4\n" * 100, text=True, check=True, **servers.QUIET)
         theirs = (time.perf_counter() - start) * 10
-        row("one schedule of 8 statements, one of which blocks", measure("schedule", DATABASE_URL=url)["schedule"], "isolationtester", theirs)
+        row(f"one schedule of 8 statements, {label}", measure("schedule", DATABASE_URL=url)["schedule"], "isolationtester", theirs)
 
 
 def verdicts():
-    with servers.postgres("trust") as url:
-        folder = os.environ["FRONTRUN_BIN"]
+    folder = os.environ["FRONTRUN_BIN"]
+    for label, url in each_postgres():
         theirs = figures([f"{folder}/frontrun", f"{folder}/python", "benches/peers/frontrun_cases.py", url])
         ours = measure("verdicts", DATABASE_URL=url)
         for case in ours:
-            row(f"verdict: {case}", ours[case], case in theirs and "frontrun", theirs.get(case))
-        row("verdict: geometric mean", statistics.geometric_mean(map(ours.get, theirs)), "frontrun", statistics.geometric_mean(theirs.values()))
-        row("four actors on one locked row, every order", measure("four", DATABASE_URL=url)["four actors"])
+            row(f"verdict: {case}, {label}", ours[case], case in theirs and "frontrun", theirs.get(case))
+        means = statistics.geometric_mean(map(ours.get, theirs)), statistics.geometric_mean(theirs.values())
+        row(f"verdict: geometric mean, {label}", means[0], "frontrun", means[1])
+        row(f"four actors on one locked row, {label}", measure("four", DATABASE_URL=url)["four actors"])
 
 
 def growth():
-    with servers.postgres("trust") as url:
-        for size, cost in measure("growth", DATABASE_URL=url).items():
-            row(f"one test with {size}", cost)
-        for count in (200, 2000):
-            row(f"one test of {count} in a binary", Suite("race", "postgres", 50, count).per_test(url))
+    for label, engine, server in [("PostgreSQL", "postgres", servers.postgres("trust")), ("MySQL", "mysql", servers.mysql())]:
+        with server as url:
+            for size, cost in measure(f"growth-{engine}", DATABASE_URL=url).items():
+                row(f"one test with {size}, {label}", cost)
+            for count in (200, 2000):
+                row(f"one test of {count} in a binary, {label}", Suite("race", engine, 50, count).per_test(url))
 
 
 def builds():

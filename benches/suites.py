@@ -10,7 +10,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 HOME = ROOT / "target" / "suites"
-ATTRIBUTES = {"race": "race_runtime::race_test", "sqlx": "sqlx::test"}
 
 TEST = """
 #[{attribute}(migrations = "migrations/{folder}")]
@@ -20,6 +19,11 @@ async fn test_{n}(db: sqlx::{pool}) -> sqlx::Result<()> {{
     Ok(())
 }}
 """
+KINDS = {
+    "race": TEST.replace("{attribute}", "race_runtime::race_test"),
+    "sqlx": TEST.replace("{attribute}", "sqlx::test"),
+    "empty": "#[test]\nfn test_{n}() {{}}\n",
+}
 
 
 def timed(command, folder, **environment):
@@ -61,7 +65,7 @@ class Suite:
         for file in range(tables // 10):
             table = "CREATE TABLE t{0} (id {1} PRIMARY KEY, name varchar(40), n int); CREATE INDEX t{0}_name ON t{0} (name);\n"
             write(migrations / f"{file + 1}_tables.sql", "".join(table.format(file * 10 + n, serial) for n in range(10)))
-        each = (TEST.format(attribute=ATTRIBUTES[kind], folder=migrations.name, n=n, pool=pool, table=n % 5) for n in range(tests))
+        each = (KINDS[kind].format(folder=migrations.name, n=n, pool=pool, table=n % 5) for n in range(tests))
         self.source = self.folder / "tests" / f"{self.name}.rs"
         write(self.source, "".join(each))
         self.build()

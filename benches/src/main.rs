@@ -13,8 +13,9 @@ fn main() {
         Some("four") => verdicts::four_actors(),
         Some("latency-postgres") => latency::postgres(),
         Some("latency-mysql") => latency::mysql(),
-        Some("growth") => growth::all(),
-        _ => panic!("name a group: schedule, verdicts, four, latency-postgres, latency-mysql or growth"),
+        Some("growth-postgres") => growth::postgres(),
+        Some("growth-mysql") => growth::mysql(),
+        _ => panic!("name a group: schedule, verdicts, four, latency-<engine> or growth-<engine>"),
     }
 }
 

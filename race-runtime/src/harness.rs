@@ -1,6 +1,7 @@
 //! What the tests of one process share: a housekeeping thread, a private folder and a few helpers.
 
 use std::fs::{self, DirBuilder};
+use std::hash::{BuildHasher, Hash};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
@@ -83,6 +84,11 @@ pub(crate) fn digest<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>, bytes: 
         hash.update(part);
     }
     hex::encode(&hash.finalize()[..bytes])
+}
+
+/// A hash that is quick on long texts even in a debug build. It is only for caches: another build may differ.
+pub(crate) fn fingerprint(value: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 pub(crate) fn unix_time() -> u64 {

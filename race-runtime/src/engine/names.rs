@@ -5,7 +5,8 @@ use crate::harness::digest;
 
 const START: &str = "race_";
 const USER_BYTES: usize = 3;
-pub(crate) const RECIPE_BYTES: usize = 8;
+/// A recipe's part is a `u64` in hex.
+const RECIPE_BYTES: usize = 8;
 
 /// A lock is good only within the URL's database, so each such database has its own sandboxes.
 pub(crate) fn prefix(address: &Address) -> String {

@@ -12,13 +12,13 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 use super::file::{File, shown};
 use super::sqlx_toml::SqlxToml;
 use crate::error::{Error, Result};
-use crate::harness::{Fnv, digest, lock};
+use crate::harness::{fingerprint, lock};
 use crate::settings::crate_root;
 
 pub(crate) struct Migrations {
     pub table: String,
     pub schemas: Vec<String>,
-    pub key: String,
+    pub key: u64,
     ignored_chars: Vec<char>,
     /// Those from a folder have no checksum yet. It takes a debug build long, and only a rebuild needs it.
     all: Vec<(String, Migration)>,
@@ -88,12 +88,8 @@ impl Migrations {
     fn new(mut all: Vec<(String, Migration)>, table: String, schemas: Vec<String>, ignored_chars: Vec<char>) -> Self {
         all.retain(|(_, migration)| !migration.migration_type.is_down_migration());
         // The text too: under `ignored-chars`, files that build different things can have one checksum.
-        let each = all.iter().map(|(_, one)| {
-            let named = Fnv::default().with(one.version.to_le_bytes()).with(&*one.description).with(&one.checksum);
-            named.with(one.sql.as_str()).0.to_le_bytes()
-        });
-        let settings = format!("{table} {schemas:?} {ignored_chars:?}");
-        let key = digest([each.flatten().collect(), settings.into_bytes()], 16);
+        let each = all.iter().map(|(_, one)| (one.version, &one.description, &one.checksum, one.sql.as_str()));
+        let key = fingerprint((Vec::from_iter(each), &table, &schemas, &ignored_chars));
         Self { table, schemas, key, ignored_chars, all }
     }
 }

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use super::file::File;
 use super::migrations::Migrations;
-use crate::engine::names::RECIPE_BYTES;
-use crate::harness::digest;
+use crate::harness::fingerprint;
 
 /// Changes with the form of labels and snapshots, so that no build reads another's.
-const FORMAT: &str = "3";
+const FORMAT: u8 = 2;
 
 /// In the order that they are applied.
 #[derive(Default)]
@@ -23,11 +22,9 @@ pub(crate) struct Recipe {
 impl Recipe {
     /// The same for two recipes only if they build the same database.
     pub fn key(&self) -> String {
-        let migrations = self.migrations.as_ref().map_or("", |migrations| &migrations.key);
-        let fixed = [env!("CARGO_PKG_VERSION"), FORMAT, migrations, self.prepare.as_deref().unwrap_or_default()];
-        let (schema, fixtures) =
-            (self.schema.iter().map(|file| &*file.sql), self.fixtures.iter().map(|file| &*file.sql));
-        digest(fixed.into_iter().chain(schema).chain(["\0"]).chain(fixtures), RECIPE_BYTES)
+        let texts = [&self.schema, &self.fixtures].map(|files| Vec::from_iter(files.iter().map(|file| &file.sql)));
+        let migrations = self.migrations.as_ref().map(|migrations| migrations.key);
+        format!("{:016x}", fingerprint((env!("CARGO_PKG_VERSION"), FORMAT, migrations, &self.prepare, texts)))
     }
 
     /// The migrations alone, if there is more than them. Many recipes share that part.

@@ -3,13 +3,12 @@
 mod private;
 mod programs;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::engine::{Address, Dialect, Link, Profile, SCHEMES, Survey, names};
 use crate::error::{Error, Result};
-use crate::harness::{lock, poll_until};
+use crate::harness::{fingerprint, lock, poll_until};
 use crate::settings::configured;
 use private::Private;
 
@@ -44,8 +43,7 @@ impl Server {
             None => Private::join(dialect).map(|private| (dialect.private_address(&private.dir), Some(private)))?,
         };
         let prefix = names::prefix(&address);
-        let identity =
-            format!("{:012x}", BuildHasherDefault::<DefaultHasher>::default().hash_one((engine, &address)) >> 16);
+        let identity = format!("{:012x}", fingerprint((engine, &address)) >> 16);
         let server = Arc::new(Self { dialect, address, prefix, identity, queue: Mutex::default(), private });
         servers.push((engine, url, server.clone()));
         Ok(server)
