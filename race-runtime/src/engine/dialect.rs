@@ -55,19 +55,21 @@ pub(crate) struct Survey {
     pub version: String,
     /// How many connections this user may have.
     pub connections: usize,
+    /// Changes when the server restarts or recovers from a crash, which may empty a template's unlogged tables.
+    pub life: String,
     /// Why each deadlock takes long here, if it does.
     pub slow_deadlocks: Option<String>,
 }
 
 impl Survey {
     pub fn pack(&self) -> String {
-        pack([&self.version, &self.connections.to_string()].into_iter().chain(&self.slow_deadlocks))
+        pack([&self.version, &self.life, &self.connections.to_string()].into_iter().chain(&self.slow_deadlocks))
     }
 
     pub fn unpack(packed: &str) -> Option<Self> {
         let mut fields = unpack(packed);
-        let (version, connections) = (fields.next()?.into(), fields.next()?.parse().ok()?);
-        Some(Self { version, connections, slow_deadlocks: fields.next().map(String::from) })
+        let (version, life, connections) = (fields.next()?.into(), fields.next()?.into(), fields.next()?.parse().ok()?);
+        Some(Self { version, connections, life, slow_deadlocks: fields.next().map(String::from) })
     }
 }
 
@@ -116,6 +118,10 @@ pub(crate) trait Store {
     fn occupants(&self, link: &mut Link, database: &str) -> Result<Vec<u64>>;
     /// Tells the server to end these connections.
     fn kill(&self, link: &mut Link, ids: &[u64]) -> Result<()>;
+    /// The statements that roll back what was prepared in `database` for a two-phase commit. They must be run in it.
+    fn unprepare(&self, _link: &mut Link, _database: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
     /// The session that sqlx would run migrations in.
     fn script_profile(&self) -> Profile;
     /// Runs a file's SQL on a link in the database. An error comes with the byte that it is at, if known.

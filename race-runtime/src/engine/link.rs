@@ -50,12 +50,17 @@ impl Link {
         self.unread += 1;
     }
 
+    /// Reads the answer to the earliest query sent.
+    pub fn next(&mut self) -> Result<Vec<Row>> {
+        self.unread -= 1;
+        self.dialect.receive(self)
+    }
+
     /// Reads the answers to everything sent. Gives the rows of the last, or the first error.
     pub fn receive(&mut self) -> Result<Vec<Row>> {
         let mut result = Ok(Vec::new());
         while self.unread > 0 {
-            self.unread -= 1;
-            let answer = self.dialect.receive(self);
+            let answer = self.next();
             if answer.as_ref().is_err_and(|error| error.sql().is_none()) {
                 return answer;
             }

@@ -53,7 +53,7 @@ impl Builder<'_> {
                     dialect.unlock(self.control, &template)?;
                     continue;
                 }
-                Found::Ours(text) if !Label::parse(&text).is_expired() => {
+                Found::Ours(text) if self.is_fresh(&Label::parse(&text)) => {
                     let (mut label, snapshot) = (Label::parse(&text), dialect.load_snapshot(self.control, &template)?);
                     if label.used != unix_time() {
                         label.used = unix_time();
@@ -72,9 +72,13 @@ impl Builder<'_> {
         unreachable!("there is always another name")
     }
 
+    fn is_fresh(&self, template: &Label) -> bool {
+        !template.is_expired() && template.id.starts_with(&self.survey.life)
+    }
+
     fn replace(&mut self, name: &str, template: Option<&str>) -> Result<()> {
         if matches!(self.server.dialect.find(self.control, name)?, Found::Ours(_)) {
-            remove(self.control, name)?;
+            remove(self.server, self.control, name)?;
         }
         self.server.dialect.create(self.control, name, template)
     }
@@ -86,11 +90,12 @@ impl Builder<'_> {
             Some(base) => (self.clone_template(&base, name)?.0.born, None),
             None => self.replace(name, None).map(|()| (unix_time(), recipe.migrations.as_deref()))?,
         };
-        let label = Label { born, used: unix_time(), home: name.into(), id: secret(6), ..Label::default() };
+        let id = self.survey.life.clone() + &secret(6);
+        let label = Label { born, used: unix_time(), home: name.into(), id, ..Label::default() };
         let snapshot = match self.fill(name, recipe, migrations) {
             Ok(snapshot) => label.id.clone() + &snapshot,
             Err(error) => {
-                let _ = remove(self.control, name);
+                let _ = remove(self.server, self.control, name);
                 return Err(error);
             }
         };
@@ -133,10 +138,11 @@ impl Builder<'_> {
 }
 
 /// Drops one of our databases, whoever is connected to it.
-pub(super) fn remove(control: &mut Link, name: &str) -> Result<()> {
+pub(super) fn remove(server: &Server, control: &mut Link, name: &str) -> Result<()> {
     // If the drop is cut short, what is left must not look usable.
     let _ = control.dialect.label(control, name, SPOILED);
     evict(control, name, |_| true)?;
+    control.dialect.unprepare(control, name)?.iter().try_for_each(|sql| server.connect(name)?.execute(sql))?;
     control.dialect.remove(control, name)
 }
 

@@ -142,9 +142,17 @@ impl Database {
         let _ = self.evict(|other| other == id);
     }
 
-    /// Waits until every link that was given back is as good as new.
+    /// Waits until every link that was given back is as good as new, and no transaction of the run is left.
     pub fn settle(&self) {
         lock(&self.warm).retain_mut(|warm| warm.link.receive().is_ok());
+        // If this fails, so does the next reset, which says why.
+        if self.is_spoiled() {
+            let mut own = self.own();
+            let _ = self
+                .dialect()
+                .unprepare(&mut own, &self.name)
+                .map(|all| all.iter().all(|sql| own.execute(sql).is_ok()));
+        }
     }
 
     /// After a test, closes the links beyond `most` that it did not need. The next test may well need as many.

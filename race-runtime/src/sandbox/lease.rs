@@ -115,7 +115,7 @@ impl Lease {
             self.server.dialect.label(&mut self.control, &self.name, &open.label.to_string())?;
         }
         if doubt.is_some() {
-            sweep(&mut self.control, &self.server.prefix, &self.name)?;
+            sweep(&self.server, &mut self.control, &self.name)?;
         }
         Ok(doubt)
     }

@@ -6,15 +6,16 @@ use super::build::remove;
 use super::label::Label;
 use crate::engine::Link;
 use crate::error::Result;
+use crate::server::Server;
 
 /// How many databases, templates included, one user keeps on a server.
 const MOST: usize = 48;
 
 /// Drops the databases that have expired, and the least recently used beyond the limit. `own` is in use.
-pub(super) fn sweep(control: &mut Link, prefix: &str, own: &str) -> Result<()> {
+pub(super) fn sweep(server: &Server, control: &mut Link, own: &str) -> Result<()> {
     let dialect = control.dialect;
     let mut all: Vec<_> =
-        dialect.list(control, prefix)?.into_iter().map(|(name, text)| (name, Label::parse(&text))).collect();
+        dialect.list(control, &server.prefix)?.into_iter().map(|(name, text)| (name, Label::parse(&text))).collect();
     // A template is as recent as its busiest clone.
     let recipe = |name: &str| name.rsplit_once('_').unwrap_or_default().0.to_owned();
     let mut used = HashMap::new();
@@ -31,7 +32,7 @@ pub(super) fn sweep(control: &mut Link, prefix: &str, own: &str) -> Result<()> {
                 .iter()
                 .any(|now| now.0 == *name && Label::parse(&now.1).used == label.used);
             if unchanged
-                && let Err(error) = remove(control, name)
+                && let Err(error) = remove(server, control, name)
                 && error.is_lost()
             {
                 return Err(error);

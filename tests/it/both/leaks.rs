@@ -190,15 +190,23 @@ fn a_schema_change_is_not_forgotten_when_the_lease_changes_hands() {
 
 #[test]
 fn rows_keep_their_order_over_hundreds_of_resets() {
-    let jobs = "CREATE TABLE jobs (n int); INSERT INTO jobs VALUES (3), (1), (2)";
+    let jobs = unused("CREATE TABLE jobs (n int); INSERT INTO jobs VALUES (3), (1), (2)");
+    let work = "UPDATE jobs SET n = 4 WHERE n = 3; INSERT INTO jobs VALUES (5); UPDATE jobs SET n = 6 WHERE n = 1";
+    leaves_no_trace(jobs, 200, &format!("{work}; SELECT n FROM jobs"), "SELECT 1");
+}
+
+/// Requires `look` to give the same rows in each of `runs` runs, all of which end with `deed`.
+#[track_caller]
+pub fn leaves_no_trace(test: Test<Db>, runs: u64, look: &str, deed: &str) {
     let first = RefCell::new(None);
-    Test::<Db>::new("order").schema(jobs).timeout(Duration::from_secs(60)).stress(200).run(async |race| {
-        run(
-            race.pool(),
-            "UPDATE jobs SET n = 4 WHERE n = 3; INSERT INTO jobs VALUES (5); UPDATE jobs SET n = 6 WHERE n = 1",
-        )
-        .await;
-        let order = rows(race.pool(), "SELECT n FROM jobs").await;
-        assert_eq!(*first.borrow_mut().get_or_insert(order.clone()), order);
+    test.timeout(Duration::from_secs(60)).stress(runs).run(async |race| {
+        let seen = rows(race.pool(), look).await;
+        assert_eq!(*first.borrow_mut().get_or_insert(seen.clone()), seen);
+        run(race.pool(), deed).await;
     });
+}
+
+/// A database that no earlier process has used, so that its first run is on a new one.
+pub fn unused(schema: &str) -> Test<Db> {
+    Test::new("unused").schema(format!("-- {}\n{schema}", fastrand::u64(..)))
 }

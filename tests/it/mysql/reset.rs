@@ -1,6 +1,6 @@
 //! What could leak from one run to the next on MySQL.
 
-use super::both::leaks::{Mischief, check};
+use super::both::leaks::{Mischief, check, leaves_no_trace, unused};
 use super::both::*;
 use super::clients::{database_of, program};
 
@@ -65,4 +65,47 @@ fn two_locking_reads_of_a_missing_row_never_block_each_other() {
         assert_eq!(run(race.pool(), "INSERT INTO accounts VALUES (3, 0); DELETE FROM accounts WHERE id = 3").await, 2);
         Ok::<_, sqlx::Error>(())
     });
+}
+
+#[test]
+fn a_reloaded_table_has_its_statistics_and_so_its_plans() {
+    let schema = "
+        CREATE TABLE t (id int PRIMARY KEY, k int, v int, KEY (k));
+        INSERT INTO t WITH RECURSIVE g (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM g WHERE n < 100) SELECT n, n % 50, n FROM g;
+        CREATE TABLE o (id int PRIMARY KEY, k int); INSERT INTO o VALUES (1, 1), (2, 1), (3, 1), (4, 1)";
+    let locks = "
+        BEGIN; SELECT SUM(t.v) FROM o JOIN t ON t.k = o.k FOR UPDATE;
+        SELECT COUNT(*) FROM performance_schema.data_locks WHERE OBJECT_SCHEMA = DATABASE() AND OBJECT_NAME = 't'; ROLLBACK";
+    leaves_no_trace(unused(schema), 8, locks, "UPDATE t SET v = 0 WHERE id = 1");
+}
+
+#[test]
+fn tables_of_other_engines_are_reset() {
+    for engine in ["MyISAM", "MEMORY", "CSV"] {
+        let seeded = format!("CREATE TABLE t (n int NOT NULL) ENGINE = {engine}; INSERT INTO t VALUES (1), (2)");
+        leaves_no_trace(unused(&seeded), 3, "SELECT n FROM t", "DELETE FROM t");
+    }
+    let counting = "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY) ENGINE = MyISAM AUTO_INCREMENT = 1000";
+    leaves_no_trace(unused(counting), 7, "SELECT COUNT(*) FROM t", "INSERT INTO t VALUES ()");
+}
+
+#[test]
+fn dates_and_decimals_in_json_seeds_keep_their_types() {
+    for value in ["9.99", "DATE '2020-01-02'"] {
+        let schema = format!("CREATE TABLE t (j json); INSERT INTO t VALUES (JSON_OBJECT('a', {value}))");
+        leaves_no_trace(unused(&schema), 2, "SELECT JSON_TYPE(j -> '$.a') FROM t", "DELETE FROM t");
+    }
+}
+
+#[test]
+fn a_session_keeps_its_databases_character_set() {
+    leaves_no_trace(unused("ALTER DATABASE CHARACTER SET latin1"), 3, "SELECT @@character_set_database", "DO 0");
+}
+
+#[test]
+fn a_transaction_that_would_outlive_the_test_is_refused() {
+    let verdict = bank().try_run(async |race| {
+        script(&race, "actor", &["XA START 'x'", "DELETE FROM accounts", "XA END 'x'", "XA PREPARE 'x'"]).await
+    });
+    crate::support::fails_saying(verdict, &["`XA PREPARE` was refused", "ONE PHASE"]);
 }

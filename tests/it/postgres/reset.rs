@@ -2,7 +2,7 @@
 
 use race_runtime::prelude::*;
 
-use super::both::leaks::{Mischief, check};
+use super::both::leaks::{Mischief, check, leaves_no_trace, unused};
 use super::both::*;
 use super::clients::program;
 
@@ -40,6 +40,7 @@ pub const MISCHIEF: Mischief = Mischief {
         "BEGIN; SET LOCAL app.tenant = 'a'; COMMIT",
         "SELECT set_config('app.tenant', 'a', true)",
         "SELECT pg_advisory_lock(1); LISTEN news; PREPARE mine AS SELECT; DECLARE c CURSOR WITH HOLD FOR SELECT",
+        "SELECT run('SET LOCAL app.tenant = 1')",
         "SET ROLE pg_monitor",
         "SET track_counts = off; INSERT INTO audit DEFAULT VALUES",
         "INSERT INTO audit DEFAULT VALUES; SELECT pg_stat_force_next_flush(); COMMIT; SELECT pg_stat_reset()",
@@ -93,4 +94,47 @@ async fn a_clone_keeps_its_templates_settings_and_a_shorter_timeout(race: Race) 
         "SELECT current_setting('search_path') || ' ' || current_setting('lock_timeout')",
     );
     assert_eq!(settings.await.unwrap().unwrap(), "app, public 250ms");
+}
+
+#[test]
+fn seeds_that_text_cannot_carry_are_not_reloaded_from_it() {
+    let gaps = "CREATE TABLE t AS SELECT n, repeat('x', n * 7919 % 300) AS filler FROM generate_series(1, 200) n";
+    leaves_no_trace(unused(gaps), 3, "SELECT n FROM t", "DELETE FROM t WHERE n = 1");
+    let nested = "CREATE TABLE t AS SELECT 'a & (b & c)'::tsquery AS query";
+    leaves_no_trace(unused(nested), 3, "SELECT query = 'a & (b & c)' FROM t", "DELETE FROM t");
+    let generated = "
+        CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 1;
+        CREATE TABLE t (n int, made int GENERATED ALWAYS AS (f(n)) STORED); INSERT INTO t VALUES (1);
+        CREATE OR REPLACE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 2";
+    leaves_no_trace(unused(generated), 3, "SELECT made FROM t", "DELETE FROM t");
+}
+
+#[test]
+fn wide_rows_keep_their_order() {
+    let table =
+        unused("CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (1, ''), (2, ''), (3, '')");
+    let write = |id| format!("UPDATE t SET note = repeat('x', 400) WHERE id = {id}; COMMIT;");
+    let work = format!("{}{} INSERT INTO t VALUES (4, ''); COMMIT; {} SELECT id FROM t", write(3), write(2), write(1));
+    leaves_no_trace(table, 40, &work, "SELECT 1");
+}
+
+#[test]
+fn what_a_function_leaves_in_its_session_is_not_inherited() {
+    let setter = "CREATE FUNCTION put(name text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SET LOCAL ' || name || ' = 1'; END $$";
+    leaves_no_trace(unused(setter), 3, "SELECT current_setting('app.tenant', true)", "SELECT put('app.tenant')");
+}
+
+#[test]
+fn a_dumps_indexed_seeds_and_a_partition_are_truncated_without_a_rebuild() {
+    let schema = "
+        CREATE TABLE t AS SELECT n, 'seed' AS what, 'a' AS a, 'b' AS b FROM generate_series(1, 40) n; ALTER TABLE t ADD PRIMARY KEY (n);
+        CREATE TABLE whole (n int) PARTITION BY RANGE (n); CREATE TABLE part PARTITION OF whole DEFAULT";
+    let look = "SELECT oid::text FROM pg_database WHERE datname = current_database()
+                UNION ALL SELECT reltuples::text FROM pg_class WHERE relname IN ('t', 'part')";
+    leaves_no_trace(
+        unused(schema),
+        4,
+        look,
+        "DELETE FROM t WHERE n = 1; INSERT INTO whole SELECT generate_series(1, 500)",
+    );
 }

@@ -11,6 +11,7 @@ use std::process::Command;
 use both::*;
 
 use super::process::*;
+use super::{in_turn, wait_until};
 use crate::support::{fails_saying, server_program};
 
 type Db = sqlx::Postgres;
@@ -159,7 +160,7 @@ fn a_database_that_is_missing(server: &Server) {
 
 #[test]
 fn a_role_with_only_createdb_starts_each_run_clean() {
-    let server = Server::start();
+    let server = Server::start_with(None, &["--max-prepared-transactions=2"]);
     let url = server.user("app");
     // As PostGIS's spatial_ref_sys is: installed by a superuser, and not the role's own.
     server.sql_in(
@@ -191,7 +192,50 @@ fn a_role_with_only_createdb_starts_each_run_clean() {
         assert_eq!(summary.unwrap().runs(), 3);
     }
     fails_saying(bank(&url).schema("CREATE EXTENSION file_fdw").try_run(async |_| ()), &["schema:1", "file_fdw"]);
-    slow_deadlocks_are_explained(&server);
+    let checks = [
+        slow_deadlocks_are_explained,
+        a_reset_fires_no_trigger_through_a_cascade,
+        prepared_transactions_end_with_their_test,
+        unlogged_seeds_survive_a_crash,
+    ];
+    in_turn(&server, &checks);
+}
+
+fn a_reset_fires_no_trigger_through_a_cascade(server: &Server) {
+    let schema = "
+        CREATE TABLE child (id bigint REFERENCES accounts ON DELETE CASCADE);
+        CREATE TABLE parts (id bigint REFERENCES accounts ON DELETE CASCADE) PARTITION BY LIST (id);
+        CREATE TABLE part PARTITION OF parts DEFAULT;
+        CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO log VALUES (1); RETURN NULL; END';
+        CREATE TRIGGER audit AFTER DELETE ON child EXECUTE FUNCTION audit()";
+    bank(&server.user("cascading")).schema(schema).stress(3).run(async |race| {
+        assert_eq!(text(race.pool(), "SELECT count(*) FROM log").await, "0");
+        run(race.pool(), "INSERT INTO accounts VALUES (2, 0)").await;
+    });
+}
+
+fn prepared_transactions_end_with_their_test(server: &Server) {
+    const PREPARE: &str = "BEGIN; UPDATE accounts SET balance = 0; PREPARE TRANSACTION 'left'";
+    let (url, left) = (server.user("coordinator"), || server.sql("SELECT gid FROM pg_prepared_xacts"));
+    bank(&url).stress(2).run(async |race| run(race.pool(), PREPARE).await);
+    assert!(left().is_empty());
+
+    let query = "BEGIN; INSERT INTO log VALUES (2); PREPARE TRANSACTION 'killed'; SELECT 1";
+    wait_until("its connections have gone", || server.sessions("coordinator").is_empty());
+    project().start("hang", &[(URL, &url), ("QUERY", query)]).says("answer");
+    wait_until("its connections have gone", || server.sessions("coordinator").is_empty());
+    assert_eq!(left(), ["killed"]);
+    works(&url);
+    assert!(left().is_empty());
+}
+
+fn unlogged_seeds_survive_a_crash(server: &Server) {
+    let url = server.user("hasty");
+    for _ in 0..2 {
+        let test = bank(&url).schema("CREATE UNLOGGED TABLE cache AS SELECT 1");
+        test.run(async |race| assert_eq!(text(race.pool(), "SELECT count(*) FROM cache").await, "1"));
+        server.restart(None, &[]);
+    }
 }
 
 fn slow_deadlocks_are_explained(server: &Server) {

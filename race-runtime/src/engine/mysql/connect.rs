@@ -102,7 +102,7 @@ impl Connect for My {
         }
         let connections = [row.number(1), row.number(2)].into_iter().filter(|limit| *limit > 0).min().unwrap_or(1);
         let version = text(&link.welcome);
-        Ok((link, Survey { version, connections, slow_deadlocks: None }))
+        Ok((link, Survey { version, connections, ..Survey::default() }))
     }
 
     fn open(&self, address: &Address, database: &str, profile: &Profile, _: &Survey) -> Result<Link> {

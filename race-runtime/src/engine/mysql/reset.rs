@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::identifier;
-use super::snapshot::Snapshot;
+use super::snapshot::{Snapshot, settle};
 use crate::engine::pack::{list, numbers};
 use crate::engine::{Habits, Keeper, Link, Reset};
 use crate::error::Result;
@@ -74,7 +74,8 @@ impl Keeper for MyKeeper {
             return Ok(Reset::Doubt("it has events, or the server has restarted or does not count writes".into()));
         }
         let (tables, counters) = (&self.snapshot.tables, self.counters(link, "")?);
-        let mut todo: Vec<usize> = (0..tables.len()).filter(|&at| counters[at] != Some(self.seen[at])).collect();
+        let mut todo: Vec<usize> =
+            (0..tables.len()).filter(|&at| !tables[at].is_counted || counters[at] != Some(self.seen[at])).collect();
         let mut dirty = BTreeSet::from_iter(todo.iter().copied());
         // MySQL 8 does not count a cascade. It cannot reach a table that was empty and is not written to.
         while let Some(parent) = todo.pop() {
@@ -84,19 +85,21 @@ impl Keeper for MyKeeper {
         for table in dirty.iter().map(|at| &tables[*at]) {
             let name = identifier(&table.name);
             let Some(restore) = &table.restore else {
-                return Ok(Reset::Doubt(format!("{name} has too many rows to reload, or an INSERT trigger")));
+                return Ok(Reset::Doubt(format!(
+                    "{name} cannot be reloaded: its size, an INSERT trigger, its JSON or its engine is in the way"
+                )));
             };
-            let check = if table.checksum.is_empty() { "DO 0".into() } else { format!("CHECKSUM TABLE {name}") };
-            if link
-                .query(&format!("TRUNCATE {name}; {restore} {check}"))?
-                .iter()
-                .any(|row| row.text(1) != table.checksum)
-            {
+            let check = if table.checksum.is_empty() { "DO 0".into() } else { settle(&table.name) };
+            let rows = link.query(&format!("TRUNCATE {name}; {restore} {check}"))?;
+            if rows.last().is_some_and(|row| row.text(1) != table.checksum) {
                 return Ok(Reset::Doubt(format!("{name} did not reload to the same rows")));
             }
         }
         let reloaded = list(
-            dirty.iter().filter(|at| !tables[**at].checksum.is_empty()).map(|at| super::literal(&tables[*at].name)),
+            dirty
+                .iter()
+                .filter(|at| tables[**at].restore.as_deref() != Some(""))
+                .map(|at| super::literal(&tables[*at].name)),
         );
         let after = if reloaded.is_empty() {
             Vec::new()

@@ -4,7 +4,7 @@ use super::fence::{self, LOCK_FUNCTIONS};
 use super::{My, SYNTAX};
 use crate::engine::dialect::{Screen, Screened};
 use crate::engine::{Address, Fence, Habits, Link};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sql::{self, Edits, Token};
 
 /// Statements that change only rows and the session. Functions and triggers cannot change the schema.
@@ -44,6 +44,10 @@ impl Screen for My {
         let tokens = SYNTAX.tokens(sql);
         fence::check(&tokens, fence).map_err(|(_, error)| error)?;
         let statements = sql::statements(&tokens);
+        if statements.iter().any(|statement| sql::reads(statement, 0, &["XA", "PREPARE"])) {
+            return Err(Error::new("`XA PREPARE` was refused: the transaction and its locks could outlive the test")
+                .fix("End it with `XA COMMIT .. ONE PHASE` in race tests."));
+        }
         let harmless = |first: &Token| first.is_any(HARMLESS) || first.is("CALL") && !habits.alters_schema;
         let sets_role = |statement: &&[Token]| sql::reads(statement, 0, &["SET", "ROLE"]);
         let locks =

@@ -20,6 +20,8 @@ pub(super) struct Table {
     pub restore: Option<String>,
     /// Empty if the table is.
     pub checksum: String,
+    /// The server's counter tells every write to it, which is so for InnoDB alone.
+    pub is_counted: bool,
 }
 
 pub(super) struct Snapshot {
@@ -41,6 +43,7 @@ impl Snapshot {
                 children,
                 restore: (restore != "-").then(|| restore.into()),
                 checksum: fields.next()?.into(),
+                is_counted: fields.next()? == "InnoDB",
             })
         };
         Self {
@@ -48,7 +51,7 @@ impl Snapshot {
                 shares_names: flags.contains('n'),
                 alters_schema: flags.contains('d'),
                 times_out: flags.contains('t'),
-                soils_sessions: false,
+                soils_sessions: flags.contains('s'),
                 hides_footprints: true,
             },
             has_events: flags.contains('e'),
@@ -64,7 +67,7 @@ fn catalog(link: &mut Link, columns: &str, table: &str, schema: &str, rest: &str
 pub(super) fn take(link: &mut Link) -> Result<String> {
     let tables = catalog(
         link,
-        "TABLE_NAME, AUTO_INCREMENT",
+        "TABLE_NAME, AUTO_INCREMENT, ENGINE",
         "TABLES",
         "TABLE_SCHEMA",
         "AND TABLE_TYPE = 'BASE TABLE' ORDER BY 1",
@@ -84,20 +87,24 @@ pub(super) fn take(link: &mut Link) -> Result<String> {
     for table in &tables {
         let name = table.text(0);
         let (mut restore, seeded) = restore(link, table, columns.get(name).map_or(&[], Vec::as_slice), room)?;
-        // MySQL cannot switch a trigger off.
-        if seeded && triggers.iter().any(|trigger| trigger.text(1) == name && trigger.text(2) == "INSERT") {
+        // MySQL cannot switch a trigger off, and other engines keep their rows in other tables or on other servers.
+        let reacts = seeded && triggers.iter().any(|trigger| trigger.text(1) == name && trigger.text(2) == "INSERT");
+        if reacts || !matches!(table.text(2), "InnoDB" | "MyISAM" | "MEMORY") {
             restore = None;
         }
         room = room.saturating_sub(restore.as_ref().map_or(0, String::len));
         let children = keys.get(name).into_iter().flatten().filter_map(|key| index.get(key.text(1)));
-        let checksum = if seeded {
-            link.row(&format!("CHECKSUM TABLE {}", identifier(name)))?.text(1).into()
-        } else {
-            String::new()
-        };
-        fields.extend([name.into(), list(children), restore.unwrap_or("-".into()), checksum]);
+        let checksum = if seeded { link.row(&settle(name))?.text(1).into() } else { String::new() };
+        fields.extend([name.into(), list(children), restore.unwrap_or("-".into()), checksum, table.text(2).into()]);
     }
     Ok(pack(fields))
+}
+
+/// The statements for a table that has just been filled. The last gives its checksum.
+///
+/// InnoDB would compute its statistics a moment later. They choose the plan, and with it the rows that are locked.
+pub(super) fn settle(table: &str) -> String {
+    format!("ANALYZE LOCAL TABLE {0}; CHECKSUM TABLE {0}", identifier(table))
 }
 
 fn grouped(rows: &[Row]) -> HashMap<&str, Vec<&Row>> {
@@ -112,13 +119,16 @@ fn flags(link: &mut Link, triggers: &[Row]) -> Result<String> {
     let views = catalog(link, "VIEW_DEFINITION", "VIEWS", "TABLE_SCHEMA", "")?;
     let events = catalog(link, "EVENT_DEFINITION", "EVENTS", "EVENT_SCHEMA", "")?;
     let mut flags = String::from(if events.is_empty() { "" } else { "e" });
+    // Resetting a session gives it the server's collation as its database's.
+    let collation = catalog(link, "1", "SCHEMATA", "SCHEMA_NAME", "AND DEFAULT_COLLATION_NAME <> @@collation_server")?;
+    flags.extend(collation.first().map(|_| 's'));
     for code in routines.iter().chain(&views).chain(triggers).chain(&events).map(|row| row.text(0).to_uppercase()) {
         if LOCK_FUNCTIONS.iter().any(|function| code.contains(function)) {
             flags.push('n');
         }
         flags.extend(code.contains("_TIMEOUT").then_some('t'));
         let ddl = ["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "EXECUTE", "ANALYZE", "OPTIMIZE"];
-        if SYNTAX.lex(&code).any(|token| token.is_any(&ddl)) {
+        if SYNTAX.tokens(&code).windows(2).any(|pair| pair[0].is_any(&ddl) && !pair[1].is("(")) {
             flags.push('d');
         }
     }
@@ -131,9 +141,17 @@ fn restore(link: &mut Link, table: &Row, columns: &[&Row], room: usize) -> Resul
     let row = format!("CONCAT('(', CONCAT_WS(',', {}), ')')", list(columns.iter().map(|column| constant(column))));
     let counter = columns.iter().find(|column| column.text(4).contains("auto_increment"));
     let highest = counter.map_or("0".into(), |column| format!("MAX({})", identifier(column.text(1))));
-    let sizes = link.row(&format!("SELECT COUNT(*), SUM(LENGTH({row}) + 1), {highest} FROM {name}"))?;
+    // A date or a decimal in JSON comes back from text as a string or a double.
+    let changes = columns.iter().filter(|column| column.text(2) == "json").map(|column| {
+        let (json, read) =
+            (identifier(column.text(1)), format!("CAST(CAST({} AS CHAR) AS JSON)", identifier(column.text(1))));
+        format!(" OR {json} <> {read} OR JSON_STORAGE_SIZE({json}) <> JSON_STORAGE_SIZE({read})")
+    });
+    let changes: String = changes.collect();
+    let sizes =
+        link.row(&format!("SELECT COUNT(*), SUM(LENGTH({row}) + 1), {highest}, MAX(FALSE{changes}) FROM {name}"))?;
     let seeded = sizes.number::<u64>(0) > 0;
-    if sizes.number::<usize>(1) > room {
+    if sizes.number::<usize>(1) > room || sizes.flag(3) {
         return Ok((None, seeded));
     }
     let mut sql = String::new();

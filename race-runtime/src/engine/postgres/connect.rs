@@ -40,7 +40,9 @@ const SURVEY: &str = "
     SELECT pg_backend_pid(), current_setting('server_version_num'), current_setting('server_version'),
            rolsuper OR rolcreatedb, CASE WHEN NOT rolsuper THEN rolconnlimit END,
            current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int,
-           current_setting('deadlock_timeout'), rolsuper
+           current_setting('deadlock_timeout'), rolsuper,
+           to_hex(hashtext(concat(extract(epoch FROM pg_postmaster_start_time()),
+                                  extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))))
       FROM pg_roles WHERE rolname = current_user";
 
 const LIMITS: [&str; 2] = ["statement_timeout", "lock_timeout"];
@@ -122,7 +124,7 @@ impl Connect for Pg {
             )
         });
         let connections = row.text(4).parse().unwrap_or(usize::MAX).min(row.number(5));
-        Ok((link, Survey { version: row.text(2).into(), connections, slow_deadlocks }))
+        Ok((link, Survey { version: row.text(2).into(), connections, life: row.text(8).into(), slow_deadlocks }))
     }
 
     fn open(&self, address: &Address, database: &str, profile: &Profile, survey: &Survey) -> Result<Link> {

@@ -9,6 +9,7 @@ mod launch;
 mod login;
 mod message;
 mod params;
+mod plan;
 mod reset;
 mod screen;
 mod script;

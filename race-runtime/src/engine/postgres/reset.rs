@@ -3,14 +3,14 @@
 //! The server's own counters say which. They count rolled-back writes, triggers, cascades and writes to the
 //! catalog, and they only grow, so an old baseline makes a reset do more, never less.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::FIRST_USER_OID;
 use super::connect::prepared;
+use super::plan::{Count, Ledger, Plan, Written};
 use super::snapshot::{Relation, Snapshot};
 use crate::engine::pack::{list, numbers};
 use crate::engine::{Habits, Keeper, Link, Reset};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Row 0 counts the connections, and sums up what changes without a counter: planner statistics, the database's
 /// settings, and the loss of the counters themselves.
@@ -27,37 +27,22 @@ const PROBE: &str = "
       FROM pg_database d WHERE datname = current_database()
     UNION ALL SELECT oid, n, CASE WHEN oid >= 16384 THEN pg_relation_size(oid) END FROM c WHERE n > 0";
 
-/// DELETE leaves dead rows. They change nothing, not even the order of rows, until their page is nearly full.
-const PAGE: u64 = 8192;
-const ROOM: u64 = 6000;
-/// Truncating more tables than this is slower than cloning the database.
-const MOST_TRUNCATED: usize = 60;
-
-#[derive(Clone, Copy, Default)]
-struct Count {
-    /// The relation's counter after the last reset, and after the last TRUNCATE.
-    seen: u64,
-    floor: u64,
-}
-
 pub(super) struct PgKeeper {
-    snapshot: Snapshot,
-    /// Triggers and foreign keys are off on the keeper's link.
-    replica: bool,
+    ledger: Ledger,
     summary: u64,
-    counts: BTreeMap<u64, Count>,
+    /// The tables that are known to reload exactly, with whether that was after a TRUNCATE.
+    checked: BTreeSet<(u64, bool)>,
 }
 
 struct Probe {
     connections: usize,
     summary: u64,
-    /// Each written relation's counter and size.
-    written: BTreeMap<u64, (u64, u64)>,
+    written: Written,
 }
 
 fn probe(link: &mut Link) -> Result<Probe> {
     let rows = prepared(link, "probe", PROBE, "")?;
-    let mut written: BTreeMap<_, _> = rows.iter().map(|row| (row.number(0), (row.number(1), row.number(2)))).collect();
+    let mut written: Written = rows.iter().map(|row| (row.number(0), (row.number(1), row.number(2)))).collect();
     let (connections, summary) = written.remove(&0).unwrap_or_default();
     Ok(Probe { connections: connections as usize, summary, written })
 }
@@ -67,140 +52,108 @@ impl PgKeeper {
         let replica = link.execute("SET session_replication_role = replica").is_ok();
         let mut stored = numbers(baseline.unwrap_or_default());
         let summary = if baseline.is_some() { stored.next().unwrap_or_default() } else { probe(link)?.summary };
-        let counts =
-            std::iter::from_fn(|| Some((stored.next()?, Count { seen: stored.next()?, floor: stored.next()? })));
-        Ok(Self { snapshot: Snapshot::parse(snapshot), replica, summary, counts: counts.collect() })
+        let count =
+            || Some((stored.next()?, Count { seen: stored.next()?, floor: stored.next()?, widest: stored.next()? }));
+        let (counts, checked) = (std::iter::from_fn(count).collect(), BTreeSet::new());
+        Ok(Self { ledger: Ledger { snapshot: Snapshot::parse(snapshot), counts, replica }, summary, checked })
     }
 
-    fn count(&self, oid: u64) -> Count {
-        self.counts.get(&oid).copied().unwrap_or_default()
-    }
-
-    /// `tables` with those whose foreign keys lead to them, as far as `follow` says.
-    fn with_children(&self, tables: &BTreeSet<u64>, follow: impl Fn(&Relation) -> bool) -> BTreeSet<u64> {
-        let (mut all, mut todo) = (tables.clone(), Vec::from_iter(tables.iter().copied()));
-        while let Some(table) = todo.pop() {
-            for child in self.snapshot.relation(table).iter().flat_map(Relation::children) {
-                if self.snapshot.relation(child).is_none_or(|child| follow(&child)) && all.insert(child) {
-                    todo.push(child);
-                }
-            }
-        }
-        all
-    }
-
-    /// The SQL that undoes the writes, with the relations that it reloads and truncates; or why there is none.
-    fn plan(&self, probe: &Probe) -> Result<(String, BTreeSet<u64>, BTreeSet<u64>), String> {
-        let relation = |oid| {
-            let unknown =
-                || if oid < FIRST_USER_OID { "the catalog was written to" } else { "a table cannot be reloaded" };
-            self.snapshot.relation(oid).ok_or_else(unknown)
+    /// Carries the plan out. Says whether a table turned out to need a TRUNCATE after all.
+    fn reload(&mut self, link: &mut Link, plan: &Plan, before: &Probe) -> Result<bool> {
+        let unsure = self
+            .ledger
+            .relations(&plan.reloaded)
+            .filter(|(oid, table)| table.varies() && !plan.truncated.contains(oid));
+        let widths: String = unsure
+            .map(|(oid, table)| format!("SELECT {oid}, pg_column_size(t.*) FROM ONLY {} t;", table.name))
+            .collect();
+        link.send(&format!("{widths}{}; SELECT pg_stat_force_next_flush()", plan.sql));
+        let counter = |(oid, relation): (u64, Relation)| match relation.is_sequence() {
+            true => format!("pg_stat_get_blocks_fetched({oid})"),
+            false => ["inserted", "updated", "deleted"].map(|how| format!("pg_stat_get_tuples_{how}({oid})")).join("+"),
         };
-        let (mut dirty, mut full) = (BTreeSet::new(), BTreeSet::new());
-        for (&oid, &(counter, size)) in probe.written.iter().filter(|(oid, now)| now.0 != self.count(**oid).seen) {
-            let table = relation(oid)?;
-            dirty.insert(oid);
-            let versions = counter.saturating_sub(self.count(oid).floor) + 2 * table.rows;
-            if !table.is_sequence() && (size > PAGE || versions * table.width > ROOM) {
-                full.insert(oid);
-            }
-        }
-        let truncated = self.with_children(&full, |_| true);
-        if truncated.len() > MOST_TRUNCATED {
-            return Err(format!("{} tables would have to be truncated", truncated.len()));
-        }
-        dirty.extend(&truncated);
-        if !self.replica {
-            dirty = self.with_children(&dirty, |child| child.rows > 0 || child.is_large());
+        link.send(&format!("SELECT {}", list(self.ledger.relations(&plan.reloaded).map(counter))));
+        let (widths, counters) = (link.next(), link.receive());
+        for row in widths?.iter().filter(|row| row.0.len() == 2) {
+            let count = self.ledger.counts.entry(row.number(0)).or_default();
+            count.widest = count.widest.max(row.number(1));
         }
 
-        let (mut muted, mut emptied, mut deletes, mut inserts, mut setvals) = (vec![], vec![], vec![], vec![], vec![]);
-        for &oid in &dirty {
-            let table = relation(oid)?;
-            if table.is_sequence() {
-                setvals.push(table.restore);
-                continue;
-            }
-            let obstacles = [
-                (table.is_large(), "has too many rows to reload"),
-                (table.reacts(self.replica), "has a trigger or rule that cannot be switched off"),
-                (table.resists_truncate() && truncated.contains(&oid), "cannot be truncated without a trace"),
-            ];
-            if let Some((_, why)) = obstacles.iter().find(|(applies, _)| *applies) {
-                return Err(format!("{} {why}", table.name));
-            }
-            muted.extend((table.has_triggers() && !self.replica).then_some(table.name));
-            inserts.extend((table.rows > 0).then(|| table.restore.to_owned()));
-            match truncated.contains(&oid) {
-                true => emptied.push(format!("ONLY {}", table.name)),
-                false => deletes.push(format!("DELETE FROM ONLY {}", table.name)),
-            }
+        let is_crowded = |(oid, table): &(u64, Relation)| {
+            let counter = before.written.get(oid).map_or(0, |now| now.0);
+            !table.is_sequence() && !plan.truncated.contains(oid) && self.ledger.count(*oid).is_crowded(table, counter)
+        };
+        let crowded: Vec<_> = self.ledger.relations(&plan.reloaded).filter(is_crowded).map(|(oid, _)| oid).collect();
+        let counters = counters?.pop().ok_or_else(|| Error::protocol("the counters are missing"))?;
+        let mut after: Vec<_> = plan.reloaded.iter().enumerate().map(|(at, oid)| (*oid, counters.number(at))).collect();
+        if plan.rebases {
+            let probe = probe(link)?;
+            self.summary = probe.summary;
+            after = probe.written.iter().map(|(oid, now)| (*oid, now.0)).collect();
         }
-        let triggers =
-            |how| muted.iter().map(|name| format!("ALTER TABLE ONLY {name} {how} TRIGGER USER;")).collect::<String>();
-        let mut sql = triggers("DISABLE");
-        if !emptied.is_empty() {
-            sql += &format!("TRUNCATE {};", emptied.join(","));
+        // Those keep their old counter, so that the next plan has them.
+        for (oid, seen) in after.into_iter().filter(|(oid, _)| !crowded.contains(oid)) {
+            let rest = if plan.truncated.contains(&oid) {
+                Count { floor: seen, ..Count::default() }
+            } else {
+                self.ledger.count(oid)
+            };
+            self.ledger.counts.insert(oid, Count { seen, ..rest });
         }
-        sql += &(self.at_once(&deletes) + &self.at_once(&inserts));
-        if !muted.is_empty() {
-            sql += &format!("SET CONSTRAINTS ALL IMMEDIATE; {}", triggers("ENABLE"));
-        }
-        Ok((sql + &setvals.join(";"), dirty, truncated))
+        Ok(!crowded.is_empty())
     }
 
-    /// Foreign keys are checked at the end of a statement, so one statement needs no order, even in a cycle.
-    fn at_once(&self, writes: &[String]) -> String {
-        if self.replica || writes.len() < 2 {
-            return writes.join(";") + ";";
+    /// The first table that the plan has not put back exactly.
+    fn inexact(&mut self, link: &mut Link, plan: &Plan) -> Result<Option<String>> {
+        for &oid in &plan.reloaded {
+            if let Some(table) = self.ledger.snapshot.relation(oid).filter(|table| !table.check.is_empty())
+                && self.checked.insert((oid, plan.truncated.contains(&oid)))
+                && !link.row(&format!("SELECT {}", table.check))?.flag(0)
+            {
+                return Ok(Some(table.name.into()));
+            }
         }
-        format!("WITH {} SELECT;", list(writes.iter().enumerate().map(|(n, write)| format!("w{n} AS ({write})"))))
+        Ok(None)
     }
 }
 
 impl Keeper for PgKeeper {
     fn reset(&mut self, link: &mut Link, links: usize) -> Result<Reset> {
-        let before = probe(link)?;
-        if before.connections > links {
-            return Ok(Reset::Crowded);
-        }
-        if before.summary != self.summary || before.summary == 0 {
-            return Ok(Reset::Doubt("its statistics or settings changed, or track_counts is off".into()));
-        }
-        let (sql, reloaded, truncated) = match self.plan(&before) {
-            Ok(plan) => plan,
-            Err(why) => return Ok(Reset::Doubt(why)),
-        };
-        if reloaded.is_empty() {
-            return Ok(Reset::Done { rebased: false });
-        }
-        link.send(&format!("{sql}; SELECT pg_stat_force_next_flush()"));
-        let rebased = !truncated.is_empty() || sql.starts_with("ALTER");
-        let after: Vec<(u64, u64)> = if rebased {
-            let after = probe(link)?;
-            self.summary = after.summary;
-            after.written.iter().map(|(oid, now)| (*oid, now.0)).collect()
-        } else {
-            let counter = |oid: &u64| match self.snapshot.relation(*oid) {
-                Some(relation) if relation.is_sequence() => format!("pg_stat_get_blocks_fetched({oid})"),
-                _ => ["inserted", "updated", "deleted"].map(|how| format!("pg_stat_get_tuples_{how}({oid})")).join("+"),
+        let mut rebased = false;
+        loop {
+            let before = probe(link)?;
+            if before.connections > links {
+                return Ok(Reset::Crowded);
+            }
+            if before.summary != self.summary || before.summary == 0 {
+                return Ok(Reset::Doubt("its statistics or settings changed, or track_counts is off".into()));
+            }
+            let plan = match self.ledger.plan(&before.written) {
+                Ok(plan) if plan.reloaded.is_empty() => return Ok(Reset::Done { rebased }),
+                Ok(plan) => plan,
+                Err(why) => return Ok(Reset::Doubt(why)),
             };
-            let row = link.row(&format!("SELECT {}", list(reloaded.iter().map(counter))))?;
-            reloaded.iter().enumerate().map(|(column, oid)| (*oid, row.number(column))).collect()
-        };
-        for (oid, seen) in after {
-            let floor = if truncated.contains(&oid) { seen } else { self.count(oid).floor };
-            self.counts.insert(oid, Count { seen, floor });
+            rebased |= plan.rebases;
+            let needs_more = self.reload(link, &plan, &before)?;
+            if let Some(name) = self.inexact(link, &plan)? {
+                return Ok(Reset::Doubt(format!("{name} did not reload to the same rows, order and statistics")));
+            }
+            if !needs_more {
+                return Ok(Reset::Done { rebased });
+            }
         }
-        Ok(Reset::Done { rebased })
     }
 
     fn baseline(&self) -> String {
-        let counts = self.counts.iter().map(|(oid, count)| format!("{oid}:{}:{}", count.seen, count.floor));
+        let counts = self
+            .ledger
+            .counts
+            .iter()
+            .map(|(oid, count)| format!("{oid}:{}:{}:{}", count.seen, count.floor, count.widest));
         format!("{},{}", self.summary, list(counts))
     }
 
     fn habits(&self) -> Habits {
-        self.snapshot.habits
+        self.ledger.snapshot.habits
     }
 }

@@ -9,7 +9,9 @@ use crate::sql;
 impl Screen for Pg {
     fn screen(&self, sql: &str, _: &Fence, _: Habits) -> Result<Screened> {
         let lower = sql.to_ascii_lowercase();
-        let (soils_database, impatient) = (lower.contains("track_counts"), lower.contains("_timeout"));
+        let prepares = || SYNTAX.tokens(sql).windows(2).any(|pair| sql::reads(pair, 0, &["PREPARE", "TRANSACTION"]));
+        let soils_database = lower.contains("track_counts") || lower.contains("prepare") && prepares();
+        let impatient = lower.contains("_timeout");
         let mut screened = Screened { soils_database, impatient, ..Screened::default() };
         // `SET` in an UPDATE is by far the most common, so look at tokens only if a statement can start with it.
         let first = SYNTAX.lex(sql).next();
@@ -19,7 +21,8 @@ impl Screen for Pg {
                 statement[0].is_any(&["DO", "LOAD"]) || statement[0].is_any(&["SET", "RESET"]) && dotted()
             });
         }
-        screened.soils_session |= lower.contains("set_config") || lower.contains("setseed");
+        // A text that starts with SET may be for a function to execute.
+        screened.soils_session |= ["set_config", "setseed", "dblink", "'set "].iter().any(|sign| lower.contains(sign));
         Ok(screened)
     }
 

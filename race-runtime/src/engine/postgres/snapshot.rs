@@ -11,15 +11,18 @@ const LARGEST_SEED: u64 = 256 << 10;
 /// The width of a number in the index.
 const DIGITS: usize = 10;
 
+/// A partitioned table has no rows of its own, so it counts as a child only if a cascade would set something off in it.
 const RELATIONS: &str = "
     SELECT c.oid, c.relkind = 'S', format('%I.%I', nspname, relname), pg_relation_size(c.oid),
-           c.reltuples >= 0 OR c.relispartition,
-           (SELECT string_agg(DISTINCT conrelid::text, ',') FROM pg_constraint WHERE confrelid = c.oid),
+           CASE WHEN reltuples >= 0 THEN concat(reltuples, ' ', relpages, ' ', relallvisible) END,
+           (SELECT string_agg(DISTINCT conrelid::text, ',') FROM pg_constraint JOIN pg_class k ON k.oid = conrelid
+             WHERE confrelid = c.oid AND (k.relkind <> 'p' OR k.relhasrules
+                   OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = k.oid AND NOT tgisinternal))),
            (SELECT string_agg(tgenabled::text, '') FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal),
-           (SELECT string_agg(ev_enabled::text, '') FROM pg_rewrite WHERE ev_class = c.oid), columns, width
+           (SELECT string_agg(ev_enabled::text, '') FROM pg_rewrite WHERE ev_class = c.oid), columns, width, varies
       FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
            SELECT string_agg(quote_ident(attname), ',' ORDER BY attnum) FILTER (WHERE attgenerated = '') AS columns,
-                  32 + sum(CASE WHEN attlen > 0 THEN attlen ELSE 32 END) AS width
+                  32 + sum(CASE WHEN attlen > 0 THEN attlen ELSE 32 END) AS width, bool_or(attlen < 0) AS varies
              FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a
      WHERE c.oid >= 16384 AND relkind IN ('r', 'S') AND relpersistence <> 't' ORDER BY c.oid";
 
@@ -35,8 +38,9 @@ pub(super) const HABITS: &str = r"
                     SELECT (regexp_matches(code, ':funcid (\d+) ', 'g'))[1]::oid FROM tree t (code)))
     SELECT -- Soils sessions: a custom parameter, once set, reads as '' and no longer as NULL.
            EXISTS (SELECT FROM routine WHERE is_foreign OR array_to_string(proconfig, ' ') ~ '\w\.\w+='
-                       OR prosrc ~* 'set_config|setseed|\mset\s+((local|session)\s+)?[^\s=]*[.%]')
-        OR EXISTS (SELECT FROM called WHERE proname IN ('set_config', 'setseed')),
+                       OR prosrc ~* '\mexecute\M' AND prosrc ~* '[''$]\s*(re)?set\s'
+                       OR prosrc ~* 'set_config|setseed|dblink|\mset\s+((local|session)\s+)?[^\s=]*[.%]')
+        OR EXISTS (SELECT FROM called WHERE proname ~ 'set_config|setseed|dblink'),
            -- Times out.
            EXISTS (SELECT FROM routine WHERE concat(prosrc, proconfig) ~* '_timeout'),
            -- Hides footprints: a caught exception drops the locks of its block, a deferred trigger takes its own
@@ -56,6 +60,8 @@ pub(super) struct Relation<'a> {
     pub rows: u64,
     /// The statement that puts back its rows, or a sequence's value.
     pub restore: &'a str,
+    /// A condition that holds if the reload gave the same values, order and statistics. Empty if it cannot fail to.
+    pub check: &'a str,
 }
 
 impl Relation<'_> {
@@ -67,9 +73,14 @@ impl Relation<'_> {
         self.flags.contains('l')
     }
 
-    /// TRUNCATE would lose its statistics, or needs its parent.
-    pub fn resists_truncate(&self) -> bool {
+    /// TRUNCATE loses them. Most come from building an index on the seed rows, so REINDEX brings them back.
+    pub fn has_statistics(&self) -> bool {
         self.flags.contains('a')
+    }
+
+    /// Its rows may be wider than `width`.
+    pub fn varies(&self) -> bool {
+        self.flags.contains('v')
     }
 
     pub fn has_triggers(&self) -> bool {
@@ -109,7 +120,7 @@ impl Snapshot {
         let mut fields = unpack(self.relations.get(start..)?);
         let (name, flags, children) = (fields.next()?, fields.next()?, fields.next()?);
         let (width, rows) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        Some(Relation { name, flags, children, width, rows, restore: fields.next()? })
+        Some(Relation { name, flags, children, width, rows, restore: fields.next()?, check: fields.next()? })
     }
 }
 
@@ -133,9 +144,10 @@ fn describe(link: &mut Link, relation: &Row) -> Result<String> {
     let (name, size, columns) = (relation.text(2), relation.number::<u64>(3), relation.text(8));
     let (triggers, rules) = (relation.text(6), relation.text(7));
     let (mut rows, mut width, mut restore) = (0, relation.number::<u64>(9), String::new());
+    let (oid, statistics, mut checks) = (relation.text(0), relation.text(4), Vec::new());
     if relation.flag(1) {
         let state = link.row(&format!("SELECT last_value, is_called FROM {name}"))?;
-        restore = format!("SELECT setval({}::oid, '{}', {})", relation.text(0), state.text(0), state.flag(1));
+        restore = format!("SELECT setval({oid}::oid, '{}', {})", state.text(0), state.flag(1));
     } else if (1..=LARGEST_SEED).contains(&size) {
         let seeds = link.query(&format!("SELECT {columns} FROM ONLY {name} ORDER BY ctid"))?;
         let value = |value: &Option<String>| value.as_deref().map_or("NULL".into(), literal);
@@ -144,17 +156,29 @@ fn describe(link: &mut Link, relation: &Row) -> Result<String> {
         if let Some(each) = (values.len() as u64).checked_div(rows) {
             width = width.max(each);
             restore = format!("INSERT INTO {name} ({columns}) OVERRIDING SYSTEM VALUE VALUES {values}");
+            // Text does not carry every value exactly, and a short row may land in a gap on an earlier page.
+            let content = format!(
+                "(SELECT encode(sha256(string_agg(record_send(t.*), '' ORDER BY ctid)), 'hex') FROM ONLY {name} t)"
+            );
+            checks.push(format!("{content} = '{}'", link.row(&format!("SELECT {content}"))?.text(0)));
         }
+    }
+    if !statistics.is_empty() && !relation.flag(1) {
+        let now =
+            format!("(SELECT concat(reltuples, ' ', relpages, ' ', relallvisible) FROM pg_class WHERE oid = {oid})");
+        checks.push(format!("{now} = '{statistics}'"));
     }
     let large = size > LARGEST_SEED || restore.len() as u64 > 4 * LARGEST_SEED;
     let flags = [
         (relation.flag(1), 's'),
         (large, 'l'),
-        (relation.flag(4), 'a'),
+        (!statistics.is_empty(), 'a'),
+        (relation.flag(10), 'v'),
         (!triggers.is_empty(), 't'),
         (triggers.contains(['A', 'R']) || rules.contains(['A', 'R']), 'A'),
         (triggers.contains(['A', 'R', 'D']) || !rules.is_empty(), 'N'),
     ];
     let flags: String = flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).collect();
-    Ok(pack([name, &flags, relation.text(5), &width.to_string(), &rows.to_string(), if large { "" } else { &restore }]))
+    let restore = if large { "" } else { &restore };
+    Ok(pack([name, &flags, relation.text(5), &width.to_string(), &rows.to_string(), restore, &checks.join(" AND ")]))
 }

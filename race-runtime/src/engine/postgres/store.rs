@@ -88,6 +88,11 @@ impl Store for Pg {
         }
     }
 
+    fn unprepare(&self, link: &mut Link, database: &str) -> Result<Vec<String>> {
+        let rows = link.query(&format!("SELECT gid FROM pg_prepared_xacts WHERE database = {}", literal(database)))?;
+        Ok(rows.iter().map(|row| format!("ROLLBACK PREPARED {}", literal(row.text(0)))).collect())
+    }
+
     fn script_profile(&self) -> Profile {
         let settings = [("DateStyle", "ISO, MDY"), ("client_encoding", "UTF8"), ("TimeZone", "UTC")];
         settings.map(|(name, value)| (name.into(), value.into())).into()
