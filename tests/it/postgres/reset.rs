@@ -114,14 +114,19 @@ fn wide_rows_keep_their_order() {
     let table =
         unused("CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (1, ''), (2, ''), (3, '')");
     let write = |id| format!("UPDATE t SET note = repeat('x', 400) WHERE id = {id}; COMMIT;");
-    let work = format!("{}{} INSERT INTO t VALUES (4, ''); COMMIT; {} SELECT id FROM t", write(3), write(2), write(1));
+    let work = format!("{}{} INSERT INTO t VALUES (4, ''); COMMIT; {} SELECT id FROM t", write(1), write(2), write(1));
     leaves_no_trace(table, 40, &work, "SELECT 1");
 }
 
 #[test]
 fn what_a_function_leaves_in_its_session_is_not_inherited() {
     let setter = "CREATE FUNCTION put(name text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SET LOCAL ' || name || ' = 1'; END $$";
-    leaves_no_trace(unused(setter), 3, "SELECT current_setting('app.tenant', true)", "SELECT put('app.tenant')");
+    leaves_no_trace(
+        unused(setter),
+        3,
+        "SELECT current_setting('app.tenant', true); SELECT put('app.tenant')",
+        "SELECT 1",
+    );
 }
 
 #[test]
