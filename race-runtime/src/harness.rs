@@ -34,6 +34,12 @@ pub(crate) fn regularly(once: &'static Once, chore: fn()) {
     });
 }
 
+/// Calls `chore` when the process exits by itself, however often this is called with this `once`.
+pub(crate) fn at_exit(once: &'static Once, chore: extern "C" fn()) {
+    // SAFETY: the function takes nothing, and is there for as long as the process.
+    once.call_once(|| _ = unsafe { libc::atexit(chore) });
+}
+
 pub(crate) fn background(name: &str, work: impl FnOnce() + Send + 'static) {
     std::thread::Builder::new().name(name.into()).spawn(work).expect("cannot start a thread");
 }

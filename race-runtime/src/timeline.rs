@@ -146,7 +146,8 @@ impl Timeline {
     }
 
     fn index(&self, id: EventId) -> Option<usize> {
-        self.events.binary_search_by_key(&id, |event| event.id).ok().filter(|_| !self.closed)
+        let latest = self.events.back().filter(|event| event.id == id).map(|_| self.events.len() - 1);
+        latest.or_else(|| self.events.binary_search_by_key(&id, |event| event.id).ok()).filter(|_| !self.closed)
     }
 
     /// Stops recording: what follows a failure is clean-up, and would hide it.

@@ -73,6 +73,11 @@ impl Socket {
         }
     }
 
+    /// Whether a read that brought this many bytes took all that the system had.
+    pub fn is_emptied_by(&self, bytes: usize) -> bool {
+        !self.encrypted && bytes < CHUNK
+    }
+
     /// Writes what the peer will take. Returns whether that was everything.
     pub fn drain(&mut self) -> io::Result<bool> {
         let mut written = 0;

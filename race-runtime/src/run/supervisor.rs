@@ -9,7 +9,7 @@ use super::scheduler::Scheduler;
 use super::watchdog::Watched;
 use crate::engine::ready;
 use crate::error::Result;
-use crate::stage::{BODY, Phase, Sight, State, Watch};
+use crate::stage::{BODY, Phase, Sight, State};
 use crate::tap::Tap;
 
 /// Parks with no activity that show that nothing can run: one for a reply to reach its task, and one for what that
@@ -71,7 +71,7 @@ impl<'a> Supervisor<'a> {
                 if done(&mut state) {
                     return;
                 }
-                (state.epoch, state.holding || state.phase != Phase::Body || has_watchers(&state))
+                (state.epoch, state.needs_supervisor())
             };
             if !is_wanted {
                 self.idle.rest(&self.tap.stage, epoch, 5 * RECHECK).await;
@@ -113,7 +113,7 @@ impl<'a> Supervisor<'a> {
 
         // What a test waits to see must come from the server itself.
         let expected =
-            self.scheduler.as_ref().filter(|_| state.holding && !has_watchers(&state)).map(Scheduler::queues);
+            self.scheduler.as_ref().filter(|_| state.holding && !state.has_watchers()).map(Scheduler::queues);
         if let Some(due) = self.lookout.due(&state, expected.unwrap_or_default()) {
             if due > now + TICK {
                 return Ok(Some((epoch, due - now - TICK / 2)));
@@ -142,13 +142,13 @@ impl<'a> Supervisor<'a> {
         let is_fenced = self.calm_parks >= PARKS;
         let is_settled = is_fenced && (self.calm_parks >= PARKS_WITH_AN_ACTOR_AWAY || everybody_is_ready(&state));
         if !is_settled && (now - self.changed.1 < GRACE || self.restless_parks < RESTLESS) {
-            if state.sight.asked < asked && state.busy().next().is_some() && has_watchers(&state) {
+            if state.sight.asked < asked && state.busy().next().is_some() && state.has_watchers() {
                 let sight = sight(false, false);
                 state.publish(sight);
             }
             return Ok((!is_calm).then_some((epoch, TICK)));
         }
-        if (has_watchers(&state) || state.phase != Phase::Body)
+        if (state.has_watchers() || state.phase != Phase::Body)
             && self.published.is_none_or(|then| now - then >= RECHECK)
         {
             // The run is stuck only once every wait has had the chance to end on what a quiet sight shows.
@@ -173,10 +173,6 @@ impl<'a> Supervisor<'a> {
         state.stop_holding();
         state.jitter = self.jitter.take();
     }
-}
-
-fn has_watchers(state: &State) -> bool {
-    state.waiters.values().any(|waiter| waiter.watch == Watch::Sight)
 }
 
 /// Whether each task that has not ended has a step at the tap.

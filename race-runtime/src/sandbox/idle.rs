@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::lease::Lease;
 use super::locker;
-use crate::harness::{lock, regularly};
+use crate::harness::{at_exit, lock, regularly};
 use crate::server::Server;
 use crate::settings::is_nextest;
 
@@ -29,8 +29,7 @@ pub(super) fn put(lease: Lease) {
     drop(unused);
     regularly(&JANITOR, || lock(&UNUSED).retain(|(since, _)| since.elapsed() < IDLE));
     if is_nextest() {
-        // SAFETY: the function takes nothing, and is there for as long as the process.
-        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(bequeath) });
+        at_exit(&AT_EXIT, bequeath);
     }
 }
 

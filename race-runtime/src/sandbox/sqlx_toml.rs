@@ -24,7 +24,7 @@ impl SqlxToml {
         let path = crate_root().join("sqlx.toml");
         let parsed = match std::fs::read_to_string(&path) {
             Ok(text) => Self::parse(text.trim_start_matches('\u{feff}')),
-            Err(error) if error.kind() == ErrorKind::NotFound => Self::parse(""),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::usual()),
             Err(error) => Err(error.to_string()),
         };
         parsed.map_err(|why| {
@@ -33,11 +33,15 @@ impl SqlxToml {
         })
     }
 
+    fn usual() -> Self {
+        Self { table: "_sqlx_migrations".into(), ..Self::default() }
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         let at =
             |byte, why: &str| format!("line {}: {why}", text.bytes().take(byte).filter(|c| *c == b'\n').count() + 1);
         let file = DeTable::parse(text).map_err(|error| at(error.span().unwrap_or_default().start, error.message()))?;
-        let mut config = Self { table: "_sqlx_migrations".into(), ..Self::default() };
+        let mut config = Self::usual();
         let Some(migrate) = file.get_ref().get("migrate") else { return Ok(config) };
         let table =
             migrate.get_ref().as_table().ok_or_else(|| at(migrate.span().start, "`migrate` must be a table"))?;

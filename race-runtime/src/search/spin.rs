@@ -1,6 +1,6 @@
 //! Telling an actor that polls from one that is getting somewhere, so that a loop does not make the search endless.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::harness::Fnv;
 use crate::timeline::Reply;
@@ -21,10 +21,10 @@ struct Streak {
 
 #[derive(Default)]
 pub(crate) struct Spin {
-    streaks: HashMap<(usize, usize, Fnv), Streak>,
+    streaks: BTreeMap<(u64, usize, usize), Streak>,
     /// How often each actor has slept. Another's step takes one off, unless that is a poller's too.
-    naps: HashMap<usize, u32>,
-    pollers: HashSet<usize>,
+    naps: BTreeMap<usize, u32>,
+    pollers: BTreeSet<usize>,
     /// How many steps were no repeat.
     progress: u64,
 }
@@ -42,14 +42,14 @@ impl Spin {
         for (kind, (key, result)) in
             [(exact, result), (shape, read_only), (shape, Fnv::default())].into_iter().enumerate()
         {
-            let streak = self.streaks.entry((actor, kind, key)).or_default();
+            let streak = self.streaks.entry((key.0, actor, kind)).or_default();
             streak.length = if streak.result == result { streak.length + 1 } else { 1 };
             streak.result = result;
             is_new &= streak.length < if kind == 0 { 2 } else { REPEATS[kind] };
         }
         self.progress += u64::from(is_new);
         for (kind, key) in [exact, shape, shape].into_iter().enumerate() {
-            self.streaks.entry((actor, kind, key)).or_default().progress = self.progress;
+            self.streaks.entry((key.0, actor, kind)).or_default().progress = self.progress;
         }
     }
 
@@ -67,7 +67,7 @@ impl Spin {
     /// Whether the statement would only be the actor repeating itself.
     pub fn repeats(&self, actor: usize, exact: Fnv, shape: Fnv) -> bool {
         let is_stale = |(kind, key): (usize, Fnv)| {
-            let streak = self.streaks.get(&(actor, kind, key));
+            let streak = self.streaks.get(&(key.0, actor, kind));
             streak.is_some_and(|streak| streak.length >= REPEATS[kind] && streak.progress == self.progress)
         };
         self.naps.get(&actor).is_some_and(|naps| *naps >= NAPS)

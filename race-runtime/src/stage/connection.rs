@@ -166,7 +166,8 @@ impl State {
         conn.status = status;
         let actor = conn.owner.actor;
         self.actors[actor].last_active = Instant::now();
-        self.touch();
+        // Most statements of most tests are nothing to the supervisor.
+        if self.needs_supervisor() { self.touch() } else { self.epoch += 1 }
     }
 
     /// Whether the request may be sent now. Asked again whenever the relay is woken, until it may.
@@ -222,8 +223,10 @@ impl State {
             };
             self.conn(id).line = (0..).find(|line| !is_taken(*line)).unwrap_or_default();
         }
-        let (after, before): (Vec<_>, _) =
-            self.claim_pauses(actor, &request.sql).into_iter().partition(|at| self.pauses[*at].after);
+        let (mut after, mut before) = (Vec::new(), Vec::new());
+        if !self.pauses.is_empty() {
+            (after, before) = self.claim_pauses(actor, &request.sql).into_iter().partition(|at| self.pauses[*at].after);
+        }
         self.stop_at(id, before, &request.sql);
         let sql = request.sql.clone();
         self.conn(id).step =

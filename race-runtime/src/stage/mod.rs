@@ -206,6 +206,15 @@ impl State {
         self.serial
     }
 
+    /// Whether some wait needs to be told what the server and the runtime are doing.
+    pub fn has_watchers(&self) -> bool {
+        !self.waiters.is_empty() && self.waiters.values().any(|waiter| waiter.watch == Watch::Sight)
+    }
+
+    pub fn needs_supervisor(&self) -> bool {
+        self.holding || self.phase != Phase::Body || self.has_watchers()
+    }
+
     /// Tells the supervisor that something changed.
     pub fn touch(&mut self) {
         self.epoch += 1;

@@ -1,14 +1,12 @@
-//! Where clients come in: a socket file for the run's own pools, and a TCP port for everybody else.
+//! Logging clients in, and the TCP port for those that are not the run's own pools.
 
-use std::fs;
 use std::future::poll_fn;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit, test_kill_process};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 
 use super::Tap;
@@ -16,7 +14,7 @@ use super::port::Port;
 use super::relay::Relay;
 use crate::engine::{Greeting, Hello, Socket, Survey};
 use crate::error::{Error, Result};
-use crate::harness::{background, lock, poll_until, private_dir, secret};
+use crate::harness::{background, lock, poll_until};
 use crate::sandbox::Database;
 use crate::server::Server;
 use crate::stage::Phase;
@@ -34,14 +32,7 @@ pub(super) struct Door {
     pub taps: Mutex<Vec<Weak<Tap>>>,
 }
 
-/// One test's socket file.
-pub(crate) struct Porch {
-    pub(super) door: Arc<Door>,
-    pub(super) dir: PathBuf,
-    pub(super) listener: UnixListener,
-}
-
-fn unable(error: std::io::Error) -> Error {
+pub(super) fn unable(error: std::io::Error) -> Error {
     Error::new(format!("cannot listen for the test's connections: {error}"))
 }
 
@@ -55,38 +46,13 @@ fn allow_many_descriptors() {
     }
 }
 
-impl Porch {
-    pub fn new(database: &Database) -> Result<Self> {
-        static TIDY: Once = Once::new();
-        let (door, home) = (Door::of(database)?, private_dir()?);
-        TIDY.call_once(|| {
-            for entry in fs::read_dir(&home).into_iter().flatten().flatten() {
-                let owner = entry
-                    .file_name()
-                    .to_str()
-                    .and_then(|name| Pid::from_raw(name.strip_prefix('p')?.split('-').next()?.parse().ok()?));
-                if owner.is_some_and(|pid| test_kill_process(pid).is_err()) {
-                    let _ = fs::remove_dir_all(entry.path());
-                }
-            }
-        });
-        let dir = home.join(format!("p{}-{}", std::process::id(), secret(3)));
-        fs::create_dir(&dir).map_err(unable)?;
-        let listener = UnixListener::bind(database.dialect().socket_in(&dir, door.port)).map_err(unable)?;
-        listener.set_nonblocking(true)?;
-        Ok(Self { door, dir, listener })
-    }
-}
-
-impl Drop for Porch {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(self.door.server.dialect.socket_in(&self.dir, self.door.port));
-        let _ = fs::remove_dir(&self.dir);
-    }
-}
-
 impl Door {
-    fn of(database: &Database) -> Result<Arc<Self>> {
+    /// The socket file in `dir` that a client told this door's port will look for.
+    pub fn socket_in(&self, dir: &Path) -> PathBuf {
+        self.server.dialect.socket_in(dir, self.port)
+    }
+
+    pub fn of(database: &Database) -> Result<Arc<Self>> {
         static DOORS: Mutex<Vec<Arc<Door>>> = Mutex::new(Vec::new());
         let mut doors = lock(&DOORS);
         if let Some(door) = doors.iter().find(|door| Arc::ptr_eq(&door.server, &database.server)) {

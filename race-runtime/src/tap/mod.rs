@@ -5,6 +5,7 @@
 
 mod door;
 pub(crate) mod marker;
+mod porch;
 mod port;
 mod relay;
 
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-pub(crate) use door::Porch;
+pub(crate) use porch::Porch;
 use tokio::net::UnixListener;
 
 use crate::engine::{Entrance, Fence, Habits, Link, Profile, Removal, Request, Socket, url_encoded};

@@ -34,10 +34,15 @@ impl Port {
     pub fn poll_fill(&self, socket: &mut Socket, cx: &mut Context) -> Poll<io::Result<()>> {
         loop {
             let mut readiness = ready!(self.readable.poll_read_ready(cx))?;
-            if socket.fill()? {
+            let before = socket.inbox.len();
+            let has_come = socket.fill()?;
+            // Reading again only to hear that there is nothing would double the system calls.
+            if !has_come || socket.is_emptied_by(socket.inbox.len() - before) {
+                readiness.clear_ready();
+            }
+            if has_come {
                 return Poll::Ready(Ok(()));
             }
-            readiness.clear_ready();
         }
     }
 

@@ -213,15 +213,26 @@ impl Relay {
             client.outbox.extend_from_slice(&self.withheld[..shown]);
             crate::engine::discard(&mut self.withheld, shown);
             let queued = client.outbox.len() + server.outbox.len();
+            let mut tell = |status| {
+                if self.told.replace(status) != Some(status) {
+                    tap.stage.state().set_status(id, status);
+                }
+            };
+            // Before the client hears it, and goes on to use another connection.
+            if !status.busy {
+                tell(status);
+            }
             if self.client_gone || matches!(port.poll_drain(client, cx), Poll::Ready(Err(_))) {
                 client.outbox.clear();
             }
             // While it is the client that holds a result up, the server is not at work.
-            let told = Status { busy: status.busy && client.outbox.len() < BACKLOG, ..status };
-            if self.told.replace(told) != Some(told) {
-                tap.stage.state().set_status(id, told);
+            if status.busy {
+                tell(Status { busy: client.outbox.len() < BACKLOG, ..status });
             }
+            let is_sending = !server.outbox.is_empty();
             let _ = self.server.poll_drain(server, cx).map_err(Error::from)?;
+            // A server on the same processor has often answered by now, which spares a turn of the runtime.
+            moved |= is_sending && !backlog && server.fill()?;
             moved |= client.outbox.len() + server.outbox.len() < queued && queued >= BACKLOG;
             if moved || queued > 0 {
                 tap.stage.stir();

@@ -89,8 +89,9 @@ async fn commit(race: &Race<Db>, deeds: &[String]) {
     }
 }
 
+/// Not a prepared statement, which a probe would find.
 async fn database(race: &Race<Db>) -> String {
-    sqlx::query_scalar(DATABASE).fetch_one(race.pool()).await.unwrap()
+    corpus::first_value(race.pool(), DATABASE).await.unwrap().unwrap()
 }
 
 #[test]

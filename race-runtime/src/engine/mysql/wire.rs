@@ -1,6 +1,6 @@
 //! Finds the statements in MySQL's protocol, and their replies.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::packet::{
@@ -60,7 +60,7 @@ struct Prepared {
 #[derive(Default)]
 pub(super) struct MyWire {
     no_eof: bool,
-    statements: HashMap<[u8; 4], Prepared>,
+    statements: BTreeMap<[u8; 4], Prepared>,
     released: Arc<str>,
     expect: Expect,
     /// Bytes of the current packet that are still to pass, and whether its payload goes on in the next one.

@@ -1,6 +1,6 @@
 //! Finds the statements in PostgreSQL's protocol, and their replies.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::message::{self, HEADER};
@@ -24,8 +24,8 @@ struct Prepared {
 
 #[derive(Default)]
 pub(super) struct PgWire {
-    statements: HashMap<Vec<u8>, Prepared>,
-    portals: HashMap<Vec<u8>, Prepared>,
+    statements: BTreeMap<Vec<u8>, Prepared>,
+    portals: BTreeMap<Vec<u8>, Prepared>,
     /// The statement that was parsed as the start of a step, and is not bound yet.
     parsed: Option<Vec<u8>>,
     /// The statements that the next parameter descriptions are about.
