@@ -93,4 +93,5 @@ def cold_build(with_race):
     write(folder / "tests" / "empty.rs", "")
     shutil.rmtree(folder / "target", ignore_errors=True)
     timed(["cargo", "fetch"], folder)
-    return timed(["cargo", "test", "--no-run"], folder)[0]
+    # Cargo builds a path dependency incrementally, which costs more at first, and a published one not.
+    return timed(["cargo", "test", "--no-run"], folder, CARGO_INCREMENTAL="0")[0]
