@@ -1,5 +1,6 @@
 //! The waits that only MySQL has.
 
+use race_runtime::Explore;
 use race_runtime::prelude::*;
 
 use super::both::*;
@@ -60,4 +61,19 @@ fn a_waiter_in_another_tests_database_never_counts() {
         done.wait();
         crate::support::fails_saying(verdict, &["everybody finished or stopped without waiting for a lock"]);
     });
+}
+
+/// BEGIN gives up the locks of LOCK TABLES, so its place among the other actor's steps matters.
+#[test]
+fn no_order_is_reduced_away_beside_a_table_lock() {
+    let [reduced, all] = [true, false].map(|reduce| {
+        let test = bank().explore(Explore::all().reduce(reduce));
+        let summary = test.try_run(async |race| {
+            let locker = script(&race, "locker", &["LOCK TABLES accounts WRITE", "BEGIN", "COMMIT"]);
+            let reader = script(&race, "reader", &["SELECT * FROM accounts"]);
+            locker.await.and(reader.await)
+        });
+        summary.unwrap().runs()
+    });
+    assert_eq!(reduced, 1 + all, "one run meets the lock, and the search starts again without reduction");
 }

@@ -58,6 +58,9 @@ const CONFLICTS: [&[u8; 11]; 11] = [
     b"B........B.",
 ];
 
+/// After these, BEGIN may conflict too: it gives up the locks of LOCK TABLES, for one.
+const BLINDING: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK"];
+
 /// Server connection ids by performance_schema thread. A thread outside the test's database gets 0.
 struct Threads(HashMap<u64, u64>);
 
@@ -153,6 +156,9 @@ impl Observe for My {
 
     fn sort(&self, sql: &str, in_transaction: bool) -> StepSort {
         let tokens = SYNTAX.tokens(sql);
+        if sql::statements(&tokens).iter().any(|statement| statement[0].is_any(BLINDING)) {
+            return StepSort::Blinding;
+        }
         let begins = tokens.len() == 1 && tokens[0].is("BEGIN")
             || tokens.len() == 2 && sql::reads(&tokens, 0, &["START", "TRANSACTION"]);
         // Inside a transaction, BEGIN commits it.
