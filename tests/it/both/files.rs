@@ -74,6 +74,9 @@ fn a_file_that_cannot_be_used_says_why() {
     says(test().schema(format!("-- notes\r{NOTES}\r")), &["its lines end in CR alone"]);
     write(&dir, "01_again.sql", "SELECT 1");
     says(test().migrations(dir.path()), &["1_file.sql", "01_again.sql", "the same version"]);
+    let dir = folder();
+    write(&dir, "first_file.sql", "SELECT 1");
+    says(test().migrations(dir.path()), &["first_file.sql is not named as a migration", "<version>_<description>.sql"]);
 }
 
 #[test]
