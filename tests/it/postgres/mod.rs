@@ -22,8 +22,8 @@ const UNLOCK: &str = "SELECT pg_advisory_unlock(7)";
 const LOCK_FUNCTION: &str = "pg_advisory_lock";
 const LOCK_TABLE: &str = "LOCK TABLE accounts";
 const UNLOCK_TABLE: &str = "COMMIT";
-const CONNECTION_ID: &str = "SELECT pg_backend_pid()::int8";
-const DATABASE: &str = "SELECT current_database()::text";
+pub const CONNECTION_ID: &str = "SELECT pg_backend_pid()::int8";
+pub const DATABASE: &str = "SELECT current_database()::text";
 const SLEEP: &str = "SELECT pg_sleep(60)";
 const SERIALIZABLE: &str = "BEGIN ISOLATION LEVEL SERIALIZABLE";
 /// The parameter of a statement that has one.

@@ -10,6 +10,7 @@ use std::process::Command;
 use both::*;
 
 use super::process::*;
+use crate::mysql::{CONNECTION_ID, DATABASE};
 use crate::support::server_program;
 
 type Db = sqlx::MySql;
@@ -27,8 +28,6 @@ const VERIFY_CA: &str = "ssl-mode=verify_ca";
 const VERIFY_HOST: &str = "ssl-mode=verify_identity";
 
 const USER: &str = "SELECT SUBSTRING_INDEX(CURRENT_USER(), '@', 1)";
-const DATABASE: &str = "SELECT DATABASE()";
-const CONNECTION: &str = "SELECT CONNECTION_ID()";
 const DATABASES: &str = "SHOW DATABASES";
 const DATA_DIR: &str = "SELECT @@datadir";
 const HAS_TCP: &str = "SELECT NOT @@skip_networking";

@@ -12,6 +12,7 @@ use both::*;
 
 use super::process::*;
 use super::{in_turn, wait_until};
+use crate::postgres::{CONNECTION_ID, DATABASE};
 use crate::support::{fails_saying, server_program};
 
 type Db = sqlx::Postgres;
@@ -29,8 +30,6 @@ const VERIFY_CA: &str = "sslmode=verify-ca";
 const VERIFY_HOST: &str = "sslmode=verify-full";
 
 const USER: &str = "SELECT current_user::text";
-const DATABASE: &str = "SELECT current_database()::text";
-const CONNECTION: &str = "SELECT pg_backend_pid()";
 const DATABASES: &str = "SELECT datname FROM pg_database";
 const DATA_DIR: &str = "SHOW data_directory";
 const HAS_TCP: &str = "SELECT (current_setting('listen_addresses') <> '')::int::text";

@@ -9,7 +9,7 @@ pub fn connections_pass_from_process_to_process(server: &Server) {
     let ask = |query: &str| start(&url, query).passes().says("answer");
 
     // They are kept for a moment only, which a busy machine can miss.
-    let write_and_see = format!("INSERT INTO log VALUES (1); SELECT concat(({CONNECTION}), ' ', count(*)) FROM log");
+    let write_and_see = format!("INSERT INTO log VALUES (1); SELECT concat(({CONNECTION_ID}), ' ', count(*)) FROM log");
     let mut last = String::new();
     wait_until("a process has the connection of the one before", || {
         let answer = ask(&write_and_see);
