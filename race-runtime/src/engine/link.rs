@@ -11,7 +11,8 @@ use crate::error::{Error, Result};
 /// How long the harness waits for an answer before it takes the server to have frozen. Migrations have no limit.
 pub(super) const PATIENCE: Duration = Duration::from_secs(600);
 
-/// What a client asked for when it connected, in the engine's own terms. Only links with the same profile can stand in for each other.
+/// What a client asked for when it connected, in the engine's own terms. Only links with the same profile can
+/// stand in for each other.
 pub(crate) type Profile = Vec<(String, String)>;
 
 pub(crate) struct Link {

@@ -18,7 +18,7 @@ pub(super) enum Resource {
 
 /// The tables that an open transaction has touched.
 #[derive(Debug, Clone, Default)]
-pub struct Touched {
+pub(crate) struct Touched {
     pub read: Vec<u64>,
     /// Locked rows in, or written.
     pub locked: Vec<u64>,

@@ -143,8 +143,8 @@ fn restore(link: &mut Link, table: &Row, columns: &[&Row], room: usize) -> Resul
     let highest = counter.map_or("0".into(), |column| format!("MAX({})", identifier(column.text(1))));
     // A date or a decimal in JSON comes back from text as a string or a double.
     let changes = columns.iter().filter(|column| column.text(2) == "json").map(|column| {
-        let (json, read) =
-            (identifier(column.text(1)), format!("CAST(CAST({} AS CHAR) AS JSON)", identifier(column.text(1))));
+        let json = identifier(column.text(1));
+        let read = format!("CAST(CAST({json} AS CHAR) AS JSON)");
         format!(" OR {json} <> {read} OR JSON_STORAGE_SIZE({json}) <> JSON_STORAGE_SIZE({read})")
     });
     let changes: String = changes.collect();

@@ -59,7 +59,7 @@ impl PgKeeper {
     }
 
     /// Carries the plan out. Says whether a table turned out to need a TRUNCATE after all.
-    fn reload(&mut self, link: &mut Link, plan: &Plan, before: &Probe) -> Result<bool> {
+    fn reload(&mut self, link: &mut Link, plan: &Plan, before: &Written) -> Result<bool> {
         let unsure = self
             .ledger
             .relations(&plan.reloaded)
@@ -80,7 +80,7 @@ impl PgKeeper {
         }
 
         let is_crowded = |(oid, table): &(u64, Relation)| {
-            let counter = before.written.get(oid).map_or(0, |now| now.0);
+            let counter = before.get(oid).map_or(0, |now| now.0);
             !table.is_sequence() && !plan.truncated.contains(oid) && self.ledger.count(*oid).is_crowded(table, counter)
         };
         let crowded: Vec<_> = self.ledger.relations(&plan.reloaded).filter(is_crowded).map(|(oid, _)| oid).collect();
@@ -134,7 +134,7 @@ impl Keeper for PgKeeper {
                 Err(why) => return Ok(Reset::Doubt(why)),
             };
             rebased |= plan.rebases;
-            let needs_more = self.reload(link, &plan, &before)?;
+            let needs_more = self.reload(link, &plan, &before.written)?;
             if let Some(name) = self.inexact(link, &plan)? {
                 return Ok(Reset::Doubt(format!("{name} did not reload to the same rows, order and statistics")));
             }
