@@ -4,9 +4,9 @@ use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::guard::{Guard, Removal};
+use super::guard::Unguard;
 use super::wire::Greeting;
-use super::{Address, Link, Profile, Row, pack, unpack};
+use super::{Address, Fence, Habits, Keeper, Link, Profile, Row, Script, pack, unpack};
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql::Syntax;
@@ -135,57 +135,6 @@ pub(crate) trait Store {
     fn keeper(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Keeper>>;
 }
 
-pub(crate) struct Script<'a> {
-    pub sql: &'a str,
-    /// A migration is recorded as sqlx records it, in the table with this name.
-    pub migration: Option<(&'a sqlx::migrate::Migration, &'a str)>,
-    /// The other databases of the server, which the script must not reach.
-    pub fence: &'a Fence,
-}
-
-/// A test's database and its neighbours, on an engine where one connection can reach them all.
-#[derive(Default)]
-pub(crate) struct Fence {
-    pub own: String,
-    pub others: Vec<String>,
-    /// Lock names are left as they are, because stored routines use them too.
-    pub shared_names: bool,
-}
-
-/// Knows what one database looked like when it was new.
-pub(crate) trait Keeper: Send {
-    /// Makes the database as good as new, or says why that is not certain. `links` of ours are connected to it.
-    fn reset(&mut self, link: &mut Link, links: usize) -> Result<Reset>;
-    /// What the next process needs to tell what has changed since the last reset.
-    fn baseline(&self) -> String;
-    fn habits(&self) -> Habits;
-}
-
-pub(crate) enum Reset {
-    /// With whether the stored baseline is now useless, and not only stale.
-    Done {
-        rebased: bool,
-    },
-    /// Somebody else is connected.
-    Crowded,
-    Doubt(String),
-}
-
-/// What a schema's own routines may do, unseen by the tap and by [`Observe`].
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Habits {
-    /// Leave something in a session that no reset removes.
-    pub soils_sessions: bool,
-    /// Use lock names that the whole server shares.
-    pub shares_names: bool,
-    /// Change the schema in a way that a reset would not notice.
-    pub alters_schema: bool,
-    /// Give up a wait by themselves.
-    pub times_out: bool,
-    /// Reach tables that `touched` does not tell.
-    pub hides_footprints: bool,
-}
-
 /// One connection that waits, as the server tells it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Blocking {
@@ -245,9 +194,4 @@ pub(crate) trait Screen {
     fn unalias(&self, _sql: &str, _real: &dyn Fn(u64) -> Option<u64>) -> Option<String> {
         None
     }
-}
-
-pub(crate) trait Unguard {
-    /// Takes the guard out of the database that `link` is in, and says how to take it out of statements.
-    fn remove_guard(&self, link: &mut Link, guard: &Guard) -> Result<Removal>;
 }

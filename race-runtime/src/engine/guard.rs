@@ -2,8 +2,14 @@
 
 use std::fmt;
 
+use super::Link;
 use crate::error::{Error, Result};
 use crate::sql::{self, Edits, Syntax, Token};
+
+pub(crate) trait Unguard {
+    /// Takes the guard out of the database that `link` is in, and says how to take it out of statements.
+    fn remove_guard(&self, link: &mut Link, guard: &Guard) -> Result<Removal>;
+}
 
 /// A protection that the test must notice the loss of.
 #[derive(Clone, Debug)]

@@ -8,6 +8,8 @@ mod fuzz;
 mod guard;
 #[cfg(test)]
 mod guard_tests;
+mod habits;
+mod keeper;
 mod link;
 pub(crate) mod names;
 mod pack;
@@ -28,10 +30,13 @@ use futures_util::future::BoxFuture;
 use sqlx::{Connection, Database, Execute};
 
 pub(crate) use address::{Address, url_encoded};
-pub(crate) use dialect::{Blocking, Dialect, Fence, Found, Habits, Keeper, Reset, SPOILED, Script, StepSort, Survey};
+pub(crate) use dialect::{Blocking, Dialect, Found, SPOILED, StepSort, Survey};
 pub(crate) use guard::{Guard, Removal};
+pub(crate) use habits::{Fence, Habits};
+pub(crate) use keeper::{Keeper, Reset};
 pub(crate) use link::{Link, Profile, Row};
 pub(crate) use pack::{pack, unpack};
+pub(crate) use script::Script;
 pub(crate) use socket::{Socket, discard, ready};
 pub(crate) use wire::{Greeting, Hello, Next, Pipes, Request, Role, Status, Wire};
 

@@ -1,7 +1,16 @@
-//! Finding the place in a script that the server objected to.
+//! A file's SQL, and the place in it that the server objected to.
 
+use super::Fence;
 use crate::error::Error;
 use crate::sql::{self, Syntax};
+
+pub(crate) struct Script<'a> {
+    pub sql: &'a str,
+    /// A migration is recorded as sqlx records it, in the table with this name.
+    pub migration: Option<(&'a sqlx::migrate::Migration, &'a str)>,
+    /// The other databases of the server, which the script must not reach.
+    pub fence: &'a Fence,
+}
 
 /// The byte of `chunk` that `error` is about: its position if it has one, or else the start of its statement.
 pub(super) fn locate(chunk: &str, syntax: Syntax, error: &Error) -> Option<usize> {

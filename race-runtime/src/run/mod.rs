@@ -5,6 +5,7 @@ mod footprints;
 mod idle;
 mod lookout;
 mod pace;
+mod runner;
 mod scheduler;
 mod supervisor;
 mod watchdog;
@@ -18,23 +19,22 @@ use futures_util::future::{LocalBoxFuture, join};
 use tokio::task::LocalSet;
 
 pub(crate) use pace::Paces;
+pub(crate) use runner::Runner;
 pub(crate) use scheduler::{Follow, Trace};
 
 use crate::api::Context;
-use crate::engine::{Guard, Removal, Status};
+use crate::engine::{Guard, Status};
 use crate::error::{Error, Result};
 use crate::harness::poll_until;
 use crate::report::{self, Blame, Fault, Story};
-use crate::sandbox::{Database, Sandbox};
+use crate::sandbox::Database;
 use crate::stage::{BODY, Invalid, Sometimes, Stage, Task, Tracked};
-use crate::tap::{Porch, Tap};
+use crate::tap::{Guards, Porch, Tap};
 use idle::{Idle, Parking};
 use scheduler::Scheduler;
 use supervisor::Supervisor;
 use watchdog::Watched;
 
-/// `prepare` runs migrations, which the test's timeout is not meant for.
-const PREPARE: Duration = Duration::from_secs(600);
 /// How much longer than the test's timeout the server waits before it gives up on a statement.
 const BACKSTOP: Duration = Duration::from_secs(10);
 
@@ -72,69 +72,19 @@ pub(crate) struct Record {
     pub remarks: Vec<String>,
 }
 
-pub(crate) struct Runner<'a> {
-    pub plan: Plan<'a>,
-    pub sandbox: Sandbox,
-    porch: Option<Porch>,
-    /// How often the body has run.
-    pub runs: u64,
-}
-
-impl<'a> Runner<'a> {
-    pub fn new(plan: Plan<'a>, sandbox: Sandbox) -> Self {
-        Self { plan, sandbox, porch: None, runs: 0 }
-    }
-
-    /// Runs the body once, without `guard` if one is given.
-    pub fn run(&mut self, policy: Policy, guard: Option<&Guard>) -> Record {
-        self.try_run(policy, guard).unwrap_or_else(|error| Record { fault: Some(error.into()), ..Record::default() })
-    }
-
-    fn try_run(&mut self, policy: Policy, guard: Option<&Guard>) -> Result<Record> {
-        let plan = self.plan;
-        let (database, rebuilt) = self.sandbox.clean(&|database| prepare(plan, database))?;
-        if let Some(why) = rebuilt.filter(|_| plan.trace) {
-            println!("race-test: built database {} anew, because {why}", database.name);
-        }
-        let porch = self.porch.take().map_or_else(|| Porch::new(&database), Ok)?;
-        let removal = guard.map(|guard| remove(&database, guard, plan.timeout)).transpose()?;
-        self.runs += 1;
-        let record = perform(plan, &database, self.porch.insert(porch), policy, removal)?;
-        if plan.trace && record.fault.is_none() {
-            println!("race-test: run {} of {} passed\n{}\n", self.runs, plan.name, record.story.table());
-        }
-        Ok(record)
-    }
-}
-
-fn prepare(plan: Plan, database: &Arc<Database>) -> Result<()> {
-    let Some(body) = plan.prepare else { return Ok(()) };
-    let plan = Plan { body, timeout: plan.timeout.max(PREPARE), ..plan };
-    let Record { fault: Some(fault), story, .. } = perform(plan, database, &Porch::new(database)?, Policy::Free, None)?
-    else {
-        return Ok(());
-    };
-    Err(Error::new(format!("`prepare` failed, so the test did not run: {}", report::render(&fault, &story, &[]))))
-}
-
-fn remove(database: &Database, guard: &Guard, timeout: Duration) -> Result<Removal> {
-    let (dialect, backstop) = (database.dialect(), timeout.saturating_add(BACKSTOP));
+fn arm_guards(plan: &Plan, database: &Database, guard: Option<&Guard>) -> Result<Guards> {
+    let Some(guard) = guard else { return Ok(Guards::default()) };
+    let (dialect, backstop) = (database.dialect(), plan.timeout.saturating_add(BACKSTOP));
     let mut link = database.take_link(&dialect.script_profile(), backstop)?;
     let removal = dialect.remove_guard(&mut link, guard);
     database.give_back(link, Status { at_rest: true, ..Status::default() }, true, backstop, true);
     if removal.as_ref().map_or(true, |removal| removal.soils_database) {
         database.spoil()?;
     }
-    removal
+    removal.map(Guards::without)
 }
 
-fn perform(
-    plan: Plan,
-    database: &Arc<Database>,
-    porch: &Porch,
-    policy: Policy,
-    removal: Option<Removal>,
-) -> Result<Record> {
+fn perform(plan: Plan, database: &Arc<Database>, porch: &Porch, policy: Policy, guards: Guards) -> Result<Record> {
     if tokio::runtime::Handle::try_current().is_ok() {
         return Err(Error::new("a race test makes its own tokio runtime, and cannot start inside another")
             .fix("Use `#[race_test]` or a plain `#[test]` in place of `#[tokio::test]`."));
@@ -142,7 +92,7 @@ fn perform(
     let (stage, parking, local) = (Stage::new(database.dialect().about().syntax), Parking::default(), LocalSet::new());
     let runtime = parking.runtime(plan.multi_thread)?;
     let entered = (runtime.enter(), local.enter());
-    let tap = Tap::open(&stage, database, porch, plan.timeout.saturating_add(BACKSTOP), removal)?;
+    let tap = Tap::open(&stage, database, porch, plan.timeout.saturating_add(BACKSTOP), guards)?;
     let context = Context::new(tap.clone(), plan.pool_size, plan.multi_thread);
     let watched = Watched::new(&tap, plan.name, plan.timeout, plan.pool_size);
 
@@ -223,7 +173,7 @@ fn conclude(tap: &Tap, mut trace: Trace) -> Record {
         trace,
         sometimes: std::mem::take(&mut state.sometimes),
         invalid: std::mem::take(&mut state.invalid),
-        guard_used: tap.guard_used(),
+        guard_used: tap.guards.was_used(),
         remarks,
     }
 }

@@ -7,7 +7,7 @@ use super::migrations::Migrations;
 use crate::harness::fingerprint;
 
 /// Changes with the form of labels and snapshots, so that no build reads another's.
-const FORMAT: u8 = 2;
+const FORMAT: u8 = 3;
 
 /// In the order that they are applied.
 #[derive(Default)]

@@ -4,6 +4,7 @@
 //! lets the supervisor tell when nothing can run. Clients of a URL are relayed on threads of their own.
 
 mod door;
+mod guard;
 pub(crate) mod marker;
 mod porch;
 mod port;
@@ -11,18 +12,18 @@ mod relay;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+pub(crate) use guard::Guards;
 pub(crate) use porch::Porch;
 use tokio::net::UnixListener;
 
-use crate::engine::{Entrance, Fence, Habits, Link, Profile, Removal, Request, Socket, url_encoded};
+use crate::engine::{Entrance, Fence, Habits, Link, Profile, Request, Socket, url_encoded};
 use crate::error::{Error, Result};
 use crate::harness::lock;
 use crate::sandbox::Database;
-use crate::sql::Kind;
-use crate::stage::{Role, Stage};
+use crate::stage::{ConnId, Stage};
 use crate::timeline::ActorId;
 use door::Door;
 
@@ -35,8 +36,7 @@ pub(crate) struct Tap {
     habits: Habits,
     /// When the server gives up on a statement.
     backstop: Duration,
-    removal: Option<Removal>,
-    guard_used: AtomicBool,
+    pub guards: Guards,
     /// How many tasks the tap has on the test's runtime.
     tasks: AtomicUsize,
 }
@@ -48,7 +48,7 @@ impl Tap {
         database: &Arc<Database>,
         porch: &Porch,
         backstop: Duration,
-        removal: Option<Removal>,
+        guards: Guards,
     ) -> Result<Arc<Self>> {
         let (fence, habits) = database.rules();
         stage.state().impatient = habits.times_out;
@@ -60,8 +60,7 @@ impl Tap {
             fence,
             habits,
             backstop,
-            guard_used: AtomicBool::new(removal.as_ref().is_some_and(|removal| removal.in_schema)),
-            removal,
+            guards,
             tasks: AtomicUsize::new(1),
         });
         let mut taps = lock(&porch.door.taps);
@@ -93,10 +92,6 @@ impl Tap {
         self.tasks.load(Ordering::SeqCst)
     }
 
-    pub fn guard_used(&self) -> bool {
-        self.guard_used.load(Ordering::Relaxed)
-    }
-
     /// How one of the run's own pools connects as `actor`.
     pub fn entrance<T>(&self, actor: ActorId, with: impl FnOnce(&Entrance) -> T) -> T {
         let password = &self.stage.state().actors[actor].password.clone();
@@ -118,40 +113,25 @@ impl Tap {
         })
     }
 
-    fn is_holder(&self, actor: ActorId) -> bool {
-        self.stage.state().actors[actor].role == Role::Holder
-    }
-
-    fn link_for(&self, actor: ActorId, profile: &Profile) -> Result<Link> {
+    fn link_for(&self, conn: ConnId, profile: &Profile) -> Result<Link> {
         let mut link = self.database.take_link(profile, self.backstop).inspect_err(|error| {
             // The server refusing a client's own settings is the client's to handle.
             if error.sql().is_none() {
                 self.stage.state().fail(error.clone().context("cannot open a connection for the test").into());
             }
         })?;
-        self.unguard_session(actor, &mut link).map(|()| link)
+        self.unguard_session(conn, &mut link).map(|()| link)
     }
 
     /// Gives a session that its client has reset what [`Self::link_for`] gave it.
-    fn restore(&self, actor: ActorId, link: &mut Link) -> Result<()> {
+    fn restore(&self, conn: ConnId, link: &mut Link) -> Result<()> {
         self.database.dialect().backstop(link, self.backstop);
         link.receive()?;
-        self.unguard_session(actor, link)
-    }
-
-    fn unguard_session(&self, actor: ActorId, link: &mut Link) -> Result<()> {
-        match &self.removal {
-            Some(Removal { holder_session: Some(sql), .. }) if self.is_holder(actor) => link.execute(sql)?,
-            Some(Removal { session: Some(sql), .. }) if !self.is_holder(actor) => {
-                self.guard_used.fetch_or(!link.query(sql)?.is_empty(), Ordering::Relaxed);
-            }
-            _ => {}
-        }
-        Ok(())
+        self.unguard_session(conn, link)
     }
 
     /// The text to send in place of the request's own, if any. An error refuses the statement.
-    fn screen(&self, request: &Request, actor: ActorId, reusable: &mut bool) -> Result<Option<String>> {
+    fn screen(&self, request: &Request, conn: ConnId, reusable: &mut bool) -> Result<Option<String>> {
         if !request.has_text {
             return Ok(None);
         }
@@ -160,10 +140,9 @@ impl Tap {
             |alias| self.stage.state().conns.values().find(|conn| conn.alias == Some(alias)).map(|conn| conn.server_id);
         let text = dialect
             .unalias(&request.sql, &real)
-            .map_or_else(|| self.unguarded(request, actor), |text| Ok(Some(text)))?;
+            .map_or_else(|| self.unguarded(request, conn), |text| Ok(Some(text)))?;
         let screened = dialect.screen(text.as_deref().unwrap_or(&request.sql), &self.fence, self.habits)?;
-        *reusable &=
-            !screened.soils_session && self.removal.as_ref().is_none_or(|removal| removal.holder_session.is_none());
+        *reusable &= !screened.soils_session && !self.guards.soils_sessions();
         if screened.impatient {
             self.stage.state().impatient = true;
         }
@@ -171,26 +150,5 @@ impl Tap {
             self.database.spoil()?;
         }
         Ok(screened.text.or(text))
-    }
-
-    fn unguarded(&self, request: &Request, actor: ActorId) -> Result<Option<String>> {
-        let sql = &*request.sql;
-        let removal = self.removal.as_ref().filter(|_| !self.is_holder(actor));
-        let Some((removal, text)) = removal.and_then(|removal| Some((removal, removal.rewrite(sql)?))) else {
-            return Ok(None);
-        };
-        self.guard_used.fetch_or(removal.is_in(sql), Ordering::Relaxed);
-        // A driver that is told the number of parameters would fail by itself, and the server never say why.
-        let syntax = self.database.dialect().about().syntax;
-        let expected = |sql| {
-            let params = syntax.lex(sql).filter(|token| token.kind == Kind::Param);
-            let highest = params.fold(0, |highest, param| param.text[1..].parse().unwrap_or(highest + 1).max(highest));
-            highest.max(request.params.types.len())
-        };
-        if expected(sql) != expected(&text) {
-            return Err(Error::new("the statement is not valid without it, because its number of parameters changes")
-                .fix("Keep each parameter in the replacement, as in \"AND version = ?\" => \"AND ? IS NOT NULL\"."));
-        }
-        Ok(Some(text))
     }
 }

@@ -39,7 +39,6 @@ pub(super) struct Relay {
     server: Port,
     tenancy: Tenancy,
     wire: Box<dyn Wire>,
-    actor: ActorId,
     /// The statement at the front, while it may not go.
     held: Option<Request>,
     /// The role of the last request sent.
@@ -69,7 +68,7 @@ impl Relay {
         let id = tap.stage.state().connect(actor, external, greeting.alias());
         let status = Status { at_rest: true, ..Status::default() };
         let mut tenancy = Tenancy { tap: tap.clone(), id, link: None, status, reusable: !tap.habits.soils_sessions };
-        let link = tenancy.link.insert(tap.link_for(actor, profile)?);
+        let link = tenancy.link.insert(tap.link_for(id, profile)?);
         let (server, wire) = (Port::new(&link.socket)?, greeting.accept(to_client, link));
         let mut state = tap.stage.state();
         state.impatient |=
@@ -83,7 +82,6 @@ impl Relay {
             server,
             tenancy,
             wire,
-            actor,
             held: None,
             role: Role::Aside,
             withheld: Vec::new(),
@@ -123,7 +121,7 @@ impl Relay {
         let pipes = &mut Pipes::between(client, &mut self.withheld, &mut link.socket);
         let Some(reply) = self.wire.replies(pipes)? else { return Ok(false) };
         if reply.resets_session {
-            tap.restore(self.actor, link)?;
+            tap.restore(*id, link)?;
         }
         let mut state = tap.stage.state();
         self.told = Some(self.wire.status());
@@ -197,7 +195,7 @@ impl Relay {
                 control = state.control(id, cx.waker());
                 drop(state);
                 self.role = request.role;
-                match tap.screen(&request, self.actor, &mut self.tenancy.reusable) {
+                match tap.screen(&request, id, &mut self.tenancy.reusable) {
                     Ok(text) => self.wire.release(pipes, &request, text.as_deref()),
                     Err(error) => {
                         self.wire.answer(pipes, Some(&error.cause));

@@ -2,8 +2,7 @@
 
 use super::store::MARK;
 use super::{My, SYNTAX, identifier, literal};
-use crate::engine::dialect::Unguard;
-use crate::engine::guard::Sort;
+use crate::engine::guard::{Sort, Unguard};
 use crate::engine::{Guard, Link, Removal, SPOILED};
 use crate::error::Result;
 use crate::sql;

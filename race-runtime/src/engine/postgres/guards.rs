@@ -1,8 +1,7 @@
 //! Taking guards out of PostgreSQL's statements, functions and schema.
 
 use super::{Pg, SYNTAX, identifier, literal};
-use crate::engine::dialect::Unguard;
-use crate::engine::guard::Sort;
+use crate::engine::guard::{Sort, Unguard};
 use crate::engine::{Guard, Link, Removal};
 use crate::error::{Error, Result};
 use crate::sql::{self, Edits, Token};

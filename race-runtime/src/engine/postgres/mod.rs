@@ -5,6 +5,7 @@ mod connect;
 mod fuzz;
 mod greeting;
 mod guards;
+mod habits;
 mod launch;
 mod login;
 mod message;

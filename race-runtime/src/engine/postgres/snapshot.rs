@@ -1,6 +1,6 @@
 //! What a freshly built PostgreSQL database holds: all that a reset needs, as one text.
 
-use super::literal;
+use super::{habits, literal};
 use crate::engine::pack::{list, numbers, pack, unpack};
 use crate::engine::{Habits, Link, Row};
 use crate::error::Result;
@@ -25,29 +25,6 @@ const RELATIONS: &str = "
                   32 + sum(CASE WHEN attlen > 0 THEN attlen ELSE 32 END) AS width, bool_or(attlen < 0) AS varies
              FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a
      WHERE c.oid >= 16384 AND relkind IN ('r', 'S') AND relpersistence <> 't' ORDER BY c.oid";
-
-/// One flag for each of the habits below. The trees of views, defaults and SQL bodies name functions by oid.
-pub(super) const HABITS: &str = r"
-    WITH routine AS (SELECT prosrc, proconfig, lanname NOT IN ('sql', 'plpgsql', 'c', 'internal') AS is_foreign
-                       FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= 16384),
-         tree AS (SELECT prosqlbody::text FROM pg_proc WHERE oid >= 16384 UNION ALL SELECT adbin::text FROM pg_attrdef
-                  UNION ALL SELECT ev_action::text FROM pg_rewrite WHERE oid >= 16384
-                  UNION ALL SELECT conbin::text FROM pg_constraint WHERE oid >= 16384
-                  UNION ALL SELECT concat(polqual, polwithcheck) FROM pg_policy),
-         called AS (SELECT proname FROM pg_proc WHERE oid IN (
-                    SELECT (regexp_matches(code, ':funcid (\d+) ', 'g'))[1]::oid FROM tree t (code)))
-    SELECT -- Soils sessions: a custom parameter, once set, reads as '' and no longer as NULL.
-           EXISTS (SELECT FROM routine WHERE is_foreign OR array_to_string(proconfig, ' ') ~ '\w\.\w+='
-                       OR prosrc ~* '\mexecute\M' AND prosrc ~* '[''$]\s*(re)?set\s'
-                       OR prosrc ~* 'set_config|setseed|dblink|\mset\s+((local|session)\s+)?[^\s=]*[.%]')
-        OR EXISTS (SELECT FROM called WHERE proname ~ 'set_config|setseed|dblink'),
-           -- Times out.
-           EXISTS (SELECT FROM routine WHERE concat(prosrc, proconfig) ~* '_timeout'),
-           -- Hides footprints: a caught exception drops the locks of its block, a deferred trigger takes its own
-           -- during COMMIT, and an unlock or a try-lock that says no leaves nothing.
-           EXISTS (SELECT FROM routine WHERE is_foreign OR prosrc ~* '(?<!raise\s)\mexception\M|dblink|advisory')
-        OR EXISTS (SELECT FROM called WHERE proname ~ 'advisory|dblink')
-        OR EXISTS (SELECT FROM pg_trigger WHERE tgdeferrable) OR EXISTS (SELECT FROM pg_foreign_table)";
 
 /// A table or a sequence.
 pub(super) struct Relation<'a> {
@@ -107,8 +84,7 @@ pub(super) struct Snapshot {
 impl Snapshot {
     pub fn parse(text: &str) -> Self {
         let mut fields = unpack(text);
-        let [soils_sessions, times_out, hides_footprints] = [(); 3].map(|()| fields.next() != Some("f"));
-        let habits = Habits { soils_sessions, times_out, hides_footprints, ..Habits::default() };
+        let habits = habits::parse(fields.next().unwrap_or_default());
         let [index, relations] = [(); 2].map(|()| fields.next().unwrap_or_default().into());
         Self { habits, index, relations }
     }
@@ -125,7 +101,7 @@ impl Snapshot {
 }
 
 pub(super) fn take(link: &mut Link) -> Result<String> {
-    let (habits, mut index, mut relations) = (link.row(HABITS)?, String::new(), String::new());
+    let (habits, mut index, mut relations) = (habits::read(link)?, String::new(), String::new());
     for relation in link.query(RELATIONS)? {
         // What cannot be read, such as a table behind row-level security, is left out: writing to it forces a rebuild.
         match describe(link, &relation) {
@@ -137,7 +113,7 @@ pub(super) fn take(link: &mut Link) -> Result<String> {
             Err(error) => return Err(error),
         }
     }
-    Ok(pack(habits.0.into_iter().flatten().chain([index, relations])))
+    Ok(pack([habits, index, relations]))
 }
 
 fn describe(link: &mut Link, relation: &Row) -> Result<String> {

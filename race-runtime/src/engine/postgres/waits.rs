@@ -1,8 +1,7 @@
 //! What PostgreSQL says about locks.
 
 use super::connect::prepared;
-use super::snapshot::HABITS;
-use super::{FIRST_USER_OID, Pg, SYNTAX};
+use super::{FIRST_USER_OID, Pg, SYNTAX, habits};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::{list, numbers};
 use crate::engine::{Blocking, Link, Row, StepSort};
@@ -71,7 +70,7 @@ impl Observe for Pg {
     }
 
     fn hides_footprints(&self, link: &mut Link) -> Result<bool> {
-        Ok(link.row(HABITS)?.flag(2))
+        Ok(habits::parse(&habits::read(link)?).hides_footprints)
     }
 
     fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>> {
