@@ -25,7 +25,7 @@ use proc_macro::TokenStream;
 /// | `flavor = "multi_thread"` | the runtime for what the application spawns |
 /// | `stress = N` | run N times, with jitter |
 /// | `explore`, `explore(all)`, `explore(preemptions = N, schedules = N, reduce = false)` | run once for each order |
-/// | `guards("..", "from" => "to")` | the test must fail with each of these removed |
+/// | `guards("..", "from" => "to")` | the test must fail with each of these removed, at each of its sites |
 /// | `crate = "path"` | for a renamed dependency |
 #[proc_macro_attribute]
 pub fn race_test(options: TokenStream, item: TokenStream) -> TokenStream {

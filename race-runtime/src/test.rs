@@ -16,7 +16,7 @@ use crate::driver::{Driver, Explore, Failure, Mode, Summary};
 use crate::engine::{DefaultEngine, Dialect, Engine, Guard};
 use crate::error::{Error, Result};
 use crate::harness::secret;
-use crate::report::bounded_debug;
+use crate::report::{bounded_debug, ordinal};
 use crate::run::{Body, Plan, Runner};
 use crate::sandbox::{File, Migrations, Recipe, Sandbox};
 use crate::search::Token;
@@ -192,18 +192,23 @@ impl<DB: Engine> Test<DB> {
     }
 
     /// Requires the test to fail without this lock function, locking clause, isolation level, index or constraint.
+    ///
+    /// It is removed at each site in turn. More tokens narrow it to a site, as in `"FROM limits FOR UPDATE"`.
     pub fn guard(mut self, text: impl AsRef<str>) -> Self {
-        self.options.guards.push(Guard { text: text.as_ref().into(), replacement: None });
+        self.options.guards.push(Guard::new(text.as_ref(), None));
         self
     }
 
-    /// Requires the test to fail when the SQL tokens `from` are replaced with `to`.
+    /// Requires the test to fail when the SQL tokens `from` are replaced with `to`, at each site in turn.
     pub fn guard_replace(mut self, from: impl AsRef<str>, to: impl AsRef<str>) -> Self {
-        self.options.guards.push(Guard { text: from.as_ref().into(), replacement: Some(to.as_ref().into()) });
+        self.options.guards.push(Guard::new(from.as_ref(), Some(to.as_ref())));
         self
     }
 
-    /// Passes only if the test fails by itself, with `text` in its report. A timeout or a harness error does not count.
+    /// Passes only if the test fails by itself, with `text` in its [message](Failure::message).
+    ///
+    /// A timeout or a harness error does not count. A complaint about a guard or a `sometimes` counts only if `text`
+    /// has some of its words.
     pub fn should_fail(mut self, text: impl AsRef<str>) -> Self {
         self.options.should_fail = Some(text.as_ref().into());
         self
@@ -263,12 +268,13 @@ impl Options {
             name: &self.name,
             body: &body,
             prepare: prepare.as_ref().map(|prepare| prepare as &Body),
+            guards: &self.guards,
             pool_size: self.pool_size.unwrap_or(8),
             timeout: settings.timeout.or(self.timeout).unwrap_or(Duration::from_secs(10)),
             multi_thread: self.multi_thread,
             trace: settings.trace,
         };
-        Driver::new(Runner::new(plan, sandbox)).test(&mode, &self.guards, self.should_fail.as_deref(), settings.keep)
+        Driver::new(Runner::new(plan, sandbox)).test(&mode, self.should_fail.as_deref(), settings.keep)
     }
 
     fn mode(&self, settings: &Settings) -> Result<Mode> {
@@ -316,10 +322,16 @@ impl Options {
             || std::env::current_exe().and_then(|path| Ok(format!("{path:?} {:?}", path.metadata()?.modified()?)));
         Ok(Recipe {
             migrations,
-            schema: self.schema.iter().map(|sql| File { name: "schema".into(), sql: sql.clone() }).collect(),
+            schema: self.schema_files(),
             prepare: self.prepare.as_ref().map(|(identity, _)| binary().map(|binary| binary + identity)).transpose()?,
             fixtures: self.fixtures.iter().map(|(path, source)| File::fixture(path, source)).collect::<Result<_>>()?,
         })
+    }
+
+    /// Named so that an error says which `schema` call it is in.
+    fn schema_files(&self) -> Vec<File> {
+        let name = |n| if self.schema.len() == 1 { "schema".into() } else { format!("{} schema", ordinal(n)) };
+        self.schema.iter().zip(1..).map(|(sql, n)| File { name: name(n), sql: sql.clone() }).collect()
     }
 }
 

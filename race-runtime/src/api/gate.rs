@@ -83,7 +83,9 @@ impl Gate {
                 return Ok(Some(()));
             }
             let Some(why) = state.hopeless(&who, sight) else { return Ok(None) };
-            Err(Fault::expectation(format!("{why} without opening `{}`", gate.name)).advise(state.last_words(&who)))
+            Err(Fault::expectation(format!("{why} without opening `{}`", gate.name))
+                .caused_by(state.error_of(&who))
+                .advise(state.last_words(&who)))
         })
     }
 }

@@ -68,10 +68,10 @@ inject! {
 
 #[cfg(feature = "postgres")]
 inject! {
-    [] sqlx::Postgres, sqlx::postgres::PgConnectOptions, |race, _| pools::connect_options::<sqlx::Postgres>(&race.context, BODY);
+    [] sqlx::Postgres, sqlx::postgres::PgConnectOptions, |race, _| (*race.pool().connect_options()).clone();
 }
 
 #[cfg(feature = "mysql")]
 inject! {
-    [] sqlx::MySql, sqlx::mysql::MySqlConnectOptions, |race, _| pools::connect_options::<sqlx::MySql>(&race.context, BODY);
+    [] sqlx::MySql, sqlx::mysql::MySqlConnectOptions, |race, _| (*race.pool().connect_options()).clone();
 }

@@ -169,7 +169,8 @@ impl Wanted {
         };
         let advice =
             format!("{advice}.\nCheck that its code takes the lock, with the same key or row, before it acts.");
-        let fault = Fault::expectation(format!("{why} without waiting for {object}"));
+        let fault =
+            Fault::expectation(format!("{why} without waiting for {object}")).caused_by(state.error_of(&self.waiter));
         // A long result, such as an error, is cut short in the timeline.
         let is_long = state.ended(&self.waiter).is_some_and(|end| end.to_string().len() > 40);
         Err(if is_long { fault.advise(state.last_words(&self.waiter)) } else { fault }.advise(advice))

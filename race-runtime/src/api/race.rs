@@ -34,7 +34,9 @@ pub struct Race<DB: Engine = DefaultEngine> {
 
 impl<DB: Engine> Race<DB> {
     pub(crate) fn new(context: Arc<Context>) -> Self {
-        Self { pool: pools::open(&context, BODY), context }
+        let pool = pools::open::<DB>(&context, BODY);
+        pool.set_connect_options(context.tap.for_shared_pool((*pool.connect_options()).clone()));
+        Self { pool, context }
     }
 
     /// A pool on the test's database. A statement on it belongs to the actor whose task took the connection.

@@ -136,7 +136,9 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
                 return Ok(Some(Call { stub: stub.clone(), id, request }));
             }
             let Some(why) = state.hopeless(&party, sight) else { return Ok(None) };
-            Err(Fault::expectation(format!("{why} without calling `{}`", stub.name)).advise(state.last_words(&party)))
+            Err(Fault::expectation(format!("{why} without calling `{}`", stub.name))
+                .caused_by(state.error_of(&party))
+                .advise(state.last_words(&party)))
         })
     }
 }

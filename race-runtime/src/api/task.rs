@@ -95,7 +95,11 @@ fn ended(context: &Context, actor: ActorId, id: TaskId) -> Waiting<()> {
                 format!("`{name}` was cancelled, so it has no result"),
                 "Do not await a task after its actor's crash.",
             )),
-            end => Ok(end.as_ref().map(drop)),
+            Some(End::Finished(_)) => {
+                state.tasks[id].was_awaited = true;
+                Ok(Some(()))
+            }
+            None => Ok(None),
         },
     )
 }

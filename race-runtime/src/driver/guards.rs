@@ -1,40 +1,34 @@
-//! Runs the test again without each guard, and requires it to notice.
+//! Runs the test again without each guard, at one site at a time, and requires it to notice.
 
+use std::collections::{BTreeSet, VecDeque};
+
+use super::accident::{self, Accident};
 use super::verdict::Found;
-use super::{Driver, Mode};
+use super::{Driver, Mode, Tally};
 use crate::engine::Guard;
-use crate::report::{Blame, Fault};
+use crate::report::{Blame, Fault, shorten};
 use crate::run::{Follow, Paces, Policy};
+use crate::sql::{Fit, Site, Usage};
 
-impl<'a> Driver<'a> {
+const NOT_NOTICING: &str = "That is not the test noticing: it must fail by an assertion or an expectation of its own.";
+
+/// What came of removing a guard at a site, short of failing the test.
+enum Trial {
+    Noticed,
+    /// The site is a function that the application never calls.
+    NeverCalled,
+}
+
+impl Driver<'_> {
     /// Called once the test has passed. Gives a line for the summary.
-    pub(super) fn check_guards(&mut self, mode: &Mode, guards: &'a [Guard]) -> Result<String, Box<Found>> {
-        let invalid_anyway = std::mem::take(&mut self.tally.invalid);
-        for guard in guards {
-            self.removed = Some(guard);
-            let (runs, verdict) = (self.runner.runs, self.pass(mode));
-            let (story, fault) = match verdict {
-                Ok(_) => (std::mem::take(&mut self.tally.last.story), None),
-                Err(found) => (found.story, Some(found.fault)),
-            };
-            let invalid = self.tally.invalid.iter().find(|(key, _)| !invalid_anyway.contains_key(key));
-            let fault = match (fault, invalid) {
-                (Some(fault), _) if self.runner.runs == runs => Fault { what: format!("guard {guard} cannot be removed: {}", fault.what), ..fault },
-                _ if !self.tally.guard_used => Fault::misuse(
-                    format!("the test never used guard {guard}"),
-                    "No statement outside a holder has it. Check its spelling, and that the test reaches the code that it protects.",
-                ),
-                (_, Some((_, error))) => Fault::misuse(
-                    format!("removing guard {guard} makes the SQL invalid: {error}"),
-                    "That is not the test noticing. Give a replacement that leaves valid SQL with the same parameters.",
-                ),
-                (None, _) => Fault::expectation(format!("the test does not need guard {guard}: it passes without it"))
-                    .advise("It would stay green if that protection were lost. Make it force the order that the guard is for, and check the result."),
-                (Some(fault), _) if fault.is_noticed() => continue,
-                (Some(fault), _) => Fault { blame: Blame::Harness, what: format!("without guard {guard}, {}", fault.what), ..fault }
-                    .advise("That is not the test noticing: it must fail by an assertion or an expectation of its own."),
-            };
-            return Err(Found::new(fault, story));
+    pub(super) fn check_guards(&mut self, mode: &Mode) -> Result<String, Box<Found>> {
+        let unchanged = std::mem::take(&mut self.tally);
+        let mut checked = Vec::new();
+        for (guard, usage) in self.runner.plan.guards.iter().zip(&unchanged.guards) {
+            checked.push(match self.check_guard(mode, guard, usage, &unchanged)? {
+                1 => guard.to_string(),
+                sites => format!("{guard} (at each of {sites} sites)"),
+            });
         }
 
         self.removed = None;
@@ -47,9 +41,138 @@ impl<'a> Driver<'a> {
             found.fault.blame = Blame::Harness;
             found.noting("This was the last run, with every guard back in place. The runs without them prove nothing if it fails too.".into())
         })?;
-        Ok(format!(
-            "It fails without each guard: {}.",
-            guards.iter().map(Guard::to_string).collect::<Vec<_>>().join(", ")
-        ))
+        Ok(format!("It fails without each guard: {}.", checked.join(", ")))
+    }
+
+    /// Tries each of the sites that fit the guard best. Says how many there are.
+    fn check_guard(
+        &mut self,
+        mode: &Mode,
+        guard: &Guard,
+        usage: &Usage,
+        unchanged: &Tally,
+    ) -> Result<usize, Box<Found>> {
+        let mut never_called = BTreeSet::new();
+        for fit in [Fit::Exact, Fit::Apart, Fit::Unused] {
+            let mut noticed = 0;
+            let mut sites: VecDeque<_> = usage.sites.keys().filter(|site| usage.sites[site] == fit).collect();
+            while let Some(site) = sites.pop_front() {
+                match self.try_without(mode, guard, site, unchanged) {
+                    Ok(Trial::Noticed) => noticed += 1,
+                    Ok(Trial::NeverCalled) => {
+                        // Nothing was removed in those runs, so they show every function that is called.
+                        sites.retain(|site| !matches!(site, Site::Function(_)) || self.has_reached(site));
+                        never_called.insert(site);
+                    }
+                    Err(found) if usage.sites.len() > 1 && found.fault.blame == Blame::Coverage => {
+                        return Err(found.noting(how_to_narrow(guard, site).into()));
+                    }
+                    Err(found) => return Err(found),
+                }
+            }
+            if noticed > 0 {
+                return Ok(noticed);
+            }
+        }
+        let fault = match never_called.first() {
+            Some(site) => Fault::new(
+                Blame::Coverage,
+                format!("the test does not need guard {guard} {}: the application never calls it", place(site)),
+            ),
+            None => Fault::new(Blame::Harness, format!("the test never used guard {guard}")).advise(
+                "No statement of the application has it. Check its spelling, and that the test reaches that code.",
+            ),
+        };
+        let advice = "What the body or a holder sends keeps its guards. Run the application's code in `race.spawn`.";
+        Err(Found::new(fault.advise(advice), unchanged.last.story.clone()))
+    }
+
+    fn has_reached(&self, site: &Site) -> bool {
+        self.tally.guards.iter().any(|usage| usage.sites.contains_key(site))
+    }
+
+    fn try_without(&mut self, mode: &Mode, guard: &Guard, site: &Site, unchanged: &Tally) -> Result<Trial, Box<Found>> {
+        self.removed = Some(guard.at(site));
+        let runs_before = self.runner.runs;
+        let (story, fault) = match self.pass(mode) {
+            Err(found) if self.runner.runs == runs_before => return Err(found),
+            Err(found) => (found.story, Some(found.fault)),
+            Ok(_) => (std::mem::take(&mut self.tally.last.story), None),
+        };
+        let removed = format!("guard {guard} {}", place(site));
+        let invalid = self.tally.invalid.iter().find(|(key, _)| !unchanged.invalid.contains_key(key));
+        let fault = match (fault, invalid) {
+            (_, Some((_, error))) => Fault::misuse(
+                format!("removing {removed} makes the SQL invalid: {error}"),
+                "That is not the test noticing. Give a replacement that leaves valid SQL with the same parameters.",
+            ),
+            (Some(fault), _) => {
+                let Some(advice) = self.why_it_does_not_count(&fault, site, unchanged) else {
+                    return Ok(Trial::Noticed);
+                };
+                let what = format!("without {removed}, {}", fault.what);
+                Fault { blame: Blame::Harness, what, ..fault }.advise(advice)
+            }
+            (None, _) if self.has_reached(site) => {
+                Fault::new(Blame::Coverage, format!("the test does not need {removed}: it passes without it")).advise(
+                    "It would stay green if that protection were lost. Make it force the order that the guard is for, and check the result.",
+                )
+            }
+            (None, _) if matches!(site, Site::Function(_)) => return Ok(Trial::NeverCalled),
+            (None, _) => Fault::misuse(
+                format!("the test did not reach {removed} when it was run again"),
+                "The application must use it each time that the test runs, with only a statement's values changing.",
+            ),
+        };
+        Err(Found::new(fault, story))
+    }
+
+    fn why_it_does_not_count(&self, fault: &Fault, site: &Site, unchanged: &Tally) -> Option<String> {
+        if !fault.is_noticed() {
+            return Some(NOT_NOTICING.into());
+        }
+        if !self.has_reached(site) {
+            return Some("That is not the test noticing: it failed before the application got there.".into());
+        }
+        // The application may hide a decoding error, but the server's description of the statement does not.
+        if self.tally.guards.iter().any(|usage| usage.changes_types) {
+            return Some(
+                "That is not the test noticing: the replacement changes the types of the statement's columns or \
+                 parameters, so a decoding error is enough to fail it. Keep the types, with a cast if need be."
+                    .into(),
+            );
+        }
+        let unusual = self.tally.latest_accidents.difference(&unchanged.accidents).next().copied();
+        let what = match accident::in_message(&fault.message()).or(unusual)? {
+            Accident::Decoding => "A driver could not convert a value, which is a decoding error.",
+            Accident::Timeout => "A timeout ran out, which may also happen on a slow machine.",
+        };
+        Some(format!("{what} {NOT_NOTICING}"))
+    }
+}
+
+fn place(site: &Site) -> String {
+    match site {
+        Site::Statement(statement) => format!("in `{}`", shorten(&statement.text, 400)),
+        Site::DefaultLevel => "as the default level".into(),
+        Site::Constraint { table, .. } => format!("on table `{table}`"),
+        Site::Function(signature) => format!("in function `{signature}`"),
+    }
+}
+
+fn how_to_narrow(guard: &Guard, site: &Site) -> &'static str {
+    match site {
+        _ if guard.replacement.is_some() => {
+            "Each site is removed on its own. If this test is about another, add tokens of that one to both sides of the `=>`."
+        }
+        Site::Constraint { .. } => {
+            "Each site is removed on its own. If this test is about another, name its table: guards(\"table.index\")."
+        }
+        Site::DefaultLevel => {
+            "Each site is removed on its own. If this test is about the statements that ask for the level, put `ISOLATION LEVEL` before it."
+        }
+        Site::Statement(_) | Site::Function(_) => {
+            "Each site is removed on its own. If this test is about another, add tokens of that one, as in guards(\"FROM limits FOR UPDATE\")."
+        }
     }
 }

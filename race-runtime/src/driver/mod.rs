@@ -1,5 +1,6 @@
 //! How often, and how, the body is run. Each driver only runs it again.
 
+mod accident;
 mod explore;
 mod guards;
 mod replay;
@@ -12,10 +13,12 @@ pub use verdict::{Failure, Summary};
 
 use crate::engine::Guard;
 use crate::harness::Fnv;
-use crate::report::{Fault, count};
+use crate::report::{Blame, Fault, count};
 use crate::run::{Policy, Record, Runner};
 use crate::search::Token;
+use crate::sql::Usage;
 use crate::stage::{Invalid, Sometimes};
+use accident::Accident;
 use verdict::{Found, Verdict};
 
 #[derive(Clone)]
@@ -28,8 +31,8 @@ pub(crate) enum Mode {
 
 pub(crate) struct Driver<'a> {
     runner: Runner<'a>,
-    /// The guard that runs are made without.
-    removed: Option<&'a Guard>,
+    /// The guard that runs are made without, at one site.
+    removed: Option<Guard>,
     tally: Tally,
 }
 
@@ -38,7 +41,11 @@ pub(crate) struct Driver<'a> {
 struct Tally {
     sometimes: Sometimes,
     invalid: Invalid,
-    guard_used: bool,
+    /// For the guard that is removed, or else for each of the test's.
+    guards: Vec<Usage>,
+    /// Those of every run, and those of the latest.
+    accidents: BTreeSet<Accident>,
+    latest_accidents: BTreeSet<Accident>,
     remarks: BTreeSet<String>,
     /// The latest run that passed.
     last: Record,
@@ -50,16 +57,11 @@ impl<'a> Driver<'a> {
     }
 
     /// Runs the whole test. `expected` is the text of the failure that it should end in, if any.
-    pub fn test(
-        mut self,
-        mode: &Mode,
-        guards: &'a [Guard],
-        expected: Option<&str>,
-        keep: bool,
-    ) -> Result<Summary, Failure> {
+    pub fn test(mut self, mode: &Mode, expected: Option<&str>, keep: bool) -> Result<Summary, Failure> {
         let mut verdict = self.pass(mode);
-        if let (Ok(summary), false) = (&mut verdict, guards.is_empty() || matches!(mode, Mode::Replay(_))) {
-            match self.check_guards(mode, guards) {
+        let checks_guards = !self.runner.plan.guards.is_empty() && !matches!(mode, Mode::Replay(_));
+        if checks_guards && let Ok(summary) = &mut verdict {
+            match self.check_guards(mode) {
                 Ok(line) => summary.lines.push(line),
                 Err(found) => verdict = Err(found),
             }
@@ -84,7 +86,7 @@ impl<'a> Driver<'a> {
             Mode::Replay(token) => return self.replay(token),
         };
         if let Some((label, (_, place))) = self.tally.sometimes.iter().find(|(_, (happened, _))| !happened) {
-            let fault = Fault::expectation(format!("`{label}` never happened"))
+            let fault = Fault::new(Blame::Coverage, format!("`{label}` never happened"))
                 .advise("`sometimes` needs it to be true in at least one run. The test does not reach the case that it is about.");
             return Err(fault.at(place).into());
         }
@@ -94,12 +96,20 @@ impl<'a> Driver<'a> {
 
     /// Runs the body once. A run that passes is left in `tally.last`.
     fn run(&mut self, policy: Policy) -> Result<(), Box<Found>> {
-        let (mut record, tally) = (self.runner.run(policy, self.removed), &mut self.tally);
+        let mut record = self.runner.run(policy, self.removed.as_ref());
+        let tally = &mut self.tally;
         for (label, (happened, place)) in std::mem::take(&mut record.sometimes) {
             tally.sometimes.entry(label).or_insert((false, place)).0 |= happened;
         }
         tally.invalid.append(&mut record.invalid);
-        tally.guard_used |= record.guard_used;
+        if !record.guards.is_empty() {
+            tally.guards.resize_with(record.guards.len(), Usage::default);
+            for (all, usage) in tally.guards.iter_mut().zip(record.guards.drain(..)) {
+                all.merge(usage);
+            }
+            tally.latest_accidents = accident::in_story(&record.story);
+            tally.accidents.extend(&tally.latest_accidents);
+        }
         tally.remarks.extend(record.remarks.drain(..));
         let Some(mut fault) = record.fault.take() else {
             tally.last = record;

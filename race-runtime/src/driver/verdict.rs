@@ -45,12 +45,20 @@ impl fmt::Display for Summary {
 /// Why a test failed. `Display` is the whole report.
 #[derive(Clone)]
 pub struct Failure {
+    message: String,
     report: String,
     runs: u64,
     replay: Option<String>,
 }
 
 impl Failure {
+    /// What went wrong, without the timeline or advice. `#[should_panic(expected = "..")]` looks in this.
+    ///
+    /// If an expectation failed because a task finished with an error, that error is part of it.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// How often the body ran, the failing run included.
     pub fn runs(&self) -> u64 {
         self.runs
@@ -119,30 +127,37 @@ impl Found {
             .into_iter()
             .chain(replay.iter().map(|token| format!("RACE_REPLAY={token} cargo test {filter}")))
             .collect();
-        Failure { report: report::render(&self.fault, &self.story, &closing), runs, replay }
+        let report = report::render(&self.fault, &self.story, &closing);
+        Failure { message: self.fault.message(), report, runs, replay }
     }
 }
 
-/// The verdict of a test that should fail with `expected` in its report. `story` is that of its last passing run.
+/// The verdict of a test that should fail with `expected` in its message. `story` is that of its last passing run.
 pub(super) fn invert(verdict: Verdict, expected: &str, story: Story) -> Verdict {
     let Err(mut found) = verdict else {
         return Err(Found::new(Fault::new(Blame::Harness, "the test should have failed, but it passed"), story));
     };
-    // The report breaks long lines, which may be inside the expected text.
-    let says_it = || {
-        found.fault.what.contains(expected) || {
-            let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-            words(&report::render(&Fault { place: None, ..found.fault.clone() }, &found.story, &[]))
-                .contains(&words(expected))
+    let message = found.fault.message();
+    let why = match found.fault.blame {
+        Blame::Timeout | Blame::Harness => {
+            "The test should fail, but a timeout or an error of the harness does not count.".into()
         }
-    };
-    let why = match (found.fault.is_noticed(), says_it()) {
-        (true, true) => {
-            return Ok(Summary::saying(format!("Failed as it should: {}", report::shorten(&found.fault.what, 90))));
+        Blame::Coverage if !asks_for_complaint(&message, expected) => {
+            "The test should fail, but it passed. A complaint about a guard or a `sometimes` does not count.".into()
         }
-        (true, false) => format!("The test should fail, but with \"{expected}\" in its report."),
-        (false, _) => "The test should fail, but a timeout or an error of the harness does not count.".into(),
+        _ if !message.contains(expected) => {
+            format!(
+                "The test should fail, but with \"{expected}\" in its message. The timeline and advice do not count."
+            )
+        }
+        _ => return Ok(Summary::saying(format!("Failed as it should: {}", report::shorten(&found.fault.what, 90)))),
     };
     found.fault.advice.push(why);
     Err(found)
+}
+
+/// Whether `expected` has some of the complaint's own words, and not only a label or SQL that the complaint quotes.
+fn asks_for_complaint(complaint: &str, expected: &str) -> bool {
+    let mut quoted = complaint.split('`').skip(1).step_by(2);
+    !expected.is_empty() && !quoted.any(|text| text.contains(expected.trim_matches('`')))
 }

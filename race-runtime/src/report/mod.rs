@@ -7,19 +7,21 @@ mod text;
 
 use std::panic::Location;
 
-pub(crate) use text::{bounded_debug, count, names, shorten};
+pub(crate) use text::{bounded_debug, count, names, ordinal, shorten};
 
 use crate::error::Error;
 use crate::timeline::{Lock, Timeline};
 use text::{WIDTH, width, wrap};
 
-/// Whose failure it is. Only the first two show that a test noticed something.
+/// Whose failure it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Blame {
     /// A panic or an `Err` in the user's code.
     User,
     /// Something that the test waited for did not happen.
     Expectation,
+    /// Every run passed, but the test does not prove what it says: a guard or a `sometimes`.
+    Coverage,
     Timeout,
     /// The test could not be run as written.
     Harness,
@@ -30,6 +32,8 @@ pub(crate) struct Fault {
     pub blame: Blame,
     /// One sentence, which may be followed by more lines of the user's own message.
     pub what: String,
+    /// The error that a party finished with, where that is why. The report shows it in the timeline or the advice.
+    pub cause: Option<String>,
     /// The user's `file:line`.
     pub place: Option<String>,
     pub advice: Vec<String>,
@@ -37,7 +41,7 @@ pub(crate) struct Fault {
 
 impl Fault {
     pub fn new(blame: Blame, what: impl Into<String>) -> Self {
-        Self { blame, what: what.into(), place: None, advice: Vec::new() }
+        Self { blame, what: what.into(), cause: None, place: None, advice: Vec::new() }
     }
 
     pub fn expectation(what: impl Into<String>) -> Self {
@@ -59,8 +63,21 @@ impl Fault {
         self
     }
 
+    pub fn caused_by(self, cause: Option<String>) -> Self {
+        Self { cause, ..self }
+    }
+
+    /// What went wrong, without the timeline or advice.
+    pub fn message(&self) -> String {
+        match &self.cause {
+            Some(cause) => format!("{}\n{cause}", self.what),
+            None => self.what.clone(),
+        }
+    }
+
+    /// Whether one of the test's own checks failed.
     pub fn is_noticed(&self) -> bool {
-        matches!(self.blame, Blame::User | Blame::Expectation)
+        matches!(self.blame, Blame::User | Blame::Expectation | Blame::Coverage)
     }
 }
 

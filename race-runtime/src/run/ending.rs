@@ -86,6 +86,9 @@ pub(super) async fn finish_tasks(supervisor: &mut Supervisor<'_>, pool_size: u32
                 .unreached(at, &format!("`{}` got to the end of the test", state.actors[state.pauses[at].actor].name));
             state.fail(fault);
         }
+        if let Some(fault) = state.unawaited_sql_error() {
+            state.fail(fault);
+        }
         if !state.frozen {
             state.phase = Phase::Over;
             return;

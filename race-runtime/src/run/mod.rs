@@ -23,11 +23,12 @@ pub(crate) use runner::Runner;
 pub(crate) use scheduler::{Follow, Trace};
 
 use crate::api::Context;
-use crate::engine::{Guard, Status};
+use crate::engine::Guard;
 use crate::error::{Error, Result};
 use crate::harness::poll_until;
 use crate::report::{self, Blame, Fault, Story};
 use crate::sandbox::Database;
+use crate::sql::Usage;
 use crate::stage::{BODY, Invalid, Sometimes, Stage, Task, Tracked};
 use crate::tap::{Guards, Porch, Tap};
 use idle::{Idle, Parking};
@@ -46,6 +47,7 @@ pub(crate) struct Plan<'a> {
     pub name: &'a str,
     pub body: &'a Body<'a>,
     pub prepare: Option<&'a Body<'a>>,
+    pub guards: &'a [Guard],
     pub pool_size: u32,
     pub timeout: Duration,
     pub multi_thread: bool,
@@ -67,21 +69,17 @@ pub(crate) struct Record {
     pub trace: Trace,
     pub sometimes: Sometimes,
     pub invalid: Invalid,
-    pub guard_used: bool,
+    /// For the guard that was removed, or else for each of the plan's.
+    pub guards: Vec<Usage>,
     /// What the user should know, whatever the verdict.
     pub remarks: Vec<String>,
 }
 
 fn arm_guards(plan: &Plan, database: &Database, guard: Option<&Guard>) -> Result<Guards> {
-    let Some(guard) = guard else { return Ok(Guards::default()) };
-    let (dialect, backstop) = (database.dialect(), plan.timeout.saturating_add(BACKSTOP));
-    let mut link = database.take_link(&dialect.script_profile(), backstop)?;
-    let removal = dialect.remove_guard(&mut link, guard);
-    database.give_back(link, Status { at_rest: true, ..Status::default() }, true, backstop, true);
-    if removal.as_ref().map_or(true, |removal| removal.soils_database) {
-        database.spoil()?;
+    match guard {
+        Some(guard) => Guards::without(guard, database, plan.timeout.saturating_add(BACKSTOP)),
+        None => Guards::looking_for(plan.guards, database),
     }
-    removal.map(Guards::without)
 }
 
 fn perform(plan: Plan, database: &Arc<Database>, porch: &Porch, policy: Policy, guards: Guards) -> Result<Record> {
@@ -135,7 +133,12 @@ fn perform(plan: Plan, database: &Arc<Database>, porch: &Porch, policy: Policy, 
     drop(watched);
     poll_until(BACKSTOP, || Ok(stage.state().conns.is_empty().then_some(())))?;
     database.settle();
-    Ok(conclude(&tap, trace))
+    let mut record = conclude(&tap, trace);
+    match tap.guards.finish(database) {
+        Ok(guards) => record.guards = guards,
+        Err(error) => record.fault = Some(error.context("cannot ask the server about a guard").into()),
+    }
+    Ok(record)
 }
 
 fn conclude(tap: &Tap, mut trace: Trace) -> Record {
@@ -173,7 +176,7 @@ fn conclude(tap: &Tap, mut trace: Trace) -> Record {
         trace,
         sometimes: std::mem::take(&mut state.sometimes),
         invalid: std::mem::take(&mut state.invalid),
-        guard_used: tap.guards.was_used(),
+        guards: Vec::new(),
         remarks,
     }
 }

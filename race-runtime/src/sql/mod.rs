@@ -1,12 +1,14 @@
 //! SQL as tokens: finding, splitting and editing it, never inside strings or comments.
 
 mod lexer;
+mod site;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::ops::Range;
 
 pub(crate) use lexer::{Kind, Syntax, Token};
+pub(crate) use site::{Fit, Sender, Site, Statement, Usage};
 
 use crate::harness::Fnv;
 
@@ -158,6 +160,10 @@ impl Edits {
 
     pub fn insert(&mut self, at: usize, text: impl Into<String>) {
         self.0.push((at..at, text.into()));
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
     }
 
     /// The edited text, or `None` if there was no edit. An edit inside a replaced range is dropped with it.

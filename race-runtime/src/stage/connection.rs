@@ -265,6 +265,7 @@ impl State {
 
     /// The server has answered a request with this role.
     pub fn finish(&mut self, id: ConnId, role: engine::Role, reply: Reply) {
+        self.note_reply(id, role, &reply);
         let conn = self.conn(id);
         let (owner, column, sql) = (conn.owner, conn.column(), conn.sql.clone());
         if let Some(error) = &reply.error {

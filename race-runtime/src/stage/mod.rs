@@ -6,6 +6,7 @@ mod connection;
 mod party;
 mod pause;
 mod sight;
+mod sql_errors;
 mod standing;
 mod task;
 mod wait;
@@ -127,6 +128,7 @@ pub(crate) struct State {
     pub jitter: Option<fastrand::Rng>,
     pub sometimes: Sometimes,
     pub invalid: Invalid,
+    last_statements: sql_errors::LastStatements,
     /// A statement may give up its wait by itself.
     pub impatient: bool,
     pub deadlocked: bool,

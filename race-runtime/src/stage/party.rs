@@ -115,6 +115,12 @@ impl State {
         }
     }
 
+    /// The error that the party finished with, if it did.
+    pub fn error_of(&self, who: &Who) -> Option<String> {
+        let error = self.ended(who)?.error()?;
+        Some(format!("{} finished: {error}", self.name_of(who)))
+    }
+
     /// The gate, stub or pause that the party is stopped at.
     pub fn stopped(&self, who: &Who) -> Option<String> {
         let conns = self.conns.values().filter(|conn| self.owns(who, conn));

@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::{ConnId, State};
+use super::{ConnId, State, Who};
 use crate::report::{Fault, count, shorten};
 use crate::sql;
 use crate::timeline::{Action, ActorId};
@@ -89,6 +89,7 @@ impl State {
     /// The failure of a pause that was not reached; `why` is the sentence's start.
     pub fn unreached(&self, at: usize, why: &str) -> Fault {
         Fault::expectation(format!("{why} without reaching the pause {}", self.pauses[at].describe()))
+            .caused_by(self.error_of(&Who::Actor(self.pauses[at].actor)))
             .advise(self.statements_instead(at))
             .at(self.pauses[at].place)
     }

@@ -22,6 +22,10 @@ pub(crate) struct Task {
     pub actor: ActorId,
     pub background: bool,
     pub end: Option<End>,
+    /// Its result has been taken.
+    pub was_awaited: bool,
+    /// The server's message, if it ended because a statement failed.
+    pub sql_error: Option<String>,
     cancelled: bool,
     /// The waker of its latest poll. Each copy that exists elsewhere is something that it waits for.
     waker: Option<Arc<TaskWaker>>,
@@ -32,6 +36,16 @@ pub(crate) enum End {
     Finished(String),
     Cancelled,
     Failed,
+}
+
+impl End {
+    /// The text of its result, if that is an `Err`.
+    pub fn error(&self) -> Option<&str> {
+        match self {
+            Self::Finished(result) if result.starts_with("Err(") => Some(result),
+            _ => None,
+        }
+    }
 }
 
 /// As the timeline says it.
@@ -225,6 +239,7 @@ impl Future for Tracked<'_> {
             if self.task != BODY && !(background && matches!(end, End::Cancelled)) {
                 state.timeline.note(actor, end.to_string());
             }
+            state.tasks[self.task].sql_error = state.fatal_sql_error(self.task, &end);
             state.tasks[self.task].end = Some(end);
             state.traces.task_ended = true;
             if let Some(fault) = fault {

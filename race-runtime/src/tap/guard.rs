@@ -1,70 +1,96 @@
-//! Takes a guard out of the statements that pass through the proxy.
+//! Shows the test's guards the sessions and statements that pass through the proxy.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Mutex;
+use std::time::Duration;
 
 use super::Tap;
-use crate::engine::{Link, Removal, Request};
-use crate::error::{Error, Result};
-use crate::sql::Kind;
-use crate::stage::{ConnId, Role};
+use crate::engine::{Guard, Link, Removal, Request, Status};
+use crate::error::Result;
+use crate::harness::lock;
+use crate::sandbox::Database;
+use crate::sql::{Sender, Usage};
+use crate::stage::{BODY, ConnId, Role};
 
-/// What one run does about the test's guards.
+/// What one run does about the test's guards: it looks for all of them, or it removes one.
 #[derive(Default)]
-pub(crate) struct Guards {
-    removal: Option<Removal>,
-    used: AtomicBool,
-}
+pub(crate) struct Guards(Vec<Mutex<Removal>>);
 
 impl Guards {
-    pub fn without(removal: Removal) -> Self {
-        Self { used: AtomicBool::new(removal.in_schema), removal: Some(removal) }
+    pub fn looking_for(guards: &[Guard], database: &Database) -> Result<Self> {
+        let removals = guards.iter().map(|guard| Removal::new(&mut database.own(), guard).map(Mutex::new));
+        removals.collect::<Result<_>>().map(Self)
     }
 
-    pub fn was_used(&self) -> bool {
-        self.used.load(Ordering::Relaxed)
+    /// Takes `guard` out of the database, at its site. The server gives up on that after `backstop`.
+    pub fn without(guard: &Guard, database: &Database, backstop: Duration) -> Result<Self> {
+        let mut link = database.take_link(&database.dialect().script_profile(), backstop)?;
+        let removal = Removal::new(&mut link, guard);
+        database.give_back(link, at_rest(), true, backstop, true);
+        if removal.as_ref().map_or(true, Removal::soils_database) {
+            database.spoil()?;
+        }
+        Ok(Self(vec![Mutex::new(removal?)]))
+    }
+
+    /// What the run has shown about each guard, once its connections have gone.
+    pub fn finish(&self, database: &Database) -> Result<Vec<Usage>> {
+        self.0.iter().map(|removal| lock(removal).finish(&mut database.own())).collect()
     }
 
     /// Whether the run's sessions cannot be made as good as new afterwards.
     pub(super) fn soils_sessions(&self) -> bool {
-        self.removal.as_ref().is_some_and(|removal| removal.holder_session.is_some())
+        self.0.iter().any(|removal| lock(removal).changes_functions())
     }
 }
 
+fn at_rest() -> Status {
+    Status { at_rest: true, ..Status::default() }
+}
+
 impl Tap {
-    fn is_holder(&self, conn: ConnId) -> bool {
+    fn sender(&self, conn: ConnId) -> Sender {
         let state = self.stage.state();
-        state.actors[state.conns[&conn].home].role == Role::Holder
+        let actor = state.conns[&conn].owner.actor;
+        if actor == BODY || state.actors[actor].role == Role::Holder { Sender::Test } else { Sender::Application }
     }
 
+    /// Called when a session is new, and when its client has reset it.
     pub(super) fn unguard_session(&self, conn: ConnId, link: &mut Link) -> Result<()> {
-        match &self.guards.removal {
-            Some(Removal { holder_session: Some(sql), .. }) if self.is_holder(conn) => link.execute(sql)?,
-            Some(Removal { session: Some(sql), .. }) if !self.is_holder(conn) => {
-                self.guards.used.fetch_or(!link.query(sql)?.is_empty(), Ordering::Relaxed);
+        for removal in &self.guards.0 {
+            let profile = lock(removal).start_session(conn, link)?;
+            if let Some(profile) = profile {
+                let first = std::mem::replace(link, self.database.take_link(&profile, self.backstop)?);
+                self.database.give_back(first, at_rest(), true, self.backstop, true);
             }
-            _ => {}
+        }
+        self.hand_session_over(conn, link)
+    }
+
+    /// Sets an idle session up for whoever now has its connection.
+    pub(super) fn hand_session_over(&self, conn: ConnId, link: &mut Link) -> Result<()> {
+        for removal in &self.guards.0 {
+            let sender = self.sender(conn);
+            lock(removal).hand_session_to(sender, conn, link)?;
         }
         Ok(())
     }
 
     pub(super) fn unguarded(&self, request: &Request, conn: ConnId) -> Result<Option<String>> {
-        let sql = &*request.sql;
-        let removal = self.guards.removal.as_ref().filter(|_| !self.is_holder(conn));
-        let Some((removal, text)) = removal.and_then(|removal| Some((removal, removal.rewrite(sql)?))) else {
-            return Ok(None);
-        };
-        self.guards.used.fetch_or(removal.is_in(sql), Ordering::Relaxed);
-        // A driver that is told the number of parameters would fail by itself, and the server never say why.
-        let syntax = self.database.dialect().about().syntax;
-        let expected = |sql| {
-            let params = syntax.lex(sql).filter(|token| token.kind == Kind::Param);
-            let highest = params.fold(0, |highest, param| param.text[1..].parse().unwrap_or(highest + 1).max(highest));
-            highest.max(request.params.types.len())
-        };
-        if expected(sql) != expected(&text) {
-            return Err(Error::new("the statement is not valid without it, because its number of parameters changes")
-                .fix("Keep each parameter in the replacement, as in \"AND version = ?\" => \"AND ? IS NOT NULL\"."));
+        let mut text = None;
+        for removal in &self.guards.0 {
+            let sender = self.sender(conn);
+            text = text.or(lock(removal).rewrite(request, conn, sender)?);
         }
-        Ok(Some(text))
+        Ok(text)
+    }
+
+    /// Adjusts the connect options of a pool that the body shares with the application.
+    ///
+    /// A cached statement is sent without its text. It would be neither seen nor rewritten for its next sender.
+    pub fn for_shared_pool<Options: 'static>(&self, mut options: Options) -> Options {
+        if !self.guards.0.is_empty() {
+            self.database.dialect().disable_statement_cache(&mut options);
+        }
+        options
     }
 }

@@ -154,7 +154,7 @@ fn only_the_tests_own_failure_satisfies_should_fail() {
     fails_saying(bank().should_fail("").try_run(async |_| ()), &["the test should have failed, but it passed"]);
     fails_saying(
         bank().should_fail("boom").try_run(async |_| Err("bang")),
-        &["bang", "but with \"boom\" in its report"],
+        &["bang", "but with \"boom\" in its message"],
     );
     let hangs =
         bank().should_fail("").timeout(Duration::from_millis(50)).try_run(async |_| std::future::pending::<()>().await);
@@ -200,4 +200,93 @@ fn a_panic_while_cancelled_work_is_dropped_fails_the_test() {
         race.observer().settled("server").await;
     });
     fails_saying(verdict, &["`server` panicked: expected one more call"]);
+}
+
+const WRONG: &str = "UPDATE no_such_table SET n = 1";
+
+#[test]
+fn should_fail_looks_only_in_the_message() {
+    let body = async |race| script(&race, "task", &[READ_1, WRONG]).await;
+    bank().should_fail("no_such_table").run(body);
+    let verdict = bank().should_fail("balance").try_run(body);
+    let failure = verdict.as_ref().unwrap_err();
+    assert!(failure.message().starts_with("the test returned an error") && !failure.message().contains("balance"));
+    fails_saying(verdict, &["SELECT balance", "The timeline and advice do not count"]);
+}
+
+#[test]
+fn the_error_that_made_an_expectation_fail_is_in_its_message() {
+    let test = || bank().should_fail("no_such_table");
+    test().run(async |race| drop(race.observer().blocked(&script(&race, "task", &[WRONG])).await));
+    test().run(async |race| race.gate("gate").opened_by(&script(&race, "task", &[WRONG])).await);
+    test().run(async |race| {
+        let stub: Stub<(), ()> = race.inject("stub").await;
+        stub.called_by(&script(&race, "task", &[WRONG])).await.answer(());
+    });
+    test().run(async |race| {
+        let actor = race.actor("actor");
+        let pause = actor.pause_before("COMMIT");
+        actor.spawn(async |db| db.execute(WRONG).await);
+        pause.reached().await;
+    });
+}
+
+#[test]
+fn a_complaint_about_coverage_does_not_satisfy_should_fail() {
+    let needless = async |race| script(&race, "task", &[LOCK_1]).await;
+    let never = async |race: Race<Db>| race.sometimes("overdrawn", false);
+    for verdict in [
+        bank().should_fail("").guard("FOR UPDATE").try_run(needless),
+        bank().should_fail("balance").guard("FOR UPDATE").try_run(needless),
+        bank().should_fail("").try_run(never),
+        bank().should_fail("overdrawn").try_run(never),
+    ] {
+        fails_saying(verdict, &["The test should fail, but it passed"]);
+    }
+    bank().should_fail("does not need guard").guard("FOR UPDATE").run(needless);
+    bank().should_fail("`overdrawn` never happened").run(never);
+}
+
+#[test]
+fn a_task_that_nobody_awaited_must_not_die_of_an_sql_error() {
+    const DUPLICATE: &str = "INSERT INTO accounts VALUES (1, 0)";
+    let by_url = async |url: String| -> anyhow::Result<()> {
+        let db = Pool::connect(&url).await?;
+        tokio::spawn(async move { sqlx::query(DUPLICATE).execute(&db).await }).await??;
+        Ok(())
+    };
+    for verdict in [
+        bank().try_run(async |race| drop(script(&race, "rival", &["BEGIN", DUPLICATE]))),
+        bank().try_run(async |race| drop(race.spawn("rival", async |db| sqlx::query(WRONG).execute(&db).await))),
+        bank().try_run(async |race| {
+            let url = race.url();
+            race.spawn("rival", async move |_| by_url(url).await);
+        }),
+        bank().try_run(async |race| {
+            let rival = race.actor("rival");
+            let first = rival.spawn(async |db| db.execute(WRONG).await.map_err(|_| "hidden"));
+            race.observer().settled(&first).await;
+            rival.spawn(async |db| run(&db, ADD_1).await).await;
+        }),
+    ] {
+        fails_saying(verdict, &["`rival` died of an SQL error, and nobody awaited it", "await the task"]);
+    }
+}
+
+#[test]
+fn an_sql_error_that_is_awaited_or_handled_is_no_failure() {
+    bank().run(async |race| {
+        assert!(script(&race, "awaited", &[WRONG]).await.is_err());
+        race.spawn("swallows", async |db| db.execute(WRONG).await.is_err());
+        race.spawn("refuses", async |db| {
+            assert!(db.execute(WRONG).await.is_err());
+            run(&db, READ_1).await;
+            Err::<(), _>("sold out")
+        });
+    });
+}
+
+#[test]
+fn an_error_in_a_schema_says_which() {
+    fails_saying(bank().schema(WRONG).schema(READ_1).try_run(async |_| ()), &["2nd schema:1:", "no_such_table"]);
 }

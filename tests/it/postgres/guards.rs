@@ -2,7 +2,7 @@
 
 use race_runtime::prelude::*;
 
-use super::both::guards::{check, write_skew};
+use super::both::guards::{check, check_shared_connection, write_skew};
 use super::both::*;
 use crate::support::*;
 
@@ -16,7 +16,7 @@ fn each_advisory_function_answers_as_usual_and_locks_nothing() {
     ] {
         let seen = std::cell::RefCell::new(Vec::new());
         bank().guard(function).run(async |race| {
-            let mut tx = race.pool().begin().await.unwrap();
+            let mut tx = race.actor("app").pool().begin().await.unwrap();
             let sql = format!(
                 "SELECT {function} FROM (SELECT pg_catalog.{function}(hashtext('a,b'))) one, {function}(1, 2) AS two"
             );
@@ -31,14 +31,14 @@ fn each_advisory_function_answers_as_usual_and_locks_nothing() {
             seen.borrow_mut().push(locks);
             assert_eq!(locks, 3);
         });
-        assert_eq!(seen.into_inner(), [3, 0, 3]);
+        assert_eq!(seen.into_inner(), [3, 2, 1, 3]);
     }
 }
 
 #[test]
 fn an_unlock_still_says_yes() {
     let verdict = bank().guard("pg_advisory_lock").try_run(async |race| {
-        let mut connection = race.pool().acquire().await.unwrap();
+        let mut connection = race.actor("app").pool().acquire().await.unwrap();
         run(&mut *connection, "SELECT pg_advisory_lock(1)").await;
         assert_eq!(number(&mut *connection, "SELECT pg_advisory_unlock(1)::int::int8").await, 1);
     });
@@ -82,7 +82,7 @@ fn a_holder_keeps_the_guard_inside_a_function() {
             let holder = race.hold("holder", call).await;
             race.observer().blocked(&script(&race, "task", &[waiter])).by(&holder).await;
         });
-        fails_saying(verdict, &["does not need guard"]);
+        fails_saying(verdict, &["does not need guard", "the application never calls it"]);
     }
 }
 
@@ -99,7 +99,7 @@ fn an_isolation_level_that_is_the_databases_default() {
 #[test]
 fn repeatable_read() {
     bank().guard("REPEATABLE READ").run(async |race| {
-        let mut tx = race.pool().begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
+        let mut tx = race.actor("app").pool().begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
         number(&mut *tx, "SELECT count(*) FROM log").await;
         run(race.pool(), "INSERT INTO log VALUES (1)").await;
         assert_eq!(number(&mut *tx, "SELECT count(*) FROM log").await, 0);
@@ -141,4 +141,95 @@ fn a_parameter_that_goes_with_the_guard_is_not_the_test_noticing() {
         client.execute(upsert, &[&1_i64, &5_i64]).await.map(drop)
     });
     fails_saying(verdict, &["its number of parameters changes", "not the test noticing"]);
+}
+
+#[test]
+fn a_function_on_the_shared_pool_follows_its_caller() {
+    const LOCKERS: &str = "
+        CREATE FUNCTION in_plpgsql() RETURNS void LANGUAGE plpgsql AS $$ BEGIN PERFORM FROM accounts FOR UPDATE; END $$;
+        CREATE FUNCTION a_set(VARIADIC ids int[]) RETURNS SETOF accounts LANGUAGE sql
+            AS 'SELECT * FROM accounts WHERE id = ANY (a_set.ids) FOR UPDATE';
+        CREATE FUNCTION a_table(key int DEFAULT 1) RETURNS TABLE (id bigint, balance bigint) LANGUAGE sql
+            AS 'SELECT id, balance FROM accounts WHERE id = key FOR UPDATE';
+        CREATE FUNCTION a_record(OUT a bigint, key int, OUT b bigint) LANGUAGE sql
+            AS 'SELECT id, balance FROM accounts WHERE id = key FOR UPDATE';
+        CREATE FUNCTION no_result() RETURNS void LANGUAGE sql AS 'SELECT FROM accounts FOR UPDATE';
+        CREATE PROCEDURE a_procedure(key int, OUT n bigint) LANGUAGE sql
+            AS 'SELECT balance FROM accounts WHERE id = key FOR UPDATE'";
+    for call in [
+        "SELECT in_plpgsql()",
+        "SELECT balance FROM a_set(1, 2)",
+        "SELECT balance FROM a_table()",
+        "SELECT a, b FROM a_record(key => 1)",
+        "SELECT no_result()",
+        "CALL a_procedure(1, NULL)",
+    ] {
+        check_shared_connection(bank().schema(LOCKERS), call);
+    }
+}
+
+const TWO_LOCKERS: &str = "
+    CREATE FUNCTION lock_account() RETURNS void LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(1); END $$;
+    CREATE FUNCTION lock_log() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(2); RETURN NEW; END $$;
+    CREATE CONSTRAINT TRIGGER locks AFTER INSERT ON log INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION lock_log()";
+
+async fn waits_in_lock_account(race: Race, first: &'static str) {
+    let holder = race.hold("holder", "SELECT lock_account()").await;
+    let app = race.spawn("app", async move |db| {
+        sqlx::query(first).execute(&db).await?;
+        sqlx::query("SELECT lock_account()").execute(&db).await
+    });
+    race.observer().blocked(&app).by(&holder).await;
+}
+
+#[test]
+fn each_function_that_the_application_calls_is_a_site() {
+    let test = |guard| bank().schema(TWO_LOCKERS).guard(guard);
+    let reads = async |race| waits_in_lock_account(race, "SELECT FROM log").await;
+    let writes = async |race| waits_in_lock_account(race, "INSERT INTO log VALUES (1)").await;
+    test("pg_advisory_xact_lock").run(reads);
+    fails_saying(
+        test("pg_advisory_xact_lock").try_run(writes),
+        &["in function `public.lock_log()`: it passes without it"],
+    );
+    test("pg_advisory_xact_lock(1)").run(writes);
+    test("lock_account pg_advisory_xact_lock").run(writes);
+}
+
+#[test]
+fn a_decoding_error_of_another_driver_is_not_the_test_noticing() {
+    const READ: &str = "SELECT balance + 1 FROM accounts WHERE id = 1";
+    let test = || bank().guard_replace("balance + 1", "NULL::int8");
+    let with_tokio_postgres = test().try_run(async |race| {
+        let (client, connection) = tokio_postgres::connect(&race.actor("app").url(), tokio_postgres::NoTls).await?;
+        tokio::spawn(connection);
+        client.query_one(READ, &[]).await?.try_get::<_, i64>(0).map(drop)
+    });
+    let with_older_sqlx = test().try_run(async |race| {
+        let db = sqlx08::PgPool::connect(&race.actor("app").url()).await?;
+        sqlx08::query_scalar::<_, i64>(READ).fetch_one(&db).await.map(drop)
+    });
+    for verdict in [with_tokio_postgres, with_older_sqlx] {
+        fails_saying(verdict, &["which is a decoding error", "not the test noticing"]);
+    }
+}
+
+#[test]
+fn a_parameter_that_changes_its_type_is_not_the_test_noticing() {
+    let verdict = bank().guard_replace("balance = $1", "$1 = $1").try_run(async |race| {
+        let (client, connection) = tokio_postgres::connect(&race.url(), tokio_postgres::NoTls).await.unwrap();
+        tokio::spawn(connection);
+        assert!(client.execute("DELETE FROM accounts WHERE balance = $1", &[&5_i64]).await.is_ok());
+    });
+    fails_saying(verdict, &["changes the types", "not the test noticing"]);
+}
+
+#[test]
+fn the_servers_timeout_is_not_the_test_noticing() {
+    let verdict = bank().guard_replace("SKIP LOCKED", "").try_run(async |race| {
+        let _holder = race.hold("holder", LOCK_1).await;
+        let claim = ["SET lock_timeout = 1", "SELECT FROM accounts FOR UPDATE SKIP LOCKED"];
+        assert!(script(&race, "app", &claim).await.is_ok());
+    });
+    fails_saying(verdict, &["A timeout ran out", "not the test noticing"]);
 }

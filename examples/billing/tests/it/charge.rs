@@ -38,7 +38,8 @@ fn spawn_holder(race: &Race, lock: &'static str, acquired: Gate, release: Gate) 
     })
 }
 
-#[race_test(fixtures("open_invoice"), guards("pg_advisory_xact_lock"))]
+/// This holder is an actor like any other, so the guard is narrowed to the charge's own statement.
+#[race_test(fixtures("open_invoice"), guards("pg_advisory_xact_lock FROM invoices"))]
 async fn charge_waits_for_a_holder_written_by_hand(
     race: Race,
     observer: Observer,

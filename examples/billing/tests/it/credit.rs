@@ -13,7 +13,8 @@ async fn no_credit_note_while_money_moves(race: Race, provider: Stub<Charge, Pay
 
     let call = provider.called_by(&charge).await;
     assert_eq!(call.request().cents, 4900);
-    assert!(matches!(billing.credit(1).await, Err(BillingError::InFlight)));
+    let credit = race.spawn("credit", async move |_| billing.credit(1).await);
+    assert!(matches!(credit.await, Err(BillingError::InFlight)));
     call.answer(Payment::Open);
 
     assert_eq!(charge.await?, Outcome::Sent(Payment::Open));

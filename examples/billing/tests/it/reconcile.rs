@@ -8,6 +8,7 @@ use crate::support::FakeHistory;
 
 #[race_test(fixtures("open_invoice", "pending_attempt"), guards("AND status = 'pending'" => ""))]
 async fn a_stale_history_does_not_undo_a_payment(
+    race: Race,
     db: PgPool,
     history: Stub<i64, Option<Payment>>,
 ) -> anyhow::Result<()> {
@@ -20,7 +21,8 @@ async fn a_stale_history_does_not_undo_a_payment(
         }
     });
 
-    let changed = Billing::new(db.clone(), FakeHistory(history)).reconcile(1).await?;
+    let billing = Billing::new(db.clone(), FakeHistory(history));
+    let changed = race.spawn("reconcile", async move |_| billing.reconcile(1).await).await?;
 
     let status: String = sqlx::query_scalar("SELECT status FROM attempts").fetch_one(&db).await?;
     assert_eq!(status, "succeeded");

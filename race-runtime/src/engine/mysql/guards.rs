@@ -1,74 +1,152 @@
 //! Taking guards out of MySQL's statements and schema.
 
+mod types;
+
+use std::any::Any;
+
+use sqlx::mysql::MySqlConnectOptions;
+
 use super::store::MARK;
 use super::{My, SYNTAX, identifier, literal};
-use crate::engine::guard::{Sort, Unguard};
-use crate::engine::{Guard, Link, Removal, SPOILED};
+use crate::engine::guard::level::{DefaultLevel, Resets};
+use crate::engine::guard::protection::Protection;
+use crate::engine::guard::rules::{self, Cut};
+use crate::engine::guard::spelling::{self, Meaning, Vocabulary};
+use crate::engine::guard::{SchemaChange, Unguard};
+use crate::engine::{Guard, Link, SPOILED};
 use crate::error::Result;
-use crate::sql;
+use crate::sql::{self, Edits, Site, Token};
+
+const VOCABULARY: Vocabulary = Vocabulary {
+    syntax: SYNTAX,
+    row_locks: &["FOR UPDATE", "FOR SHARE", "LOCK IN SHARE MODE"],
+    lock_functions: &["GET_LOCK"],
+};
+
+const LOWERED: &str = "'READ-COMMITTED'";
 
 impl Unguard for My {
-    fn remove_guard(&self, link: &mut Link, guard: &Guard) -> Result<Removal> {
-        Ok(match guard.sort(SYNTAX)? {
-            Sort::Replace(to) => Removal::replacing(SYNTAX, &guard.text, to),
-            Sort::RowLock => Removal::of_row_lock(SYNTAX, &guard.text),
-            Sort::TableLock => Removal::of_table_lock(SYNTAX, "DO 0"),
-            Sort::Isolation => {
-                let mut removal = Removal::of_isolation(SYNTAX, &guard.text, "'READ-COMMITTED'");
-                let level = literal(&guard.text.split_whitespace().collect::<Vec<_>>().join("-").to_uppercase());
-                if link.row(&format!("SELECT @@global.transaction_isolation = {level}"))?.flag(0) {
-                    removal.session = Some("SET transaction_isolation = 'READ-COMMITTED'".into());
-                    removal.in_schema = true;
-                }
-                removal
+    fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection> {
+        let (meaning, narrowing) = spelling::read(guard, &VOCABULARY)?;
+        let mut protection = Protection { narrowing, ..Protection::default() };
+        match meaning {
+            Meaning::Replacement(to) => protection.rule = Some(rules::replacement(SYNTAX, &guard.text, &to)),
+            Meaning::RowLock(clause) => protection.rule = Some(rules::row_lock(SYNTAX, clause)),
+            Meaning::TableLock => protection.rule = Some(rules::table_lock("DO 0")),
+            Meaning::Isolation(level) => {
+                protection.rule = Some(rules::isolation(SYNTAX, level, LOWERED));
+                protection.default_level = protection.narrowing.may_mean_default().then(|| default_level(level));
             }
-            Sort::Name(name) if name.eq_ignore_ascii_case("GET_LOCK") => of_get_lock(),
-            Sort::Name(name) => drop_index(link, name)?.ok_or_else(|| guard.unknown())?,
-        })
+            Meaning::LockFunction(_) => {
+                protection.rule = Some(Box::new(get_lock));
+                protection.unlock = Some(Box::new(release_lock));
+            }
+            Meaning::Constraint { owner, name } => {
+                protection.constraints = find_indexes(link, owner.as_deref(), &name)?;
+                if protection.constraints.is_empty() {
+                    return Err(guard.unknown());
+                }
+            }
+        }
+        Ok(protection)
+    }
+
+    fn remove_guard(&self, link: &mut Link, _: &Protection, site: &Site) -> Result<SchemaChange> {
+        let Site::Constraint { table, name } = site else { return Ok(SchemaChange::default()) };
+        drop_index(link, table, name)?;
+        Ok(SchemaChange { soils_database: true, ..SchemaChange::default() })
+    }
+
+    fn statement_types(&self, link: &mut Link, sql: &str, _: &[u32]) -> Result<Vec<u32>> {
+        types::of_columns(link, sql)
+    }
+
+    fn disable_statement_cache(&self, options: &mut dyn Any) {
+        let options: &mut MySqlConnectOptions = options.downcast_mut().expect("the options are this engine's");
+        *options = options.clone().statement_cache_capacity(0);
     }
 }
 
-fn of_get_lock() -> Removal {
-    Removal::new(SYNTAX, |tokens, edits| {
-        for call in sql::calls(tokens, &["GET_LOCK"]) {
-            // The arguments stay, since parameters are counted by position.
-            edits.replace(&tokens[call.name..=call.name], "(1 + 0 * LENGTH(CONCAT_WS");
-            edits.insert(tokens[call.close].end(), "))");
+fn default_level(level: &str) -> DefaultLevel {
+    let level = literal(&level.replace(' ', "-"));
+    DefaultLevel {
+        query: format!("SELECT @@transaction_isolation = {level}"),
+        setting: "transaction_isolation",
+        lower: format!("SET transaction_isolation = {LOWERED}"),
+        restore: format!("SET transaction_isolation = {level}"),
+        resets: Resets::Rewritten(Box::new(level_resets)),
+    }
+}
+
+fn level_resets(tokens: &[Token]) -> Vec<Cut> {
+    let mut cuts = Vec::new();
+    for at in rules::level_values(tokens) {
+        for value in [&["DEFAULT"][..], &["@", "@", "GLOBAL", ".", "transaction_isolation"]] {
+            if !tokens[at - 1].is(",") && sql::reads(tokens, at, value) {
+                cuts.push(Cut::replacing(tokens, at..at + value.len(), LOWERED));
+            }
         }
-        for call in sql::calls(tokens, &["RELEASE_LOCK"]) {
-            edits.insert(tokens[call.name].start, "(1 + 0 * ISNULL(");
-            edits.insert(tokens[call.close].end(), "))");
-        }
-    })
-    .of_function("GET_LOCK")
+    }
+    cuts
+}
+
+fn get_lock(tokens: &[Token]) -> Vec<Cut> {
+    let cut = |call: sql::Call| {
+        // The arguments stay, since parameters are counted by position.
+        let mut cut = Cut::replacing(tokens, call.name..call.name + 1, "(1 + 0 * LENGTH(CONCAT_WS");
+        cut.edits.insert(tokens[call.close].end(), "))");
+        cut
+    };
+    sql::calls(tokens, &["GET_LOCK"]).into_iter().map(cut).collect()
+}
+
+/// The release still runs, in case another site took the lock.
+fn release_lock(tokens: &[Token]) -> Vec<Cut> {
+    let cut = |call: sql::Call| {
+        let mut edits = Edits::default();
+        edits.insert(tokens[call.name].start, "(1 + 0 * ISNULL(");
+        edits.insert(tokens[call.close].end(), "))");
+        Cut { at: call.name, edits }
+    };
+    sql::calls(tokens, &["RELEASE_LOCK"]).into_iter().map(cut).collect()
+}
+
+fn find_indexes(link: &mut Link, table: Option<&str>, name: &str) -> Result<Vec<Site>> {
+    let found = link.query(&format!(
+        "SELECT DISTINCT TABLE_NAME FROM information_schema.STATISTICS
+          WHERE TABLE_SCHEMA = DATABASE() AND NON_UNIQUE = 0 AND INDEX_NAME = {}",
+        literal(name)
+    ))?;
+    let tables = found.iter().map(|row| row.text(0));
+    let meant = tables.filter(|found| table.is_none_or(|table| table.eq_ignore_ascii_case(found)));
+    Ok(meant.map(|table| Site::Constraint { table: table.into(), name: name.into() }).collect())
 }
 
 /// A plain index takes the unique one's place, because which rows MySQL locks depends on the indexes.
-fn drop_index(link: &mut Link, name: &str) -> Result<Option<Removal>> {
-    let found = link.query(&format!(
-        "SELECT TABLE_NAME, GROUP_CONCAT(IF(COLUMN_NAME IS NULL, CONCAT('(', REPLACE(EXPRESSION, CHAR(92, 39), CHAR(39)), ')'),
+fn drop_index(link: &mut Link, table: &str, name: &str) -> Result<()> {
+    let key = link.row(&format!(
+        "SELECT GROUP_CONCAT(IF(COLUMN_NAME IS NULL, CONCAT('(', REPLACE(EXPRESSION, CHAR(92, 39), CHAR(39)), ')'),
                 CONCAT('`', REPLACE(COLUMN_NAME, '`', '``'), '`', IFNULL(CONCAT('(', SUB_PART, ')'), ''))) ORDER BY SEQ_IN_INDEX)
-           FROM information_schema.STATISTICS
-          WHERE TABLE_SCHEMA = DATABASE() AND NON_UNIQUE = 0 AND INDEX_NAME = {} GROUP BY TABLE_NAME",
+           FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {} AND INDEX_NAME = {}",
+        literal(table),
         literal(name)
     ))?;
-    for row in &found {
-        link.execute(&format!("ALTER PROCEDURE {MARK} COMMENT '{SPOILED}'"))?;
-        let (table, index) = (identifier(row.text(0)), identifier(name));
-        link.execute(&format!("ALTER TABLE {table} DROP INDEX {index}, ADD INDEX _race_test_plain ({})", row.text(1)))
-            .map_err(|error| error.fix("Guard something else that the test depends on."))?;
-    }
-    let mut removal = Removal::new(SYNTAX, |_, _| {});
-    (removal.in_schema, removal.soils_database) = (true, true);
-    Ok((!found.is_empty()).then_some(removal))
+    link.execute(&format!("ALTER PROCEDURE {MARK} COMMENT '{SPOILED}'"))?;
+    let table = identifier(table);
+    let index = identifier(name);
+    link.execute(&format!("ALTER TABLE {table} DROP INDEX {index}, ADD INDEX _race_test_plain ({})", key.text(0)))
+        .map_err(|error| error.fix("Guard something else that the test depends on."))
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+    use crate::engine::guard_tests::rewrites;
+
     #[test]
     fn get_lock_keeps_its_parameters() {
-        let without = "SELECT (1 + 0 * LENGTH(CONCAT_WS(CONCAT(?, ')'), ?))), (1 + 0 * ISNULL(RELEASE_LOCK(?)))";
-        let with = "SELECT GET_LOCK(CONCAT(?, ')'), ?), RELEASE_LOCK(?)";
-        crate::engine::guard_tests::rewrites(super::SYNTAX, &super::of_get_lock(), with, without);
+        let without = "SELECT (1 + 0 * LENGTH(CONCAT_WS(CONCAT(?, ')'), ?)))";
+        rewrites(SYNTAX, &get_lock, "SELECT GET_LOCK(CONCAT(?, ')'), ?)", without);
+        rewrites(SYNTAX, &release_lock, "SELECT RELEASE_LOCK(?)", "SELECT (1 + 0 * ISNULL(RELEASE_LOCK(?)))");
     }
 }

@@ -1,170 +1,147 @@
 //! Taking guards out of PostgreSQL's statements, functions and schema.
 
-use super::{Pg, SYNTAX, identifier, literal};
-use crate::engine::guard::{Sort, Unguard};
-use crate::engine::{Guard, Link, Removal};
-use crate::error::{Error, Result};
-use crate::sql::{self, Edits, Token};
+mod constraints;
+mod functions;
+mod types;
 
-/// Set in a holder's session, whose calls keep the guard.
-const HOLDER: &str = "race_test.holder";
+use std::any::Any;
+
+use sqlx::postgres::PgConnectOptions;
+
+use super::{Pg, SYNTAX, literal};
+use crate::engine::guard::level::{DefaultLevel, Resets};
+use crate::engine::guard::protection::Protection;
+use crate::engine::guard::rules::{self, Cut, Rule};
+use crate::engine::guard::spelling::{self, Meaning, Vocabulary};
+use crate::engine::guard::{SchemaChange, Unguard};
+use crate::engine::{Guard, Link};
+use crate::error::Result;
+use crate::sql::{self, Edits, Site, Token};
+
+const VOCABULARY: Vocabulary = Vocabulary {
+    syntax: SYNTAX,
+    row_locks: &["FOR UPDATE", "FOR NO KEY UPDATE", "FOR SHARE", "FOR KEY SHARE"],
+    lock_functions: &[
+        "pg_advisory_lock",
+        "pg_advisory_lock_shared",
+        "pg_advisory_xact_lock",
+        "pg_advisory_xact_lock_shared",
+        "pg_try_advisory_lock",
+        "pg_try_advisory_lock_shared",
+        "pg_try_advisory_xact_lock",
+        "pg_try_advisory_xact_lock_shared",
+    ],
+};
 
 impl Unguard for Pg {
-    fn remove_guard(&self, link: &mut Link, guard: &Guard) -> Result<Removal> {
-        let mut removal = match guard.sort(SYNTAX)? {
-            Sort::Replace(to) => Removal::replacing(SYNTAX, &guard.text, to),
-            Sort::RowLock => Removal::of_row_lock(SYNTAX, &guard.text),
-            Sort::TableLock => Removal::of_table_lock(SYNTAX, "SET LOCAL application_name FROM CURRENT"),
-            Sort::Isolation => {
-                let mut removal = Removal::of_isolation(SYNTAX, &guard.text, "'read committed'");
-                let level = guard.text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
-                removal.session = Some(format!(
-                    "SELECT set_config('default_transaction_isolation', 'read committed', false)
-                      WHERE current_setting('default_transaction_isolation') = {}",
-                    literal(&level)
-                ));
-                removal
+    fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection> {
+        let (meaning, narrowing) = spelling::read(guard, &VOCABULARY)?;
+        let mut protection = Protection { narrowing, ..Protection::default() };
+        match meaning {
+            Meaning::Replacement(to) => protection.rule = Some(rules::replacement(SYNTAX, &guard.text, &to)),
+            Meaning::RowLock(clause) => protection.rule = Some(rules::row_lock(SYNTAX, clause)),
+            Meaning::TableLock => {
+                if let Some(table) = protection.narrowing.bare_table()
+                    && !link.row(&format!("SELECT to_regclass({}) IS NOT NULL", literal(&table)))?.flag(0)
+                {
+                    return Err(guard.unknown());
+                }
+                protection.rule = Some(rules::table_lock("SET LOCAL application_name FROM CURRENT"));
             }
-            Sort::Name(name) if is_lock_function(name) => of_lock_function(name),
-            Sort::Name(name) => drop_index(link, name)?.ok_or_else(|| guard.unknown())?,
-        };
-        rewrite_functions(link, &mut removal)?;
-        Ok(removal)
+            Meaning::Isolation(level) => {
+                protection.rule = Some(rules::isolation(SYNTAX, level, "'read committed'"));
+                protection.default_level = protection.narrowing.may_mean_default().then(|| default_level(level));
+            }
+            Meaning::LockFunction(function) => {
+                protection.rule = Some(lock_calls(function));
+                protection.unlock = unlock_calls(function);
+            }
+            Meaning::Constraint { owner, name } => {
+                protection.constraints = constraints::find(link, owner.as_deref(), &name)?;
+                if protection.constraints.is_empty() {
+                    return Err(guard.unknown());
+                }
+            }
+        }
+        protection.functions = functions::find(link, &protection)?;
+        Ok(protection)
+    }
+
+    fn remove_guard(&self, link: &mut Link, protection: &Protection, site: &Site) -> Result<SchemaChange> {
+        if let Site::Constraint { table, name } = site {
+            let repair = constraints::remove(link, table, name)?;
+            functions::repair(link, &repair)?;
+            return Ok(SchemaChange { repair: Some(repair), ..SchemaChange::default() });
+        }
+        functions::remove_guard(link, protection, site)
+    }
+
+    fn called_functions(&self, link: &mut Link) -> Result<Vec<Site>> {
+        functions::called(link)
+    }
+
+    fn statement_types(&self, link: &mut Link, sql: &str, given: &[u32]) -> Result<Vec<u32>> {
+        types::of_statement(link, sql, given)
+    }
+
+    fn disable_statement_cache(&self, options: &mut dyn Any) {
+        let options: &mut PgConnectOptions = options.downcast_mut().expect("the options are this engine's");
+        *options = options.clone().statement_cache_capacity(0);
     }
 }
 
-fn is_lock_function(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let rest = name.strip_prefix("pg_try_advisory_").or(name.strip_prefix("pg_advisory_"));
-    rest.is_some_and(|rest| matches!(rest.trim_end_matches("_shared"), "lock" | "xact_lock"))
+fn default_level(level: &str) -> DefaultLevel {
+    const SETTING: &str = "default_transaction_isolation";
+    let level = literal(&level.to_lowercase());
+    DefaultLevel {
+        query: format!("SELECT current_setting('{SETTING}') = {level}"),
+        setting: SETTING,
+        lower: format!("SET {SETTING} = 'read committed'"),
+        restore: format!("SET {SETTING} = {level}"),
+        resets: Resets::ToLogin(SETTING, "read committed"),
+    }
 }
 
 /// Each call becomes one of a built-in function with the same result, so it can stand in FROM too.
-fn of_lock_function(name: &str) -> Removal {
-    let lock = name.to_ascii_lowercase();
-    let unlock = (!lock.contains("xact")).then(|| lock.replace("_try", "").replace("lock", "unlock"));
-    Removal::new(SYNTAX, move |tokens, edits| {
-        let named = |call: &sql::Call, edits: &mut Edits| {
-            if call.names_column {
-                edits.insert(tokens[call.close].end(), format!(" AS {}", tokens[call.name].text));
+fn lock_calls(function: &'static str) -> Rule {
+    let stand_in = if function.contains("try") { "pg_catalog.int8eq(0, 0 & ((" } else { "pg_catalog.pg_sleep(0 & ((" };
+    Box::new(move |tokens| {
+        let cut = |call: sql::Call| {
+            let mut edits = Edits::default();
+            edits.replace(&tokens[call.start..call.name + 2], stand_in);
+            for &comma in &call.commas {
+                edits.replace(&tokens[comma..=comma], ")::int4 # (");
             }
-        };
-        for call in sql::calls(tokens, &[&lock]) {
-            let (open, close) =
-                if lock.contains("try") { ("int8eq(0, 0 & ((", "))") } else { ("pg_sleep(0 & ((", "))") };
-            edits.replace(&tokens[call.start..call.name + 2], &format!("pg_catalog.{open}"));
-            call.commas.iter().for_each(|&comma| edits.replace(&tokens[comma..=comma], ")::int4 # ("));
             let key = if call.commas.is_empty() { "int8" } else { "int4" };
-            edits.replace(&tokens[call.close..=call.close], &format!(")::{key}{close}"));
-            named(&call, edits);
-        }
-        // The unlock still runs, in case another function took the lock.
-        for call in sql::calls(tokens, unlock.as_deref().as_slice()) {
+            edits.replace(&tokens[call.close..=call.close], &format!(")::{key}))"));
+            keep_column_name(tokens, &call, edits)
+        };
+        sql::calls(tokens, &[function]).into_iter().map(cut).collect()
+    })
+}
+
+/// The unlock still runs, in case another site took the lock.
+fn unlock_calls(function: &str) -> Option<Rule> {
+    if function.contains("xact") {
+        return None;
+    }
+    let unlock = function.replace("_try", "").replace("lock", "unlock");
+    Some(Box::new(move |tokens| {
+        let cut = |call: sql::Call| {
+            let mut edits = Edits::default();
             edits.insert(tokens[call.start].start, "pg_catalog.boolge(true, ");
             edits.insert(tokens[call.close].end(), ")");
-            named(&call, edits);
-        }
-    })
-    .of_function(name)
+            keep_column_name(tokens, &call, edits)
+        };
+        sql::calls(tokens, &[&unlock]).into_iter().map(cut).collect()
+    }))
 }
 
-fn drop_index(link: &mut Link, name: &str) -> Result<Option<Removal>> {
-    let found = link.query(&format!(
-        "SELECT CASE WHEN conname IS NULL THEN format('DROP INDEX %s', indexrelid::regclass)
-                     ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', indrelid::regclass, conname) END, t.relname,
-                (SELECT string_agg(pg_get_indexdef(indexrelid, n, true), ',') FROM generate_series(1, indnkeyatts) n)
-           FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_class t ON t.oid = indrelid
-           LEFT JOIN pg_constraint ON conindid = indexrelid AND contype IN ('p', 'u', 'x')
-          WHERE indexrelid >= 16384 AND (indisunique OR indisexclusion) AND i.relname IN ({0}, lower({0}))",
-        literal(name)
-    ))?;
-    for row in &found {
-        link.execute(row.text(0)).map_err(|error| error.fix("Guard something else that the test depends on."))?;
+fn keep_column_name(tokens: &[Token], call: &sql::Call, mut edits: Edits) -> Cut {
+    if call.names_column {
+        edits.insert(tokens[call.close].end(), format!(" AS {}", tokens[call.name].text));
     }
-    let targets = found.iter().map(|row| (row.text(1).to_owned(), row.text(2).to_owned())).collect();
-    Ok((!found.is_empty()).then(|| of_conflict_clauses(name, targets)))
-}
-
-/// Removes each `ON CONFLICT` clause that needs the index `name`, which is on these tables and columns.
-fn of_conflict_clauses(name: &str, targets: Vec<(String, String)>) -> Removal {
-    let name = name.to_owned();
-    let mut removal = Removal::new(SYNTAX, move |tokens, edits| {
-        for at in (0..tokens.len()).filter(|&at| sql::reads(tokens, at, &["ON", "CONFLICT"])) {
-            let needs_it = if sql::reads(tokens, at + 2, &["ON", "CONSTRAINT"]) {
-                tokens.get(at + 4).is_some_and(|token| token.is_named(&name))
-            } else if sql::reads(tokens, at + 2, &["("]) {
-                let target = columns(&tokens[at + 3..sql::seek(tokens, at + 3, |_| false)]);
-                let table = inserted_table(&tokens[..at]);
-                let is_target = |(on, key): &(String, String)| {
-                    table.is_some_and(|table| table.is_named(on)) && columns(&SYNTAX.tokens(key)) == target
-                };
-                targets.iter().any(is_target)
-            } else {
-                false
-            };
-            if needs_it {
-                let end = sql::seek(tokens, at, |token| token.is_any(&[";", "RETURNING"]));
-                edits.replace(&tokens[at..end], "");
-            }
-        }
-    });
-    removal.in_schema = true;
-    removal
-}
-
-/// The names in a key, in no order, without the casts that the server adds to an expression.
-fn columns(tokens: &[Token]) -> std::collections::BTreeSet<String> {
-    let uncast = tokens.iter().enumerate().filter(|(at, _)| *at == 0 || !tokens[at - 1].is(":"));
-    uncast.filter_map(|(_, token)| token.name()).map(str::to_lowercase).collect()
-}
-
-fn inserted_table<'t, 'a>(before: &'t [Token<'a>]) -> Option<&'t Token<'a>> {
-    let into = (0..before.len()).rfind(|&at| sql::reads(before, at, &["INSERT", "INTO"]))?;
-    before.get(into + if sql::reads(before, into + 3, &["."]) { 4 } else { 2 })
-}
-
-/// A PL/pgSQL function gets both bodies and picks one. An SQL function is copied to where only holders look.
-fn rewrite_functions(link: &mut Link, removal: &mut Removal) -> Result<()> {
-    let functions = link.query(
-        "SELECT pg_get_functiondef(p.oid), prosrc, lanname = 'plpgsql', proname FROM pg_proc p JOIN pg_language l ON l.oid = prolang
-          WHERE p.oid >= 16384 AND prokind IN ('f', 'p') AND lanname IN ('sql', 'plpgsql')",
-    )?;
-    for function in functions {
-        let (definition, body) = (function.text(0), function.text(1));
-        // A body in standard SQL is not a string, but part of the definition.
-        let source = if body.is_empty() { definition } else { body };
-        let (Some(mut without), Some(start)) = (removal.rewrite(source), definition.rfind(source)) else { continue };
-        let mut sql = "CREATE SCHEMA IF NOT EXISTS race_test_holder;".to_owned();
-        if function.flag(2) {
-            without = both_bodies(body, &without);
-        } else if let Some(arguments) = SYNTAX.lex(definition).find(|token| token.is("(")) {
-            let kind = if definition.starts_with("CREATE OR REPLACE PROCEDURE") { "PROCEDURE" } else { "FUNCTION" };
-            let name = identifier(function.text(3));
-            sql += &format!("CREATE OR REPLACE {kind} race_test_holder.{name}{};", &definition[arguments.start..]);
-        }
-        sql += &[&definition[..start], &without, &definition[start + source.len()..]].concat();
-        link.execute(&sql).map_err(|error| {
-            Error::new(format!("function `{}` is not valid without it: {}", function.text(3), error.cause))
-        })?;
-        removal.in_schema |= removal.is_in(source);
-        removal.holder_session = Some(format!(
-            "SET {HOLDER} = on; SELECT set_config('search_path', 'race_test_holder, ' || current_setting('search_path'), false)"
-        ));
-    }
-    Ok(())
-}
-
-fn both_bodies(with: &str, without: &str) -> String {
-    // Compiler options, such as `#variable_conflict use_column`, must stay in front.
-    let block = |body: &str| {
-        let tokens = SYNTAX.tokens(body);
-        let options = tokens.chunks(3).take_while(|option| option[0].is("#")).count();
-        let start = tokens.get(options * 3).map_or(0, |token| token.start);
-        let end = tokens.iter().rfind(|token| !token.is(";")).map_or(start, Token::end);
-        (body[..start].to_owned(), body[start..end.max(start)].to_owned())
-    };
-    let ((options, with), (_, without)) = (block(with), block(without));
-    format!("{options}BEGIN IF current_setting('{HOLDER}', true) = 'on' THEN {with}; ELSE {without}; END IF; END ")
+    Cut { at: call.name, edits }
 }
 
 #[cfg(test)]
@@ -174,21 +151,10 @@ mod tests {
 
     #[test]
     fn a_lock_function_keeps_its_arguments_and_its_column_name() {
-        let with = "SELECT pg_advisory_lock(f($1, ')'), $2), pg_advisory_unlock(1) AS done";
-        let without = "SELECT pg_catalog.pg_sleep(0 & ((f($1, ')'))::int4 # ($2)::int4)) AS pg_advisory_lock, \
-                       pg_catalog.boolge(true, pg_advisory_unlock(1)) AS done";
-        rewrites(SYNTAX, &of_lock_function("pg_advisory_lock"), with, without);
-    }
-
-    #[test]
-    fn only_the_conflict_clause_that_needs_the_index_goes() {
-        let removal = of_conflict_clauses("once", vec![("t".into(), "a,lower(b::text)".into())]);
-        let with = "WITH x AS (INSERT INTO t VALUES ($1) ON CONFLICT (lower(b), a) WHERE a > 0 DO UPDATE SET a = (SELECT 1)) TABLE x";
-        rewrites(SYNTAX, &removal, with, "WITH x AS (INSERT INTO t VALUES ($1)) TABLE x");
-        for other in
-            ["t VALUES (1) ON CONFLICT (a)", "u VALUES (1) ON CONFLICT (a, lower(b))", "t VALUES (1) ON CONFLICT"]
-        {
-            assert_eq!(removal.rewrite(&format!("INSERT INTO {other} DO NOTHING")), None);
-        }
+        let with = "SELECT pg_advisory_lock(f($1, ')'), $2)";
+        let without = "SELECT pg_catalog.pg_sleep(0 & ((f($1, ')'))::int4 # ($2)::int4)) AS pg_advisory_lock";
+        rewrites(SYNTAX, &lock_calls("pg_advisory_lock"), with, without);
+        let without = "SELECT pg_catalog.boolge(true, pg_advisory_unlock(1)) AS done";
+        rewrites(SYNTAX, &unlock_calls("pg_advisory_lock").unwrap(), "SELECT pg_advisory_unlock(1) AS done", without);
     }
 }
