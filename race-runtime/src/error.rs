@@ -19,6 +19,8 @@ pub(crate) enum Kind {
     Lost,
     /// The server has no connection to spare.
     Full,
+    /// Other tests may have disturbed the work, which is to be done again with the server to itself.
+    Disturbed,
     Sql(Box<SqlError>),
 }
 
@@ -73,6 +75,11 @@ impl Error {
 
     pub fn is_lost(&self) -> bool {
         matches!(self.kind, Kind::Lost)
+    }
+
+    /// Whether the work may succeed once no other test is running.
+    pub fn needs_server_alone(&self) -> bool {
+        matches!(self.kind, Kind::Full | Kind::Disturbed)
     }
 
     pub fn is_full(&self) -> bool {

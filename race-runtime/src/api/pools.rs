@@ -84,7 +84,11 @@ pub(super) fn options<DB: Engine>(context: &Context, home: ActorId) -> PoolOptio
 }
 
 pub(super) fn connect_options<DB: Engine>(context: &Context, actor: ActorId) -> Options<DB> {
-    context.tap.entrance(actor, DB::options)
+    let mut options = context.tap.entrance(actor, DB::options);
+    for (name, value) in &context.tap.database.server.address.parameters {
+        options = DB::with_parameter(options, name, value);
+    }
+    options
 }
 
 pub(super) fn open<DB: Engine>(context: &Context, home: ActorId) -> Pool<DB> {

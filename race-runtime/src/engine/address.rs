@@ -32,6 +32,8 @@ pub(crate) struct Address {
     pub tls: Tls,
     /// Session settings that the URL asks for.
     pub options: String,
+    /// The URL's parameters that a driver sets by itself, so that each client must be told them.
+    pub parameters: Vec<(&'static str, String)>,
 }
 
 /// sqlx takes PEM text in place of any of these paths.
@@ -86,6 +88,21 @@ impl Address {
             }
         }
         self
+    }
+
+    #[cfg(feature = "mysql")]
+    pub(super) fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().find(|(own, _)| *own == name).map(|(_, value)| value.as_str())
+    }
+
+    /// The query of a URL for the test's own clients: `start`, which may be empty, and then the parameters.
+    pub fn client_query(&self, start: &str) -> String {
+        let mut query = start.to_owned();
+        for (name, value) in &self.parameters {
+            let separator = if query.is_empty() { '?' } else { '&' };
+            query += &format!("{separator}{name}={}", url_encoded(value));
+        }
+        query
     }
 
     pub(super) fn dial(&self) -> Result<Socket> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::guard::Unguard;
 use super::wire::Greeting;
-use super::{Address, Fence, Habits, Keeper, Link, Profile, Row, Script, pack, unpack};
+use super::{Access, Address, Claim, Fence, Habits, HeldClaim, Keeper, Link, Profile, Row, Script, pack, unpack};
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql::Syntax;
@@ -43,13 +43,17 @@ pub(crate) trait Connect {
     /// Sends what makes the server give up on a statement after `limit`, unless the user's own limit is shorter.
     fn backstop(&self, link: &mut Link, limit: Duration);
     fn greeting(&self, survey: &Survey, to_client: &mut Vec<u8>) -> Box<dyn Greeting>;
+    /// The id by which a client of `link` cancels a statement, if the link's login gave it one.
+    fn cancel_id(&self, _link: &Link) -> Option<u64> {
+        None
+    }
     /// The socket file in `dir` that a client told `port` will look for.
     fn socket_in(&self, dir: &Path, port: u16) -> PathBuf;
     /// The command that opens `database` in the engine's own client.
     fn shell(&self, address: &Address, database: &str) -> String;
 }
 
-/// What a server can do.
+/// What a server can do, as one control link found it.
 #[derive(Clone, Default)]
 pub(crate) struct Survey {
     pub version: String,
@@ -59,17 +63,31 @@ pub(crate) struct Survey {
     pub life: String,
     /// Why each deadlock takes long here, if it does.
     pub slow_deadlocks: Option<String>,
+    /// A proxy makes up the ids that connections are told at login.
+    pub is_proxied: bool,
+    /// The control link, and how its test was admitted.
+    pub control_id: u64,
+    pub access: Access,
 }
 
 impl Survey {
+    /// Only a lease that shares the server is passed on, so `access` is left out.
     pub fn pack(&self) -> String {
-        pack([&self.version, &self.life, &self.connections.to_string()].into_iter().chain(&self.slow_deadlocks))
+        let numbers = [self.connections.to_string(), self.is_proxied.to_string(), self.control_id.to_string()];
+        pack([&self.version, &self.life].into_iter().chain(&numbers).chain(&self.slow_deadlocks))
     }
 
     pub fn unpack(packed: &str) -> Option<Self> {
         let mut fields = unpack(packed);
-        let (version, life, connections) = (fields.next()?.into(), fields.next()?.into(), fields.next()?.parse().ok()?);
-        Some(Self { version, connections, life, slow_deadlocks: fields.next().map(String::from) })
+        Some(Self {
+            version: fields.next()?.into(),
+            life: fields.next()?.into(),
+            connections: fields.next()?.parse().ok()?,
+            is_proxied: fields.next()?.parse().ok()?,
+            control_id: fields.next()?.parse().ok()?,
+            slow_deadlocks: fields.next().map(String::from),
+            access: Access::Shared,
+        })
     }
 }
 
@@ -106,6 +124,10 @@ pub(crate) trait Store {
     /// Takes a server-side lock that lasts as long as the link.
     fn try_lock(&self, link: &mut Link, name: &str) -> Result<bool>;
     fn unlock(&self, link: &mut Link, name: &str) -> Result<()>;
+    fn claim(&self, link: &mut Link, claim: Claim) -> Result<()>;
+    fn withdraw(&self, link: &mut Link, claim: Claim) -> Result<()>;
+    /// The claims of all links on the server, whatever their user and database.
+    fn claims(&self, link: &mut Link) -> Result<Vec<HeldClaim>>;
     fn find(&self, link: &mut Link, database: &str) -> Result<Found>;
     /// Our databases whose names start with `prefix`, each with the start of its label.
     fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<(String, String)>>;
@@ -183,6 +205,8 @@ pub(crate) struct Screened {
     pub soils_database: bool,
     /// It sets a limit on waiting, so a blocked statement may end by itself.
     pub impatient: bool,
+    /// Its result depends on which transactions are open on the whole server.
+    pub reads_horizon: bool,
 }
 
 /// Reading and changing statements on their way to the server.

@@ -108,6 +108,7 @@ fn greet(mut greeting: impl Greeting, bytes: &[u8], seed: u64) -> (String, usize
         Some(match hello? {
             Ok(Hello::Login { user, database, profile }) => format!("{user} {database} {profile:?}"),
             Ok(Hello::Cancel { id, .. }) => format!("cancel {id}"),
+            Ok(Hello::Unsupported(why)) => why.into(),
             Err(error) => error.cause,
         })
     });

@@ -2,10 +2,11 @@
 
 use std::os::fd::OwnedFd;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::pack::{list, numbers, pack, unpack};
-use super::{Dialect, Socket};
+use super::{Address, Dialect, Socket};
 use crate::error::{Error, Result};
 
 /// How long the harness waits for an answer before it takes the server to have frozen. Migrations have no limit.
@@ -17,6 +18,7 @@ pub(crate) type Profile = Vec<(String, String)>;
 
 pub(crate) struct Link {
     pub dialect: &'static dyn Dialect,
+    pub address: Arc<Address>,
     pub socket: Socket,
     pub profile: Profile,
     /// The connection's id, as the server reports it.
@@ -37,12 +39,32 @@ impl Link {
         Some((socket, pack([list([self.id].iter().chain(&self.own_limits)), hex::encode(&self.welcome), profile])))
     }
 
-    pub fn unpack(dialect: &'static dyn Dialect, socket: OwnedFd, packed: &str) -> Option<Self> {
+    pub fn unpack(dialect: &'static dyn Dialect, address: &Address, socket: OwnedFd, packed: &str) -> Option<Self> {
         let mut fields = unpack(packed);
-        let (mut numbers, welcome) = (numbers(fields.next()?), hex::decode(fields.next()?).ok()?);
-        let (id, own_limits, mut texts) = (numbers.next()?, [numbers.next()?, numbers.next()?], unpack(fields.next()?));
-        let profile = std::iter::from_fn(|| Some((texts.next()?.into(), texts.next()?.into()))).collect();
-        Some(Self { dialect, socket: Socket::take_over(socket, PATIENCE), profile, id, welcome, own_limits, unread: 0 })
+        let mut numbers = numbers(fields.next()?);
+        let welcome = hex::decode(fields.next()?).ok()?;
+        let mut texts = unpack(fields.next()?);
+        Some(Self {
+            dialect,
+            address: Arc::new(address.clone()),
+            socket: Socket::take_over(socket, PATIENCE),
+            profile: std::iter::from_fn(|| Some((texts.next()?.into(), texts.next()?.into()))).collect(),
+            id: numbers.next()?,
+            welcome,
+            own_limits: [numbers.next()?, numbers.next()?],
+            unread: 0,
+        })
+    }
+
+    /// Opens another link for the harness to the same server.
+    pub fn connect_to(&self, database: &str) -> Result<Self> {
+        self.dialect.connect(&self.address, database, None)
+    }
+
+    /// Takes the link's id from the server's answer, since a proxy may have made up the one at login. Says whether one did.
+    pub(super) fn correct_id(&mut self, answer: &str) -> Result<bool> {
+        let id = answer.parse().map_err(|_| Error::protocol("a connection's id is not a number"))?;
+        Ok(std::mem::replace(&mut self.id, id) != id)
     }
 
     /// Sends a query without waiting for its answer.
@@ -93,6 +115,11 @@ impl Row {
     /// The column's text, which is empty for NULL.
     pub fn text(&self, column: usize) -> &str {
         self.0.get(column).and_then(Option::as_deref).unwrap_or_default()
+    }
+
+    /// The text of the first columns, for giving each a name.
+    pub fn columns<const N: usize>(&self) -> [&str; N] {
+        std::array::from_fn(|column| self.text(column))
     }
 
     pub fn number<N: FromStr + Default>(&self, column: usize) -> N {

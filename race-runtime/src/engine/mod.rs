@@ -1,6 +1,7 @@
 //! The database engines. No other module knows a dialect.
 
 mod address;
+mod claim;
 mod dialect;
 mod fields;
 #[cfg(test)]
@@ -9,10 +10,12 @@ mod guard;
 #[cfg(test)]
 mod guard_tests;
 mod habits;
+pub(crate) mod horizon;
 mod keeper;
 mod link;
 pub(crate) mod names;
 mod pack;
+mod pooler;
 mod script;
 mod socket;
 #[cfg(feature = "tls")]
@@ -30,6 +33,7 @@ use futures_util::future::BoxFuture;
 use sqlx::{Connection, Database, Execute};
 
 pub(crate) use address::{Address, url_encoded};
+pub(crate) use claim::{Access, Claim, HeldClaim};
 pub(crate) use dialect::{Blocking, Dialect, Found, SPOILED, StepSort, Survey};
 pub(crate) use guard::{Guard, Removal};
 pub(crate) use habits::{Fence, Habits};
@@ -71,8 +75,14 @@ pub struct Sealed(pub(crate) &'static dyn Dialect);
 
 pub(crate) type Options<DB> = <<DB as Database>::Connection as Connection>::Options;
 
+/// Giving a pool the session parameters of the server's URL, which a driver sets by itself once it is connected.
+pub trait UrlParameters: Database {
+    #[doc(hidden)]
+    fn with_parameter(options: Options<Self>, name: &str, value: &str) -> Options<Self>;
+}
+
 /// The typed side of an engine. It cannot be named outside the crate, which seals [`Engine`].
-pub trait Driver: Database {
+pub trait Driver: UrlParameters {
     #[doc(hidden)]
     const DIALECT: Sealed;
 

@@ -39,6 +39,9 @@ pub(crate) enum Hello {
         id: u64,
         request: Vec<u8>,
     },
+    /// The client asks for something that cannot be relayed, and is to be refused with this text.
+    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
+    Unsupported(&'static str),
 }
 
 /// The buffers of one relayed connection.

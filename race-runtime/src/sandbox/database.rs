@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::engine::{Dialect, Fence, Habits, Link, Profile, SPOILED, Status, Survey, pack, unpack};
-use crate::error::{Error, Result};
+use crate::engine::{Access, Dialect, Fence, Habits, Link, Profile, SPOILED, Status, Survey, pack, unpack};
+use crate::error::{Error, Kind, Result};
 use crate::harness::{lock, poll_until};
 use crate::server::Server;
 
@@ -22,6 +22,8 @@ pub(crate) struct Database {
     warm: Mutex<Vec<Warm>>,
     rules: Mutex<(Arc<Fence>, Habits)>,
     spoiled: AtomicBool,
+    /// Why the current run gives no verdict, if it does not.
+    void: Mutex<Option<Error>>,
 }
 
 struct Warm {
@@ -46,6 +48,7 @@ impl Database {
             warm: Mutex::new(warm),
             rules: Mutex::default(),
             spoiled: AtomicBool::new(false),
+            void: Mutex::default(),
         })
     }
 
@@ -65,11 +68,16 @@ impl Database {
         name: &str,
         mut links: impl Iterator<Item = (OwnedFd, &'a str)>,
     ) -> Option<Arc<Self>> {
-        let own = links.next().and_then(|(socket, packed)| Link::unpack(server.dialect, socket, packed))?;
+        let own =
+            links.next().and_then(|(socket, packed)| Link::unpack(server.dialect, &server.address, socket, packed))?;
         let warm = links.filter_map(|(socket, packed)| {
             let mut fields = unpack(packed);
             let backstop = Duration::from_millis(fields.next()?.parse().ok()?);
-            Some(Warm { link: Link::unpack(server.dialect, socket, fields.next()?)?, backstop, is_recent: false })
+            Some(Warm {
+                link: Link::unpack(server.dialect, &server.address, socket, fields.next()?)?,
+                backstop,
+                is_recent: false,
+            })
         });
         Some(Self::new(server, survey, name, own, warm.collect()))
     }
@@ -116,9 +124,52 @@ impl Database {
         }
         // A link of another kind gives its place up, so that the lease stays within its share of connections.
         lock(&self.warm).pop();
-        let mut link = self.server.open(&self.name, profile, &self.survey)?;
+        let mut link = self.open_link(profile)?;
         self.dialect().backstop(&mut link, backstop);
         link.receive().map(|_| link)
+    }
+
+    /// If the server is full, the run is void.
+    fn open_link(&self, profile: &Profile) -> Result<Link> {
+        if let Some(why) = lock(&self.void).clone() {
+            return Err(why);
+        }
+        let mut opened = self.dialect().open(&self.server.address, &self.name, profile, &self.survey);
+        if self.survey.access == Access::Alone && opened.as_ref().is_err_and(Error::is_full) {
+            lock(&self.warm).clear();
+            opened = self.server.open(&self.name, profile, &self.survey);
+        }
+        opened.map_err(|error| if error.is_full() { self.make_void(error) } else { error })
+    }
+
+    /// Called before a statement that reads which transactions are open on the server. An error makes the run void.
+    pub fn require_server_alone(&self) -> Result<()> {
+        match self.survey.access {
+            Access::Alone => Ok(()),
+            Access::Shared => {
+                let why = Error::new("a statement reads which transactions are open on the server");
+                Err(self.make_void(why.kind(Kind::Disturbed)))
+            }
+        }
+    }
+
+    fn make_void(&self, why: Error) -> Error {
+        lock(&self.void).get_or_insert(why).clone()
+    }
+
+    /// After a run: fails if it was void, whatever else became of it.
+    pub fn check_not_void(&self) -> Result<()> {
+        lock(&self.void).clone().map_or(Ok(()), Err)
+    }
+
+    /// Lets the other tests of this process go on as if this one had ended. Its thread may be waiting for one of them.
+    pub fn note_stuck(&self) {
+        self.server.turns.note_stuck(self.survey.control_id);
+    }
+
+    /// Closes the links that no run is using, even if the user's code still keeps the database from being dropped.
+    pub(super) fn close_warm_links(&self) {
+        lock(&self.warm).clear();
     }
 
     fn refresh(&self, link: &mut Link, in_transaction: bool, backstop: Duration) {

@@ -51,6 +51,12 @@ pub(super) fn end_one(server: &Arc<Server>) {
     }
 }
 
+/// Ends all of the server's idle leases, for a test that waits to be alone.
+pub(super) fn end_all(server: &Arc<Server>) {
+    lock(&UNUSED).retain(|(_, lease)| !Arc::ptr_eq(&lease.server, server));
+    while is_nextest() && locker::take(&server.identity).is_some() {}
+}
+
 fn inherit(server: &Arc<Server>, key: &str) -> Option<Lease> {
     let (sockets, note) = is_nextest().then(|| locker::take(&format!("{}{key}", server.identity)))??;
     Lease::unpack(server, key, sockets, &note)

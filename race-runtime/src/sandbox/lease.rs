@@ -2,13 +2,14 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::build::{Builder, Prepare};
 use super::database::Database;
 use super::label::Label;
 use super::recipe::Recipe;
 use super::sweep::sweep;
-use crate::engine::{Found, Keeper, Link, Reset, Survey, pack, unpack};
+use crate::engine::{Access, Found, Keeper, Link, Reset, Survey, horizon, pack, unpack};
 use crate::error::Result;
 use crate::harness::unix_time;
 use crate::server::Server;
@@ -25,6 +26,8 @@ pub(super) struct Lease {
     pub control: Link,
     survey: Survey,
     name: String,
+    /// When it last asked whether a test waits to be alone.
+    pub asked_at: Option<Instant>,
 }
 
 struct Open {
@@ -53,11 +56,22 @@ impl Lease {
                     continue;
                 }
             };
-            let mut lease = Self { server: server.clone(), key: key.into(), open: None, control, survey, name };
+            let mut lease = Self {
+                server: server.clone(),
+                key: key.into(),
+                open: None,
+                control,
+                survey,
+                name,
+                asked_at: Some(Instant::now()),
+            };
             if !label.is_expired() {
                 let snapshot = dialect.load_snapshot(&mut lease.control, &label.home)?;
-                // Whatever is wrong with a database that was found, a rebuild cures.
-                lease.open = lease.take_charge(label, snapshot, false).ok().flatten();
+                lease.open = match lease.take_charge(label, snapshot, false) {
+                    Err(error) if error.is_full() => return Err(error),
+                    // Whatever else is wrong with a database that was found, a rebuild cures.
+                    open => open.ok().flatten(),
+                };
             }
             return Ok(lease);
         }
@@ -85,14 +99,24 @@ impl Lease {
         let (name, survey) = (fields.next()?, Survey::unpack(fields.next()?)?);
         let (label, snapshot) = (Label::parse(fields.next()?), fields.next()?.into());
         let mut links = sockets.into_iter().zip(fields);
-        let control = links.next().and_then(|(socket, packed)| Link::unpack(server.dialect, socket, packed))?;
+        let control =
+            links.next().and_then(|(socket, packed)| Link::unpack(server.dialect, &server.address, socket, packed))?;
         let open = Open::new(Database::unpack(server, &survey, name, links)?, label, snapshot, false).ok()?;
         let open = Some(Open { is_label_due: false, ..open });
-        Some(Self { server: server.clone(), key: key.into(), open, control, survey, name: name.into() })
+        Some(Self { server: server.clone(), key: key.into(), open, control, survey, name: name.into(), asked_at: None })
     }
 
     pub fn database(&self) -> Option<&Arc<Database>> {
         self.open.as_ref().map(|open| &open.database)
+    }
+
+    pub fn access(&self) -> Access {
+        self.survey.access
+    }
+
+    /// Whether the schema's own code reads which transactions are open on the server.
+    pub fn reads_horizon(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| horizon::is_marked(&open.snapshot[open.label.id.len()..]))
     }
 
     /// Makes the database clean, and says why if that took a rebuild.
@@ -137,7 +161,8 @@ impl Lease {
 impl Open {
     fn new(database: Arc<Database>, label: Label, snapshot: String, is_new: bool) -> Result<Self> {
         let baseline = (!is_new).then_some(label.baseline.as_str());
-        let keeper = database.dialect().keeper(&mut database.own(), &snapshot[label.id.len()..], baseline)?;
+        let tables = horizon::unmarked(&snapshot[label.id.len()..]);
+        let keeper = database.dialect().keeper(&mut database.own(), tables, baseline)?;
         Ok(Self { database, keeper, snapshot, label, is_label_due: true })
     }
 

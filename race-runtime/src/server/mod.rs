@@ -2,6 +2,7 @@
 
 mod private;
 mod programs;
+mod turns;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,9 +12,11 @@ use crate::error::{Error, Result};
 use crate::harness::{fingerprint, lock, poll_until};
 use crate::settings::configured;
 use private::Private;
+use turns::Turns;
 
-/// How long a run that is under way waits for the server to have a connection to spare.
-const CROWDED: Duration = Duration::from_secs(15);
+/// How long a full server may take to have room again: a closed connection counts until its backend has gone, and
+/// tests that wait for their turn connect for a moment.
+const CROWDED: Duration = Duration::from_secs(1);
 
 pub(crate) struct Server {
     pub dialect: &'static dyn Dialect,
@@ -24,6 +27,7 @@ pub(crate) struct Server {
     pub identity: String,
     /// Held while asking the server for a seat. It has the error that the last to ask got, and when.
     pub queue: Mutex<Option<(Instant, Error)>>,
+    pub turns: Turns,
     private: Option<Private>,
 }
 
@@ -44,7 +48,15 @@ impl Server {
         };
         let prefix = names::prefix(&address);
         let identity = format!("{:012x}", fingerprint((engine, &address)) >> 16);
-        let server = Arc::new(Self { dialect, address, prefix, identity, queue: Mutex::default(), private });
+        let server = Arc::new(Self {
+            dialect,
+            address,
+            prefix,
+            identity,
+            queue: Mutex::default(),
+            turns: Turns::default(),
+            private,
+        });
         servers.push((engine, url, server.clone()));
         Ok(server)
     }
@@ -78,13 +90,10 @@ impl Server {
     }
 }
 
-/// Tests that wait for their turn connect for a moment, and may take the last place.
+/// Tries again for a moment while the server is full.
 fn when_there_is_room(mut connect: impl FnMut() -> Result<Link>) -> Result<Link> {
     let attempt = || connect().map(Some).or_else(|error| if error.is_full() { Ok(None) } else { Err(error) });
-    poll_until(CROWDED, attempt)?.ok_or_else(|| {
-        Error::new("the server has too many connections to give this test another")
-            .fix("Raise max_connections or the user's own limit, or run fewer tests at once.")
-    })
+    poll_until(CROWDED, attempt)?.map_or_else(connect, Ok)
 }
 
 fn choose_url(dialect: &dyn Dialect, given: Option<&str>) -> Result<Option<String>> {

@@ -110,11 +110,12 @@ impl Door {
         let refusal = match hello {
             None => return,
             Some(Hello::Cancel { id, request }) => {
-                if taps.iter().any(|tap| tap.stage.state().conns.values().any(|conn| conn.server_id == id)) {
+                if taps.iter().any(|tap| tap.stage.state().conns.values().any(|conn| conn.alias == Some(id))) {
                     let _ = self.server.address.deliver(&request);
                 }
                 return;
             }
+            Some(Hello::Unsupported(why)) => why.into(),
             Some(Hello::Login { user, database, profile }) => match self.identify(taps, &*greeting, &user, &database) {
                 Ok((tap, actor)) => {
                     match Relay::new(tap, actor, local.is_none(), &profile, &*greeting, &mut client.outbox) {

@@ -108,7 +108,7 @@ impl Tap {
                 "{}://{}:{password}@127.0.0.1:{port}/{database}{}",
                 about.schemes[0],
                 url_encoded(user),
-                about.plain
+                self.database.server.address.client_query(about.plain)
             )
         })
     }
@@ -145,6 +145,11 @@ impl Tap {
         *reusable &= !screened.soils_session && !self.guards.soils_sessions();
         if screened.impatient {
             self.stage.state().impatient = true;
+        }
+        if screened.reads_horizon
+            && let Err(void) = self.database.require_server_alone()
+        {
+            self.stage.state().fail(void.into());
         }
         if screened.soils_database {
             self.database.spoil()?;

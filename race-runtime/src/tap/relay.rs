@@ -76,6 +76,7 @@ impl Relay {
         let is_over = state.phase == Phase::Over;
         let conn = state.conn(id);
         (conn.server_id, conn.server_fd) = (link.id, Some(server.fd().clone()));
+        conn.alias = conn.alias.or(link.dialect.cancel_id(link));
         conn.cut |= is_over;
         drop(state);
         Ok(Self {

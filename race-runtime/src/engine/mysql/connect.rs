@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
+use url::Url;
 
 use super::greeting::MyGreeting;
 use super::login::{Choices, login};
 use super::packet::{self, ERR, IN_TRANSACTION, MORE_RESULTS, MULTIPLE, NO_EOF, OK, QUERY, RESET_CONNECTION};
-use super::{My, SYNTAX};
+use super::{My, SYNTAX, literal};
 use crate::engine::address::{Tls, TlsMode, bad_url};
 use crate::engine::dialect::{About, Connect, Survey};
 use crate::engine::fields::{Fields, text};
-use crate::engine::{Address, Greeting, Link, Profile, Row};
+use crate::engine::{Address, Greeting, Link, Profile, Row, UrlParameters, pooler};
 use crate::error::{Error, Result, SqlError};
 
 pub(super) const HARNESS: Choices = Choices { flags: MULTIPLE | NO_EOF | IGNORE_SPACE, collation: 45 };
@@ -31,6 +32,17 @@ const INSTRUMENTS: &str = "
 
 /// InnoDB's own default, which nobody chose.
 const ROW_WAIT: u64 = 50;
+
+/// Undoes whatever the server sets that would get in the harness's way.
+const HARNESS_SESSION: &str = "
+    SET autocommit = 1, lock_wait_timeout = 30, wait_timeout = 86400, max_execution_time = 0, sql_select_limit = DEFAULT,
+        information_schema_stats_expiry = 0, time_zone = '+00:00', NAMES utf8mb4 COLLATE utf8mb4_general_ci";
+
+const SESSION_ID: &str = "SELECT CONNECTION_ID()";
+
+const TIMEZONE: &str = "timezone";
+const CHARSET: &str = "charset";
+const COLLATION: &str = "collation";
 
 impl Connect for My {
     fn about(&self) -> &'static About {
@@ -59,6 +71,7 @@ impl Connect for My {
             socket: options.get_socket().cloned(),
             user: options.get_username().into(),
             database: options.get_database().unwrap_or_default().into(),
+            parameters: parameters(url),
             tls: Tls { mode, ..Tls::default() },
             ..Address::default()
         };
@@ -69,16 +82,17 @@ impl Connect for My {
     fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>) -> Result<Link> {
         let mut link = login(address, database, profile.map_or(HARNESS, Choices::of))?;
         if profile.is_none() {
-            link.send(
-                "SET autocommit = 1, lock_wait_timeout = 30, wait_timeout = 86400, max_execution_time = 0, \
-                 sql_select_limit = DEFAULT, information_schema_stats_expiry = 0, time_zone = '+00:00'",
-            );
+            set_up_harness(&mut link)?;
         }
         Ok(link)
     }
 
     fn survey(&self, address: &Address) -> Result<(Link, Survey)> {
-        let mut link = self.connect(address, "", None)?;
+        let mut link = login(address, "", HARNESS)?;
+        let is_proxied = set_up_harness(&mut link)?;
+        if is_proxied {
+            pooler::check(&mut link, "", SESSION_ID)?;
+        }
         let row = link.row("SELECT @@performance_schema, @@max_connections, @@max_user_connections, CURRENT_USER()")?;
         if !row.flag(0) {
             return Err(Error::new("performance_schema is switched off, so the server cannot show who waits for whom")
@@ -101,15 +115,20 @@ impl Connect for My {
             ));
         }
         let connections = [row.number(1), row.number(2)].into_iter().filter(|limit| *limit > 0).min().unwrap_or(1);
+        check_parameters(&mut link)?;
         let version = text(&link.welcome);
-        Ok((link, Survey { version, connections, ..Survey::default() }))
+        let survey = Survey { version, connections, is_proxied, control_id: link.id, ..Survey::default() };
+        Ok((link, survey))
     }
 
     fn open(&self, address: &Address, database: &str, profile: &Profile, _: &Survey) -> Result<Link> {
         let mut link = self.connect(address, database, Some(profile))?;
-        let limits =
-            link.row(&format!("SELECT NULLIF(@@innodb_lock_wait_timeout, {ROW_WAIT}), @@lock_wait_timeout"))?;
-        link.own_limits = [0, 1].map(|column| limits.number::<u64>(column) * 1000);
+        let row =
+            link.row(&format!("{SESSION_ID}, NULLIF(@@innodb_lock_wait_timeout, {ROW_WAIT}), @@lock_wait_timeout"))?;
+        let [id, row_wait, table_wait] = row.columns();
+        link.correct_id(id)?;
+        link.own_limits =
+            [row_wait, table_wait].map(|seconds| seconds.parse().map_or(0, |seconds: u64| seconds * 1000));
         Ok(link)
     }
 
@@ -160,10 +179,58 @@ impl Connect for My {
     }
 }
 
+impl UrlParameters for sqlx::MySql {
+    fn with_parameter(options: MySqlConnectOptions, name: &str, value: &str) -> MySqlConnectOptions {
+        match name {
+            TIMEZONE => options.timezone(value.to_owned()),
+            CHARSET => options.charset(value),
+            COLLATION => options.collation(value),
+            _ => options,
+        }
+    }
+}
+
+/// Says whether the id that `link` was told at login was made up.
+fn set_up_harness(link: &mut Link) -> Result<bool> {
+    let row = link.row(&format!("{HARNESS_SESSION}; {SESSION_ID}"))?;
+    link.correct_id(row.text(0))
+}
+
+/// The session parameters in `url`. sqlx's options do not tell them all.
+fn parameters(url: &str) -> Vec<(&'static str, String)> {
+    let Ok(url) = Url::parse(url) else { return Vec::new() };
+    let last_given = |name: &'static str| {
+        let given = url.query_pairs().filter(|(key, _)| key == name || name == TIMEZONE && key == "time-zone").last();
+        given.map(|(_, value)| (name, value.into_owned()))
+    };
+    [TIMEZONE, CHARSET, COLLATION].into_iter().filter_map(last_given).collect()
+}
+
+/// The statement that sqlx starts a session with, given the URL of `address`.
+pub(super) fn sqlx_session(address: &Address) -> String {
+    let timezone = literal(address.parameter(TIMEZONE).unwrap_or("+00:00"));
+    let charset = literal(address.parameter(CHARSET).unwrap_or("utf8mb4"));
+    let collate = address.parameter(COLLATION).map(|name| format!("COLLATE {}", literal(name))).unwrap_or_default();
+    let sql_mode = "CONCAT(@@sql_mode, ',PIPES_AS_CONCAT,NO_ENGINE_SUBSTITUTION')";
+    format!("SET sql_mode = {sql_mode}, time_zone = {timezone}, NAMES {charset} {collate}")
+}
+
+/// Tries the URL's session parameters, so that a bad one is not blamed on the test's first query.
+fn check_parameters(link: &mut Link) -> Result<()> {
+    if link.address.parameters.is_empty() {
+        return Ok(());
+    }
+    let session = sqlx_session(&link.address);
+    link.execute(&session).map_err(|error| {
+        error.fix("Correct `timezone`, `charset` or `collation` in the URL. A plus sign is written %2B, as in timezone=%2B08:00.")
+    })?;
+    link.execute(&format!("{HARNESS_SESSION}, sql_mode = DEFAULT"))
+}
+
 /// `CURRENT_USER()` as GRANT takes it.
 pub(super) fn account(user: &str) -> String {
     let (name, host) = user.rsplit_once('@').unwrap_or((user, "%"));
-    format!("{}@{}", super::literal(name), super::literal(host))
+    format!("{}@{}", literal(name), literal(host))
 }
 
 /// Reads the answer to one query. Also says whether a transaction is left open.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use sha2::{Digest, Sha256};
 
 use super::login::{Choices, SHA2, scramble};
-use super::packet::{self, AUTOCOMMIT, BASIC, CHOICES, EOF, HEADER, LONG_AUTH, NO_EOF, WITH_DATABASE};
+use super::packet::{self, AUTOCOMMIT, BASIC, CHOICES, COMPRESSION, EOF, HEADER, LONG_AUTH, NO_EOF, WITH_DATABASE};
 use super::wire::MyWire;
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
@@ -15,6 +15,9 @@ use crate::error::{Error, Result};
 use crate::harness::secret;
 
 const LONGEST: usize = 1 << 17;
+
+const NO_COMPRESSION: &str = "a race test cannot see the statements of a connection that is compressed: \
+                              turn compression off in the client's options or URL";
 
 pub(super) struct MyGreeting {
     /// The server speaks first, so the client is told an id before it has a link.
@@ -67,8 +70,12 @@ impl MyGreeting {
         let length = if flags & LONG_AUTH == 0 { fields.array::<1>()?[0].into() } else { packet::number(&mut fields)? };
         self.proof = fields.bytes(length.try_into().ok()?)?.into();
         let database = if flags & WITH_DATABASE == 0 { String::new() } else { fields.string()? };
-        self.hello =
-            Some(Hello::Login { user, database, profile: Choices { flags: flags & CHOICES, collation }.profile() });
+        let profile = Choices { flags: flags & CHOICES, collation }.profile();
+        // Some clients compress even though the greeting did not offer it.
+        self.hello = Some(match flags & COMPRESSION {
+            0 => Hello::Login { user, database, profile },
+            _ => Hello::Unsupported(NO_COMPRESSION),
+        });
         Some(fields.string().unwrap_or_default())
     }
 }

@@ -1,5 +1,7 @@
 //! Logging in to MySQL.
 
+use std::sync::Arc;
+
 use rsa::pkcs8::DecodePublicKey;
 use rsa::{Oaep, PublicKey};
 use sha1::Sha1;
@@ -118,8 +120,16 @@ fn start_session(address: &Address, database: &str, choices: Choices) -> Result<
         packet::put(&mut socket.outbox, sequence.wrapping_add(1), &answer);
     }
     socket.patience = Some(PATIENCE);
-    let (profile, welcome) = (choices.profile(), version.into());
-    Ok(Link { dialect: &My, socket, profile, id: id.into(), welcome, own_limits: [0; 2], unread: 0 })
+    Ok(Link {
+        dialect: &My,
+        address: Arc::new(address.clone()),
+        socket,
+        profile: choices.profile(),
+        id: id.into(),
+        welcome: version.into(),
+        own_limits: [0; 2],
+        unread: 0,
+    })
 }
 
 fn next(socket: &mut Socket) -> Result<(Vec<u8>, u8)> {

@@ -25,6 +25,8 @@ pub(super) const AUTOCOMMIT: u16 = 2;
 pub(super) const MORE_RESULTS: u16 = 8;
 
 pub(super) const WITH_DATABASE: u32 = 8;
+/// With zlib, and with zstd.
+pub(super) const COMPRESSION: u32 = 1 << 5 | 1 << 26;
 pub(super) const SSL: u32 = 1 << 11;
 pub(super) const LONG_AUTH: u32 = 1 << 21;
 pub(super) const NO_EOF: u32 = 1 << 24;

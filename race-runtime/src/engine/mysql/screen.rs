@@ -39,6 +39,9 @@ const HARMLESS: &[&str] = &[
 
 const TIME_LIMITS: &[&str] = &["innodb_lock_wait_timeout", "lock_wait_timeout", "max_execution_time"];
 
+/// The table of the transactions that are open on the whole server.
+pub(super) const HORIZON: &str = "INNODB_TRX";
+
 impl Screen for My {
     fn screen(&self, sql: &str, fence: &Fence, habits: Habits) -> Result<Screened> {
         let tokens = SYNTAX.tokens(sql);
@@ -55,6 +58,8 @@ impl Screen for My {
         Ok(Screened {
             text: locks.then(|| fence::map_lock_names(sql, &tokens, &fence.own)).flatten(),
             impatient: locks || fence.shared_names || tokens.iter().any(|token| token.is_any(TIME_LIMITS)),
+            // It may be in a string, for PREPARE.
+            reads_horizon: sql.to_ascii_uppercase().contains(HORIZON),
             soils_session: statements.iter().any(sets_role),
             soils_database: !statements.iter().all(|statement| harmless(&statement[0])),
         })

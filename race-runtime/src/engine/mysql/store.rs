@@ -4,13 +4,58 @@
 
 use super::connect::{HARNESS, account};
 use super::reset::MyKeeper;
+use super::screen::HORIZON;
 use super::{My, literal, script, snapshot};
 use crate::engine::dialect::Store;
-use crate::engine::{Found, Keeper, Link, Profile, Script};
+use crate::engine::{Claim, Found, HeldClaim, Keeper, Link, Profile, Script, horizon};
 use crate::error::{Error, Result};
 
 pub(super) const MARK: &str = "_race_test_mark";
 const SNAPSHOT: &str = "_race_test_snapshot";
+
+/// Named locks cannot be shared, so each link claims under a name of its own: this, the claim's number and the link's id.
+const CLAIMS: &str = "race_claim_";
+
+/// What `ALL` stands for on one database.
+const DATABASE_PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, REFERENCES, INDEX, ALTER, \
+    CREATE TEMPORARY TABLES, LOCK TABLES, EXECUTE, CREATE VIEW, SHOW VIEW, CREATE ROUTINE, ALTER ROUTINE, EVENT, TRIGGER";
+
+fn claim_name(link: &Link, claim: Claim) -> String {
+    format!("{CLAIMS}{}_{}", claim as u8, link.id)
+}
+
+/// Whether a routine, a view or a trigger in `link`'s database reads the list of open transactions.
+fn reads_horizon(link: &mut Link) -> Result<bool> {
+    let places = [
+        ("ROUTINES", "ROUTINE_SCHEMA", "ROUTINE_DEFINITION"),
+        ("VIEWS", "TABLE_SCHEMA", "VIEW_DEFINITION"),
+        ("TRIGGERS", "TRIGGER_SCHEMA", "ACTION_STATEMENT"),
+    ];
+    let queries = places.map(|(table, schema, code)| {
+        format!(
+            "SELECT 1 FROM information_schema.{table} WHERE {schema} = DATABASE() AND INSTR(UPPER({code}), '{HORIZON}')"
+        )
+    });
+    Ok(!link.query(&queries.join(";"))?.is_empty())
+}
+
+/// The error for a user who may not create databases.
+fn missing_grant(link: &mut Link) -> Result<Error> {
+    // Before 8.0.16 the variable does not exist, and so gives no row.
+    let has_partial_revokes =
+        link.query("SHOW GLOBAL VARIABLES LIKE 'partial_revokes'")?.iter().any(|row| row.text(1) == "ON");
+    let user = account(link.row("SELECT CURRENT_USER()")?.text(0));
+    let error =
+        Error::new(format!("{user} may not create databases with all that is in them, and each test needs its own"));
+    if !has_partial_revokes {
+        return Ok(error.fix(format!("As root, run: GRANT ALL ON `race\\_%`.* TO {user};")));
+    }
+    Ok(error.fix(format!(
+        "The server has partial_revokes=ON, so a grant on `race\\_%` matches no database. Turn that off, or grant on \
+         all databases and revoke for each that tests must not reach. As root, run: \
+         GRANT {DATABASE_PRIVILEGES} ON *.* TO {user}; REVOKE {DATABASE_PRIVILEGES} ON mysql.* FROM {user};"
+    )))
+}
 
 impl Store for My {
     fn try_lock(&self, link: &mut Link, name: &str) -> Result<bool> {
@@ -19,6 +64,29 @@ impl Store for My {
 
     fn unlock(&self, link: &mut Link, name: &str) -> Result<()> {
         link.execute(&format!("DO RELEASE_LOCK({})", literal(name)))
+    }
+
+    fn claim(&self, link: &mut Link, claim: Claim) -> Result<()> {
+        let name = claim_name(link, claim);
+        if self.try_lock(link, &name)? {
+            Ok(())
+        } else {
+            Err(Error::new(format!("another connection holds the lock {name}")))
+        }
+    }
+
+    fn withdraw(&self, link: &mut Link, claim: Claim) -> Result<()> {
+        let name = claim_name(link, claim);
+        self.unlock(link, &name)
+    }
+
+    fn claims(&self, link: &mut Link) -> Result<Vec<HeldClaim>> {
+        let rows = link.query(&format!(
+            "SELECT SUBSTR(OBJECT_NAME, {}, 1), SUBSTRING_INDEX(OBJECT_NAME, '_', -1) FROM performance_schema.metadata_locks
+              WHERE OBJECT_TYPE = 'USER LEVEL LOCK' AND INSTR(OBJECT_NAME, '{CLAIMS}') = 1",
+            CLAIMS.len() + 1
+        ))?;
+        Ok(rows.iter().filter_map(HeldClaim::read).collect())
     }
 
     fn find(&self, link: &mut Link, database: &str) -> Result<Found> {
@@ -57,11 +125,7 @@ impl Store for My {
         if refusal.completed > 0 {
             let _ = self.remove(link, database);
         }
-        let user = account(link.row("SELECT CURRENT_USER()")?.text(0));
-        Err(Error::new(format!(
-            "{user} may not create databases with all that is in them, and each test needs its own"
-        ))
-        .fix(format!("As root, run: GRANT ALL ON `race\\_%`.* TO {user};")))
+        Err(missing_grant(link)?)
     }
 
     fn label(&self, link: &mut Link, database: &str, label: &str) -> Result<()> {
@@ -99,7 +163,8 @@ impl Store for My {
     }
 
     fn snapshot(&self, link: &mut Link) -> Result<String> {
-        snapshot::take(link)
+        let snapshot = snapshot::take(link)?;
+        Ok(if reads_horizon(link)? { horizon::marked(&snapshot) } else { snapshot })
     }
 
     fn store_snapshot(&self, link: &mut Link, database: &str, _label: &str, snapshot: &str) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Finds the statements in MySQL's protocol, and their replies.
 
+mod socket_path;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -278,7 +280,9 @@ impl Wire for MyWire {
             _ => Expect::Result,
         };
         self.released = request.sql.clone();
-        let Some(text) = text else { return self.pass(length) };
+        let is_set_up = command == QUERY && request.role == Role::Aside;
+        let hidden = if is_set_up { socket_path::hide(text.unwrap_or(&request.sql)) } else { None };
+        let Some(text) = hidden.as_deref().or(text) else { return self.pass(length) };
         packet::put(pipes.to_server, 0, &[vec![command], bytes_of(text)].concat());
         discard(pipes.from_client, self.front.0);
     }

@@ -1,21 +1,21 @@
 //! Links to PostgreSQL: opening them, querying on them and making them new again.
 
+mod dotenv;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
-use url::Url;
 
 use super::greeting::PgGreeting;
-use super::login::login;
+use super::login::{announced_id, login};
 use super::{Pg, SYNTAX, identifier, message};
-use crate::engine::address::{Tls, TlsMode, bad_url, url_encoded};
+use crate::engine::address::{Tls, TlsMode, url_encoded};
 use crate::engine::dialect::{About, Connect, Survey};
 use crate::engine::fields::{Fields, text};
-use crate::engine::{Address, Greeting, Link, Profile, Row, discard};
+use crate::engine::{Access, Address, Greeting, Link, Profile, Row, UrlParameters, discard, pooler};
 use crate::error::{Error, Result};
-use crate::settings::{configured, var};
 
 /// Undoes whatever the database or role sets that would get in the harness's way.
 const HARNESS: &[(&str, &str)] = &[
@@ -36,14 +36,20 @@ const HARNESS: &[(&str, &str)] = &[
     ("synchronous_commit", "off"),
 ];
 
+/// A login role may become another at once. Limits and start-up parameters go by the first, and rights by the second.
 const SURVEY: &str = "
-    SELECT pg_backend_pid(), current_setting('server_version_num'), current_setting('server_version'),
-           rolsuper OR rolcreatedb, CASE WHEN NOT rolsuper THEN rolconnlimit END,
+    SELECT current_setting('server_version_num'), current_setting('server_version'), current_user,
+           (SELECT rolsuper OR rolcreatedb FROM pg_roles WHERE rolname = current_user),
+           CASE WHEN NOT rolsuper THEN rolconnlimit END,
            current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int,
            current_setting('deadlock_timeout'), rolsuper,
            to_hex(hashtext(concat(extract(epoch FROM pg_postmaster_start_time()),
                                   extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))))
-      FROM pg_roles WHERE rolname = current_user";
+      FROM pg_roles WHERE rolname = session_user";
+
+const MAY_SHORTEN_DEADLOCKS: &str = "SELECT has_parameter_privilege(session_user, 'deadlock_timeout', 'SET')";
+const SESSION_ID: &str = "SELECT pg_catalog.pg_backend_pid()";
+const APPLICATION_NAME: &str = "application_name";
 
 const LIMITS: [&str; 2] = ["statement_timeout", "lock_timeout"];
 
@@ -60,7 +66,7 @@ impl Connect for Pg {
     }
 
     fn address(&self, url: &str) -> Result<Address> {
-        let options: PgConnectOptions = with_dotenv(url)?.parse().map_err(bad_url)?;
+        let options = dotenv::options(url)?;
         let (host, port) = (options.get_host(), options.get_port());
         let dir = options.get_socket().cloned().or_else(|| host.starts_with('/').then(|| host.into()));
         let mode = match options.get_ssl_mode() {
@@ -77,6 +83,7 @@ impl Connect for Pg {
             user: options.get_username().into(),
             database: options.get_database().unwrap_or(options.get_username()).into(),
             options: options.get_options().unwrap_or_default().into(),
+            parameters: Vec::from_iter(options.get_application_name().map(|name| (APPLICATION_NAME, name.into()))),
             tls: Tls { mode, ..Tls::default() },
             ..Address::default()
         };
@@ -93,38 +100,51 @@ impl Connect for Pg {
             let own = startup.iter().position(|(name, _)| name == "options").map(|at| startup.remove(at).1);
             startup.push(("options".into(), format!("{} {}", address.options, own.unwrap_or_default())));
         }
-        login(address, database, startup)
+        let mut link = login(address, database, startup)?;
+        if profile.is_none() && ask_id(&mut link)? {
+            // A proxy need not pass start-up parameters on.
+            link.execute(&HARNESS.iter().map(|(name, value)| format!("SET {name} = '{value}';")).collect::<String>())?;
+        }
+        Ok(link)
     }
 
     fn survey(&self, address: &Address) -> Result<(Link, Survey)> {
-        // A pooler would refuse the harness's settings at login, before it could be told apart.
-        let mut link = login(address, &address.database, Profile::new())?;
+        let mut link = self.connect(address, &address.database, None)?;
+        let is_proxied = self.cancel_id(&link) != Some(link.id);
+        if is_proxied {
+            pooler::check(&mut link, &address.database, SESSION_ID)?;
+        }
         let row = link.row(SURVEY)?;
-        if row.number::<u64>(0) != link.id {
-            return Err(Error::new("the URL leads to a connection pooler, such as PgBouncer")
-                .fix("Race tests hold locks on connections of their own. Put the server's own port in the URL."));
+        let [version_number, version, role, may_create, own_limit, server_limit, deadlock_timeout, is_superuser, life] =
+            row.columns();
+        if !version_number.parse::<u32>().is_ok_and(|number| number >= 150_000) {
+            return Err(Error::new(format!("PostgreSQL {version} is not supported")).fix("Use version 15 or later."));
         }
-        if row.number::<u32>(1) < 150_000 {
-            return Err(
-                Error::new(format!("PostgreSQL {} is not supported", row.text(2))).fix("Use version 15 or later.")
-            );
-        }
-        let role = identifier(&address.user);
-        if !row.flag(3) {
+        if may_create != "t" {
+            let role = identifier(role);
             return Err(Error::new(format!("role {role} may not create databases, and each test needs its own"))
                 .fix(format!("As a superuser, run: ALTER ROLE {role} CREATEDB;")));
         }
-        link.execute(&HARNESS.iter().map(|(name, value)| format!("SET {name} = '{value}';")).collect::<String>())?;
-        let may_shorten = row.flag(7) || link.row("SELECT has_parameter_privilege('deadlock_timeout', 'SET')")?.flag(0);
+        let may_shorten = is_superuser == "t" || link.row(MAY_SHORTEN_DEADLOCKS)?.flag(0);
         let slow_deadlocks = (!may_shorten).then(|| {
+            let role = identifier(&address.user);
             format!(
-                "Each deadlock took the server's deadlock_timeout ({}), which role {role} may not shorten. \
-                 As a superuser, run: GRANT SET ON PARAMETER deadlock_timeout TO {role};",
-                row.text(6)
+                "Each deadlock took the server's deadlock_timeout ({deadlock_timeout}), which role {role} may not \
+                 shorten. As a superuser, run: GRANT SET ON PARAMETER deadlock_timeout TO {role};"
             )
         });
-        let connections = row.text(4).parse().unwrap_or(usize::MAX).min(row.number(5));
-        Ok((link, Survey { version: row.text(2).into(), connections, life: row.text(8).into(), slow_deadlocks }))
+        // A role with no limit has -1.
+        let limits = [own_limit, server_limit].into_iter().filter_map(|limit| limit.parse().ok());
+        let survey = Survey {
+            version: version.into(),
+            connections: limits.min().ok_or_else(|| Error::protocol("max_connections is not a number"))?,
+            life: life.into(),
+            slow_deadlocks,
+            is_proxied,
+            control_id: link.id,
+            access: Access::Shared,
+        };
+        Ok((link, survey))
     }
 
     fn open(&self, address: &Address, database: &str, profile: &Profile, survey: &Survey) -> Result<Link> {
@@ -135,6 +155,9 @@ impl Connect for Pg {
         startup.extend(profile.iter().cloned());
         let mut link = self.connect(address, database, Some(&startup))?;
         link.profile = profile.clone();
+        if survey.is_proxied {
+            ask_id(&mut link)?;
+        }
         // SHOW needs no catalog, which a new session would have to load.
         let limits = link.query("SHOW statement_timeout; SHOW lock_timeout")?;
         for (own, row) in link.own_limits.iter_mut().zip(limits) {
@@ -172,6 +195,10 @@ impl Connect for Pg {
         Box::<PgGreeting>::default()
     }
 
+    fn cancel_id(&self, link: &Link) -> Option<u64> {
+        announced_id(&link.welcome)
+    }
+
     fn socket_in(&self, dir: &Path, port: u16) -> PathBuf {
         dir.join(format!(".s.PGSQL.{port}"))
     }
@@ -183,24 +210,19 @@ impl Connect for Pg {
     }
 }
 
-/// `url` with what it leaves open taken from the `PG*` variables in `.env`. sqlx reads only the environment's.
-fn with_dotenv(url: &str) -> Result<String> {
-    let Ok(mut full) = Url::parse(url) else { return Ok(url.into()) };
-    for (variable, key, is_given) in [
-        ("PGHOST", "host", full.host().is_some()),
-        ("PGPORT", "port", full.port().is_some()),
-        ("PGUSER", "user", !full.username().is_empty()),
-        ("PGPASSWORD", "password", full.password().is_some()),
-        ("PGDATABASE", "dbname", full.path().len() > 1),
-        ("PGSSLMODE", "sslmode", url.contains("ssl-mode=")),
-        ("PGSSLROOTCERT", "sslrootcert", false),
-    ] {
-        let is_open = !is_given && var(variable).is_none() && !full.query_pairs().any(|(given, _)| given == key);
-        if is_open && let Some(value) = configured(variable)? {
-            full.query_pairs_mut().append_pair(key, &value);
+impl UrlParameters for sqlx::Postgres {
+    fn with_parameter(options: PgConnectOptions, name: &str, value: &str) -> PgConnectOptions {
+        match name {
+            APPLICATION_NAME => options.application_name(value),
+            _ => options,
         }
     }
-    Ok(full.into())
+}
+
+/// Says whether the id that `link` was told at login was made up.
+fn ask_id(link: &mut Link) -> Result<bool> {
+    let row = link.row(SESSION_ID)?;
+    link.correct_id(row.text(0))
 }
 
 /// Runs a query that is prepared on first use, since planning it costs more than running it.

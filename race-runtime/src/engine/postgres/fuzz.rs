@@ -36,13 +36,18 @@ fn statements_and_replies() {
         [messages(&[(b'd', &wide), (b'c', b""), sync]), messages(&[(b'C', b"COPY 1\0"), open])],
         [messages(&[(b'B', &bind), run, sync]), messages(&[(b'E', b"C40001\0Mno\0\0"), (b'Z', b"E")])],
         [messages(&[(b'Q', b"ROLLBACK\0")]), messages(&[(b'C', b"ROLLBACK\0"), idle])],
+        [messages(&[(b'F', b"\0\0\x03\xbe\0\0\0\0\0\0")]), messages(&[(b'V', &sized(b"0")), idle])],
     ];
     let events = [
         ["Step BEGIN []", "= ok", "Step SELECT $1 []", "Preparation COPY t FROM STDIN []"],
         ["Continuation SELECT $1 [7]", "= 2", "Step COPY t FROM STDIN []", "= 1"],
         ["Step SELECT $1 [7]", "= 40001", "Step ROLLBACK []", "= ok"],
     ];
-    fuzz::wire(PgWire::default, &talk, &[events.as_flattened(), &["at rest"]].concat());
+    fuzz::wire(
+        PgWire::default,
+        &talk,
+        &[events.as_flattened(), &["Step FUNCTION CALL lo_tell []", "= ok", "at rest"]].concat(),
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What a PostgreSQL schema's functions, views and defaults may do unseen.
 
+use super::screen::Reads;
 use crate::engine::{Habits, Link};
 use crate::error::Result;
 
@@ -28,7 +29,12 @@ const HABITS: &str = r"
 
 /// The habits of the database that `link` is in, as a text for [`parse`].
 pub(super) fn read(link: &mut Link) -> Result<String> {
-    Ok(link.row(HABITS)?.0.into_iter().flatten().collect())
+    let row = link.row(HABITS)?;
+    let [soils_sessions, times_out, mut hides_footprints] = row.columns();
+    if Reads::of_schema(link)? != Reads::Nothing {
+        hides_footprints = "t";
+    }
+    Ok([soils_sessions, times_out, hides_footprints].concat())
 }
 
 pub(super) fn parse(text: &str) -> Habits {

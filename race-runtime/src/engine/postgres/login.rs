@@ -1,6 +1,6 @@
 //! Logging in to PostgreSQL.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::{Pg, message};
 use crate::engine::fields::{Fields, text};
 use crate::engine::link::PATIENCE;
-use crate::engine::{Address, Link, Profile, Socket};
+use crate::engine::{Address, Link, Profile, Socket, pooler};
 use crate::error::{Error, Kind, Result};
 use crate::harness::{lock, secret};
 
@@ -36,22 +36,38 @@ fn start_session(address: &Address, database: &str, profile: Profile) -> Result<
     profile.iter().for_each(|(name, value)| startup += &format!("{name}\0{value}\0"));
     message::put_untagged(&mut socket.outbox, &[&VERSION_3.to_be_bytes(), startup.as_bytes(), b"\0"]);
 
-    let (mut id, mut welcome) = (0, Vec::new());
+    let mut welcome = Vec::new();
     loop {
         match next(&mut socket)? {
             (b'R', body) => authenticate(&mut socket, address, &body)?,
             (b'Z', _) => break,
             (b'N', _) => {}
-            (tag, body) => {
-                if tag == b'K' {
-                    id = Fields(&body).array().map_or(0, u32::from_be_bytes).into();
-                }
-                message::put(&mut welcome, tag, &[&body]);
-            }
+            (tag, body) => message::put(&mut welcome, tag, &[&body]),
         }
     }
     socket.patience = Some(PATIENCE);
-    Ok(Link { dialect: &Pg, socket, profile, id, welcome, own_limits: [0; 2], unread: 0 })
+    let id = announced_id(&welcome).unwrap_or_default();
+    Ok(Link {
+        dialect: &Pg,
+        address: Arc::new(address.clone()),
+        socket,
+        profile,
+        id,
+        welcome,
+        own_limits: [0; 2],
+        unread: 0,
+    })
+}
+
+/// The process id in the BackendKeyData of a link's `welcome`.
+pub(super) fn announced_id(mut welcome: &[u8]) -> Option<u64> {
+    loop {
+        let (tag, size) = message::peek(welcome).ok()??;
+        let whole = welcome.split_off(..size)?;
+        if tag == b'K' {
+            return Some(u32::from_be_bytes(Fields(&whole[message::HEADER..]).array()?).into());
+        }
+    }
 }
 
 fn next(socket: &mut Socket) -> Result<(u8, Vec<u8>)> {
@@ -70,6 +86,8 @@ fn explain(error: Error, address: &Address) -> Error {
     match state.as_str() {
         "53300" => error.kind(Kind::Full),
         "57P01" | "57P02" | "57P03" => error.kind(Kind::Lost),
+        // In any mode, PgBouncer cannot give a client the settings that it asks for.
+        "08P01" if error.cause.contains("unsupported startup parameter") => pooler::refusal(),
         "28P01" => error.fix("Check the user and password in the URL."),
         "28000" => {
             error.fix(format!("Check the user in the URL, and the server's pg_hba.conf.{}", address.tls_advice()))

@@ -1,5 +1,9 @@
 //! Noticing PostgreSQL statements that leave something behind which no reset sees.
 
+mod transactions;
+
+pub(super) use transactions::Reads;
+
 use super::{Pg, SYNTAX};
 use crate::engine::dialect::{Screen, Screened};
 use crate::engine::{Address, Fence, Habits, Link};
@@ -12,7 +16,8 @@ impl Screen for Pg {
         let prepares = || SYNTAX.tokens(sql).windows(2).any(|pair| sql::reads(pair, 0, &["PREPARE", "TRANSACTION"]));
         let soils_database = lower.contains("track_counts") || lower.contains("prepare") && prepares();
         let impatient = lower.contains("_timeout");
-        let mut screened = Screened { soils_database, impatient, ..Screened::default() };
+        let reads_horizon = Reads::of(&lower) == Reads::Horizon;
+        let mut screened = Screened { soils_database, impatient, reads_horizon, ..Screened::default() };
         // `SET` in an UPDATE is by far the most common, so look at tokens only if a statement can start with it.
         let first = SYNTAX.lex(sql).next();
         if sql.contains(';') || first.is_some_and(|first| first.is_any(&["SET", "RESET", "DO", "LOAD"])) {

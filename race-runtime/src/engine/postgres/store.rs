@@ -1,10 +1,13 @@
 //! PostgreSQL's databases: marks, labels, clones and the locks that lease them.
 
+mod settings;
+
 use super::reset::PgKeeper;
-use super::{Pg, identifier, literal, script, snapshot};
+use super::screen::Reads;
+use super::{Pg, literal, script, snapshot};
 use crate::engine::dialect::Store;
 use crate::engine::pack::list;
-use crate::engine::{Found, Keeper, Link, Profile, Script};
+use crate::engine::{Claim, Found, HeldClaim, Keeper, Link, Profile, Script, horizon};
 use crate::error::{Error, Result};
 use crate::harness::Fnv;
 
@@ -12,6 +15,9 @@ use crate::harness::Fnv;
 const MARK: i32 = 1_918_985_061;
 /// A test may change the limit, so a label counts as a mark too.
 const LABEL: &str = "race-test ";
+
+/// A claim is a shared advisory lock whose two keys are this and the claim's number.
+const CLAIMS: i32 = MARK;
 
 fn key(name: &str) -> i64 {
     Fnv::default().with(name).0 as i64
@@ -34,6 +40,22 @@ impl Store for Pg {
         link.execute(&format!("SELECT pg_advisory_unlock({})", key(name)))
     }
 
+    fn claim(&self, link: &mut Link, claim: Claim) -> Result<()> {
+        link.execute(&format!("SELECT pg_advisory_lock_shared({CLAIMS}, {})", claim as u8))
+    }
+
+    fn withdraw(&self, link: &mut Link, claim: Claim) -> Result<()> {
+        link.execute(&format!("SELECT pg_advisory_unlock_shared({CLAIMS}, {})", claim as u8))
+    }
+
+    fn claims(&self, link: &mut Link) -> Result<Vec<HeldClaim>> {
+        // Advisory locks conflict only within one database, but all of them are listed.
+        let rows = link.query(&format!(
+            "SELECT objid, pid FROM pg_lock_status() WHERE locktype = 'advisory' AND classid = {CLAIMS} AND objsubid = 2"
+        ))?;
+        Ok(rows.iter().filter_map(HeldClaim::read).collect())
+    }
+
     fn find(&self, link: &mut Link, database: &str) -> Result<Found> {
         Ok(match link.query(&labelled(&format!("datname = {}", literal(database)), ""))?.pop() {
             None => Found::Nothing,
@@ -54,7 +76,7 @@ impl Store for Pg {
     fn create(&self, link: &mut Link, database: &str, template: Option<&str>) -> Result<()> {
         let from = template.map(|template| format!("TEMPLATE {template}")).unwrap_or_default();
         link.execute(&format!("CREATE DATABASE {database} {from} CONNECTION LIMIT {MARK}"))?;
-        template.map_or(Ok(()), |template| copy_settings(link, template, database))
+        template.map_or(Ok(()), |template| settings::copy(link, template, database))
     }
 
     fn label(&self, link: &mut Link, database: &str, label: &str) -> Result<()> {
@@ -75,7 +97,9 @@ impl Store for Pg {
     }
 
     fn kill(&self, link: &mut Link, ids: &[u64]) -> Result<()> {
-        match link.execute(&format!("SELECT pg_terminate_backend(unnest(ARRAY[{}]::int[]))", list(ids))) {
+        // Connections belong to the role that logged in, and not to one that it has become.
+        let sql = format!("SET LOCAL ROLE NONE; SELECT pg_terminate_backend(unnest(ARRAY[{}]::int[]))", list(ids));
+        match link.execute(&sql) {
             // Autovacuum is not ours to end, and leaves by itself.
             Err(error) if error.sql().is_some_and(|sql| sql.state == "42501") => {
                 if ids.len() > 1 {
@@ -103,7 +127,8 @@ impl Store for Pg {
     }
 
     fn snapshot(&self, link: &mut Link) -> Result<String> {
-        snapshot::take(link)
+        let snapshot = snapshot::take(link)?;
+        Ok(if Reads::of_schema(link)? == Reads::Horizon { horizon::marked(&snapshot) } else { snapshot })
     }
 
     fn store_snapshot(&self, link: &mut Link, database: &str, label: &str, snapshot: &str) -> Result<()> {
@@ -120,32 +145,4 @@ impl Store for Pg {
     fn keeper(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Keeper>> {
         Ok(Box::new(PgKeeper::new(link, snapshot, baseline)?))
     }
-}
-
-/// A clone has neither its template's `ALTER DATABASE .. SET` nor its grants.
-fn copy_settings(link: &mut Link, template: &str, database: &str) -> Result<()> {
-    let template = format!("(SELECT oid FROM pg_database WHERE datname = {})", literal(template));
-    let settings = format!(
-        "SELECT nullif(setrole, 0)::regrole, unnest(setconfig) FROM pg_db_role_setting WHERE setdatabase = {template}"
-    );
-    for row in link.query(&settings)? {
-        let (name, value) = row.text(1).split_once('=').unwrap_or_default();
-        let whose = if row.text(0).is_empty() { String::new() } else { format!("ROLE {} IN", row.text(0)) };
-        let path = name.split('.').map(identifier).collect::<Vec<_>>().join(".");
-        // FROM CURRENT spares quoting a list such as search_path.
-        link.execute(&format!(
-            "SELECT set_config({}, {}, true); ALTER {whose} DATABASE {database} SET {path} FROM CURRENT",
-            literal(name),
-            literal(value)
-        ))?;
-    }
-    let grants = link.query(&format!(
-        "SELECT privilege_type, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC')
-           FROM pg_database, aclexplode(datacl) WHERE oid = {template}"
-    ))?;
-    if grants.is_empty() {
-        return Ok(());
-    }
-    let each = grants.iter().map(|row| format!("GRANT {} ON DATABASE {database} TO {};", row.text(0), row.text(1)));
-    link.execute(&format!("REVOKE ALL ON DATABASE {database} FROM PUBLIC; {}", each.collect::<String>()))
 }

@@ -1,6 +1,7 @@
 //! What PostgreSQL says about locks.
 
 use super::connect::prepared;
+use super::screen::Reads;
 use super::{FIRST_USER_OID, Pg, SYNTAX, habits};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::{list, numbers};
@@ -96,6 +97,10 @@ impl Observe for Pg {
     }
 
     fn sort(&self, sql: &str, _in_transaction: bool) -> StepSort {
+        // It conflicts with every step that gives a transaction its id, or ends one, whatever tables those touch.
+        if Reads::of(&sql.to_ascii_lowercase()) != Reads::Nothing {
+            return StepSort::Blinding;
+        }
         let tokens = SYNTAX.tokens(sql);
         // No snapshot is taken until the first query. An imported one is another transaction's.
         let is_private = |statement: &&[Token]| {

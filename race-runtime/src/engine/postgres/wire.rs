@@ -1,5 +1,7 @@
 //! Finds the statements in PostgreSQL's protocol, and their replies.
 
+mod function_call;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -22,8 +24,21 @@ struct Prepared {
     aside: bool,
 }
 
+/// What the client has sent since the last ReadyForQuery.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Batch {
+    #[default]
+    Empty,
+    /// It has only prepared statements for later. Their table locks last until a Sync.
+    Prepared,
+    /// The proxy has sent that Sync itself, and the client must not see the answer.
+    Releasing,
+    Running,
+}
+
 #[derive(Default)]
 pub(super) struct PgWire {
+    batch: Batch,
     statements: BTreeMap<Vec<u8>, Prepared>,
     portals: BTreeMap<Vec<u8>, Prepared>,
     /// The statement that was parsed as the start of a step, and is not bound yet.
@@ -73,6 +88,11 @@ fn is_type_lookup(sql: &str) -> bool {
         && (sql.starts_with("SELECT pg_type.oid,") || MARKS.iter().any(|mark| sql.contains(mark)))
 }
 
+/// Whether a Parse that gives its statement this name is followed by the execution, also outside a transaction.
+fn is_for_now(name: &[u8]) -> bool {
+    name.is_empty() || name.starts_with(b"sqlx_s_")
+}
+
 fn prepared(sql: &[u8], types: Arc<[u32]>) -> Prepared {
     let sql: Arc<str> = text_of(sql).into();
     Prepared { aside: is_type_lookup(&sql), sql, types }
@@ -95,6 +115,23 @@ impl PgWire {
         }
     }
 
+    /// Whether the message would start a step, which may be held, while earlier Parses still have their locks.
+    fn follows_preparations(&self, tag: u8, body: &[u8]) -> bool {
+        let prepares_more = tag == b'P' && !Fields(body).zero_ended().is_some_and(is_for_now);
+        self.batch == Batch::Prepared && !self.status().in_transaction && !prepares_more
+    }
+
+    /// Ends the implicit transaction that Parses have begun. It has done nothing else, so the client cannot tell.
+    fn release_preparations(&mut self, to_server: &mut Vec<u8>) {
+        // If one of them fails, a Sync would stop the server from skipping what the client sent after it.
+        if self.unanswered > 0 {
+            return self.flush(to_server);
+        }
+        message::put(to_server, b'S', &[]);
+        self.sent(b'S', &[]);
+        self.batch = Batch::Releasing;
+    }
+
     /// The request that the message starts, if it starts one.
     fn request(&mut self, tag: u8, body: &[u8]) -> Option<Option<Request>> {
         let mut fields = Fields(body);
@@ -108,9 +145,7 @@ impl PgWire {
                     && self.statements.get(name).is_some_and(|old| old.sql == statement.sql);
                 // Outside a transaction a Parse leaves no trace, and other drivers prepare long before they execute.
                 // Of several in a row, only the first can be the next to run.
-                let for_now = name.is_empty()
-                    || name.starts_with(b"sqlx_s_")
-                    || self.status().in_transaction && self.parsed.is_none();
+                let for_now = is_for_now(name) || self.status().in_transaction && self.parsed.is_none();
                 let role = if again {
                     Role::Continuation
                 } else if for_now {
@@ -143,9 +178,17 @@ impl PgWire {
                 self.parsed = None;
                 (self.portals.get(portal).cloned().unwrap_or_default(), Role::Step)
             }
+            b'F' => {
+                let sql = function_call::text(u32::from_be_bytes(fields.array()?)).into();
+                params.bytes = fields.0[..fields.0.len().min(Params::KEPT)].into();
+                params.decode = Some(params::decode);
+                (Prepared { sql, ..Prepared::default() }, Role::Step)
+            }
             _ => return Some(None),
         };
-        if tag == b'Q' && !statement.aside {
+        let only_prepares = role == Role::Preparation && self.batch != Batch::Running;
+        self.batch = if only_prepares { Batch::Prepared } else { Batch::Running };
+        if matches!(tag, b'Q' | b'F') && !statement.aside {
             (self.parsed, self.bound) = (None, None);
         }
         let role = if statement.aside { Role::Aside } else { role };
@@ -215,6 +258,7 @@ impl PgWire {
             }
             b'Z' => {
                 (self.syncing, self.skipping, self.unanswered) = (false, false, 0);
+                self.batch = Batch::Empty;
                 self.described.clear();
                 self.copy_ended = None;
                 self.transaction = body.first().copied().unwrap_or_default();
@@ -253,9 +297,13 @@ impl Wire for PgWire {
             if self.syncing && !self.copying_in && !matches!(tag, b'd' | b'c' | b'f') {
                 break;
             }
-            if matches!(tag, b'Q' | b'P' | b'B' | b'E') && !self.skipping && !self.copying_in {
-                if self.executed || tag == b'Q' && self.unanswered > 0 {
+            if matches!(tag, b'Q' | b'P' | b'B' | b'E' | b'F') && !self.skipping && !self.copying_in {
+                if self.executed || matches!(tag, b'Q' | b'F') && self.unanswered > 0 {
                     self.flush(pipes.to_server);
+                    break;
+                }
+                if self.follows_preparations(tag, body) {
+                    self.release_preparations(pipes.to_server);
                     break;
                 }
                 if let Some(request) = self.request(tag, body).ok_or_else(malformed)? {
@@ -300,12 +348,17 @@ impl Wire for PgWire {
     }
 
     fn replies(&mut self, pipes: &mut Pipes) -> Result<Option<Reply>> {
-        let bytes = &pipes.from_server[..];
+        let bytes = &mut *pipes.from_server;
         let mut at = self.server_owes;
         while let Some((tag, size)) = message::peek(bytes.get(at..).unwrap_or_default())? {
             let Some(body) = bytes.get(at + HEADER..at + size.min(PEEK)) else { break };
+            let is_hidden = tag == b'Z' && self.batch == Batch::Releasing && size <= PEEK;
             self.received(tag, body);
-            at += size;
+            if is_hidden {
+                bytes.drain(at..at + size);
+            } else {
+                at += size;
+            }
         }
         self.server_owes = at;
         let whole = stream(&mut self.server_owes, pipes.from_server, pipes.to_client);

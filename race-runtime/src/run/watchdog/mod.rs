@@ -83,6 +83,7 @@ impl Watched {
         ending::let_go(&self.tap, self.pool_size);
         let _ = self.tap.database.evict(|id| ids.contains(&id));
         ending::cut_connections(&self.tap);
+        self.tap.database.note_stuck();
     }
 
     fn give_up(&self, why: &str) -> ! {
