@@ -1,6 +1,7 @@
 //! What only MySQL's clients do, and the clients that the shared tests use.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 use std::thread;
 
@@ -178,4 +179,34 @@ fn a_guard_stays_removed_after_a_drivers_reset() {
         client.reset().unwrap();
         assert_eq!(client.query_first("SELECT @@transaction_isolation").unwrap(), Some("REPEATABLE-READ".to_owned()));
     });
+}
+
+#[race_test(timeout = "60s")]
+async fn a_driver_is_not_told_the_servers_socket(race: Race<MySql>) {
+    // What mysql_async asks before it connects again, through the socket.
+    let settings = "SELECT @@max_allowed_packet,@@socket,@@wait_timeout";
+    for (query, column) in [(settings, "@@socket"), ("SELECT @@GLOBAL.socket AS path", "path")] {
+        let row: mysql::Row = connect(&race.url()).unwrap().query_first(query).unwrap().unwrap();
+        assert_eq!(row.get(column), Some(String::new()));
+    }
+}
+
+#[race_test(timeout = "60s")]
+async fn a_client_that_compresses_is_refused(race: Race<MySql>) {
+    const PROTOCOL_41: u32 = 1 << 9;
+    const ZLIB: u32 = 1 << 5;
+    const ZSTD: u32 = 1 << 26;
+    let port = Opts::from_url(&race.url()).unwrap().get_tcp_port();
+    for compression in [ZLIB, ZSTD] {
+        let flags = (PROTOCOL_41 | compression).to_le_bytes();
+        let login = [&flags[..], &[0; 28], b"app\0\0caching_sha2_password\0"].concat();
+        let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        client.write_all(&[&[login.len() as u8, 0, 0, 1], &login[..]].concat()).unwrap();
+        let mut answer = Vec::new();
+        client.read_to_end(&mut answer).unwrap();
+        assert!(String::from_utf8_lossy(&answer).contains("turn compression off"), "{answer:?}");
+    }
+    // This one asks first whether the server offers it.
+    let output = shell(&race.url(), &["SELECT 1"]).arg("--compression-algorithms=zlib,uncompressed").output().unwrap();
+    assert_eq!(output.stdout, b"1\n", "{}", String::from_utf8_lossy(&output.stderr));
 }

@@ -5,7 +5,7 @@ use race_runtime::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::both::{BANK, bank, number};
+use super::both::{BANK, bank, number, run};
 use crate::support::*;
 
 struct Raw(TcpStream);
@@ -32,18 +32,22 @@ impl Raw {
         raw
     }
 
-    /// Sends the messages in one write, and reads up to the next ReadyForQuery.
-    async fn exchange(&mut self, messages: &[Vec<u8>]) {
+    /// Sends the messages in one write, and reads up to the next one with the tag `last`. Gives the tags.
+    async fn exchange_until(&mut self, messages: &[Vec<u8>], last: char) -> String {
         self.0.write_all(&messages.concat()).await.unwrap();
-        loop {
-            let tag = self.0.read_u8().await.unwrap();
+        let mut tags = String::new();
+        while !tags.ends_with(last) {
+            tags.push(self.0.read_u8().await.unwrap().into());
             let mut body = vec![0; self.0.read_u32().await.unwrap() as usize - 4];
             self.0.read_exact(&mut body).await.unwrap();
-            assert_ne!(tag, b'E', "{}", String::from_utf8_lossy(&body));
-            if tag == b'Z' {
-                return;
-            }
         }
+        tags
+    }
+
+    /// Reads up to the next ReadyForQuery, and requires that nothing fails.
+    async fn exchange(&mut self, messages: &[Vec<u8>]) {
+        let tags = self.exchange_until(messages, 'Z').await;
+        assert!(!tags.contains('E'), "{tags}");
     }
 
     async fn sync(&mut self, messages: &[Vec<u8>]) {
@@ -103,4 +107,59 @@ fn statements_that_are_described_together_keep_their_own_types() {
         Err("show the steps")
     });
     fails_saying(verdict, &["SELECT $1::int4 [42]"]);
+}
+
+const NOTE: &str = "INSERT INTO log VALUES (1)";
+
+#[race_test(schema = BANK, timeout = "60s")]
+async fn a_statement_that_is_prepared_without_a_sync_holds_no_lock_while_paused(race: Race) {
+    let actor = race.actor("actor");
+    let mut raw = Raw::connect(actor.url()).await;
+    let pauses = [1, 2].map(|nth| actor.pause_before(NOTE).nth(nth));
+    let task = actor.spawn(async move |_| {
+        // As asyncpg does, and then as JDBC does.
+        let described = raw.exchange_until(&[parse("a", NOTE), message("D", "Sa\0"), message("H", [])], 'n').await;
+        let executed = raw.exchange_until(&[execute("a"), message("S", [])], 'Z').await;
+        let at_once = raw.exchange_until(&[parse("b", NOTE), execute("b"), message("S", [])], 'Z').await;
+        [described, executed, at_once]
+    });
+    for pause in pauses {
+        pause.reached().await;
+        run(race.pool(), "DO $$ BEGIN LOCK TABLE log NOWAIT; END $$").await;
+        pause.resume();
+    }
+    assert_eq!(task.await, ["1tn", "2CZ", "12CZ"]);
+}
+
+#[race_test(schema = BANK, timeout = "60s")]
+async fn a_pipeline_with_preparations_still_fails_as_a_whole(race: Race) {
+    let mut raw = Raw::connect(race.url()).await;
+    let bad_parse = [parse("a", NOTE), parse("b", "not SQL"), execute("a"), message("S", [])];
+    assert_eq!(raw.exchange_until(&bad_parse, 'Z').await, "1EZ");
+    let failing = "INSERT INTO accounts VALUES (1, 0)";
+    let bad_second = [parse("c", NOTE), execute("c"), parse("d", failing), execute("d"), message("S", [])];
+    assert_eq!(raw.exchange_until(&bad_second, 'Z').await, "12C12EZ");
+    assert_eq!(number(race.pool(), "SELECT count(*) FROM log").await, 0);
+}
+
+#[test]
+fn a_function_call_is_a_step() {
+    const OBJECTS: &str = "SELECT count(*) FROM pg_largeobject_metadata";
+    let verdict = bank().try_run(async |race| {
+        let actor = race.actor("actor");
+        let mut raw = Raw::connect(actor.url()).await;
+        let before = actor.pause_before("lo_create");
+        let after = actor.pause_after("lo_create");
+        // The function's oid, no formats, one argument of two bytes, and the result as text.
+        let call = message("F", [&715_u32.to_be_bytes()[..], b"\0\0\0\x01\0\0\0\x0242\0\0"].concat());
+        let task = actor.spawn(async move |_| raw.exchange_until(&[call], 'Z').await);
+        for (pause, objects) in [(before, 0), (after, 1)] {
+            pause.reached().await;
+            assert_eq!(number(race.pool(), OBJECTS).await, objects);
+            pause.resume();
+        }
+        assert_eq!(task.await, "VZ");
+        Err("show the steps")
+    });
+    fails_saying(verdict, &["show the steps", "FUNCTION CALL lo_create ['42']"]);
 }

@@ -166,3 +166,35 @@ fn a_function_that_the_body_creates_can_hide_its_tables_too() {
     });
     assert_eq!(seen.take(), [(0, 0), (0, 2), (2, 2)].into());
 }
+
+/// An outbox's reader skips what is newer than the oldest open transaction, whichever tables that one has touched.
+#[test]
+fn steps_that_read_transaction_ids_are_not_reduced_away() {
+    const OUTBOX: &str = "CREATE TABLE outbox (tx int8 DEFAULT txid_current());";
+    const SETTLED: &str = "SELECT count(*) FROM outbox WHERE tx < txid_snapshot_xmin(txid_current_snapshot())";
+    let in_a_view = format!("{OUTBOX} CREATE VIEW settled AS {SETTLED}");
+    for (schema, write, read) in [
+        ("CREATE TABLE outbox (tx int8)", "INSERT INTO outbox VALUES (txid_current())", SETTLED),
+        (&in_a_view, "INSERT INTO outbox DEFAULT VALUES", "TABLE settled"),
+    ] {
+        let reader = ["BEGIN", write, "COMMIT", "BEGIN", read, "COMMIT"];
+        let programs = [&reader[..], &["BEGIN", "INSERT INTO inbox VALUES (1)", "COMMIT"]];
+        let programs = programs.map(|program| program.iter().map(ToString::to_string).collect());
+        let [reduced, whole] = [true, false].map(|reduce| outcomes(schema, &programs, reduce).0);
+        assert_eq!(whole.len(), 2, "{read}");
+        assert_eq!(reduced, whole, "{read}");
+    }
+}
+
+#[test]
+fn the_order_of_transaction_ids_in_two_tables_is_not_reduced_away() {
+    let seen = RefCell::new(BTreeSet::new());
+    let schema = "CREATE TABLE a (tx xid8 DEFAULT pg_current_xact_id()); CREATE TABLE b (LIKE a INCLUDING DEFAULTS)";
+    bank().schema(schema).explore(Explore::all()).run(async |race| {
+        let writer = |name| script(&race, name, &["BEGIN", &format!("INSERT INTO {name} DEFAULT VALUES"), "COMMIT"]);
+        tokio::try_join!(writer("a"), writer("b")).unwrap();
+        let is_a_first = number(race.pool(), "SELECT count(*) FROM a, b WHERE a.tx < b.tx").await;
+        seen.borrow_mut().insert(is_a_first);
+    });
+    assert_eq!(seen.take(), [0, 1].into());
+}

@@ -37,6 +37,19 @@ const SESSIONS: &str = "SELECT COALESCE(INFO, '') FROM information_schema.PROCES
 const SLEEP: &str = "(SELECT SLEEP(5)) AS nap";
 const CHECKSUM: &str = "HEX(checksum)";
 
+/// How many locks open transactions hold. It only names `innodb_trx`, which is a copy that may be 0.1 s old.
+const OPEN_TRANSACTIONS: &str = "
+    SELECT COUNT(*) FROM performance_schema.data_locks
+     WHERE EXISTS (SELECT COUNT(*) FROM information_schema.innodb_trx)";
+const MAY_SEE_TRANSACTIONS: &str = "GRANT PROCESS ON *.* TO {}";
+/// The connections of the tests that wait to be alone, or are.
+const WAITERS: &str =
+    "SELECT OBJECT_NAME FROM performance_schema.metadata_locks WHERE OBJECT_NAME LIKE 'race_claim_2%'";
+const HORIZON_SCHEMAS: &[&str] = &[
+    "CREATE VIEW oldest AS SELECT MIN(trx_started) AS started FROM information_schema.innodb_trx",
+    "CREATE PROCEDURE oldest() SELECT MIN(trx_started) FROM information_schema.innodb_trx",
+];
+
 const CREATE_USER: &str = "CREATE USER {} IDENTIFIED BY '{password}'; GRANT SELECT ON performance_schema.* TO {}";
 const MAY_CREATE: &str = r"GRANT ALL ON `race\_%`.* TO {}";
 const OWN_DATABASE: &str = "CREATE DATABASE {}";
@@ -83,7 +96,51 @@ fn admin_url(server: &Server, database: &str) -> String {
     socket_url(server, "root", database)
 }
 
-const LOGINS: &[fn(&Server)] = &[a_locked_account, lock_waits_that_cannot_be_seen];
+const LOGINS: &[fn(&Server)] =
+    &[a_locked_account, session_parameters_in_the_url, partial_revokes, lock_waits_that_cannot_be_seen];
+
+/// Changes the connection's id in the server's greeting, where it follows the version.
+fn disguise_id(bytes: &mut [u8]) -> bool {
+    let version_end = 5 + bytes[5..].iter().position(|byte| *byte == 0).unwrap();
+    bytes[version_end + 4] ^= 0x40;
+    true
+}
+
+/// No client sends the id back, except in SQL.
+fn reveal_id(_: &mut [u8]) -> bool {
+    true
+}
+
+fn session_parameters_in_the_url(server: &Server) {
+    use sqlx::Connection;
+    const SESSION: &str = "SELECT CONCAT_WS(' ', @@time_zone, @@character_set_client, @@collation_connection)";
+    let url = server.user("abroad");
+    for (parameters, session) in [
+        ("timezone=%2B08:00&collation=utf8mb4_bin", "+08:00 utf8mb4 utf8mb4_bin"),
+        ("time-zone=-03:00&charset=latin1", "-03:00 latin1 latin1_swedish_ci"),
+        ("", "+00:00 utf8mb4 utf8mb4_0900_ai_ci"),
+    ] {
+        bank(&format!("{url}&{parameters}")).stress(2).run(async |race| {
+            assert_eq!(text(race.pool(), SESSION).await, session);
+            let mut own = sqlx::MySqlConnection::connect(&race.url()).await.unwrap();
+            assert_eq!(text(&mut own, SESSION).await, session);
+        });
+    }
+    for (parameter, cause) in [
+        ("timezone=+08:00", "incorrect time zone"),
+        ("charset=utf8mb4'%3B%20DO%20'1", "Unknown character set"),
+        ("charset=latin1&collation=utf8mb4_bin", "is not valid for CHARACTER SET"),
+    ] {
+        refused(&format!("{url}&{parameter}"), &[cause, "Correct `timezone`, `charset` or `collation` in the URL"]);
+    }
+}
+
+fn partial_revokes(server: &Server) {
+    let url = server.user("choosy");
+    server.sql("SET GLOBAL partial_revokes = ON");
+    follow_advice(server, &url, "partial_revokes=ON");
+    server.sql("DROP USER choosy; SET GLOBAL partial_revokes = OFF");
+}
 
 fn a_locked_account(server: &Server) {
     let url = server.user("locked");

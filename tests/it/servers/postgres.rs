@@ -40,6 +40,24 @@ const SESSIONS: &str =
 const SLEEP: &str = "pg_sleep(5)";
 const CHECKSUM: &str = "encode(checksum, 'hex')";
 
+/// 0 unless another transaction that has written is open on the server.
+const OPEN_TRANSACTIONS: &str =
+    "SELECT (pg_current_xact_id()::text::int8 - pg_snapshot_xmin(pg_current_snapshot())::text::int8)::text";
+const MAY_SEE_TRANSACTIONS: &str = "SELECT '{}'";
+/// The connections of the tests that wait to be alone, or are.
+const WAITERS: &str =
+    "SELECT pid::text FROM pg_locks WHERE locktype = 'advisory' AND classid = 1918985061 AND objid = 2";
+const HORIZON_SCHEMAS: &[&str] = &[
+    "CREATE VIEW horizon AS SELECT txid_snapshot_xmin(txid_current_snapshot())",
+    "CREATE VIEW ages AS SELECT age(a.xmin) FROM accounts a",
+    "CREATE VIEW oldest AS SELECT min(xact_start) FROM pg_stat_activity",
+    "CREATE TABLE events (seen pg_snapshot DEFAULT pg_current_snapshot())",
+    "CREATE DOMAIN seen AS pg_snapshot DEFAULT pg_current_snapshot()",
+    "CREATE FUNCTION horizon() RETURNS pg_snapshot RETURN pg_current_snapshot()",
+    "CREATE FUNCTION horizon() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN PG_CURRENT_SNAPSHOT(); END'",
+    "CREATE POLICY settled ON log USING (n < txid_snapshot_xmin(txid_current_snapshot()))",
+];
+
 const CREATE_USER: &str = "CREATE ROLE {} LOGIN PASSWORD '{password}'";
 const MAY_CREATE: &str = "ALTER ROLE {} CREATEDB";
 const OWN_DATABASE: &str = "CREATE DATABASE {} OWNER {user}";
@@ -91,8 +109,45 @@ fn admin_url(server: &Server, database: &str) -> String {
 }
 
 /// What the shared tests run on their servers, beside their own checks.
-const LOGINS: &[fn(&Server)] =
-    &[older_password_methods, pg_variables, pgbouncer_is_refused, a_database_that_is_missing];
+const LOGINS: &[fn(&Server)] = &[
+    older_password_methods,
+    pg_variables,
+    pg_variables_in_dotenv,
+    pgbouncer_is_refused,
+    cancelling_through_a_proxy,
+    a_database_that_is_missing,
+];
+
+/// Changes the process id in the BackendKeyData among `bytes`. Says whether there was one.
+fn disguise_id(bytes: &mut [u8]) -> bool {
+    let Some(at) = bytes.windows(5).position(|header| header == b"K\0\0\0\x0c") else { return false };
+    bytes[at + 5] ^= 0xc0;
+    true
+}
+
+/// Changes it back, if a client's first `bytes` are a CancelRequest.
+fn reveal_id(bytes: &mut [u8]) -> bool {
+    if bytes.get(4..8) == Some(&80877102_u32.to_be_bytes()) {
+        bytes[8] ^= 0xc0;
+    }
+    true
+}
+
+fn cancelling_through_a_proxy(server: &Server) {
+    let proxy = proxy::Proxy::start(server);
+    bank(&proxy.url(&server.user("cancelling"))).run(async |race| {
+        let actor = race.actor("client");
+        let (client, connection) = tokio_postgres::connect(&actor.url(), tokio_postgres::NoTls).await.unwrap();
+        tokio::spawn(connection);
+        let _holder = race.hold("holder", "LOCK TABLE log").await;
+        let cancel = async {
+            race.observer().blocked(&actor).await;
+            client.cancel_token().cancel_query(tokio_postgres::NoTls).await.unwrap();
+        };
+        let (answer, ()) = tokio::join!(client.batch_execute("TABLE log"), cancel);
+        assert_eq!(answer.unwrap_err().code(), Some(&tokio_postgres::error::SqlState::QUERY_CANCELED));
+    });
+}
 
 fn older_password_methods(server: &Server) {
     server.sql(&format!("SET password_encryption = md5; CREATE ROLE legacy LOGIN CREATEDB PASSWORD '{PASSWORD}'"));
@@ -130,10 +185,58 @@ fn pg_variables(server: &Server) {
     run(&[("PGHOST", "127.0.0.1")]);
 }
 
+fn pg_variables_in_dotenv(server: &Server) {
+    let project = project();
+    let port = server.port.number;
+    let start = |dotenv: &str, url: &str, query: &str| {
+        project.write(".env", dotenv);
+        project.start("ask", &[(URL, url), ("QUERY", query)])
+    };
+    let url = server.user("filed");
+    let settings = "SELECT concat_ws(' ', current_setting('work_mem'), current_setting('jit'),
+                                     current_setting('application_name'))";
+    let dotenv = "PGOPTIONS='-c work_mem=7MB -c jit=off'\nPGAPPNAME=shop";
+    assert_eq!(start(dotenv, &url, settings).passes().says("answer"), "7MB off shop");
+    let own_options = format!("{url}&options=-c%20work_mem%3D9MB");
+    assert_eq!(start(dotenv, &own_options, settings).passes().says("answer"), "9MB off shop");
+
+    let by_name = server.url_at("filed", "localhost", NO_TLS);
+    let dialled = "SELECT host(inet_server_addr())";
+    for address in loopback().split(',') {
+        assert_eq!(start(&format!("PGHOSTADDR={address}"), &by_name, dialled).passes().says("answer"), address);
+    }
+    start("PGHOSTADDR=nowhere", &url, dialled).fails().saying(&["PGHOSTADDR in .env cannot be read"]);
+
+    let identity = format!("PGSSLCERT='{}'\nPGSSLKEY='{}'", server.file("client.crt"), server.file("client.key"));
+    let holder = server.url_at("holder", "127.0.0.1", REQUIRE);
+    assert_eq!(start(&identity, &holder, USER).passes().says("answer"), "holder");
+
+    server.sql(r"ALTER ROLE filed PASSWORD 'a:b\c'");
+    project.write("passwords", format!("# A comment\n*:*:*:other:wrong\n127.0.0.1:{port}:*:filed:a\\:b\\\\c\n"));
+    let passfile = format!("PGPASSFILE='{}'", project.path("passwords").display());
+    let no_password = url.replace(&format!(":{PASSWORD}"), "");
+    let set_mode = |mode| std::fs::set_permissions(project.path("passwords"), PermissionsExt::from_mode(mode)).unwrap();
+    set_mode(0o644);
+    start(&passfile, &no_password, USER).fails().saying(&["PGPASSFILE in .env", "chmod 600"]);
+    set_mode(0o600);
+    assert_eq!(start(&passfile, &no_password, USER).passes().says("answer"), "filed");
+    start(&passfile, &url, USER).fails().saying(&["password authentication failed"]);
+}
+
 fn pgbouncer_is_refused(server: &Server) {
     let (url, own) = (server.user("pooled"), server.port.number);
     std::fs::write(server.file("users.txt"), format!("\"pooled\" \"{PASSWORD}\"\n")).unwrap();
-    for mode in ["session", "transaction"] {
+    // Told to ignore the harness's settings, it lets the harness in, and only its pooling gives it away.
+    let lenient = "ignore_startup_parameters = options, client_min_messages, IntervalStyle, extra_float_digits, jit, \
+        default_transaction_isolation, default_transaction_read_only, idle_session_timeout, lock_timeout, row_security, \
+        statement_timeout, stats_fetch_consistency, synchronous_commit";
+    for mode in [
+        "session".to_owned(),
+        "transaction".to_owned(),
+        format!("transaction\n{lenient}"),
+        format!("transaction\n{lenient}\nserver_round_robin = 1\nmin_pool_size = 2"),
+        format!("statement\n{lenient}\ndefault_pool_size = 1"),
+    ] {
         let port = Port::reserve();
         let settings = format!(
             "[databases]\n* = host=127.0.0.1 port={own}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\n\
@@ -193,11 +296,54 @@ fn a_role_with_only_createdb_starts_each_run_clean() {
     fails_saying(bank(&url).schema("CREATE EXTENSION file_fdw").try_run(async |_| ()), &["schema:1", "file_fdw"]);
     let checks = [
         slow_deadlocks_are_explained,
+        database_settings_reach_each_clone,
+        a_login_role_that_becomes_another,
         a_reset_fires_no_trigger_through_a_cascade,
         prepared_transactions_end_with_their_test,
         unlogged_seeds_survive_a_crash,
     ];
     in_turn(&server, &checks);
+}
+
+fn database_settings_reach_each_clone(server: &Server) {
+    let schema = r#"
+        CREATE EXTENSION pg_trgm;
+        CREATE TEXT SEARCH CONFIGURATION public.mine (COPY = english);
+        DO $$ DECLARE setting text; BEGIN
+            FOREACH setting IN ARRAY ARRAY[
+                $s$default_text_search_config = 'public.mine'$s$, 'pg_trgm.similarity_threshold = 0.2',
+                'plpgsql.extra_warnings = shadowed_variables, too_many_rows', $s$search_path = "it's, odd", public$s$
+            ] LOOP
+                EXECUTE format('ALTER DATABASE %I SET %s', current_database(), setting);
+            END LOOP;
+        END $$"#;
+    bank(&server.user("tuned")).schema(schema).run(async |race| {
+        for (name, value) in [
+            ("default_text_search_config", "public.mine"),
+            ("pg_trgm.similarity_threshold", "0.2"),
+            ("plpgsql.extra_warnings", "shadowed_variables, too_many_rows"),
+            ("search_path", r#""it's, odd", public"#),
+        ] {
+            assert_eq!(text(race.pool(), &format!("SHOW {name}")).await, value);
+        }
+    });
+}
+
+fn a_login_role_that_becomes_another(server: &Server) {
+    server.user_with_password("ci", PASSWORD);
+    server.sql("CREATE ROLE team; GRANT team TO ci; ALTER ROLE ci SET role = team");
+    let url = server.url("ci");
+    refused(&url, &["may not create databases", "ALTER ROLE \"team\" CREATEDB"]);
+    server.sql("ALTER ROLE team CREATEDB");
+    bank(&url).stress(2).run(async |race| {
+        assert_eq!(text(race.pool(), USER).await, "team");
+        crash_a_blocked_actor(&race).await;
+    });
+
+    // Only the role that logs in counts for a start-up parameter.
+    server.user_with_password("deputy", PASSWORD);
+    server.sql("CREATE ROLE chief SUPERUSER; GRANT chief TO deputy; ALTER ROLE deputy SET role = chief");
+    works(&server.url("deputy"));
 }
 
 fn a_reset_fires_no_trigger_through_a_cascade(server: &Server) {

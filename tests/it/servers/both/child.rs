@@ -54,6 +54,13 @@ fn child() {
             say(&race, "answer", &var("QUERY").unwrap_or(DATABASE.into())).await;
             tokio::time::sleep(Duration::MAX).await;
         }),
+        "hold" => test().run(async |race| {
+            let mut release = signal(SignalKind::user_defined1()).unwrap();
+            let _holder = race.hold("holder", DEPOSIT).await;
+            println!("holding: yes");
+            release.recv().await;
+        }),
+        "greedy" => test().stress(2).run(async |race| alone::open_connections(&race, 18).await),
         "graceful" => test().run(async |race| {
             let mut interrupt = signal(SignalKind::interrupt()).unwrap();
             println!("listening: yes");

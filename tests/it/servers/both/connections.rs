@@ -12,6 +12,7 @@ fn logins() {
         passwords,
         no_right_to_create_databases,
         sockets_and_ipv6,
+        proxy::one_that_makes_up_ids_is_accepted,
         tls_is_verified_as_the_url_asks,
         a_server_that_demands_tls,
     ];

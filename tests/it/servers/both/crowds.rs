@@ -12,6 +12,7 @@ fn a_small_server() {
             |server| forty_at_once(&server.user("many")),
             |server| forty_at_once(&limited(server, "few")),
             waiting_for_a_turn_is_not_timed,
+            |server| in_turn(server, alone::AT_THE_LIMIT),
             connections_stay_flat,
             tls_that_is_not_offered,
             a_restart_fails_one_test,
@@ -20,7 +21,7 @@ fn a_small_server() {
 }
 
 /// A user with connections enough for one test at a time.
-fn limited(server: &Server, name: &str) -> String {
+pub fn limited(server: &Server, name: &str) -> String {
     let url = server.user(name);
     server.sql(&LIMIT_USER.replace("{}", name));
     url

@@ -1,5 +1,6 @@
 //! Checks that hold on every engine, and the race that they run.
 
+mod alone;
 mod child;
 mod connections;
 mod crowds;
@@ -7,6 +8,7 @@ mod environment;
 mod faults;
 mod nextest;
 pub mod private;
+pub mod proxy;
 mod server;
 
 pub use child::project;
@@ -51,6 +53,17 @@ async fn contend(race: &Race<Db>) {
     futures::future::join_all(payers).await;
     assert_eq!(text(race.pool(), BALANCE).await, "102");
     assert_eq!(text(race.pool(), "SELECT count(*) FROM log").await, "0");
+}
+
+/// This needs the server's own id for the actor's connection, and the right to end it.
+pub async fn crash_a_blocked_actor(race: &Race<Db>) {
+    let holder = race.hold("holder", LOCK).await;
+    let actor = race.actor("payer");
+    let _task = actor.spawn(async |db| db.execute(DEPOSIT).await.is_ok());
+    race.observer().blocked(&actor).by(&holder).await;
+    actor.crash().await;
+    holder.commit().await.unwrap();
+    assert_eq!(text(race.pool(), LOCK).await, "100");
 }
 
 /// Runs the race, and says whether the server saw it encrypted.
