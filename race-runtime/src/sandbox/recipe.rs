@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::file::File;
 use super::migrations::Migrations;
+use crate::engine::Reset;
 use crate::harness::fingerprint;
 
 /// Changes with the form of labels and snapshots, so that no build reads another's.
-const FORMAT: u8 = 3;
+const FORMAT: u8 = 4;
 
 /// In the order that they are applied.
 #[derive(Default)]
@@ -24,7 +25,9 @@ impl Recipe {
     pub fn key(&self) -> String {
         let texts = [&self.schema, &self.fixtures].map(|files| Vec::from_iter(files.iter().map(|file| &file.sql)));
         let migrations = self.migrations.as_ref().map(|migrations| migrations.key);
-        format!("{:016x}", fingerprint((env!("CARGO_PKG_VERSION"), FORMAT, migrations, &self.prepare, texts)))
+        // A snapshot has the tables' contents only if resets are checked.
+        let format = (env!("CARGO_PKG_VERSION"), FORMAT, Reset::is_checked());
+        format!("{:016x}", fingerprint((format, migrations, &self.prepare, texts)))
     }
 
     /// The migrations alone, if there is more than them. Many recipes share that part.

@@ -1,6 +1,7 @@
 //! A database that has been used and reset cannot be told from a new one.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
@@ -17,6 +18,10 @@ pub struct Mischief {
     pub extras: &'static [&'static str],
     pub always: &'static str,
     pub deeds: &'static [&'static str],
+    /// The engine's own shapes of writes to `t#`. `{row}` is a condition on `t#`, and `{key}` one on `picks p`.
+    pub writes: &'static [&'static str],
+    /// Runs the statements `{}` so that the server's counters do not move.
+    pub uncounted: &'static str,
     /// What a dump leaves out.
     pub probes: &'static [&'static str],
     pub dump: fn(&str) -> Command,
@@ -34,6 +39,45 @@ const WRITES: &[&str] = &[
     "DELETE FROM t#",
     "INSERT INTO t# (n) SELECT a.n FROM digits a, digits b, digits c",
 ];
+
+/// Shapes of writes that both engines have, written as [`Mischief::writes`] are.
+const SHAPES: &[&str] = &[
+    "UPDATE t# SET n = 20 WHERE {row}",
+    "UPDATE t# SET n = 21 WHERE {row} AND id IN (SELECT target FROM picks p WHERE {key})",
+    "UPDATE t# SET n = 22 WHERE {row} AND EXISTS (SELECT 1 FROM picks p WHERE p.target = t#.id AND {key})",
+    "UPDATE t# SET n = (SELECT 22 + MAX(target) FROM picks p WHERE {key}) WHERE {row}",
+    "WITH c AS (SELECT target FROM picks p WHERE {key}) UPDATE t# SET n = 24 WHERE {row} AND id IN (SELECT target FROM c)",
+    "UPDATE picked# SET n = 25 WHERE id > 0",
+    "DELETE FROM t# WHERE {row}",
+    "DELETE FROM t# WHERE {row} AND id IN (SELECT target FROM picks p WHERE {key})",
+    "DELETE FROM t# WHERE {row} AND EXISTS (SELECT 1 FROM picks p WHERE p.target = t#.id AND {key})",
+    "DELETE FROM t# WHERE {row} AND NOT EXISTS (SELECT 1 FROM picks p WHERE p.target = t#.id + 9 AND {key})",
+    "INSERT INTO t# (n) SELECT target FROM picks p WHERE {key}",
+    "INSERT INTO t# (n) SELECT t#.n FROM t# JOIN picks p ON p.target = t#.id WHERE {row} AND {key}",
+];
+
+/// The ways to find the row with id 1, and the pick that leads to it. They choose the plan.
+const ROW_CONDITIONS: &[&str] = &["t#.id = 1", "t#.id < 2", "t#.n = 4", "TRUE"];
+const KEY_CONDITIONS: &[&str] = &["p.pick = 1", "p.code = 'a'", "p.target = 1", "p.pick < 2"];
+
+const PICKS: &str = "
+    CREATE TABLE picks (pick int PRIMARY KEY, code varchar(9) UNIQUE, target int);
+    INSERT INTO picks VALUES (1, 'a', 1), (2, 'b', 2);";
+const VIEW: &str =
+    "CREATE VIEW picked# AS SELECT id, n FROM t# WHERE id IN (SELECT target FROM picks WHERE code = 'a')";
+
+/// Every shape of write with every pair of conditions.
+fn shaped_writes(mischief: &Mischief) -> Vec<String> {
+    let mut writes = BTreeSet::new();
+    for shape in SHAPES.iter().chain(mischief.writes) {
+        for row in ROW_CONDITIONS {
+            for key in KEY_CONDITIONS {
+                writes.insert(shape.replace("{row}", row).replace("{key}", key));
+            }
+        }
+    }
+    writes.into_iter().collect()
+}
 
 async fn rows(db: &Pool, sql: &str) -> String {
     let rows = db.fetch_all(AssertSqlSafe(sql)).await.unwrap();
@@ -60,13 +104,14 @@ async fn state(race: &Race<Db>, mischief: &Mischief) -> String {
 
 fn schema(random: &mut fastrand::Rng, mischief: &Mischief) -> String {
     let mut sql = format!(
-        "CREATE TABLE digits (n int); INSERT INTO digits VALUES (1), (2), (3), (4), (5), (6), (7); {};",
+        "CREATE TABLE digits (n int); INSERT INTO digits VALUES (1), (2), (3), (4), (5), (6), (7); {PICKS} {};",
         mischief.always
     );
     let mut seeded = Vec::new();
     for table in 0..TABLES {
         let parent = random.usize(..=table);
         let mut parts = vec![random.choice(mischief.tables).unwrap().replace('^', &parent.to_string())];
+        parts.push(VIEW.into());
         seeded.push(random.bool());
         if seeded[table] {
             let parent = if seeded[parent] && parent < table { "1" } else { "NULL" };
@@ -130,6 +175,8 @@ fn state_of(name: &str, schema: &str, mischief: &Mischief) -> String {
 
 /// `RACE_TEST_PROGRAMS` asks for more schemas.
 pub fn check(mischief: &Mischief) {
+    let shaped = shaped_writes(mischief);
+    let shaped: Vec<&str> = shaped.iter().map(String::as_str).collect();
     for seed in 0..std::env::var("RACE_TEST_PROGRAMS").map_or(3, |count| count.parse().unwrap()) {
         let mut random = fastrand::Rng::with_seed(seed);
         // No other process may come between the deeds and the look at what they left.
@@ -141,7 +188,11 @@ pub fn check(mischief: &Mischief) {
         });
         for round in 0..5 {
             let mut deed = || {
-                let pool = if random.u8(..4) == 0 { mischief.deeds } else { WRITES };
+                let pool = match random.u8(..4) {
+                    0 => mischief.deeds,
+                    1 => WRITES,
+                    _ => &shaped,
+                };
                 random.choice(pool).unwrap().replace('#', &random.usize(..TABLES).to_string())
             };
             let deeds = [deed(), deed(), deed()];
@@ -162,7 +213,7 @@ pub fn check(mischief: &Mischief) {
 
 #[test]
 fn every_deed_is_undone() {
-    let (first, runs) = (RefCell::new(None), std::cell::Cell::new(0));
+    let (first, runs) = (RefCell::new(None), Cell::new(0));
     let mut random = fastrand::Rng::with_seed(1);
     let test = Test::<Db>::new("deeds").schema(schema(&mut random, &reset::MISCHIEF)).timeout(Duration::from_secs(60));
     let deeds = reset::MISCHIEF.deeds;
@@ -177,6 +228,72 @@ fn every_deed_is_undone() {
             super::run(race.pool(), &deed.replace('#', "3")).await;
         }
     });
+}
+
+/// Each write is alone in its run, so that no other can make up for a counter that missed it.
+#[test]
+fn every_shape_of_write_is_undone() {
+    let writes = shaped_writes(&reset::MISCHIEF);
+    let look = "SELECT id, n FROM t0 ORDER BY id";
+    for index in ["", "CREATE INDEX by_n ON t0 (n);"] {
+        let schema = format!(
+            "{PICKS} CREATE TABLE t0 (id serial, n int, PRIMARY KEY (id)); {index} {};
+             INSERT INTO t0 (n) VALUES (4), (1), (2)",
+            VIEW.replace('#', "0")
+        );
+        // On MySQL, `serial` brings a second index with it.
+        let schema = if ENGINE == "mysql" { schema.replace("serial", "int AUTO_INCREMENT") } else { schema };
+        let first = RefCell::new(None);
+        let runs = Cell::new(0_usize);
+        unused(&schema).timeout(Duration::from_secs(60)).stress(writes.len() as u64 + 1).run(async |race| {
+            let seen = rows(race.pool(), look).await;
+            let number = runs.replace(runs.get() + 1);
+            let previous = &writes[number.saturating_sub(1)];
+            assert_eq!(*first.borrow_mut().get_or_insert(seen.clone()), seen, "after {previous}");
+            if let Some(write) = writes.get(number) {
+                run(race.pool(), &write.replace('#', "0")).await;
+                assert_ne!(rows(race.pool(), look).await, seen, "{write} changed nothing");
+            }
+        });
+    }
+}
+
+/// `RACE_CHECK_RESETS`, which is set for a process of its own.
+mod checked {
+    use super::*;
+
+    #[test]
+    #[ignore = "another test runs it, with resets checked"]
+    fn child() {
+        let [schema, deeds] = ["SCHEMA", "DEEDS"].map(|name| std::env::var(name).unwrap());
+        let runs = std::env::var("RUNS").unwrap().parse().unwrap();
+        empty().schema(schema).stress(runs).run(async |race| _ = run(race.pool(), &deeds).await);
+    }
+
+    /// Gives what the process said if it failed.
+    fn with_checks(schema: &str, deeds: &str, runs: u64) -> Result<(), String> {
+        let mut child = child_test(module_path!());
+        child.env("RACE_CHECK_RESETS", "1").env("SCHEMA", schema).env("DEEDS", deeds).env("RUNS", runs.to_string());
+        let output = child.output().unwrap();
+        if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
+    }
+
+    #[test]
+    fn a_missed_write_fails_one_test_and_names_its_table() {
+        let schema = format!("-- {}\n{BANK}; CREATE TABLE orders (id serial, n int)", fastrand::u64(..));
+        for (write, table) in [
+            ("UPDATE accounts SET balance = 0 WHERE id = 2", "accounts"),
+            ("DELETE FROM accounts", "accounts"),
+            ("INSERT INTO log VALUES (NULL)", "log"),
+            ("INSERT INTO orders (n) VALUES (1); DELETE FROM orders", "orders"),
+        ] {
+            assert_eq!(with_checks(&schema, write, 2), Ok(()));
+            let said = with_checks(&schema, &reset::MISCHIEF.uncounted.replace("{}", write), 2).expect_err(write);
+            assert!(said.contains("RACE_CHECK_RESETS: the reset missed a write"), "{said}");
+            assert!(said.contains(table) && said.contains("is not as it was in the new database"), "{said}");
+        }
+        assert_eq!(with_checks(&schema, "SELECT 1", 1), Ok(()));
+    }
 }
 
 #[test]

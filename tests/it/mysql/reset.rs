@@ -30,6 +30,21 @@ pub const MISCHIEF: Mischief = Mischief {
         "SELECT GET_LOCK('mine', 0)",
         "LOCK TABLES audit WRITE",
     ],
+    writes: &[
+        "UPDATE t# JOIN picks p ON p.target = t#.id SET n = 30 WHERE {row} AND {key}",
+        "UPDATE picks p LEFT JOIN t# ON p.target = t#.id SET n = 31 WHERE {row} AND {key}",
+        "UPDATE t#, picks p SET n = 32 WHERE {row} AND {key}",
+        "UPDATE t# JOIN picks p ON p.target = t#.id SET t#.id = 33 WHERE {row} AND {key}",
+        "UPDATE t# SET n = 34 WHERE {row} ORDER BY id LIMIT 1",
+        "DELETE t# FROM t# WHERE {row}",
+        "DELETE t# FROM t# JOIN picks p ON p.target = t#.id WHERE {row} AND {key}",
+        "DELETE FROM t# USING t#, picks p WHERE {row} AND {key}",
+        "REPLACE INTO t# (id, n) SELECT target, 35 FROM picks p WHERE {key}",
+        "INSERT INTO t# (id, n) SELECT target, 0 FROM picks p WHERE {key} ON DUPLICATE KEY UPDATE n = 36",
+        "LOCK TABLES t# WRITE; DELETE t# FROM t# WHERE {row}; UNLOCK TABLES",
+    ],
+    uncounted: "UPDATE performance_schema.threads SET INSTRUMENTED = 'NO' WHERE PROCESSLIST_ID = CONNECTION_ID(); {};
+        UPDATE performance_schema.threads SET INSTRUMENTED = 'YES' WHERE PROCESSLIST_ID = CONNECTION_ID()",
     probes: &[
         "SET information_schema_stats_expiry = 0; SELECT TABLE_NAME, NULLIF(AUTO_INCREMENT, 1) FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() ORDER BY 1",
         "SELECT COUNT(*) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()",
@@ -52,6 +67,50 @@ pub const MISCHIEF: Mischief = Mischief {
 #[test]
 fn a_used_database_dumps_like_a_new_one() {
     check(&MISCHIEF);
+}
+
+const SHOP: &str = "
+    CREATE TABLE users (id int PRIMARY KEY, email varchar(50) UNIQUE); INSERT INTO users VALUES (1, 'a@x');
+    CREATE TABLE wallets (id int PRIMARY KEY, owner int, balance int, KEY (owner)); INSERT INTO wallets VALUES (1, 1, 100);";
+const SPEND: &str = "UPDATE wallets w JOIN users u ON u.id = w.owner SET balance = balance - 70 WHERE email = 'a@x'";
+
+/// If the first run spent the money for good, no later order could show the overdraft.
+#[test]
+fn a_race_through_a_joined_update_is_found() {
+    let balance = "SELECT CAST(balance AS SIGNED) FROM wallets";
+    let verdict = unused(SHOP).explore(race_runtime::Explore::all()).try_run(async |race| {
+        let withdraw = async move |db: sqlx::MySqlPool| {
+            if number(&db, balance).await >= 70 {
+                run(&db, SPEND).await;
+            }
+        };
+        tokio::join!(race.spawn("alice", withdraw), race.spawn("bob", withdraw));
+        assert!(number(race.pool(), balance).await >= 0, "overdrawn");
+    });
+    crate::support::fails_saying(verdict, &["overdrawn"]);
+}
+
+#[test]
+fn a_joined_write_is_undone_behind_a_routine_a_trigger_or_a_cascade() {
+    let schema = format!(
+        "{SHOP} CREATE PROCEDURE spend() {SPEND};
+         CREATE FUNCTION spent() RETURNS int DETERMINISTIC BEGIN {SPEND}; RETURN 1; END;
+         CREATE TABLE orders (n int); CREATE TRIGGER pay AFTER INSERT ON orders FOR EACH ROW {SPEND};
+         CREATE TABLE cards (wallet int, FOREIGN KEY (wallet) REFERENCES wallets (id) ON DELETE CASCADE);
+         INSERT INTO cards VALUES (1)"
+    );
+    let delete = "DELETE FROM wallets WHERE owner IN (SELECT id FROM users WHERE email = 'a@x')";
+    for deed in ["CALL spend()", "SELECT spent()", "INSERT INTO orders VALUES (1)", delete] {
+        leaves_no_trace(unused(&schema), 3, "SELECT balance FROM wallets; SELECT wallet FROM cards", deed);
+    }
+}
+
+/// TRUNCATE gives a table a new id.
+#[test]
+fn a_table_that_was_only_locked_is_not_reloaded() {
+    let look =
+        "SELECT TABLE_ID FROM information_schema.INNODB_TABLES WHERE NAME LIKE CONCAT(DATABASE(), '/%') ORDER BY 1";
+    leaves_no_trace(unused(BANK), 3, look, &format!("{LOCK_1}; SELECT n FROM log FOR UPDATE"));
 }
 
 /// After a DELETE of the row they would block each other, which hides get-or-create bugs.

@@ -1,6 +1,9 @@
 //! What could leak from one run to the next on PostgreSQL.
 
+use std::cell::{Cell, RefCell};
+
 use race_runtime::prelude::*;
+use sqlx::Row;
 
 use super::both::leaks::{Mischief, check, leaves_no_trace, unused};
 use super::both::*;
@@ -45,6 +48,18 @@ pub const MISCHIEF: Mischief = Mischief {
         "SET track_counts = off; INSERT INTO audit DEFAULT VALUES",
         "INSERT INTO audit DEFAULT VALUES; SELECT pg_stat_force_next_flush(); COMMIT; SELECT pg_stat_reset()",
     ],
+    writes: &[
+        "UPDATE t# SET n = 30 FROM picks p WHERE p.target = t#.id AND {row} AND {key}",
+        "DELETE FROM t# USING picks p WHERE p.target = t#.id AND {row} AND {key}",
+        "WITH gone AS (DELETE FROM t# WHERE {row} RETURNING id) SELECT count(*) FROM gone",
+        "INSERT INTO t# (id, n) SELECT target, 0 FROM picks p WHERE {key} ON CONFLICT (id) DO UPDATE SET n = 31",
+        "MERGE INTO t# USING picks p ON p.target = t#.id AND {key} WHEN MATCHED AND {row} THEN UPDATE SET n = 32",
+        "MERGE INTO t# USING picks p ON p.target = t#.id AND {key} WHEN MATCHED THEN DELETE",
+        "DO $$ BEGIN UPDATE t# SET n = 33 WHERE {row}; EXCEPTION WHEN division_by_zero THEN NULL; END $$",
+        "EXPLAIN ANALYZE DELETE FROM t# WHERE {row}",
+    ],
+    // In two halves, because a statement that names the setting causes a rebuild.
+    uncounted: "SELECT set_config('track_' || 'counts', 'off', false); {}",
     probes: &[
         "SELECT relname, reltuples, relnatts, obj_description(oid) FROM pg_class WHERE relkind = 'r' AND relnamespace::regnamespace::text ~ 'public|temp' ORDER BY 1",
         "SELECT count(*) FROM pg_stats WHERE schemaname = 'public'",
@@ -66,7 +81,7 @@ fn a_used_database_dumps_like_a_new_one() {
 /// A rebuild would pass the other tests too, and make every test slow.
 #[test]
 fn plain_writes_are_undone_without_a_rebuild() {
-    let seen = std::cell::RefCell::new(std::collections::BTreeSet::new());
+    let seen = RefCell::new(std::collections::BTreeSet::new());
     bank().schema("CREATE TABLE orders (id serial, owner bigint REFERENCES accounts)").stress(150).run(async |race| {
         run(race.pool(), "INSERT INTO orders (owner) VALUES (1); UPDATE accounts SET balance = balance - 1").await;
         assert_eq!(
@@ -116,6 +131,67 @@ fn wide_rows_keep_their_order() {
     let write = |id| format!("UPDATE t SET note = repeat('x', 400) WHERE id = {id}; COMMIT;");
     let work = format!("{}{} INSERT INTO t VALUES (4, ''); COMMIT; {} SELECT id FROM t", write(1), write(2), write(1));
     leaves_no_trace(table, 40, &work, "SELECT 1");
+}
+
+/// Fills the first page of `t` and goes on writing, and reads where each row is.
+const FILL: &str = "
+    INSERT INTO t (id, note) SELECT n, repeat('x', n * 37 % 90) FROM generate_series(10, 99) n;
+    UPDATE t SET note = '' WHERE id % 9 = 1;
+    SELECT ctid::text, id FROM t";
+
+/// After each of a few small runs, a run that fills a page must find every row where the first run did.
+fn small_runs_do_not_move_later_rows(test: race_runtime::Test<Postgres>, small: &str) {
+    let first = RefCell::new(None);
+    let runs = Cell::new(0);
+    test.stress(9).run(async |race| {
+        let database =
+            number(race.pool(), "SELECT oid::int8 FROM pg_database WHERE datname = current_database()").await;
+        if runs.replace(runs.get() + 1) % 4 != 0 {
+            run(race.pool(), small).await;
+            return;
+        }
+        // One transaction, so that what the server may prune does not depend on other tests.
+        let rows = sqlx::raw_sql(sqlx::AssertSqlSafe(FILL)).fetch_all(race.pool()).await.unwrap();
+        let places: Vec<(String, i32)> = rows.iter().map(|row| (row.get(0), row.get(1))).collect();
+        let seen = (database, places);
+        assert_eq!(*first.borrow_mut().get_or_insert(seen.clone()), seen);
+    });
+}
+
+#[test]
+fn rows_land_where_they_do_in_a_new_database() {
+    let seeds = "INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c')";
+    let small = "INSERT INTO t VALUES (4, 'd'); UPDATE t SET note = 'e' WHERE id < 5";
+    for more in [
+        "",
+        seeds,
+        &format!("{seeds}; UPDATE t SET note = 'dead' WHERE id = 1"),
+        &format!("{seeds}; DELETE FROM t WHERE id = 3"),
+        &format!("{seeds}; DELETE FROM t"),
+        &format!("{seeds}; ANALYZE t; INSERT INTO t VALUES (0, '')"),
+        &format!("ALTER TABLE t SET (fillfactor = 10, vacuum_truncate = off); {seeds}"),
+        &format!("CREATE INDEX ON t USING hash (note); {seeds}"),
+        &format!("{seeds}; CREATE TABLE child (id int REFERENCES t); INSERT INTO child VALUES (1)"),
+    ] {
+        let schema = format!("CREATE TABLE t (id int PRIMARY KEY, note text); {more}");
+        small_runs_do_not_move_later_rows(unused(&schema), small);
+    }
+}
+
+#[test]
+fn a_table_that_vacuum_cannot_empty_is_truncated() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, note text); ALTER TABLE t ALTER note SET STORAGE EXTERNAL";
+    let look = "SELECT pg_total_relation_size('t'), oid FROM pg_database WHERE datname = current_database()";
+    leaves_no_trace(unused(schema), 3, look, "INSERT INTO t VALUES (1, repeat('x', 9000))");
+}
+
+/// They choose the plan, and with it the order of rows.
+#[test]
+fn a_reset_leaves_the_statistics_of_tables_and_indexes() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, n int); CREATE INDEX t_some ON t (n) WHERE n > 0";
+    let look = "SELECT relname, reltuples, relpages, relallvisible FROM pg_class WHERE relname ~ '^t(_|$)' ORDER BY 1;
+                EXPLAIN SELECT n FROM t WHERE id = 1";
+    leaves_no_trace(unused(schema), 3, look, "INSERT INTO t VALUES (1, 1)");
 }
 
 #[test]

@@ -2,11 +2,16 @@
 //!
 //! performance_schema's counters say which. They only grow while the server is up, so an old baseline makes a
 //! reset do more, never less. DELETE is never used: the rows that it leaves behind change which statements block.
+//!
+//! It takes two counters. That of written rows has every INSERT, but the server counts the rows of some UPDATEs and
+//! DELETEs as read, such as a join whose other tables are found by a unique key. That of write locks has every
+//! statement that may have written, and `FOR UPDATE` too.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::identifier;
-use super::snapshot::{Snapshot, settle};
+use super::snapshot::{Snapshot, Table, settle};
+use super::{identifier, literal};
+use crate::engine::keeper::Contents;
 use crate::engine::pack::{list, numbers};
 use crate::engine::{Habits, Keeper, Link, Reset};
 use crate::error::Result;
@@ -14,10 +19,19 @@ use crate::error::Result;
 const CONNECTIONS: &str =
     "SELECT COUNT(*) FROM performance_schema.threads WHERE PROCESSLIST_DB = DATABASE() AND PROCESSLIST_ID IS NOT NULL";
 
-const STARTED: &str = "
-    SELECT UNIX_TIMESTAMP() - VARIABLE_VALUE, (SELECT ENABLED FROM performance_schema.setup_instruments
-                                                WHERE NAME = 'wait/io/table/sql/handler') = 'YES'
+/// When the server started, and whether it keeps both counters for any number of tables.
+const SERVER: &str = "
+    SELECT UNIX_TIMESTAMP() - VARIABLE_VALUE,
+           @@performance_schema_max_table_lock_stat < 0 AND @@performance_schema_max_index_stat < 0
+           AND (SELECT COUNT(*) FROM performance_schema.setup_instruments
+                 WHERE NAME IN ('wait/io/table/sql/handler', 'wait/lock/table/sql/handler') AND ENABLED = 'YES') = 2
       FROM performance_schema.global_status WHERE VARIABLE_NAME = 'Uptime'";
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Counters {
+    written_rows: u64,
+    write_locks: u64,
+}
 
 pub(super) struct MyKeeper {
     snapshot: Snapshot,
@@ -26,95 +40,152 @@ pub(super) struct MyKeeper {
     /// When the server started, and its counters with it.
     started: u64,
     counting: bool,
-    /// Each table's counter after the last reset.
-    seen: Vec<u64>,
+    /// Each table's counters after the last reset.
+    seen: Vec<Counters>,
 }
 
 impl MyKeeper {
     pub fn new(link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Self> {
         link.send("SET foreign_key_checks = 0, sql_mode = 'NO_AUTO_VALUE_ON_ZERO', sql_safe_updates = 0");
-        let database = super::literal(link.row("SELECT DATABASE()")?.text(0));
-        let server = link.row(STARTED)?;
+        let database = link.row("SELECT DATABASE()")?.text(0).into();
+        let server = link.row(SERVER)?;
         let snapshot = Snapshot::parse(snapshot);
-        let index = snapshot.tables.iter().enumerate().map(|(at, table)| (table.name.clone(), at)).collect();
-        let (started, seen) = (server.number(0), vec![0; snapshot.tables.len()]);
-        let mut keeper = Self { snapshot, index, database, started, counting: server.flag(1), seen };
-        if let Some(baseline) = baseline {
-            let mut stored = numbers(baseline);
-            keeper.counting &= stored.next().is_some_and(|then| then.abs_diff(started) <= 2);
-            while let (Some(table), Some(count)) = (stored.next(), stored.next()) {
-                keeper.seen.get_mut(table as usize).into_iter().for_each(|seen| *seen = count);
-            }
-        } else {
-            keeper.seen = keeper.counters(link, "")?.iter().map(|count| count.unwrap_or_default()).collect();
+        let mut keeper = Self {
+            index: snapshot.tables.iter().enumerate().map(|(at, table)| (table.name.clone(), at)).collect(),
+            database,
+            started: server.number(0),
+            counting: server.flag(1),
+            seen: vec![Counters::default(); snapshot.tables.len()],
+            snapshot,
+        };
+        match baseline {
+            Some(baseline) => keeper.resume(baseline),
+            None => keeper.seen = keeper.counters(link, "")?.into_iter().map(Option::unwrap_or_default).collect(),
         }
         Ok(keeper)
     }
 
-    /// Each table's counter, or `None` where the server keeps none.
-    fn counters(&self, link: &mut Link, condition: &str) -> Result<Vec<Option<u64>>> {
-        let mut counters = vec![None; self.seen.len()];
-        for row in link.query(&format!(
-            "SELECT OBJECT_NAME, COUNT_WRITE FROM performance_schema.table_io_waits_summary_by_table
-              WHERE OBJECT_TYPE = 'TABLE' AND OBJECT_SCHEMA = {} {condition}",
-            self.database
-        ))? {
-            self.index.get(row.text(0)).into_iter().for_each(|at| counters[*at] = Some(row.number(1)));
+    fn resume(&mut self, baseline: &str) {
+        let mut stored = numbers(baseline);
+        self.counting &= stored.next().is_some_and(|started| started.abs_diff(self.started) <= 2);
+        while let (Some(table), Some(written_rows), Some(write_locks)) = (stored.next(), stored.next(), stored.next()) {
+            if let Some(seen) = self.seen.get_mut(table as usize) {
+                *seen = Counters { written_rows, write_locks };
+            }
         }
-        Ok(counters)
+    }
+
+    /// The counters of each table that meets `condition`, or `None` where the server keeps none.
+    fn counters(&self, link: &mut Link, condition: &str) -> Result<Vec<Option<Counters>>> {
+        let query = |summary: &str| {
+            format!(
+                "SELECT '{summary}', OBJECT_NAME, COUNT_WRITE FROM performance_schema.table_{summary}_waits_summary_by_table
+                  WHERE OBJECT_TYPE = 'TABLE' AND OBJECT_SCHEMA = {} {condition}",
+                literal(&self.database)
+            )
+        };
+        let mut written_rows = vec![None; self.seen.len()];
+        let mut write_locks = vec![None; self.seen.len()];
+        for row in link.query(&format!("{}; {}", query("io"), query("lock")))? {
+            let counts = if row.text(0) == "io" { &mut written_rows } else { &mut write_locks };
+            if let Some(&at) = self.index.get(row.text(1)) {
+                counts[at] = row.text(2).parse().ok();
+            }
+        }
+        let both = written_rows.into_iter().zip(write_locks);
+        Ok(both.map(|(rows, locks)| Some(Counters { written_rows: rows?, write_locks: locks? })).collect())
+    }
+
+    /// The tables to reload, by index.
+    fn written(&self, link: &mut Link, counters: &[Option<Counters>]) -> Result<BTreeSet<usize>> {
+        let tables = &self.snapshot.tables;
+        let mut written = BTreeSet::new();
+        for (at, table) in tables.iter().enumerate() {
+            if may_have_changed(link, table, self.seen[at], counters[at])? {
+                written.insert(at);
+            }
+        }
+        // MySQL 8 does not count a cascade. It cannot reach a table that was empty and is not written to.
+        let mut parents = Vec::from_iter(written.iter().copied());
+        while let Some(parent) = parents.pop() {
+            for &child in &tables[parent].children {
+                if tables[child].is_seeded() && written.insert(child) {
+                    parents.push(child);
+                }
+            }
+        }
+        Ok(written)
     }
 }
 
+fn may_have_changed(link: &mut Link, table: &Table, seen: Counters, now: Option<Counters>) -> Result<bool> {
+    let Some(now) = now.filter(|_| table.is_counted) else { return Ok(true) };
+    if now.written_rows != seen.written_rows {
+        return Ok(true);
+    }
+    // With no INSERT, an empty table had nothing to update or delete.
+    if now.write_locks == seen.write_locks || !table.is_seeded() {
+        return Ok(false);
+    }
+    Ok(table.is_untouched.is_empty() || !link.row(&table.is_untouched)?.flag(0))
+}
+
+/// Gives the reason if the table is not as good as new afterwards.
+fn reload(link: &mut Link, table: &Table) -> Result<Option<String>> {
+    let name = identifier(&table.name);
+    let Some(restore) = &table.restore else {
+        let why = "its size, an INSERT trigger, its JSON or its engine is in the way";
+        return Ok(Some(format!("{name} cannot be reloaded: {why}")));
+    };
+    let check = if table.is_seeded() { settle(&table.name) } else { "DO 0".into() };
+    let rows = link.query(&format!("TRUNCATE {name}; {restore} {check}"))?;
+    if rows.last().is_some_and(|row| row.text(1) != table.checksum) {
+        return Ok(Some(format!("{name} did not reload to the same rows")));
+    }
+    Ok(None)
+}
+
 impl Keeper for MyKeeper {
-    fn reset(&mut self, link: &mut Link, links: usize) -> Result<Reset> {
+    fn undo_writes(&mut self, link: &mut Link, links: usize) -> Result<Reset> {
         if link.row(CONNECTIONS)?.number::<usize>(0) > links {
             return Ok(Reset::Crowded);
         }
         if !self.counting || self.snapshot.has_events {
             return Ok(Reset::Doubt("it has events, or the server has restarted or does not count writes".into()));
         }
-        let (tables, counters) = (&self.snapshot.tables, self.counters(link, "")?);
-        let mut todo: Vec<usize> =
-            (0..tables.len()).filter(|&at| !tables[at].is_counted || counters[at] != Some(self.seen[at])).collect();
-        let mut dirty = BTreeSet::from_iter(todo.iter().copied());
-        // MySQL 8 does not count a cascade. It cannot reach a table that was empty and is not written to.
-        while let Some(parent) = todo.pop() {
-            let seeded = tables[parent].children.iter().filter(|child| !tables[**child].checksum.is_empty());
-            todo.extend(seeded.filter(|child| dirty.insert(**child)));
-        }
-        for table in dirty.iter().map(|at| &tables[*at]) {
-            let name = identifier(&table.name);
-            let Some(restore) = &table.restore else {
-                return Ok(Reset::Doubt(format!(
-                    "{name} cannot be reloaded: its size, an INSERT trigger, its JSON or its engine is in the way"
-                )));
-            };
-            let check = if table.checksum.is_empty() { "DO 0".into() } else { settle(&table.name) };
-            let rows = link.query(&format!("TRUNCATE {name}; {restore} {check}"))?;
-            if rows.last().is_some_and(|row| row.text(1) != table.checksum) {
-                return Ok(Reset::Doubt(format!("{name} did not reload to the same rows")));
+        let before = self.counters(link, "")?;
+        let mut refilled = Vec::new();
+        for at in self.written(link, &before)? {
+            let table = &self.snapshot.tables[at];
+            if let Some(why) = reload(link, table)? {
+                return Ok(Reset::Doubt(why));
+            }
+            if table.restore.as_deref() != Some("") {
+                refilled.push(literal(&table.name));
             }
         }
-        let reloaded = list(
-            dirty
-                .iter()
-                .filter(|at| tables[**at].restore.as_deref() != Some(""))
-                .map(|at| super::literal(&tables[*at].name)),
-        );
-        let after = if reloaded.is_empty() {
-            Vec::new()
-        } else {
-            self.counters(link, &format!("AND OBJECT_NAME IN ({reloaded})"))?
-        };
-        for at in dirty {
-            self.seen[at] = after.get(at).copied().flatten().or(counters[at]).unwrap_or_default();
+        let mut after = Vec::new();
+        if !refilled.is_empty() {
+            after = self.counters(link, &format!("AND OBJECT_NAME IN ({})", list(refilled)))?;
+        }
+        for (at, seen) in self.seen.iter_mut().enumerate() {
+            *seen = after.get(at).copied().flatten().or(before[at]).unwrap_or_default();
         }
         Ok(Reset::Done { rebased: false })
     }
 
+    fn find_leak(&mut self, link: &mut Link) -> Result<Option<String>> {
+        Contents::parse(&self.snapshot.contents).first_changed(link)
+    }
+
+    fn database(&self, _: &mut Link) -> Result<String> {
+        Ok(self.database.clone())
+    }
+
     fn baseline(&self) -> String {
-        let written = self.seen.iter().enumerate().filter(|(_, count)| **count > 0);
-        format!("{},{}", self.started, list(written.map(|(at, count)| format!("{at}:{count}"))))
+        let used = self.seen.iter().enumerate().filter(|(_, seen)| **seen != Counters::default());
+        let used = used.map(|(at, seen)| format!("{at}:{}:{}", seen.written_rows, seen.write_locks));
+        format!("{},{}", self.started, list(used))
     }
 
     fn habits(&self) -> Habits {

@@ -4,13 +4,21 @@ use std::collections::HashMap;
 
 use super::fence::LOCK_FUNCTIONS;
 use super::store::MARK;
-use super::{SYNTAX, identifier};
+use super::{SYNTAX, identifier, literal};
+use crate::engine::keeper::Contents;
 use crate::engine::pack::{list, numbers, pack, unpack};
-use crate::engine::{Habits, Link, Row};
+use crate::engine::{Habits, Link, Reset, Row};
 use crate::error::Result;
 
 /// The most text that all seed rows may take. Writing to a table beyond it forces a rebuild.
 const LARGEST_SEEDS: usize = 12 << 20;
+
+/// Stands for the statements of a table that cannot be reloaded.
+const NO_RESTORE: &str = "-";
+
+/// The next id of each table, for [`Contents`]. A table that has never been opened shows none.
+const NEXT_IDS: &str = "SELECT TABLE_NAME, GREATEST(IFNULL(AUTO_INCREMENT, 1), 1) FROM information_schema.TABLES
+                         WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE = 'BASE TABLE'";
 
 pub(super) struct Table {
     pub name: String,
@@ -22,6 +30,15 @@ pub(super) struct Table {
     pub checksum: String,
     /// The server's counter tells every write to it, which is so for InnoDB alone.
     pub is_counted: bool,
+    /// A query that gives true if its rows are still the seeds. Empty where that would not prove it untouched: a
+    /// value that is changed and changed back leaves a deleted entry in a secondary index, which others can lock.
+    pub is_untouched: String,
+}
+
+impl Table {
+    pub fn is_seeded(&self) -> bool {
+        !self.checksum.is_empty()
+    }
 }
 
 pub(super) struct Snapshot {
@@ -29,21 +46,23 @@ pub(super) struct Snapshot {
     /// Something changes the database by itself.
     pub has_events: bool,
     pub tables: Vec<Table>,
+    /// For [`Contents::parse`]. Empty unless resets are checked.
+    pub contents: String,
 }
 
 impl Snapshot {
     pub fn parse(text: &str) -> Self {
         let mut fields = unpack(text);
         let flags = fields.next().unwrap_or_default();
+        let contents = fields.next().unwrap_or_default().into();
         let table = || {
-            let (name, children, restore) = (fields.next()?.into(), fields.next()?, fields.next()?);
-            let children = numbers(children).map(|index| index as usize).collect();
             Some(Table {
-                name,
-                children,
-                restore: (restore != "-").then(|| restore.into()),
+                name: fields.next()?.into(),
+                children: numbers(fields.next()?).map(|index| index as usize).collect(),
+                restore: Some(fields.next()?).filter(|restore| *restore != NO_RESTORE).map(String::from),
                 checksum: fields.next()?.into(),
                 is_counted: fields.next()? == "InnoDB",
+                is_untouched: fields.next()?.into(),
             })
         };
         Self {
@@ -56,6 +75,7 @@ impl Snapshot {
             },
             has_events: flags.contains('e'),
             tables: std::iter::from_fn(table).collect(),
+            contents,
         }
     }
 }
@@ -80,24 +100,49 @@ pub(super) fn take(link: &mut Link) -> Result<String> {
     let columns = "TABLE_NAME, COLUMN_NAME, DATA_TYPE, CHARACTER_SET_NAME, EXTRA";
     let columns =
         catalog(link, columns, "COLUMNS", "TABLE_SCHEMA", "AND GENERATION_EXPRESSION = '' ORDER BY ORDINAL_POSITION")?;
-    let (keys, columns) = (grouped(&keys), grouped(&columns));
+    let secondary_indexes = catalog(link, "TABLE_NAME", "STATISTICS", "TABLE_SCHEMA", "AND INDEX_NAME <> 'PRIMARY'")?;
+    let keys = grouped(&keys);
+    let columns = grouped(&columns);
+    let secondary_indexes = grouped(&secondary_indexes);
     let index: HashMap<_, _> = tables.iter().enumerate().map(|(at, table)| (table.text(0), at)).collect();
 
-    let (mut fields, mut room) = (vec![flags(link, &triggers)?], LARGEST_SEEDS);
+    let mut fields = Vec::new();
+    let mut room = LARGEST_SEEDS;
+    let mut contents_query = String::new();
     for table in &tables {
         let name = table.text(0);
-        let (mut restore, seeded) = restore(link, table, columns.get(name).map_or(&[], Vec::as_slice), room)?;
+        let engine = table.text(2);
+        let columns = columns.get(name).map_or(&[][..], Vec::as_slice);
+        let (mut restore, seeded) = restore(link, table, columns, room)?;
         // MySQL cannot switch a trigger off, and other engines keep their rows in other tables or on other servers.
         let reacts = seeded && triggers.iter().any(|trigger| trigger.text(1) == name && trigger.text(2) == "INSERT");
-        if reacts || !matches!(table.text(2), "InnoDB" | "MyISAM" | "MEMORY") {
+        if reacts || !matches!(engine, "InnoDB" | "MyISAM" | "MEMORY") {
             restore = None;
         }
         room = room.saturating_sub(restore.as_ref().map_or(0, String::len));
         let children = keys.get(name).into_iter().flatten().filter_map(|key| index.get(key.text(1)));
         let checksum = if seeded { link.row(&settle(name))?.text(1).into() } else { String::new() };
-        fields.extend([name.into(), list(children), restore.unwrap_or("-".into()), checksum, table.text(2).into()]);
+
+        let hash = hash_of_rows(name, columns);
+        let mut is_untouched = String::new();
+        if seeded && !secondary_indexes.contains_key(name) {
+            is_untouched = format!("SELECT {hash} = '{}'", link.row(&format!("SELECT {hash}"))?.text(0));
+        }
+        contents_query += &format!("SELECT {}, {hash};", literal(name));
+        let restore = restore.unwrap_or(NO_RESTORE.into());
+        fields.extend([name.into(), list(children), restore, checksum, engine.into(), is_untouched]);
     }
-    Ok(pack(fields))
+    let mut contents = String::new();
+    if Reset::is_checked() {
+        contents = Contents::record(link, &(contents_query + NEXT_IDS))?;
+    }
+    Ok(pack([flags(link, &triggers)?, contents].into_iter().chain(fields)))
+}
+
+/// An expression that changes with any value in the table. CHECKSUM TABLE can miss two rows that swap values.
+fn hash_of_rows(table: &str, columns: &[&Row]) -> String {
+    let row_hash = format!("CAST(CONV(LEFT(SHA2({}, 256), 16), 16, 10) AS UNSIGNED)", row_constant(columns));
+    format!("(SELECT CONCAT_WS(' ', COUNT(*), SUM({row_hash})) FROM {})", identifier(table))
 }
 
 /// The statements for a table that has just been filled. The last gives its checksum.
@@ -138,7 +183,7 @@ fn flags(link: &mut Link, triggers: &[Row]) -> Result<String> {
 /// The statements that refill the table, if they fit in `room`; and whether it has rows.
 fn restore(link: &mut Link, table: &Row, columns: &[&Row], room: usize) -> Result<(Option<String>, bool)> {
     let name = identifier(table.text(0));
-    let row = format!("CONCAT('(', CONCAT_WS(',', {}), ')')", list(columns.iter().map(|column| constant(column))));
+    let row = row_constant(columns);
     let counter = columns.iter().find(|column| column.text(4).contains("auto_increment"));
     let highest = counter.map_or("0".into(), |column| format!("MAX({})", identifier(column.text(1))));
     // A date or a decimal in JSON comes back from text as a string or a double.
@@ -164,6 +209,11 @@ fn restore(link: &mut Link, table: &Row, columns: &[&Row], room: usize) -> Resul
         sql += &format!("ALTER TABLE {name} AUTO_INCREMENT = {};", table.text(1));
     }
     Ok((Some(sql), seeded))
+}
+
+/// An expression that gives a row as it is written after VALUES.
+fn row_constant(columns: &[&Row]) -> String {
+    format!("CONCAT('(', CONCAT_WS(',', {}), ')')", list(columns.iter().map(|column| constant(column))))
 }
 
 /// An expression that gives the column's value as an SQL constant.

@@ -3,14 +3,22 @@
 //! The server's own counters say which. They count rolled-back writes, triggers, cascades and writes to the
 //! catalog, and they only grow, so an old baseline makes a reset do more, never less.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::connect::prepared;
-use super::plan::{Count, Ledger, Plan, Written};
-use super::snapshot::{Relation, Snapshot};
+use super::plan::{Plan, Planner, Rights};
+use super::snapshot::{PAGE, Snapshot};
+use crate::engine::keeper::Contents;
 use crate::engine::pack::{list, numbers};
 use crate::engine::{Habits, Keeper, Link, Reset};
 use crate::error::{Error, Result};
+
+const PG_CLASS: u64 = 1259;
+/// Resets write to `pg_class`, and each reads all of it. It is vacuumed after this many writes.
+const PG_CLASS_VACUUM_INTERVAL: u64 = 1000;
+
+/// Makes the link's own writes show in the counters once this query has ended.
+const FLUSH: &str = "SELECT pg_stat_force_next_flush()";
 
 /// Row 0 counts the connections, and sums up what changes without a counter: planner statistics, the database's
 /// settings, and the loss of the counters themselves.
@@ -28,88 +36,127 @@ const PROBE: &str = "
     UNION ALL SELECT oid, n, CASE WHEN oid >= 16384 THEN pg_relation_size(oid) END FROM c WHERE n > 0";
 
 pub(super) struct PgKeeper {
-    ledger: Ledger,
+    planner: Planner,
     summary: u64,
-    /// The tables that are known to reload exactly, with whether that was after a TRUNCATE.
-    checked: BTreeSet<(u64, bool)>,
+    /// Each relation's counter after the last reset.
+    seen: BTreeMap<u64, u64>,
+    /// The tables that are known to reload exactly after a VACUUM, and after a TRUNCATE.
+    exact_when_vacuumed: BTreeSet<u64>,
+    exact_when_truncated: BTreeSet<u64>,
 }
 
+#[derive(Default)]
 struct Probe {
     connections: usize,
     summary: u64,
-    written: Written,
+    /// Of each relation that was ever written.
+    counters: BTreeMap<u64, u64>,
+    /// Those of them that have more than one page.
+    grown: BTreeSet<u64>,
 }
 
 fn probe(link: &mut Link) -> Result<Probe> {
-    let rows = prepared(link, "probe", PROBE, "")?;
-    let mut written: Written = rows.iter().map(|row| (row.number(0), (row.number(1), row.number(2)))).collect();
-    let (connections, summary) = written.remove(&0).unwrap_or_default();
-    Ok(Probe { connections: connections as usize, summary, written })
+    let mut probe = Probe::default();
+    for row in prepared(link, "probe", PROBE, "")? {
+        let oid = row.number(0);
+        if oid == 0 {
+            probe.connections = row.number(1);
+            probe.summary = row.number(2);
+            continue;
+        }
+        probe.counters.insert(oid, row.number(1));
+        if row.number::<u64>(2) > PAGE {
+            probe.grown.insert(oid);
+        }
+    }
+    Ok(probe)
+}
+
+/// Switches triggers and foreign keys off on `link`, if its role may.
+pub(super) fn claim_rights(link: &mut Link) -> Result<Rights> {
+    match link.row("SET session_replication_role = replica; SHOW is_superuser") {
+        Ok(row) if row.text(0) == "on" => Ok(Rights::Superuser),
+        Ok(_) => Ok(Rights::Replica),
+        Err(error) if error.sql().is_some() => Ok(Rights::Owner),
+        Err(error) => Err(error),
+    }
 }
 
 impl PgKeeper {
     pub fn new(link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Self> {
-        let replica = link.execute("SET session_replication_role = replica").is_ok();
+        let rights = claim_rights(link)?;
         let mut stored = numbers(baseline.unwrap_or_default());
-        let summary = if baseline.is_some() { stored.next().unwrap_or_default() } else { probe(link)?.summary };
-        let count =
-            || Some((stored.next()?, Count { seen: stored.next()?, floor: stored.next()?, widest: stored.next()? }));
-        let (counts, checked) = (std::iter::from_fn(count).collect(), BTreeSet::new());
-        Ok(Self { ledger: Ledger { snapshot: Snapshot::parse(snapshot), counts, replica }, summary, checked })
+        let summary = match baseline {
+            Some(_) => stored.next().unwrap_or_default(),
+            None => probe(link)?.summary,
+        };
+        Ok(Self {
+            planner: Planner { snapshot: Snapshot::parse(snapshot), rights },
+            summary,
+            seen: std::iter::from_fn(|| Some((stored.next()?, stored.next()?))).collect(),
+            exact_when_vacuumed: BTreeSet::new(),
+            exact_when_truncated: BTreeSet::new(),
+        })
     }
 
-    /// Carries the plan out. Says whether a table turned out to need a TRUNCATE after all.
-    fn reload(&mut self, link: &mut Link, plan: &Plan, before: &Written) -> Result<bool> {
-        let unsure = self
-            .ledger
-            .relations(&plan.reloaded)
-            .filter(|(oid, table)| table.varies() && !plan.truncated.contains(oid));
-        let widths: String = unsure
-            .map(|(oid, table)| format!("SELECT {oid}, pg_column_size(t.*) FROM ONLY {} t;", table.name))
-            .collect();
-        link.send(&format!("{widths}{}; SELECT pg_stat_force_next_flush()", plan.sql));
-        let counter = |(oid, relation): (u64, Relation)| match relation.is_sequence() {
-            true => format!("pg_stat_get_blocks_fetched({oid})"),
-            false => ["inserted", "updated", "deleted"].map(|how| format!("pg_stat_get_tuples_{how}({oid})")).join("+"),
-        };
-        link.send(&format!("SELECT {}", list(self.ledger.relations(&plan.reloaded).map(counter))));
-        let (widths, counters) = (link.next(), link.receive());
-        for row in widths?.iter().filter(|row| row.0.len() == 2) {
-            let count = self.ledger.counts.entry(row.number(0)).or_default();
-            count.widest = count.widest.max(row.number(1));
-        }
+    fn seen(&self, oid: u64) -> u64 {
+        self.seen.get(&oid).copied().unwrap_or_default()
+    }
 
-        let is_crowded = |(oid, table): &(u64, Relation)| {
-            let counter = before.get(oid).map_or(0, |now| now.0);
-            !table.is_sequence() && !plan.truncated.contains(oid) && self.ledger.count(*oid).is_crowded(table, counter)
-        };
-        let crowded: Vec<_> = self.ledger.relations(&plan.reloaded).filter(is_crowded).map(|(oid, _)| oid).collect();
-        let counters = counters?.pop().ok_or_else(|| Error::protocol("the counters are missing"))?;
-        let mut after: Vec<_> = plan.reloaded.iter().enumerate().map(|(at, oid)| (*oid, counters.number(at))).collect();
-        if plan.rebases {
-            let probe = probe(link)?;
-            self.summary = probe.summary;
-            after = probe.written.iter().map(|(oid, now)| (*oid, now.0)).collect();
+    /// Carries the plan out. Gives the tables that VACUUM did not empty, as when a replication slot holds rows back.
+    fn reload(&mut self, link: &mut Link, plan: &Plan) -> Result<BTreeSet<u64>> {
+        let mut sql = String::new();
+        for table in self.planner.relations(&plan.vacuumed) {
+            sql += &format!("SELECT 'left', {} WHERE NOT ({});", table.oid, table.is_emptied);
         }
-        // Those keep their old counter, so that the next plan has them.
-        for (oid, seen) in after.into_iter().filter(|(oid, _)| !crowded.contains(oid)) {
-            let rest = if plan.truncated.contains(&oid) {
-                Count { floor: seen, ..Count::default() }
+        sql += &format!("{}; {FLUSH}", plan.reload);
+        for query in &plan.vacuum {
+            link.send(query);
+        }
+        let rows = link.query(&sql)?;
+
+        let catalog_writes = self.seen(PG_CLASS);
+        if plan.truncated.is_empty() {
+            self.read_counters(link, plan)?;
+        } else {
+            // TRUNCATE writes to more of the catalog, and resets statistics that are no table's own.
+            let after = probe(link)?;
+            self.summary = after.summary;
+            self.seen = after.counters;
+        }
+        if catalog_writes / PG_CLASS_VACUUM_INTERVAL != self.seen(PG_CLASS) / PG_CLASS_VACUUM_INTERVAL {
+            link.execute("VACUUM pg_catalog.pg_class")?;
+        }
+        Ok(rows.iter().filter(|row| row.text(0) == "left").map(|row| row.number(1)).collect())
+    }
+
+    /// Notes the counters that a plan with no TRUNCATE has moved. It is quicker than a probe.
+    fn read_counters(&mut self, link: &mut Link, plan: &Plan) -> Result<()> {
+        let oids = || plan.reloaded.iter().copied().chain([PG_CLASS]);
+        let counter = |oid| {
+            if oid == PG_CLASS || plan.vacuumed.contains(&oid) {
+                ["inserted", "updated", "deleted"].map(|how| format!("pg_stat_get_tuples_{how}({oid})")).join("+")
             } else {
-                self.ledger.count(oid)
-            };
-            self.ledger.counts.insert(oid, Count { seen, ..rest });
+                format!("pg_stat_get_blocks_fetched({oid})")
+            }
+        };
+        let row = link.row(&format!("SELECT {}", list(oids().map(counter))))?;
+        for (column, oid) in oids().enumerate() {
+            let count = row.text(column).parse().map_err(|_| Error::protocol("a counter is not a number"))?;
+            self.seen.insert(oid, count);
         }
-        Ok(!crowded.is_empty())
+        Ok(())
     }
 
     /// The first table that the plan has not put back exactly.
     fn inexact(&mut self, link: &mut Link, plan: &Plan) -> Result<Option<String>> {
-        for &oid in &plan.reloaded {
-            if let Some(table) = self.ledger.snapshot.relation(oid).filter(|table| !table.check.is_empty())
-                && self.checked.insert((oid, plan.truncated.contains(&oid)))
-                && !link.row(&format!("SELECT {}", table.check))?.flag(0)
-            {
+        for table in self.planner.relations(&plan.reloaded).filter(|table| !table.check.is_empty()) {
+            let known = if plan.truncated.contains(&table.oid) {
+                &mut self.exact_when_truncated
+            } else {
+                &mut self.exact_when_vacuumed
+            };
+            if known.insert(table.oid) && !link.row(&format!("SELECT {}", table.check))?.flag(0) {
                 return Ok(Some(table.name.into()));
             }
         }
@@ -118,42 +165,52 @@ impl PgKeeper {
 }
 
 impl Keeper for PgKeeper {
-    fn reset(&mut self, link: &mut Link, links: usize) -> Result<Reset> {
+    fn undo_writes(&mut self, link: &mut Link, links: usize) -> Result<Reset> {
+        let before = probe(link)?;
+        if before.connections > links {
+            return Ok(Reset::Crowded);
+        }
+        if before.summary != self.summary || before.summary == 0 {
+            return Ok(Reset::Doubt("its statistics or settings changed, or track_counts is off".into()));
+        }
+        let moved = before.counters.iter().filter(|(oid, count)| **count != self.seen(**oid));
+        let mut written: BTreeSet<u64> = moved.map(|(oid, _)| *oid).collect();
+        let mut must_truncate = before.grown;
         let mut rebased = false;
-        loop {
-            let before = probe(link)?;
-            if before.connections > links {
-                return Ok(Reset::Crowded);
-            }
-            if before.summary != self.summary || before.summary == 0 {
-                return Ok(Reset::Doubt("its statistics or settings changed, or track_counts is off".into()));
-            }
-            let plan = match self.ledger.plan(&before.written) {
-                Ok(plan) if plan.reloaded.is_empty() => return Ok(Reset::Done { rebased }),
+        // A second round truncates what VACUUM left. There is no third.
+        while !written.is_empty() {
+            let plan = match self.planner.plan(&written, &must_truncate) {
                 Ok(plan) => plan,
                 Err(why) => return Ok(Reset::Doubt(why)),
             };
-            rebased |= plan.rebases;
-            let needs_more = self.reload(link, &plan, &before.written)?;
+            // Either way of emptying a table writes to the catalog.
+            rebased |= !plan.vacuumed.is_empty() || !plan.truncated.is_empty();
+            written = self.reload(link, &plan)?;
+            must_truncate.clone_from(&written);
             if let Some(name) = self.inexact(link, &plan)? {
                 return Ok(Reset::Doubt(format!("{name} did not reload to the same rows, order and statistics")));
             }
-            if !needs_more {
-                return Ok(Reset::Done { rebased });
-            }
         }
+        Ok(Reset::Done { rebased })
+    }
+
+    fn find_leak(&mut self, link: &mut Link) -> Result<Option<String>> {
+        let leak = Contents::parse(&self.planner.snapshot.contents).first_changed(link)?;
+        // Reading a sequence moves its counter. The next reset would restore it for that alone, and so go unchecked.
+        link.execute(FLUSH)?;
+        self.seen = probe(link)?.counters;
+        Ok(leak)
+    }
+
+    fn database(&self, link: &mut Link) -> Result<String> {
+        Ok(link.row("SELECT current_database()")?.text(0).into())
     }
 
     fn baseline(&self) -> String {
-        let counts = self
-            .ledger
-            .counts
-            .iter()
-            .map(|(oid, count)| format!("{oid}:{}:{}:{}", count.seen, count.floor, count.widest));
-        format!("{},{}", self.summary, list(counts))
+        format!("{},{}", self.summary, list(self.seen.iter().map(|(oid, count)| format!("{oid}:{count}"))))
     }
 
     fn habits(&self) -> Habits {
-        self.ledger.snapshot.habits
+        self.planner.snapshot.habits
     }
 }
