@@ -1,15 +1,78 @@
 //! A file's SQL, and the place in it that the server objected to.
 
+use sqlx::migrate::Migration;
+
 use super::Fence;
 use crate::error::Error;
-use crate::sql::{self, Syntax};
+use crate::sql::{self, Kind, Syntax, Token};
 
 pub(crate) struct Script<'a> {
-    pub sql: &'a str,
-    /// A migration is recorded as sqlx records it, in the table with this name.
-    pub migration: Option<(&'a sqlx::migrate::Migration, &'a str)>,
+    pub(super) sql: &'a str,
+    /// A migration of sqlx's is recorded as sqlx records it, in the table with this name.
+    pub(super) record: Option<(&'a Migration, &'a str)>,
+    pub(super) framing: Framing,
     /// The other databases of the server, which the script must not reach.
-    pub fence: &'a Fence,
+    #[cfg_attr(not(feature = "mysql"), expect(dead_code, reason = "PostgreSQL's databases cannot reach each other"))]
+    pub(super) fence: &'a Fence,
+}
+
+/// How a script's statements are grouped into transactions.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Framing {
+    AsWritten,
+    Transaction,
+    TransactionWhereAllowed,
+    OneByOne,
+}
+
+impl<'a> Script<'a> {
+    /// A script that goes to the server as it is written.
+    pub fn new(sql: &'a str, fence: &'a Fence) -> Self {
+        Self { sql, record: None, framing: Framing::AsWritten, fence }
+    }
+
+    pub fn recorded(self, migration: &'a Migration, table: &'a str) -> Self {
+        Self { record: Some((migration, table)), ..self }
+    }
+
+    pub fn in_transaction(self) -> Self {
+        Self { framing: Framing::Transaction, ..self }
+    }
+
+    /// One by one, if it has a statement that cannot run in a transaction.
+    pub fn in_transaction_where_allowed(self) -> Self {
+        Self { framing: Framing::TransactionWhereAllowed, ..self }
+    }
+
+    pub fn one_by_one(self) -> Self {
+        Self { framing: Framing::OneByOne, ..self }
+    }
+
+    /// Whether `sql` may leave something in its session that a later script relies on, such as a search path.
+    /// A needless yes only makes a build slower.
+    pub fn may_change_session(sql: &str, syntax: Syntax) -> bool {
+        // What a dump sets is undone after it.
+        if sql.contains("set_config('search_path', '', false)") {
+            return false;
+        }
+        // A function's body or a DO block. What is set for a database or a role reaches only new sessions.
+        let sets_in_code = |token: &Token| {
+            let text = token.text.to_ascii_lowercase();
+            let sets_defaults = text.contains("alter database") || text.contains("alter role");
+            token.kind == Kind::Text && !sets_defaults && (text.contains("search_path") || text.contains("set_config"))
+        };
+        let lasts = |setting: &Token| {
+            !setting.is_any(&["LOCAL", "CONSTRAINTS", "TRANSACTION", "lock_timeout", "statement_timeout"])
+        };
+        let changes_session = |statement: &&[Token]| match statement {
+            [first, setting, ..] if first.is("SET") => lasts(setting),
+            [first, ..] if first.is_any(&["PREPARE", "LOAD"]) => true,
+            _ => statement
+                .iter()
+                .any(|token| token.is_any(&["set_config", "TEMP", "TEMPORARY", "pg_temp"]) || sets_in_code(token)),
+        };
+        sql::statements(&syntax.tokens(sql)).iter().any(changes_session)
+    }
 }
 
 /// The byte of `chunk` that `error` is about: its position if it has one, or else the start of its statement.

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::migrate::Migration;
-
 use super::database::{Database, evict};
+use super::file::File;
 use super::label::Label;
-use super::migrations::Migrations;
+use super::migrations::{Migrations, Transaction};
 use super::recipe::Recipe;
-use crate::engine::{Found, Habits, Link, SPOILED, Script, Survey};
+use crate::engine::{Fence, Found, Habits, Link, SPOILED, Script, Survey};
 use crate::error::{Error, Result};
 use crate::harness::{poll_until, secret, unix_time};
 use crate::server::Server;
@@ -86,7 +85,8 @@ impl Builder<'_> {
     /// Applies the recipe to a new database. It gets its label last, so a half-built one is never used.
     fn migrate(&mut self, name: &str, recipe: &Recipe) -> Result<(Label, String)> {
         let dialect = self.server.dialect;
-        let (born, migrations) = match recipe.base().filter(|_| dialect.can_clone()) {
+        let base = if dialect.can_clone() { recipe.base(dialect.about().syntax) } else { None };
+        let (born, migrations) = match base {
             Some(base) => (self.clone_template(&base, name)?.0.born, None),
             None => self.replace(name, None).map(|()| (unix_time(), recipe.migrations.as_deref()))?,
         };
@@ -104,37 +104,62 @@ impl Builder<'_> {
     }
 
     fn fill(&self, name: &str, recipe: &Recipe, migrations: Option<&Migrations>) -> Result<String> {
-        let (server, dialect) = (self.server, self.server.dialect);
+        let server = self.server;
+        let dialect = server.dialect;
         let database = Database::open(server, self.survey, name)?;
         // A routine that `prepare` makes must keep its lock names, as one from a migration does.
         database.set_rules(Habits { shares_names: true, ..Habits::default() })?;
         let (fence, _) = database.rules();
         let mut link = server.open(name, &dialect.script_profile(), self.survey)?;
         link.socket.patience = None;
-        let mut run = |file: &str, sql: &str, migration: Option<(&Migration, &str)>| {
-            let sql = sql.trim_start_matches('\u{feff}');
-            dialect
-                .run_script(&mut link, &Script { sql, migration, fence: &fence })
-                .map_err(|(at, error)| located(file, sql, at, error))
-        };
         if let Some(migrations) = migrations {
-            for schema in &migrations.schemas {
-                run("create-schemas", &format!("CREATE SCHEMA IF NOT EXISTS {schema}"), None)?;
-            }
-            for (file, migration) in migrations.iter() {
-                run(file, migration.sql.as_str(), Some((&migration, &migrations.table)))?;
-            }
+            apply(&mut link, migrations, &fence)?;
         }
-        recipe.schema.iter().try_for_each(|file| run(&file.name, &file.sql, None))?;
+        for file in &recipe.schema {
+            run(&mut link, file, &Script::new(text(file), &fence))?;
+        }
         if recipe.prepare.is_some() {
             (self.prepare)(&database)?;
         }
-        recipe.fixtures.iter().try_for_each(|file| run(&file.name, &file.sql, None))?;
+        for file in &recipe.fixtures {
+            run(&mut link, file, &Script::new(text(file), &fence))?;
+        }
         // A script may end with tables still locked.
         dialect.refresh(&mut link, false);
         link.receive()?;
         dialect.snapshot(&mut database.own())
     }
+}
+
+fn apply(link: &mut Link, migrations: &Migrations, fence: &Fence) -> Result<()> {
+    for schema in &migrations.schemas {
+        let file = File { name: "create-schemas".into(), sql: format!("CREATE SCHEMA IF NOT EXISTS {schema}") };
+        run(link, &file, &Script::new(&file.sql, fence))?;
+    }
+    for step in &migrations.steps {
+        let script = Script::new(text(&step.file), fence);
+        let mut script = match step.transaction {
+            Transaction::Always => script.in_transaction(),
+            Transaction::WhereAllowed => script.in_transaction_where_allowed(),
+            Transaction::AsWritten => script,
+            Transaction::Never => script.one_by_one(),
+        };
+        let record = migrations.record(step);
+        if let Some(record) = &record {
+            script = script.recorded(record, &migrations.table);
+        }
+        run(link, &step.file, &script)?;
+    }
+    Ok(())
+}
+
+/// The file's SQL without a byte-order mark, which counts only for sqlx's checksum.
+fn text(file: &File) -> &str {
+    file.sql.trim_start_matches('\u{feff}')
+}
+
+fn run(link: &mut Link, file: &File, script: &Script) -> Result<()> {
+    link.dialect.run_script(link, script).map_err(|(at, error)| located(&file.name, text(file), at, error))
 }
 
 /// Drops one of our databases, whoever is connected to it.

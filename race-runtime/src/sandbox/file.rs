@@ -19,17 +19,26 @@ impl File {
     /// Reads a fixture as `#[sqlx::test]` finds it from the source file `source`, or else from the package's folder.
     pub fn fixture(path: &Path, source: &str) -> Result<Self> {
         let root = crate_root();
-        let is_bare = path.extension().is_none_or(|extension| extension != "sql");
-        let mut named = path.as_os_str().to_owned();
-        named.push(if is_bare { ".sql" } else { "" });
         // The compiler gives source paths from the workspace's folder, which is this one or above it.
         let source =
             root.ancestors().map(|dir| dir.join(source)).find(|source| source.exists()).unwrap_or(root.join(source));
         let beside = source.parent().unwrap_or(&root);
-        let mut places = [beside.join("fixtures").join(&named), beside.join(&named), root.join(&named)];
-        places.swap(0, usize::from(!is_bare));
+        let fixtures = beside.join("fixtures");
+        let as_path = [beside, &fixtures, &root].map(|dir| dir.join(path));
+        let mut with_sql = path.as_os_str().to_owned();
+        with_sql.push(".sql");
+        let as_name = [&fixtures, beside, &root].map(|dir| dir.join(&with_sql));
+        // `seed.psql` is a path and `users.v2` a name, which only the files can tell.
+        let (places, expected) = match path.extension() {
+            None => (as_name.to_vec(), shown(&as_name[0])),
+            Some(extension) if extension.eq_ignore_ascii_case("sql") => (as_path.to_vec(), shown(&as_path[0])),
+            Some(_) => {
+                let expected = format!("{} or {}", shown(&as_path[0]), shown(&as_name[0]));
+                ([as_name, as_path].concat(), expected)
+            }
+        };
         let found = places.iter().find(|place| place.is_file()).ok_or_else(|| {
-            Error::new(format!("there is no fixture at {}", shown(&places[0]))).fix(
+            Error::new(format!("there is no fixture at {expected}")).fix(
                 "A name stands for fixtures/<name>.sql beside the test's source file; a path is relative to that file.",
             )
         })?;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::file::File;
-use super::migrations::Migrations;
-use crate::engine::Reset;
+use super::migrations::{Migrations, Step};
+use crate::engine::{Reset, Script};
 use crate::harness::fingerprint;
+use crate::sql::Syntax;
 
 /// Changes with the form of labels and snapshots, so that no build reads another's.
 const FORMAT: u8 = 4;
@@ -30,9 +31,18 @@ impl Recipe {
         format!("{:016x}", fingerprint((format, migrations, &self.prepare, texts)))
     }
 
-    /// The migrations alone, if there is more than them. Many recipes share that part.
-    pub fn base(&self) -> Option<Self> {
-        let more = !self.schema.is_empty() || self.prepare.is_some() || !self.fixtures.is_empty();
-        Some(Self { migrations: Some(self.migrations.clone().filter(|_| more)?), ..Self::default() })
+    /// The migrations alone, if the rest can be applied to a copy of what they built. Many recipes share that part.
+    pub fn base(&self, syntax: Syntax) -> Option<Self> {
+        let migrations = self.migrations.as_ref()?;
+        if self.schema.is_empty() && self.prepare.is_none() && self.fixtures.is_empty() {
+            return None;
+        }
+        // sqlx runs fixtures in the migrations' own session, which a copy does not have.
+        let changes_session =
+            |step: &Step| Script::may_change_session(step.file.sql.trim_start_matches('\u{feff}'), syntax);
+        if migrations.steps.iter().any(changes_session) {
+            return None;
+        }
+        Some(Self { migrations: Some(migrations.clone()), ..Self::default() })
     }
 }

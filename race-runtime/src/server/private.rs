@@ -48,7 +48,9 @@ impl Private {
     /// Starts the server, unless another process has.
     pub fn join(dialect: &'static dyn Dialect) -> Result<Self> {
         let bin = programs(dialect)?;
-        let pointer = private_dir()?.join(format!("server-{}", digest([bin.as_os_str().as_encoded_bytes()], 4)));
+        // A server that another version of this library set up differently is not shared.
+        let identity = digest([bin.as_os_str().as_encoded_bytes(), dialect.launch_script().as_bytes()], 4);
+        let pointer = private_dir()?.join(format!("server-{identity}"));
         let failed = |error: io::Error| Error::new(format!("cannot start a private {}: {error}", dialect.about().name));
         let turn = File::create(pointer.with_extension("lock")).map_err(failed)?;
         turn.lock().map_err(failed)?;

@@ -89,6 +89,39 @@ fn a_file_from_windows_keeps_its_text() {
 }
 
 #[test]
+fn a_fixture_may_have_any_extension() {
+    let dir = folder();
+    let found =
+        |test: Test<Db>| test.run(async |race| assert_eq!(number(race.pool(), "SELECT COUNT(*) FROM notes").await, 0));
+    for name in ["SEED.SQL", "seed.psql", "seed.pgsql", "seed.v2.sql"] {
+        found(test().fixture(write(&dir, name, NOTES)));
+    }
+    found(test().fixture(dir.path().join("seed.v2")));
+    let verdict = test().fixture("absent.psql").try_run(async |_| ());
+    fails_saying(verdict, &["there is no fixture at", "both/absent.psql or", "fixtures/absent.psql.sql"]);
+}
+
+#[test]
+fn a_migration_may_empty_the_table_of_migrations() {
+    let dir = folder();
+    write(&dir, "5_squashed.sql", format!("DELETE FROM _sqlx_migrations; {NOTES}"));
+    test().migrations(dir.path()).run(async |race| {
+        sqlx::migrate::Migrator::new(dir.path()).await.unwrap().run(race.pool()).await.unwrap();
+        assert_eq!(number(race.pool(), "SELECT version FROM _sqlx_migrations").await, 5);
+    });
+}
+
+#[test]
+fn a_fixture_runs_in_the_session_of_the_migrations() {
+    let migrations = folder();
+    let fixtures = folder();
+    write(&migrations, "1_notes.sql", format!("{NOTES} CREATE TEMPORARY TABLE drafts AS SELECT 7 AS id"));
+    let fixture = write(&fixtures, "seed.sql", "INSERT INTO notes SELECT id, '' FROM drafts");
+    let test = test().migrations(migrations.path()).fixture(fixture);
+    test.run(async |race| assert_eq!(number(race.pool(), "SELECT id FROM notes").await, 7));
+}
+
+#[test]
 fn a_dump_is_a_migration_or_a_fixture() {
     let (dir, dump) = (folder(), dump());
     for test in each_way(&dir, &dump).into_iter().chain([test().schema(dump.replace('\n', "\r\n"))]) {

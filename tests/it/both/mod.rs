@@ -6,6 +6,7 @@ mod ending;
 pub mod explore;
 mod files;
 pub mod guards;
+pub mod layouts;
 pub mod leaks;
 mod observer;
 mod pauses;

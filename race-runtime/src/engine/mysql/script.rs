@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::connect::receive;
 use super::{SYNTAX, fence, literal};
-use crate::engine::script::{check_text, left_open, locate, next_line};
+use crate::engine::script::{Framing, check_text, left_open, locate, next_line};
 use crate::engine::{Link, Script};
 use crate::error::Error;
 use crate::sql::Kind;
@@ -22,15 +22,11 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), (Option<usize>
             .map_err(|(at, error)| (Some(chunk.start + at), error))?;
     }
     link.execute(SESSION).map_err(anywhere)?;
-    if let Some((migration, table)) = script.migration {
+    if let Some((_, table)) = script.record {
         link.execute(&format!(
             "CREATE TABLE IF NOT EXISTS {table} (version BIGINT PRIMARY KEY, description TEXT NOT NULL, \
                  installed_on TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, success BOOLEAN NOT NULL, \
-                 checksum BLOB NOT NULL, execution_time BIGINT NOT NULL);
-             INSERT INTO {table} VALUES ({}, {}, DEFAULT, TRUE, X'{}', 0)",
-            migration.version,
-            literal(&migration.description),
-            hex::encode(&migration.checksum),
+                 checksum BLOB NOT NULL, execution_time BIGINT NOT NULL)"
         ))
         .map_err(anywhere)?;
     }
@@ -40,10 +36,23 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), (Option<usize>
         link.dialect.send(link, text);
         open = receive(link).map_err(|error| (place(text, &error).map(|at| chunk.start + at), explained(error)))?.1;
     }
-    match script.migration {
-        Some(_) => link.execute("COMMIT").map_err(anywhere),
-        None if open => Err(anywhere(left_open())),
-        None => Ok(()),
+    if let Some((migration, table)) = script.record {
+        // Afterwards, because a migration may empty the table.
+        link.execute(&format!(
+            "INSERT INTO {table} (version, description, success, checksum, execution_time)
+             VALUES ({}, {}, TRUE, X'{}', 0); COMMIT",
+            migration.version,
+            literal(&migration.description),
+            hex::encode(&migration.checksum),
+        ))
+        .map_err(anywhere)
+    } else if script.framing != Framing::AsWritten {
+        // A change to the schema commits by itself here, so no migration is given a BEGIN.
+        link.execute("COMMIT").map_err(anywhere)
+    } else if open {
+        Err(anywhere(left_open()))
+    } else {
+        Ok(())
     }
 }
 

@@ -10,8 +10,17 @@ use crate::engine::dialect::{Connect, Launch};
 use crate::engine::pack::numbers;
 
 /// Root's server runs as another user, who must not be let in; anyone else's folder is theirs alone.
+///
+/// Text is compared as on a usual server, whose locale is en_US.UTF-8. On a machine without that, ICU comes closest:
+/// `ka-shifted` makes it pass over spaces and punctuation, as glibc does. Messages stay in English.
 const SCRIPT: &str = r#"
-"$BIN/initdb" -D "$DIR/data" -U postgres -A trust -E UTF8 --no-locale --no-sync || exit
+init() { "$BIN/initdb" -D "$DIR/data" -U postgres -A trust -E UTF8 --no-locale --no-sync "$@"; }
+installed() { locale -a 2> /dev/null | grep -i -x "$1\.utf-\{0,1\}8" | head -n 1; }
+english=$(installed en_US)
+letters=$(installed C)
+{ [ -n "$english" ] && init --lc-collate="$english" --lc-ctype="$english"; } ||
+    init --locale-provider=icu --icu-locale=en-US-u-ka-shifted --lc-ctype="${letters:-C}" ||
+    init --lc-ctype="${letters:-C}" || exit
 if [ "$OWNER" = 0 ]; then
     echo 'local all all peer map=owner' > "$DIR/data/pg_hba.conf"
     printf 'owner root postgres\n' > "$DIR/data/pg_ident.conf"

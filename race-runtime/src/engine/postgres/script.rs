@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
+use sqlx::migrate::Migration;
+
 use super::connect::receive;
 use super::message::IN_COPY;
 use super::{SYNTAX, literal};
-use crate::engine::script::{check_text, left_open, locate, next_line};
+use crate::engine::script::{Framing, check_text, left_open, locate, next_line};
 use crate::engine::{Link, Script};
-use crate::error::{Error, SqlError};
+use crate::error::{Error, Result, SqlError};
+use crate::sql::{self, Token};
 
 type Located = (Option<usize>, Error);
 
@@ -19,21 +22,21 @@ struct Chunk {
 
 pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), Located> {
     let anywhere = |error| (None, error);
-    let chunks = chunks(script.sql)?;
-    let wrapped = script.migration.is_some_and(|(migration, _)| !migration.no_tx);
-    if let Some((migration, table)) = script.migration {
-        // The row goes in first, because a dump empties the search path.
-        link.execute(&format!(
-            "CREATE TABLE IF NOT EXISTS {table} (version BIGINT PRIMARY KEY, description TEXT NOT NULL, \
-                 installed_on TIMESTAMPTZ NOT NULL DEFAULT now(), success BOOLEAN NOT NULL, checksum BYTEA NOT NULL, \
-                 execution_time BIGINT NOT NULL);
-             INSERT INTO {table} VALUES ({}, {}, DEFAULT, true, decode('{}', 'hex'), 0); {}",
-            migration.version,
-            literal(&migration.description),
-            hex::encode(&migration.checksum),
-            if wrapped { "BEGIN" } else { "" },
-        ))
-        .map_err(anywhere)?;
+    let mut chunks = chunks(script.sql)?;
+    let framing = match script.framing {
+        Framing::TransactionWhereAllowed if allows_transaction(script.sql, &chunks) => Framing::Transaction,
+        Framing::TransactionWhereAllowed => Framing::OneByOne,
+        other => other,
+    };
+    if framing == Framing::OneByOne {
+        chunks = chunks.into_iter().flat_map(|chunk| split(script.sql, chunk)).collect();
+    }
+    // The migration itself may read or empty the table.
+    if let Some((_, table)) = script.record {
+        find_or_create_history(link, table).map_err(anywhere)?;
+    }
+    if framing == Framing::Transaction {
+        link.execute("BEGIN").map_err(anywhere)?;
     }
     let mut open = false;
     for Chunk { sql, rows } in chunks {
@@ -46,12 +49,80 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), Located> {
         };
         open = receive(link, data.as_bytes()).map_err(located)?.1;
     }
-    if open && !wrapped {
+    if framing == Framing::Transaction {
+        link.execute("COMMIT").map_err(anywhere)?;
+    } else if open {
         return Err(anywhere(left_open()));
     }
-    let restore = "SELECT pg_catalog.current_setting('search_path') IN ('', '\"\"')";
-    let was_dump = link.row(&format!("{} {restore}", if wrapped { "COMMIT;" } else { "" })).map_err(anywhere)?.flag(0);
-    if was_dump { link.execute("RESET ALL").map_err(anywhere) } else { Ok(()) }
+    let was_dump = link.row("SELECT pg_catalog.current_setting('search_path') IN ('', '\"\"')").map_err(anywhere)?;
+    if was_dump.flag(0) {
+        link.execute("RESET ALL").map_err(anywhere)?;
+    }
+    match script.record {
+        Some((migration, table)) => record(link, migration, table).map_err(anywhere),
+        None => Ok(()),
+    }
+}
+
+/// The full name of sqlx's table. A migration may have taken it off the search path, or put another schema first.
+fn find_or_create_history(link: &mut Link, table: &str) -> Result<String> {
+    let find = format!(
+        "SELECT pg_catalog.format('%s.%I', relnamespace::pg_catalog.regnamespace, relname)
+           FROM pg_catalog.pg_class WHERE oid = pg_catalog.to_regclass({})",
+        literal(table)
+    );
+    if let Some(found) = link.query(&format!("{find}; SET LOCAL search_path TO DEFAULT; {find}"))?.first() {
+        return Ok(found.text(0).into());
+    }
+    link.execute(&format!(
+        "CREATE TABLE {table} (version BIGINT PRIMARY KEY, description TEXT NOT NULL, \
+             installed_on TIMESTAMPTZ NOT NULL DEFAULT now(), success BOOLEAN NOT NULL, checksum BYTEA NOT NULL, \
+             execution_time BIGINT NOT NULL)"
+    ))?;
+    Ok(table.into())
+}
+
+fn record(link: &mut Link, migration: &Migration, table: &str) -> Result<()> {
+    let table = find_or_create_history(link, table)?;
+    link.execute(&format!(
+        "INSERT INTO {table} (version, description, success, checksum, execution_time)
+         VALUES ({}, {}, true, decode('{}', 'hex'), 0)",
+        migration.version,
+        literal(&migration.description),
+        hex::encode(&migration.checksum),
+    ))
+}
+
+/// A lone statement needs none, and may be a block or a procedure that commits.
+fn allows_transaction(text: &str, chunks: &[Chunk]) -> bool {
+    let is_refused = |statement: &&[Token]| {
+        let is_concurrent = statement.iter().any(|token| token.is("CONCURRENTLY")) && !statement[0].is("REFRESH");
+        is_concurrent || statement[0].is_any(&["VACUUM", "REINDEX", "CLUSTER"])
+    };
+    let mut count = 0;
+    for chunk in chunks {
+        let tokens = SYNTAX.tokens(&text[chunk.sql.clone()]);
+        let statements = sql::statements(&tokens);
+        if statements.iter().any(is_refused) {
+            return false;
+        }
+        count += statements.len();
+    }
+    count > 1
+}
+
+/// A chunk for each statement. The server would run those of one query in one transaction.
+fn split(text: &str, chunk: Chunk) -> Vec<Chunk> {
+    let tokens = SYNTAX.tokens(&text[chunk.sql.clone()]);
+    let mut pieces = Vec::new();
+    let mut start = chunk.sql.start;
+    for statement in sql::statements(&tokens).iter().skip(1) {
+        let end = chunk.sql.start + statement[0].start;
+        pieces.push(Chunk { sql: start..end, rows: 0..0 });
+        start = end;
+    }
+    pieces.push(Chunk { sql: start..chunk.sql.end, rows: chunk.rows });
+    pieces
 }
 
 /// Where the row of a COPY's `data` that `error` is about starts.
