@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::file::File;
-use super::migrations::Migrations;
+use super::migrations::{Migrations, Step};
+use crate::engine::{Reset, Script};
 use crate::harness::fingerprint;
+use crate::sql::Syntax;
 
 /// Changes with the form of labels and snapshots, so that no build reads another's.
-const FORMAT: u8 = 3;
+const FORMAT: u8 = 4;
 
 /// In the order that they are applied.
 #[derive(Default)]
@@ -24,12 +26,23 @@ impl Recipe {
     pub fn key(&self) -> String {
         let texts = [&self.schema, &self.fixtures].map(|files| Vec::from_iter(files.iter().map(|file| &file.sql)));
         let migrations = self.migrations.as_ref().map(|migrations| migrations.key);
-        format!("{:016x}", fingerprint((env!("CARGO_PKG_VERSION"), FORMAT, migrations, &self.prepare, texts)))
+        // A snapshot has the tables' contents only if resets are checked.
+        let format = (env!("CARGO_PKG_VERSION"), FORMAT, Reset::is_checked());
+        format!("{:016x}", fingerprint((format, migrations, &self.prepare, texts)))
     }
 
-    /// The migrations alone, if there is more than them. Many recipes share that part.
-    pub fn base(&self) -> Option<Self> {
-        let more = !self.schema.is_empty() || self.prepare.is_some() || !self.fixtures.is_empty();
-        Some(Self { migrations: Some(self.migrations.clone().filter(|_| more)?), ..Self::default() })
+    /// The migrations alone, if the rest can be applied to a copy of what they built. Many recipes share that part.
+    pub fn base(&self, syntax: Syntax) -> Option<Self> {
+        let migrations = self.migrations.as_ref()?;
+        if self.schema.is_empty() && self.prepare.is_none() && self.fixtures.is_empty() {
+            return None;
+        }
+        // sqlx runs fixtures in the migrations' own session, which a copy does not have.
+        let changes_session =
+            |step: &Step| Script::may_change_session(step.file.sql.trim_start_matches('\u{feff}'), syntax);
+        if migrations.steps.iter().any(changes_session) {
+            return None;
+        }
+        Some(Self { migrations: Some(migrations.clone()), ..Self::default() })
     }
 }
