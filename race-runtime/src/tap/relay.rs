@@ -165,6 +165,7 @@ impl Relay {
             let server = &mut self.tenancy.link.as_mut().expect("the link stays until the drop").socket;
             let pipes = &mut Pipes::between(client, &mut self.withheld, server);
             let mut jitter = 0;
+            let mut has_new_owner = false;
             while !control.stopped && (self.held.is_some() || !pipes.from_client.is_empty()) {
                 let fresh = self.held.is_none();
                 let request =
@@ -181,6 +182,7 @@ impl Relay {
                 if let Some(owner) = marker::read(&request.sql, &state) {
                     state.conn(id).owner = owner;
                     self.wire.answer(pipes, None);
+                    has_new_owner = true;
                     continue;
                 }
                 if fresh
@@ -204,6 +206,12 @@ impl Relay {
                     }
                 }
             }
+            let link = self.tenancy.link.as_mut().expect("the link stays until the drop");
+            // The pool waits for the marker's answer, so the session is idle.
+            if has_new_owner {
+                tap.hand_session_over(id, link)?;
+            }
+            let server = &mut link.socket;
 
             let status = self.wire.status();
             self.tenancy.status = status;

@@ -412,3 +412,24 @@ fn a_default_level_is_a_site_only_if_the_application_relies_on_it() {
     let verdict = test().try_run(async |race| body(race, &["BEGIN", ADD_1, "COMMIT"]).await);
     fails_saying(verdict, &["does not need guard", "as the default level"]);
 }
+
+#[test]
+fn a_default_level_on_the_shared_pool_follows_its_sender() {
+    let Levels { schema, default, resets, .. } = levels();
+    let seen = std::cell::RefCell::new(Vec::new());
+    bank().schema(schema).pool_size(1).guard(default).run(async |race| {
+        let before = level(race.pool()).await;
+        let db = race.pool().clone();
+        let app = race.spawn("app", async move |_| {
+            let mut connection = db.acquire().await.unwrap();
+            let first = level(&mut *connection).await;
+            run(&mut *connection, resets[0]).await;
+            [first, level(&mut *connection).await]
+        });
+        let [first, second] = app.await;
+        let after = level(race.pool()).await;
+        seen.borrow_mut().push([before, first.clone(), second, after]);
+        assert_eq!(first, default);
+    });
+    assert_eq!(seen.into_inner(), [[default; 4], [default, "READ COMMITTED", "READ COMMITTED", default], [default; 4]]);
+}
