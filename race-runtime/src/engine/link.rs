@@ -61,7 +61,7 @@ impl Link {
         self.dialect.connect(&self.address, database, None)
     }
 
-    /// Takes the link's id from the server's answer, since a proxy may have made up the one at login. Says whether one did.
+    /// Takes the link's id from the server's answer, and says whether a proxy had made up the one at login.
     pub(super) fn correct_id(&mut self, answer: &str) -> Result<bool> {
         let id = answer.parse().map_err(|_| Error::protocol("a connection's id is not a number"))?;
         Ok(std::mem::replace(&mut self.id, id) != id)

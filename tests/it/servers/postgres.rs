@@ -228,8 +228,8 @@ fn pgbouncer_is_refused(server: &Server) {
     std::fs::write(server.file("users.txt"), format!("\"pooled\" \"{PASSWORD}\"\n")).unwrap();
     // Told to ignore the harness's settings, it lets the harness in, and only its pooling gives it away.
     let lenient = "ignore_startup_parameters = options, client_min_messages, IntervalStyle, extra_float_digits, jit, \
-        default_transaction_isolation, default_transaction_read_only, idle_session_timeout, lock_timeout, row_security, \
-        statement_timeout, stats_fetch_consistency, synchronous_commit";
+        default_transaction_isolation, default_transaction_read_only, idle_session_timeout, lock_timeout, \
+        row_security, statement_timeout, stats_fetch_consistency, synchronous_commit";
     for mode in [
         "session".to_owned(),
         "transaction".to_owned(),

@@ -35,8 +35,9 @@ const ROW_WAIT: u64 = 50;
 
 /// Undoes whatever the server sets that would get in the harness's way.
 const HARNESS_SESSION: &str = "
-    SET autocommit = 1, lock_wait_timeout = 30, wait_timeout = 86400, max_execution_time = 0, sql_select_limit = DEFAULT,
-        information_schema_stats_expiry = 0, time_zone = '+00:00', NAMES utf8mb4 COLLATE utf8mb4_general_ci";
+    SET autocommit = 1, lock_wait_timeout = 30, wait_timeout = 86400, max_execution_time = 0,
+        sql_select_limit = DEFAULT, information_schema_stats_expiry = 0, time_zone = '+00:00',
+        NAMES utf8mb4 COLLATE utf8mb4_general_ci";
 
 const SESSION_ID: &str = "SELECT CONNECTION_ID()";
 
@@ -222,7 +223,7 @@ fn check_parameters(link: &mut Link) -> Result<()> {
     }
     let session = sqlx_session(&link.address);
     link.execute(&session).map_err(|error| {
-        error.fix("Correct `timezone`, `charset` or `collation` in the URL. A plus sign is written %2B, as in timezone=%2B08:00.")
+        error.fix("Correct `timezone`, `charset` or `collation` in the URL. Write a plus sign as %2B.")
     })?;
     link.execute(&format!("{HARNESS_SESSION}, sql_mode = DEFAULT"))
 }

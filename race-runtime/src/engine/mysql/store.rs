@@ -13,12 +13,13 @@ use crate::error::{Error, Result};
 pub(super) const MARK: &str = "_race_test_mark";
 const SNAPSHOT: &str = "_race_test_snapshot";
 
-/// Named locks cannot be shared, so each link claims under a name of its own: this, the claim's number and the link's id.
+/// Named locks cannot be shared, so each link has names of its own: this, the claim's number and the link's id.
 const CLAIMS: &str = "race_claim_";
 
 /// What `ALL` stands for on one database.
 const DATABASE_PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, REFERENCES, INDEX, ALTER, \
-    CREATE TEMPORARY TABLES, LOCK TABLES, EXECUTE, CREATE VIEW, SHOW VIEW, CREATE ROUTINE, ALTER ROUTINE, EVENT, TRIGGER";
+    CREATE TEMPORARY TABLES, LOCK TABLES, EXECUTE, CREATE VIEW, SHOW VIEW, CREATE ROUTINE, ALTER ROUTINE, \
+    EVENT, TRIGGER";
 
 fn claim_name(link: &Link, claim: Claim) -> String {
     format!("{CLAIMS}{}_{}", claim as u8, link.id)
@@ -82,7 +83,8 @@ impl Store for My {
 
     fn claims(&self, link: &mut Link) -> Result<Vec<HeldClaim>> {
         let rows = link.query(&format!(
-            "SELECT SUBSTR(OBJECT_NAME, {}, 1), SUBSTRING_INDEX(OBJECT_NAME, '_', -1) FROM performance_schema.metadata_locks
+            "SELECT SUBSTR(OBJECT_NAME, {}, 1), SUBSTRING_INDEX(OBJECT_NAME, '_', -1)
+               FROM performance_schema.metadata_locks
               WHERE OBJECT_TYPE = 'USER LEVEL LOCK' AND INSTR(OBJECT_NAME, '{CLAIMS}') = 1",
             CLAIMS.len() + 1
         ))?;

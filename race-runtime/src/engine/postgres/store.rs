@@ -51,7 +51,8 @@ impl Store for Pg {
     fn claims(&self, link: &mut Link) -> Result<Vec<HeldClaim>> {
         // Advisory locks conflict only within one database, but all of them are listed.
         let rows = link.query(&format!(
-            "SELECT objid, pid FROM pg_lock_status() WHERE locktype = 'advisory' AND classid = {CLAIMS} AND objsubid = 2"
+            "SELECT objid, pid FROM pg_lock_status()
+              WHERE locktype = 'advisory' AND classid = {CLAIMS} AND objsubid = 2"
         ))?;
         Ok(rows.iter().filter_map(HeldClaim::read).collect())
     }

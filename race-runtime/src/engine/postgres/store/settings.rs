@@ -25,7 +25,8 @@ pub(super) fn copy(link: &mut Link, template: &str, database: &str) -> Result<()
     let settings = read(link, &template_oid)?;
     let sql: String = settings.iter().map(|setting| setting.statement(database)).collect();
     if settings.iter().any(|setting| setting.name.contains('.')) {
-        // Only a superuser may store a parameter that the session does not know, and an extension's library defines its.
+        // Only a superuser may store a parameter that the session does not know.
+        // It knows an extension's once it has loaded the library.
         let mut inside = link.connect_to(database)?;
         load_libraries(&mut inside)?;
         inside.execute(&sql)?;
@@ -37,7 +38,8 @@ pub(super) fn copy(link: &mut Link, template: &str, database: &str) -> Result<()
 
 fn read(link: &mut Link, template_oid: &str) -> Result<Vec<Setting>> {
     let rows = link.query(&format!(
-        "SELECT nullif(setrole, 0)::regrole, unnest(setconfig) FROM pg_db_role_setting WHERE setdatabase = {template_oid}"
+        "SELECT nullif(setrole, 0)::regrole, unnest(setconfig) FROM pg_db_role_setting
+          WHERE setdatabase = {template_oid}"
     ))?;
     let settings = rows.iter().map(|row| {
         let [role, assignment] = row.columns();
