@@ -12,7 +12,6 @@ pub(crate) struct Script<'a> {
     pub(super) record: Option<(&'a Migration, &'a str)>,
     pub(super) framing: Framing,
     /// The other databases of the server, which the script must not reach.
-    #[cfg_attr(not(feature = "mysql"), expect(dead_code, reason = "PostgreSQL's databases cannot reach each other"))]
     pub(super) fence: &'a Fence,
 }
 

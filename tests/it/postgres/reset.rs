@@ -191,7 +191,9 @@ fn a_reset_leaves_the_statistics_of_tables_and_indexes() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, n int); CREATE INDEX t_some ON t (n) WHERE n > 0";
     let look = "SELECT relname, reltuples, relpages, relallvisible FROM pg_class WHERE relname ~ '^t(_|$)' ORDER BY 1;
                 EXPLAIN SELECT n FROM t WHERE id = 1";
-    leaves_no_trace(unused(schema), 3, look, "INSERT INTO t VALUES (1, 1)");
+    for rows in [1, 1000] {
+        leaves_no_trace(unused(schema), 3, look, &format!("INSERT INTO t SELECT generate_series(1, {rows}), 1"));
+    }
 }
 
 #[test]

@@ -130,11 +130,10 @@ impl Planner {
             if !relation.restore.is_empty() {
                 inserts.push(relation.restore);
             }
-            let is_vacuumed = plan.vacuumed.contains(&relation.oid);
-            if relation.has_statistics() && !is_vacuumed {
+            if relation.has_statistics() && plan.truncated.contains(&relation.oid) {
                 afterwards.push(format!("REINDEX TABLE {}", relation.name));
             }
-            if is_vacuumed || relation.has_statistics() && self.rights == Rights::Superuser {
+            if self.rights == Rights::Superuser {
                 afterwards.push(relation.restore_statistics.to_owned());
             }
         }
