@@ -4,17 +4,15 @@ use std::fs::{self, DirBuilder};
 use std::hash::{BuildHasher, Hash};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant, SystemTime};
 
 use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
-
-/// Locks a mutex. Tests panic as a matter of course, so poison means nothing here.
-pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub(crate) use crate::sys::lock;
+pub(crate) use crate::sys::process::at_exit;
+use crate::sys::{process, threads};
 
 /// Calls `chore` ten times a second on the housekeeping thread, from the first call with this `once` on.
 pub(crate) fn regularly(once: &'static Once, chore: fn()) {
@@ -34,14 +32,8 @@ pub(crate) fn regularly(once: &'static Once, chore: fn()) {
     });
 }
 
-/// Calls `chore` when the process exits by itself, however often this is called with this `once`.
-pub(crate) fn at_exit(once: &'static Once, chore: extern "C" fn()) {
-    // SAFETY: the function takes nothing, and is there for as long as the process.
-    once.call_once(|| _ = unsafe { libc::atexit(chore) });
-}
-
 pub(crate) fn background(name: &str, work: impl FnOnce() + Send + 'static) {
-    std::thread::Builder::new().name(name.into()).spawn(work).expect("cannot start a thread");
+    threads::as_chore(|| std::thread::Builder::new().name(name.into()).spawn(work)).expect("cannot start a thread");
 }
 
 /// Asks until there is an answer, less and less often, for conditions that nothing announces.
@@ -61,7 +53,7 @@ pub(crate) fn poll_until<T>(limit: Duration, mut ask: impl FnMut() -> Result<Opt
 
 /// A folder that only this user can enter, short enough for a socket's path.
 pub(crate) fn private_dir() -> Result<PathBuf> {
-    let uid = rustix::process::geteuid().as_raw();
+    let uid = process::user_id();
     let dir = short_temp_dir().join(format!("race-test-{uid}"));
     let _ = DirBuilder::new().mode(0o700).create(&dir);
     match fs::symlink_metadata(&dir) {

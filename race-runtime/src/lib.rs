@@ -30,12 +30,18 @@
 #![cfg(any(feature = "postgres", feature = "mysql"))]
 
 mod api;
+mod core;
+mod diagnosis;
 mod driver;
 #[cfg_attr(not(all(feature = "postgres", feature = "mysql")), allow(dead_code, reason = "the other engine uses it"))]
 mod engine;
 mod error;
+mod exec;
 mod harness;
+mod hub;
+mod ids;
 mod infer;
+mod proxy;
 mod report;
 mod run;
 mod sandbox;
@@ -43,8 +49,7 @@ mod search;
 mod server;
 mod settings;
 mod sql;
-mod stage;
-mod tap;
+mod sys;
 mod test;
 mod timeline;
 
@@ -54,11 +59,11 @@ pub use api::{
 };
 pub use driver::{Explore, Failure, Summary};
 pub use engine::{DefaultEngine, Engine};
+pub use hub::Waiting;
 pub use race_macros::race_test;
 /// [`race_test`] under the name that rstest looks for.
 pub use race_macros::race_test as test;
 pub use sqlx;
-pub use stage::Waiting;
 pub use test::{Outcome, Test};
 pub use timeline::Lock;
 

@@ -115,7 +115,7 @@ impl<DB: Engine> Test<DB> {
         Self { options: Options { name: name.into(), ..Options::default() }, engine: PhantomData }
     }
 
-    /// Applies the sqlx migrations in `dir`, which is relative to the package's folder. They are read at run time.
+    /// Applies the migrations in `dir`, which is relative to the package's folder. They are read at run time.
     pub fn migrations(mut self, dir: impl AsRef<Path>) -> Self {
         self.options.migrations = Some(Source::Folder(dir.as_ref().into()));
         self
@@ -266,6 +266,7 @@ impl Options {
         let body = |context| -> LocalBoxFuture<_> { body(context) };
         let plan = Plan {
             name: &self.name,
+            dialect,
             body: &body,
             prepare: prepare.as_ref().map(|prepare| prepare as &Body),
             guards: &self.guards,

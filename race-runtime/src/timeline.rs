@@ -2,18 +2,29 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::error::SqlError;
 use crate::harness::Fnv;
+use crate::ids::ActorId;
 
-pub(crate) type ActorId = usize;
-pub(crate) type EventId = usize;
+/// A place in the log. A later event has a higher id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct EventId(usize);
 
-/// The first actor that a test can make. The body and nobody come before it.
-pub(crate) const FIRST_ACTOR: ActorId = 2;
+/// A report has a column for each connection that an actor has in use at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Column {
+    pub actor: ActorId,
+    /// Which of those connections, from 0.
+    pub line: usize,
+}
 
-/// An actor, and which of its connections that are in use at once, from 0. A report has a column for each.
-pub(crate) type Column = (ActorId, usize);
+impl Column {
+    pub fn of(actor: ActorId) -> Self {
+        Self { actor, line: 0 }
+    }
+}
 
 /// A long run keeps this many events from its start, and `TAIL` from its end.
 const HEAD: usize = 100;
@@ -76,7 +87,109 @@ pub(crate) enum Action {
     },
     /// The answer to a statement that had to wait.
     Answered(Reply),
-    Note(String),
+    Note(Note),
+}
+
+/// Something that happened to an actor, other than a statement.
+#[derive(Debug, Clone)]
+pub(crate) enum Note {
+    Ended(End),
+    Paused(Stop),
+    Blocked(LockWait),
+    WaitsAtGate(Arc<str>),
+    OpensGate(Arc<str>),
+    CallsStub(Arc<str>),
+    AnswersStub(Arc<str>),
+    Counts {
+        counter: &'static str,
+        to: u64,
+    },
+    Crashes,
+    SetsClock,
+    AdvancesClock(Duration),
+    /// Nothing else could move, so the actor's time was moved on until a timer fired.
+    TimerFires,
+}
+
+/// How a task ended.
+#[derive(Debug, Clone)]
+pub(crate) enum End {
+    /// With the text of its result, if it has one.
+    Finished(String),
+    Cancelled,
+    Failed,
+}
+
+impl End {
+    /// The text of its result, if that is an `Err`.
+    pub fn error(&self) -> Option<&str> {
+        match self {
+            Self::Finished(result) if result.starts_with("Err(") => Some(result),
+            _ => None,
+        }
+    }
+}
+
+/// Which side of its statement a pause is on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Before,
+    After,
+}
+
+/// Where a pause stops its actor.
+#[derive(Debug, Clone)]
+pub(crate) struct Stop {
+    pub side: Side,
+    pub pattern: Arc<str>,
+    /// Which of the statements that match, from 1.
+    pub nth: usize,
+}
+
+/// A wait for a lock. With no holders, the lock is held outside the test.
+#[derive(Debug, Clone)]
+pub(crate) struct LockWait {
+    pub lock: Lock,
+    pub holders: Vec<ActorId>,
+}
+
+/// What somebody was waiting for when the run failed.
+#[derive(Debug, Clone)]
+pub(crate) enum Standing {
+    Blocked {
+        actor: ActorId,
+        wait: LockWait,
+        sql: Arc<str>,
+    },
+    Unanswered {
+        actor: ActorId,
+        sql: Arc<str>,
+    },
+    /// The scheduler had not let this statement or call go yet.
+    Held {
+        actor: ActorId,
+        text: Arc<str>,
+    },
+    Paused {
+        actor: ActorId,
+        stop: Stop,
+    },
+    AtGate {
+        actor: ActorId,
+        gate: Arc<str>,
+    },
+    AtStub {
+        actor: ActorId,
+        stub: Arc<str>,
+    },
+    Listening {
+        actor: ActorId,
+    },
+    PoolExhausted {
+        pool: ActorId,
+        size: u32,
+        takers: Vec<ActorId>,
+    },
 }
 
 /// A statement's parameters, turned into text only if a report needs them.
@@ -116,7 +229,7 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     pub fn push(&mut self, column: Column, action: Action) -> EventId {
-        self.next += 1;
+        self.next.0 += 1;
         if !self.closed {
             if self.events.len() == HEAD + TAIL {
                 self.events.remove(HEAD);
@@ -132,8 +245,8 @@ impl Timeline {
         self.push(column, Action::Statement { sql, params, reply: None })
     }
 
-    pub fn note(&mut self, actor: ActorId, note: String) {
-        self.push((actor, 0), Action::Note(note));
+    pub fn note(&mut self, actor: ActorId, note: Note) {
+        self.push(Column::of(actor), Action::Note(note));
     }
 
     pub fn action(&mut self, id: EventId) -> Option<&mut Action> {

@@ -2,18 +2,20 @@
 
 use std::fmt::{self, Debug};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use sqlx::Pool;
 
 use super::{Context, Pause, Task, pools, task};
+use crate::core::{Event, Loan, WaitKind};
 use crate::engine::{DefaultEngine, Engine};
-use crate::stage::{Doing, Stage, Waiting};
-use crate::timeline::ActorId;
+use crate::hub::{Hub, Waiting};
+use crate::ids::ActorId;
+use crate::timeline::Side;
 
 /// A named piece of the application: a request, a worker or a whole server.
 ///
-/// Everything on its pool or its URL belongs to it, from whatever task, thread, driver or process.
+/// Everything on its pool or its URL belongs to it, from whatever task, thread, driver or process. So does whatever
+/// its tasks start with `tokio::spawn`.
 ///
 /// ```test_harness
 /// use race_runtime::prelude::*;
@@ -46,27 +48,29 @@ impl<DB: Engine> Actor<DB> {
 
     /// The actor's own pool.
     pub fn pool(&self) -> &Pool<DB> {
-        self.context.stage.state().actors[self.id].pool_lent = true;
+        self.context.hub.handle(Event::Lent { actor: self.id, what: Loan::Pool });
         &self.pool
     }
 
     /// The actor's own URL, for any driver or program. It is good for this run only.
     pub fn url(&self) -> String {
-        self.context.tap.url(self.id)
+        self.context.proxy.url(self.id)
     }
 
     /// Starts `work` on the test's thread, with the actor's pool. A panic in it fails the test.
     #[track_caller]
     pub fn spawn<T: Debug + 'static>(&self, work: impl AsyncFnOnce(Pool<DB>) -> T + 'static) -> Task<T> {
         let pool = self.pool.clone();
-        Task::spawn(&self.context, self.id, Box::pin(async move { work(pool).await }))
+        let code = task::code_of(&work);
+        Task::spawn(&self.context, self.id, code, Box::pin(async move { work(pool).await }))
     }
 
     /// Starts a worker or a server. It is cancelled when the body ends, and fails the test if it ends sooner.
     #[track_caller]
     pub fn background<T: Debug + 'static>(&self, work: impl AsyncFnOnce(Pool<DB>) -> T + 'static) {
         let pool = self.pool.clone();
-        task::background(&self.context, self.id, Box::pin(async move { task::describe(&work(pool).await) }));
+        let code = task::code_of(&work);
+        task::background(&self.context, self.id, code, Box::pin(async move { task::describe(&work(pool).await) }));
     }
 
     /// Stops the actor's next statement that contains the SQL tokens `sql`, before the server sees it.
@@ -74,54 +78,52 @@ impl<DB: Engine> Actor<DB> {
     /// Case, spacing and the quotes of names are ignored, and nothing in a string or a comment matches.
     #[track_caller]
     pub fn pause_before(&self, sql: &str) -> Pause {
-        Pause::new(&self.context.stage, self.id, sql, false)
+        Pause::new(&self.context.hub, self.id, sql, Side::Before)
     }
 
     /// Like [`pause_before`](Self::pause_before), but the statement runs and the actor does not get its answer.
     #[track_caller]
     pub fn pause_after(&self, sql: &str) -> Pause {
-        Pause::new(&self.context.stage, self.id, sql, true)
+        Pause::new(&self.context.hub, self.id, sql, Side::After)
     }
 
-    /// Cancels the actor's tasks and cuts its connections. Returns once its locks are gone.
+    /// Lets a task that the actor's code spawns panic without failing the test, as a server lets a request.
+    ///
+    /// A panic in the work given to [`spawn`](Self::spawn) or [`background`](Self::background) still fails it.
+    pub fn allow_panics(&self) {
+        self.context.hub.handle(Event::PanicsAllowed { actor: self.id });
+    }
+
+    /// Cancels the actor's tasks and all that they have spawned, and cuts its connections. Returns once its locks are
+    /// gone. It can be given new tasks afterwards.
     pub async fn crash(&self) {
         crash(&self.context, self.id).await;
     }
 }
 
-fn crash(context: &Context, actor: ActorId) -> Waiting<()> {
-    let (stage, database) = (&context.stage, &context.tap.database);
-    let mut state = stage.state();
-    state.timeline.note(actor, "crashes".into());
-    state.traces.tangled = true;
-    for task in state.actors[actor].tasks.clone() {
-        state.tasks[task].cancel();
-    }
-    let busy: Vec<_> =
-        state.busy().filter(|(_, conn)| conn.owner.actor == actor).map(|(_, conn)| conn.server_id).collect();
-    drop(state);
-    stage.cut_any.store(true, Ordering::Relaxed);
-    let gone = disconnect(stage, actor);
+async fn crash(context: &Context, actor: ActorId) {
+    let hub = &context.hub;
+    hub.note_lost_connection();
     // These go first, or the release of the actor's own locks could let one of them through.
-    if !busy.is_empty()
-        && let Err(error) = database.evict(|id| busy.contains(&id))
-    {
-        stage.abort(error.into());
+    if let Err(error) = context.proxy.sessions.end_statements(|conn| conn.owner().actor == actor) {
+        hub.abort(error.into());
     }
-    gone
+    hub.handle(Event::Crashed { actor });
+    gone(hub, actor).await;
+    // By then its runtimes have been dropped.
+    hub.quiet().await;
 }
 
-/// Cuts the actor's connections. The wait ends when they, and its cancelled tasks, have gone.
-pub(super) fn disconnect(stage: &Arc<Stage>, actor: ActorId) -> Waiting<()> {
-    let mut state = stage.state();
-    let (tasks, mut cut) = (state.actors[actor].tasks.clone(), Vec::new());
-    for (id, conn) in state.conns.iter_mut().filter(|(_, conn)| conn.owner.actor == actor) {
-        conn.cut = true;
-        cut.push(*id);
-    }
-    state.wake_relays();
-    stage.wait_for(Doing::Other, move |state| {
-        cut.iter().all(|id| !state.conns.contains_key(id)) && tasks.iter().all(|task| state.tasks[*task].end.is_some())
+/// Waits until the connections and tasks that the actor has now have gone.
+pub(super) fn gone(hub: &Arc<Hub>, actor: ActorId) -> Waiting<()> {
+    let run = hub.run();
+    let tasks = run.actors().get(actor).tasks().to_vec();
+    let connections = run.connections().iter().filter(|(_, conn)| conn.owner().actor == actor);
+    let connections: Vec<_> = connections.map(|(id, _)| id).collect();
+    let kind = WaitKind::Event(format!("for the connections of `{}` to close", run.actors().get(actor).name()));
+    hub.wait_for(kind, move |run| {
+        connections.iter().all(|id| run.connections().get(*id).is_none())
+            && tasks.iter().all(|task| run.actors().task(*task).end().is_some())
     })
 }
 
@@ -133,6 +135,6 @@ impl<DB: Engine> Clone for Actor<DB> {
 
 impl<DB: Engine> Debug for Actor<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Actor").field(&self.context.stage.state().actors[self.id].name.clone()).finish()
+        f.debug_tuple("Actor").field(&self.context.name_of(self.id)).finish()
     }
 }

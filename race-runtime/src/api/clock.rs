@@ -4,12 +4,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use futures_util::FutureExt;
-
 use super::Context;
 use crate::harness::lock;
+use crate::hub::Hub;
 use crate::report::Fault;
-use crate::stage::Stage;
+use crate::timeline::Note;
 
 /// A clock for the application that stands still, at the time that the test started. SQL's `now()` does not follow it.
 ///
@@ -26,17 +25,17 @@ use crate::stage::Stage;
 /// ```
 #[derive(Clone)]
 pub struct Clock {
-    stage: Arc<Stage>,
+    hub: Arc<Hub>,
     now: Arc<Mutex<SystemTime>>,
 }
 
 impl Clock {
     pub(super) fn new(context: &Context) -> Self {
-        if context.multi_thread {
+        if context.hub.run().config().is_multi_thread {
             let fix = "Remove `flavor = \"multi_thread\"`: only a current-thread runtime's timers can be advanced.";
-            context.stage.abort(Fault::misuse("a `Clock` cannot be used on a multi-thread runtime", fix));
+            context.hub.abort(Fault::misuse("a `Clock` cannot be used on a multi-thread runtime", fix));
         }
-        Self { stage: context.stage.clone(), now: context.now.clone() }
+        Self { hub: context.hub.clone(), now: context.now.clone() }
     }
 
     /// The time that the clock shows.
@@ -47,33 +46,16 @@ impl Clock {
     /// Sets the clock, forwards or backwards. No timer fires.
     pub fn set(&self, to: SystemTime) {
         *lock(&self.now) = to;
-        self.moved("sets the clock".into());
+        self.hub.signal(Some(Note::SetsClock));
     }
 
     /// Moves the clock on, and fires the tokio timers that fall due.
     pub async fn advance(&self, by: Duration) {
         // A task that was only just spawned has not set its timer yet.
-        let_tasks_run().await;
+        self.hub.quiet().await;
         *lock(&self.now) += by;
-        self.moved(format!("advances the clock by {}", humantime::format_duration(by)));
-        // tokio's time stays paused for no longer than this one poll: while paused, it jumps whenever a task waits.
-        tokio::time::pause();
-        tokio::time::advance(by).now_or_never();
-        tokio::time::resume();
-        let_tasks_run().await;
-    }
-
-    fn moved(&self, note: String) {
-        // Reading the clock leaves no trace, so no order of steps is known to be the same as another.
-        let mut state = self.stage.signal(Some(note));
-        state.traces.tangled |= state.holding;
-    }
-}
-
-/// One turn of the runtime fires the timers, the next runs their tasks, and the third runs those that they wake.
-async fn let_tasks_run() {
-    for _ in 0..3 {
-        tokio::task::yield_now().await;
+        self.hub.signal(Some(Note::AdvancesClock(by)));
+        self.hub.quiet().await;
     }
 }
 

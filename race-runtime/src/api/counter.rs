@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::stage::{Doing, Stage, Waiting};
+use crate::core::{Event, WaitKind};
+use crate::hub::{Hub, Waiting};
+use crate::timeline::Note;
 
 /// Counts how often the application has reached a point, for a wait that the database cannot show.
 ///
@@ -20,25 +22,25 @@ use crate::stage::{Doing, Stage, Waiting};
 /// ```
 #[derive(Clone)]
 pub struct Counter {
-    stage: Arc<Stage>,
+    hub: Arc<Hub>,
     name: &'static str,
     count: Arc<AtomicU64>,
 }
 
 impl Counter {
-    pub(super) fn new(stage: &Arc<Stage>, name: &'static str) -> Self {
-        Self { stage: stage.clone(), name, count: Arc::default() }
+    pub(super) fn new(hub: &Arc<Hub>, name: &'static str) -> Self {
+        Self { hub: hub.clone(), name, count: Arc::default() }
     }
 
     /// Adds one.
     pub fn increment(&self) {
         let count = self.count.fetch_add(1, Ordering::SeqCst) + 1;
-        drop(self.stage.signal(Some(format!("counts `{}` to {count}", self.name))));
+        self.hub.signal(Some(Note::Counts { counter: self.name, to: count }));
     }
 
     /// The count so far.
     pub fn get(&self) -> u64 {
-        self.stage.state().traces.signalled = true;
+        self.hub.handle(Event::SignalRead);
         self.count.load(Ordering::SeqCst)
     }
 
@@ -46,11 +48,8 @@ impl Counter {
     #[track_caller]
     pub fn reached(&self, n: u64) -> Waiting<()> {
         let count = self.count.clone();
-        self.stage.wait_for(Doing::Expecting(format!("for `{}` to reach {n}", self.name)), move |state| {
-            let reached = count.load(Ordering::SeqCst) >= n;
-            state.traces.signalled |= reached;
-            reached
-        })
+        let kind = WaitKind::Event(format!("for `{}` to reach {n}", self.name));
+        self.hub.wait_for(kind, move |_| count.load(Ordering::SeqCst) >= n).then_tell(Event::SignalRead)
     }
 }
 

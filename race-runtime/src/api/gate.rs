@@ -4,9 +4,12 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use super::Party;
+use crate::core::{Event, Phase, Run, WaitKind, Who};
+use crate::diagnosis::{error_of, hopeless, last_words, name_of, resolve};
 use crate::harness::lock;
+use crate::hub::{Hub, Waiting};
 use crate::report::Fault;
-use crate::stage::{BODY, Doing, Phase, Stage, Waiting, Watch, Who, current};
+use crate::timeline::Note;
 
 /// A signal that starts closed and, once opened, stays open. Every gate opens when the test ends.
 ///
@@ -27,65 +30,63 @@ use crate::stage::{BODY, Doing, Phase, Stage, Waiting, Watch, Who, current};
 /// ```
 #[derive(Clone)]
 pub struct Gate {
-    stage: Arc<Stage>,
+    hub: Arc<Hub>,
     name: Arc<str>,
     /// Those who have opened it.
     openers: Arc<Mutex<Vec<Who>>>,
 }
 
 impl Gate {
-    pub(super) fn new(stage: &Arc<Stage>, name: &str) -> Self {
-        Self { stage: stage.clone(), name: name.into(), openers: Arc::default() }
+    pub(super) fn new(hub: &Arc<Hub>, name: &str) -> Self {
+        Self { hub: hub.clone(), name: name.into(), openers: Arc::default() }
     }
 
     /// Opens the gate.
     pub fn open(&self) {
-        let opener = self.stage.caller();
+        let opener = self.hub.caller(&self.hub.run());
         let mut openers = lock(&self.openers);
         if !openers.contains(&opener) {
             openers.push(opener);
             drop(openers);
-            drop(self.stage.signal(Some(format!("opens `{}`", self.name))));
+            self.hub.signal(Some(Note::OpensGate(self.name.clone())));
         }
     }
 
     /// Whether it is open.
     pub fn is_open(&self) -> bool {
-        let mut state = self.stage.state();
-        state.traces.signalled = true;
-        state.phase != Phase::Body || !lock(&self.openers).is_empty()
+        let mut run = self.hub.run();
+        run.handle(Event::SignalRead);
+        self.is_open_in(&run)
+    }
+
+    fn is_open_in(&self, run: &Run) -> bool {
+        run.phase() != Phase::Body || !lock(&self.openers).is_empty()
     }
 
     /// Waits until it is open.
     #[track_caller]
     pub fn wait(&self) -> Waiting<()> {
-        let (gate, mut noted) = (self.clone(), false);
-        self.stage.wait_for(Doing::Gate(self.name.clone()), move |state| {
-            let is_open = state.phase != Phase::Body || !lock(&gate.openers).is_empty();
-            let task = current(&gate.stage).map(|current| current.task).filter(|task| *task != BODY);
-            state.traces.signalled |= is_open || !noted;
-            if let Some(task) = task.filter(|_| !is_open && !noted) {
-                state.timeline.note(state.tasks[task].actor, format!("waits at `{}`", gate.name));
-            }
-            noted = true;
-            is_open
-        })
+        let gate = self.clone();
+        self.hub
+            .wait_for(WaitKind::Gate(self.name.clone()), move |run| gate.is_open_in(run))
+            .then_tell(Event::SignalRead)
     }
 
     /// Waits until `party` has opened it. Fails the test, with the party's own result, as soon as it no longer can.
     #[track_caller]
     pub fn opened_by(&self, party: impl Party) -> Waiting<()> {
-        let (gate, mut who) = (self.clone(), party.who());
-        let doing = Doing::Expecting(format!("for {} to open `{}`", self.stage.state().name_of(&who), self.name));
-        self.stage.wait(doing, Watch::Sight, move |state, sight| {
-            state.resolve(&mut who)?;
-            if lock(&gate.openers).iter().any(|opener| state.acts_for(&who, opener)) {
+        let gate = self.clone();
+        let mut who = party.who();
+        let kind = WaitKind::Observation(format!("for {} to open `{}`", name_of(&self.hub.run(), &who), self.name));
+        self.hub.wait(kind, move |run, observed| {
+            resolve(run, &mut who)?;
+            if lock(&gate.openers).iter().any(|opener| run.acts_for(&who, opener)) {
                 return Ok(Some(()));
             }
-            let Some(why) = state.hopeless(&who, sight) else { return Ok(None) };
+            let Some(why) = hopeless(run, &who, observed) else { return Ok(None) };
             Err(Fault::expectation(format!("{why} without opening `{}`", gate.name))
-                .caused_by(state.error_of(&who))
-                .advise(state.last_words(&who)))
+                .caused_by(error_of(run, &who))
+                .advise(last_words(run, &who)))
         })
     }
 }

@@ -2,19 +2,17 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::panic::Location;
 use std::sync::Arc;
 
 use sqlx::{Execute, Transaction};
 
-use super::actor::disconnect;
+use super::actor::gone;
 use super::{Context, pools};
+use crate::core::{Event, Phase, Place};
 use crate::engine::{DefaultEngine, Engine};
+use crate::hub::defer_drop;
+use crate::ids::ActorId;
 use crate::report::{Blame, Fault};
-use crate::stage::{Phase, defer_drop};
-use crate::timeline::ActorId;
-
-type Place = &'static Location<'static>;
 
 /// An open transaction that holds its locks until the test lets it go.
 ///
@@ -61,9 +59,11 @@ impl<DB: Engine> Held<DB> {
     }
 
     async fn end<F: Future>(self, how: impl FnOnce(Transaction<'static, DB>) -> F) -> F::Output {
-        let (stage, actor) = (self.context.stage.clone(), self.actor);
+        let hub = self.context.hub.clone();
+        let actor = self.actor;
         let result = how(self.into_inner()).await;
-        disconnect(&stage, actor).await;
+        hub.handle(Event::Released { actor });
+        gone(&hub, actor).await;
         result
     }
 
@@ -74,20 +74,21 @@ impl<DB: Engine> Held<DB> {
 }
 
 fn refuse(context: &Context, actor: ActorId, error: &sqlx::Error, place: Place) -> ! {
-    let name = context.stage.state().actors[actor].name.clone();
+    let name = context.name_of(actor);
     let fault =
         Fault::misuse(format!("`{name}` could not take its lock: {error}"), "Correct the statement that it holds.");
-    context.stage.abort(fault.at(place))
+    context.hub.abort(fault.at(place))
 }
 
 fn check_lock(context: &Context, actor: ActorId, place: Place) {
-    let (state, database) = (context.stage.state(), &context.tap.database);
-    let Some(conn) = state.conns.values().find(|conn| conn.home == actor).filter(|_| state.phase == Phase::Body) else {
-        return;
-    };
-    let (id, sql, reply) = (conn.server_id, conn.sql.clone(), conn.last_reply.clone());
-    let name = state.actors[actor].name.clone();
-    drop(state);
+    let database = context.proxy.database();
+    let name = context.name_of(actor);
+    let run = context.hub.run();
+    let conn = run.connections().all().find(|conn| conn.home() == actor).filter(|_| run.phase() == Phase::Body);
+    let Some((conn, id)) = conn.and_then(|conn| Some((conn, conn.server_id()?))) else { return };
+    let sql = conn.sql().clone();
+    let reply = conn.last_reply().clone();
+    drop(run);
     let took = database.dialect().took_lock(&mut database.own(), id, &sql, &reply);
     let fault = match took {
         Ok(true) => return,
@@ -97,7 +98,7 @@ fn check_lock(context: &Context, actor: ActorId, place: Place) {
         ),
         Err(error) => error.into(),
     };
-    context.stage.abort(fault.at(place))
+    context.hub.abort(fault.at(place))
 }
 
 impl<DB: Engine> Deref for Held<DB> {
@@ -122,6 +123,6 @@ impl<DB: Engine> Drop for Held<DB> {
 
 impl<DB: Engine> fmt::Debug for Held<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Held").field(&self.context.stage.state().actors[self.actor].name.clone()).finish()
+        f.debug_tuple("Held").field(&self.context.name_of(self.actor)).finish()
     }
 }

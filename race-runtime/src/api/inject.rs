@@ -6,7 +6,7 @@ use sqlx::pool::{PoolConnection, PoolOptions};
 use super::{Clock, Counter, Gate, Observer, Race, Stub, pools};
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::stage::BODY;
+use crate::ids::ActorId;
 
 /// A type that can be a parameter of a race test. Implement it for your own fixtures, which are made anew for each run.
 ///
@@ -53,15 +53,15 @@ macro_rules! inject {
 inject! {
     [DB: Engine] DB, Race<DB>, |race, _| race.clone();
     [DB: Engine] DB, Pool<DB>, |race, _| race.pool().clone();
-    [DB: Engine] DB, PoolOptions<DB>, |race, _| pools::options(&race.context, BODY);
+    [DB: Engine] DB, PoolOptions<DB>, |race, _| pools::options(&race.context, ActorId::BODY);
     [DB: Engine] DB, PoolConnection<DB>, |race, _| {
-        race.pool().acquire().await.unwrap_or_else(|error| race.context.stage.abort(Error::new(error.to_string()).into()))
+        race.pool().acquire().await.unwrap_or_else(|error| race.context.hub.abort(Error::new(error.to_string()).into()))
     };
     [DB: Engine] DB, Observer, |race, _| race.observer();
     [DB: Engine] DB, Gate, |race, name| race.gate(name);
-    [DB: Engine] DB, Counter, |race, name| Counter::new(&race.context.stage, name);
+    [DB: Engine] DB, Counter, |race, name| Counter::new(&race.context.hub, name);
     [DB: Engine] DB, Clock, |race, _| Clock::new(&race.context);
-    [DB: Engine, Req, Resp] DB, Stub<Req, Resp>, |race, name| Stub::new(&race.context.stage, name);
+    [DB: Engine, Req, Resp] DB, Stub<Req, Resp>, |race, name| Stub::new(&race.context.hub, name);
     [DB: Engine] DB, (), |_, _| ();
     [DB: Engine, A: Inject<DB>, B: Inject<DB>] DB, (A, B), |race, name| (A::inject(race, name).await, B::inject(race, name).await);
 }

@@ -15,7 +15,6 @@ mod stub;
 mod task;
 
 use std::sync::{Arc, Mutex};
-use std::thread::ThreadId;
 use std::time::SystemTime;
 
 pub use actor::Actor;
@@ -31,58 +30,47 @@ pub use race::Race;
 pub use stub::{Call, Stub};
 pub use task::Task;
 
-use crate::harness::lock;
+use crate::core::ActorKind;
+use crate::hub::Hub;
+use crate::ids::ActorId;
+use crate::proxy::Proxy;
 use crate::report::Fault;
-use crate::stage::{Role, Stage};
-use crate::tap::Tap;
-use crate::timeline::{ActorId, FIRST_ACTOR};
 
 /// The most actors that one run may have.
-const MOST_ACTORS: usize = 1000;
+const MAX_ACTORS: usize = 1000;
 
 /// All that the handles of one run share.
 pub(crate) struct Context {
-    pub stage: Arc<Stage>,
-    pub tap: Arc<Tap>,
-    pub pool_size: u32,
-    pub multi_thread: bool,
-    thread: ThreadId,
+    hub: Arc<Hub>,
+    proxy: Arc<Proxy>,
+    pool_size: u32,
+    /// The time that a `Clock` shows.
     now: Arc<Mutex<SystemTime>>,
-    closers: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
 impl Context {
-    /// Must be called on the test's thread.
-    pub fn new(tap: Arc<Tap>, pool_size: u32, multi_thread: bool) -> Arc<Self> {
-        let (stage, thread, now) =
-            (tap.stage.clone(), std::thread::current().id(), Arc::new(Mutex::new(SystemTime::now())));
-        Arc::new(Self { stage, tap, pool_size, multi_thread, thread, now, closers: Mutex::default() })
-    }
-
-    /// Closes the run's pools, so that one kept for a later run fails at once.
-    pub fn close_pools(&self) {
-        let closers = std::mem::take(&mut *lock(&self.closers));
-        closers.into_iter().for_each(|close| close());
-        // The pools refer to the stage, so it must let go of them.
-        let probes: Vec<_> = self.stage.state().actors.iter_mut().map(|actor| actor.pool_is_dry.take()).collect();
-        drop(probes);
+    pub fn new(hub: &Arc<Hub>, proxy: &Arc<Proxy>, pool_size: u32) -> Arc<Self> {
+        let now = Arc::new(Mutex::new(SystemTime::now()));
+        Arc::new(Self { hub: hub.clone(), proxy: proxy.clone(), pool_size, now })
     }
 
     #[track_caller]
-    fn add_actor(&self, name: &str, role: Role) -> ActorId {
-        let mut state = self.stage.state();
-        let fault = if state.actors.iter().any(|actor| actor.name == name && actor.role != Role::Test) {
-            let fix = "Give each actor a name of its own. For several tasks of one actor, keep its `race.actor(..)` and spawn from that.";
+    fn add_actor(&self, name: &str, kind: ActorKind) -> ActorId {
+        let mut run = self.hub.run();
+        let fault = if run.actors().named(name).is_some() {
+            let fix = "Give each actor a name of its own. For several tasks of one actor, keep its `race.actor(..)` \
+                       and spawn from that.";
             Fault::misuse(format!("there is already an actor named `{name}`"), fix)
-        } else if state.actors.len() >= FIRST_ACTOR + MOST_ACTORS {
-            Fault::misuse(
-                format!("a test may have at most {MOST_ACTORS} actors"),
-                "Spawn several tasks from one actor.",
-            )
+        } else if run.actors().iter().count() >= MAX_ACTORS {
+            Fault::misuse(format!("a test may have at most {MAX_ACTORS} actors"), "Spawn several tasks from one actor.")
         } else {
-            return state.add_actor(name, role);
+            return run.change(|run| run.add_actor(name, kind));
         };
-        drop(state);
-        self.stage.abort(fault.at(std::panic::Location::caller()))
+        drop(run);
+        self.hub.abort(fault.at(std::panic::Location::caller()))
+    }
+
+    fn name_of(&self, actor: ActorId) -> String {
+        self.hub.run().actors().get(actor).name().into()
     }
 }

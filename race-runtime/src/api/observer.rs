@@ -5,22 +5,20 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
 use super::Party;
+use crate::core::{self, Observed, Place, Run, Stopped, WaitKind, Who};
+use crate::diagnosis::{error_of, hopeless, last_words, name_of, resolve};
+use crate::hub::{Hub, Waiting};
 use crate::report::{Fault, a_lock};
-use crate::stage::{Doing, Seen, Sight, Stage, State, Waiting, Watch, Who};
 use crate::timeline::Lock;
-
-/// Another thread or process does not say when it has nothing to do, so it counts as idle after this long.
-const SILENCE: Duration = Duration::from_millis(100);
 
 /// Asks the server who waits for whom. Nothing outside the test can satisfy it.
 #[derive(Clone)]
 pub struct Observer {
-    stage: Arc<Stage>,
+    hub: Arc<Hub>,
 }
 
 /// A wait for a lock that the server has shown.
@@ -45,9 +43,11 @@ pub enum Settled {
 }
 
 impl Wait {
-    fn new(state: &State, seen: &Seen) -> Self {
-        let blockers = state.blocker_names(seen).into_iter().map(String::from).collect();
-        Self { lock: seen.lock, blockers, statement: state.conns[&seen.conn].sql.clone() }
+    fn new(run: &Run, blocked: &core::Blocked) -> Self {
+        let holders = blocked.to_lock_wait(run.connections()).holders;
+        let waiter = run.connections().get(blocked.conn).expect("a blocked connection is open");
+        let blockers = holders.into_iter().map(|actor| run.actors().get(actor).name().into()).collect();
+        Self { lock: blocked.lock, blockers, statement: waiter.sql().clone() }
     }
 
     /// The kind of lock.
@@ -66,61 +66,53 @@ impl Wait {
     }
 }
 
-/// The party's waits that the sight shows, and that have had no answer since.
-fn waits_of<'a>(state: &'a State, sight: Option<&'a Sight>, who: &'a Who) -> impl Iterator<Item = &'a Seen> {
-    let all = sight.into_iter().flat_map(|sight| &sight.waits);
-    all.filter(move |seen| state.still(seen) && state.owns(who, &state.conns[&seen.conn]))
-}
-
 impl Observer {
-    pub(super) fn new(stage: &Arc<Stage>) -> Self {
-        Self { stage: stage.clone() }
+    pub(super) fn new(hub: &Arc<Hub>) -> Self {
+        Self { hub: hub.clone() }
     }
 
     /// Waits until the server says that `waiter` waits for a lock. Fails the test as soon as that can no longer be.
     #[track_caller]
     pub fn blocked(&self, waiter: impl Party) -> Blocked {
         let wanted = Wanted { waiter: waiter.who(), holder: Who::Anyone, lock: None };
-        Blocked { stage: self.stage.clone(), wanted, place: Location::caller(), waiting: None }
+        Blocked { hub: self.hub.clone(), wanted, place: Location::caller(), waiting: None }
     }
 
     /// Waits until `party` has come to rest, and says where.
     #[track_caller]
     pub fn settled(&self, party: impl Party) -> Waiting<Settled> {
-        let (mut who, mut asked) = (party.who(), None);
-        let doing = Doing::Expecting(format!("for {} to settle", self.stage.state().name_of(&who)));
-        self.stage.wait(doing, Watch::Sight, move |state, sight| {
-            state.resolve(&mut who)?;
-            Ok(settled(state, sight, &who, *asked.get_or_insert_with(Instant::now)))
+        let mut who = party.who();
+        let kind = WaitKind::Observation(format!("for {} to settle", name_of(&self.hub.run(), &who)));
+        self.hub.wait(kind, move |run, observed| {
+            resolve(run, &mut who)?;
+            Ok(settled(run, observed, &who))
         })
     }
 }
 
-fn settled(state: &State, sight: Option<&Sight>, who: &Who, asked: Instant) -> Option<Settled> {
-    if let Some(seen) = waits_of(state, sight, who).find(|seen| !seen.passing) {
-        return Some(Settled::Blocked(Wait::new(state, seen)));
+fn settled(run: &Run, observed: &Observed, who: &Who) -> Option<Settled> {
+    if let Some(blocked) = run.blocked(who, observed).find(|blocked| !blocked.is_passing) {
+        return Some(Settled::Blocked(Wait::new(run, blocked)));
     }
-    let is_quiet = sight.is_some_and(|sight| sight.is_quiet(state));
-    let own = || state.conns.iter().filter(|(_, conn)| state.owns(who, conn));
+    let actor = run.actor_of(who);
+    let has_turn = run.turns().all().iter().any(|turn| actor.is_none_or(|actor| actor == turn.actor));
     // A finished task's dropped transaction still has its ROLLBACK to send.
-    if state.ended(who).is_some()
-        && (is_quiet || matches!(who, Who::Task(_)) && !own().any(|(_, conn)| conn.is_in_use()))
-    {
+    let is_tidy = matches!(who, Who::Task(_)) && !run.connections_of(who).any(|conn| conn.is_in_use());
+    if run.ended(who).is_some() && (is_tidy || observed.is_at_rest() && !has_turn) {
         return Some(Settled::Finished);
     }
-    if own().any(|(_, conn)| conn.status.busy)
-        || state.turns.iter().any(|turn| state.actor_of(who).is_none_or(|own| own == turn.actor))
-    {
+    if has_turn || run.connections_of(who).any(|conn| conn.is_busy()) {
         return None;
     }
-    if state.stopped(who).is_some() {
-        return Some(Settled::Paused);
+    match run.stopped(who) {
+        Some(Stopped::Pause(_)) => return Some(Settled::Paused),
+        // A task that has been woken may be about to leave its gate.
+        Some(_) => return observed.is_quiet().then_some(Settled::Paused),
+        None => {}
     }
-    let mut actors = state.actors.iter().enumerate().filter(|(id, _)| state.actor_of(who).is_none_or(|own| own == *id));
-    let is_silent = actors.all(|(_, actor)| !actor.is_unseen() || actor.last_active.max(asked).elapsed() > SILENCE);
-    let all_ended =
-        *who == Who::Anyone && state.tasks.len() > 1 && state.tasks[1..].iter().all(|task| task.end.is_some());
-    (is_quiet && is_silent).then_some(if all_ended { Settled::Finished } else { Settled::Idle })
+    let mut tasks = run.actors().tasks().peekable();
+    let have_all_ended = *who == Who::Anyone && tasks.peek().is_some() && tasks.all(|(_, task)| task.end().is_some());
+    observed.is_silent(actor).then_some(if have_all_ended { Settled::Finished } else { Settled::Idle })
 }
 
 impl fmt::Debug for Observer {
@@ -138,28 +130,29 @@ struct Wanted {
 
 impl Wanted {
     /// "`holder`", "a row lock of `holder`" or "a lock".
-    fn object(&self, state: &State) -> String {
+    fn object(&self, run: &Run) -> String {
         match (&self.holder, self.lock) {
             (Who::Anyone, lock) => a_lock(lock).into(),
-            (holder, None) => state.name_of(holder),
-            (holder, lock) => format!("{} of {}", a_lock(lock), state.name_of(holder)),
+            (holder, None) => name_of(run, holder),
+            (holder, lock) => format!("{} of {}", a_lock(lock), name_of(run, holder)),
         }
     }
 
-    fn check(&mut self, state: &State, sight: Option<&Sight>) -> Result<Option<Wait>, Fault> {
-        state.resolve(&mut self.waiter)?;
-        state.resolve(&mut self.holder)?;
-        let is_holder = |id| state.conns.get(id).is_some_and(|conn| state.owns(&self.holder, conn));
-        let mut waits = waits_of(state, sight, &self.waiter);
+    fn check(&mut self, run: &Run, observed: &Observed) -> Result<Option<Wait>, Fault> {
+        resolve(run, &mut self.waiter)?;
+        resolve(run, &mut self.holder)?;
+        let is_holder = |id: &_| run.connections().get(*id).is_some_and(|conn| run.owns(&self.holder, conn));
+        let mut waits = run.blocked(&self.waiter, observed);
         if let Some(seen) =
-            waits.find(|seen| self.lock.is_none_or(|lock| lock == seen.lock) && seen.blockers.iter().any(is_holder))
+            waits.find(|seen| self.lock.is_none_or(|lock| lock == seen.lock) && seen.holders.iter().any(is_holder))
         {
-            return Ok(Some(Wait::new(state, seen)));
+            return Ok(Some(Wait::new(run, seen)));
         }
-        let Some(why) = state.hopeless(&self.waiter, sight) else { return Ok(None) };
-        let (waiter, holder) = (state.name_of(&self.waiter), state.name_of(&self.holder));
-        if waits_of(state, sight, &self.waiter).next().is_some() {
-            return Err(Fault::expectation(format!("{why}, and not on {}", self.object(state))).advise(
+        let Some(why) = hopeless(run, &self.waiter, observed) else { return Ok(None) };
+        let waiter = name_of(run, &self.waiter);
+        let holder = name_of(run, &self.holder);
+        if run.blocked(&self.waiter, observed).next().is_some() {
+            return Err(Fault::expectation(format!("{why}, and not on {}", self.object(run))).advise(
                 "It does wait, but for another lock than the test expects. Check which lock the code takes first.",
             ));
         }
@@ -170,19 +163,19 @@ impl Wanted {
         let advice =
             format!("{advice}.\nCheck that its code takes the lock, with the same key or row, before it acts.");
         let fault =
-            Fault::expectation(format!("{why} without waiting for {object}")).caused_by(state.error_of(&self.waiter));
+            Fault::expectation(format!("{why} without waiting for {object}")).caused_by(error_of(run, &self.waiter));
         // A long result, such as an error, is cut short in the timeline.
-        let is_long = state.ended(&self.waiter).is_some_and(|end| end.to_string().len() > 40);
-        Err(if is_long { fault.advise(state.last_words(&self.waiter)) } else { fault }.advise(advice))
+        let is_long = run.ended(&self.waiter).is_some_and(|end| end.to_string().len() > 40);
+        Err(if is_long { fault.advise(last_words(run, &self.waiter)) } else { fault }.advise(advice))
     }
 }
 
 /// An expectation that somebody waits for a lock. Narrow it with [`by`](Self::by) and [`on`](Self::on), then await it.
 #[must_use = "nothing is observed until this is awaited"]
 pub struct Blocked {
-    stage: Arc<Stage>,
+    hub: Arc<Hub>,
     wanted: Wanted,
-    place: &'static Location<'static>,
+    place: Place,
     waiting: Option<Waiting<Wait>>,
 }
 
@@ -202,15 +195,12 @@ impl Future for Blocked {
     type Output = Wait;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Wait> {
-        let Self { stage, wanted, place, waiting } = self.get_mut();
+        let Self { hub, wanted, place, waiting } = self.get_mut();
         let start = || {
-            let (state, mut wanted) = (stage.state(), wanted.clone());
-            let doing = Doing::Expecting(format!(
-                "to see {} wait for {}",
-                state.name_of(&wanted.waiter),
-                wanted.object(&state)
-            ));
-            stage.wait(doing, Watch::Sight, move |state, sight| wanted.check(state, sight)).at(place)
+            let run = hub.run();
+            let mut wanted = wanted.clone();
+            let what = format!("to see {} wait for {}", name_of(&run, &wanted.waiter), wanted.object(&run));
+            hub.wait(WaitKind::Observation(what), move |run, observed| wanted.check(run, observed)).at(place)
         };
         waiting.get_or_insert_with(start).poll_unpin(cx)
     }

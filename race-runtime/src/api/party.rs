@@ -1,8 +1,8 @@
 //! The ways to say whom an expectation is about.
 
 use super::{Actor, Held, Task};
+use crate::core::Who;
 use crate::engine::Engine;
-use crate::stage::Who;
 
 /// Whom an expectation is about: a [`Task`], an [`Actor`], a [`Held`], an actor's name, a [`ConnectionId`] or
 /// [`Anyone`].

@@ -4,17 +4,20 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
+use crate::core::{Event, WaitKind, Who};
+use crate::diagnosis::{hopeless, last_words, unreached};
+use crate::hub::{Hub, Waiting, defer_drop};
+use crate::ids::{ActorId, PauseId};
 use crate::report::Fault;
-use crate::stage::{self, Doing, Stage, Waiting, Watch, Who, current};
-use crate::timeline::ActorId;
+use crate::timeline::{Side, Stop};
 
 /// A place where an actor stops until [`resume`](Self::resume), or until this is dropped.
 ///
 /// A pause that is never reached fails the test.
 #[must_use = "dropping a pause resumes it"]
 pub struct Pause {
-    stage: Arc<Stage>,
-    at: usize,
+    hub: Arc<Hub>,
+    id: PauseId,
 }
 
 /// The statement at which a [`Pause`] stopped its actor.
@@ -30,81 +33,69 @@ impl Statement {
 
 impl Pause {
     #[track_caller]
-    pub(super) fn new(stage: &Arc<Stage>, actor: ActorId, sql: &str, after: bool) -> Self {
-        let (mut state, place) = (stage.state(), Location::caller());
-        if state.syntax.lex(sql).next().is_none() {
-            drop(state);
-            stage.abort(
-                Fault::misuse(
-                    "a pause needs SQL to look for",
-                    "Give the start of a statement, such as \"UPDATE accounts\".",
-                )
-                .at(place),
-            );
+    pub(super) fn new(hub: &Arc<Hub>, actor: ActorId, sql: &str, side: Side) -> Self {
+        let place = Location::caller();
+        let syntax = hub.run().config().syntax;
+        if syntax.lex(sql).next().is_none() {
+            let fix = "Give the start of a statement, such as \"UPDATE accounts\".";
+            hub.abort(Fault::misuse("a pause needs SQL to look for", fix).at(place));
         }
-        let resumed = state.phase != stage::Phase::Body;
-        state.pauses.push(stage::Pause {
-            actor,
-            pattern: sql.into(),
-            after,
-            nth: 1,
-            matched: 0,
-            reached: None,
-            resumed,
-            dropped: false,
-            place,
-        });
-        Self { stage: stage.clone(), at: state.pauses.len() - 1 }
+        let stop = Stop { side, pattern: sql.into(), nth: 1 };
+        let id = hub.run().change(|run| run.add_pause(actor, stop, place));
+        Self { hub: hub.clone(), id }
     }
 
     /// Stops at the `n`th matching statement, counted from 1.
     #[track_caller]
     pub fn nth(self, n: usize) -> Self {
         if n == 0 {
-            self.stage.abort(
+            self.hub.abort(
                 Fault::misuse("`nth` counts from 1", "Use `nth(1)` for the first match.").at(Location::caller()),
             );
         }
-        self.stage.state().pauses[self.at].nth = n;
+        self.hub.handle(Event::PauseCounted { pause: self.id, nth: n });
         self
     }
 
     /// Waits until the actor has stopped here. Fails the test as soon as it no longer can.
     #[track_caller]
     pub fn reached(&self) -> Waiting<Statement> {
-        let at = self.at;
-        self.stage.wait(Doing::Pause(at), Watch::Sight, move |state, sight| {
-            if let Some(sql) = &state.pauses[at].reached {
+        let id = self.id;
+        self.hub.wait(WaitKind::Pause(id), move |run, observed| {
+            let pause = run.pauses().get(id);
+            if let Some(sql) = pause.reached() {
                 return Ok(Some(Statement(sql.clone())));
             }
-            // The ROLLBACK of a dropped transaction comes after its task has ended.
-            let who = Who::Actor(state.pauses[at].actor);
-            let is_calm = sight.is_some_and(|sight| sight.is_quiet(state) && state.turns.is_empty());
-            let is_done = is_calm || !state.conns.values().any(|conn| state.owns(&who, conn) && conn.is_in_use());
-            match state.hopeless(&who, sight).filter(|_| is_done) {
-                Some(why) => Err(Fault { place: None, ..state.unreached(at, &why) }.advise(state.last_words(&who))),
-                None => Ok(None),
-            }
+            let who = Who::Actor(pause.actor());
+            let Some(why) = hopeless(run, &who, observed) else { return Ok(None) };
+            Err(Fault { place: None, ..unreached(run, id, &why) }.advise(last_words(run, &who)))
         })
     }
 
     /// Lets the actor go on.
     pub fn resume(&self) {
-        self.stage.state().resume(self.at);
+        self.hub.handle(Event::PauseResumed { pause: self.id });
+    }
+}
+
+/// Resumes the dropped pauses when it is dropped itself.
+struct PollEnd(Arc<Hub>);
+
+impl Drop for PollEnd {
+    fn drop(&mut self) {
+        self.0.handle(Event::PollsEnded);
     }
 }
 
 impl Drop for Pause {
     fn drop(&mut self) {
-        match current(&self.stage) {
-            Some(_) => self.stage.state().pauses[self.at].dropped = true,
-            None => self.resume(),
-        }
+        self.hub.handle(Event::PauseDropped { pause: self.id });
+        defer_drop(PollEnd(self.hub.clone()));
     }
 }
 
 impl fmt::Debug for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Pause").field(&self.stage.state().pauses[self.at].describe()).finish()
+        f.debug_tuple("Pause").field(&self.hub.run().pauses().get(self.id).stop().to_string()).finish()
     }
 }

@@ -1,4 +1,4 @@
-//! The run's sqlx pools, which tell the tap whose task has taken each connection.
+//! The run's sqlx pools, which tell the proxy whose task has taken each connection.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,53 +9,85 @@ use sqlx::pool::PoolOptions;
 use sqlx::{AssertSqlSafe, Pool};
 
 use super::Context;
+use crate::core::{Event, Owner, Usage, Who};
 use crate::engine::{Engine, Options};
-use crate::harness::lock;
-use crate::stage::{BODY, NOBODY, Owner, Stage, current};
-use crate::tap::marker;
-use crate::timeline::ActorId;
+use crate::hub::Hub;
+use crate::ids::ActorId;
+use crate::proxy::marker;
 
 /// Further than any `Clock` goes.
 const NEVER: Duration = Duration::from_secs(1000 * 365 * 86_400);
 
 /// A pool's connection belongs to `home`, unless a marker says otherwise. Most statements need none.
 struct Lender {
-    stage: Arc<Stage>,
+    hub: Arc<Hub>,
     home: ActorId,
     has_marked: AtomicBool,
 }
 
+/// What a pool does when a connection changes hands.
+enum Handover {
+    Silent,
+    Marked(Owner),
+    /// The taker's actor has crashed.
+    Never,
+}
+
 impl Lender {
-    fn on_acquire(&self) -> Option<Owner> {
-        let (mut state, own) = (self.stage.state(), Owner::actor(self.home));
-        let owner = match current(&self.stage) {
-            None if self.home == BODY => Owner::actor(NOBODY),
-            None => {
-                state.borrowers.extend(tokio::task::try_id().map(|task| (task, self.home)));
-                own
-            }
-            Some(now) => {
-                let actor = if self.home == BODY { state.tasks[now.task].actor } else { self.home };
-                let is_own =
-                    state.tasks[now.task].actor == actor && (actor != self.home || state.actors[actor].tasks.len() > 1);
-                Owner { actor, task: is_own.then_some(now.task), quiet: now.quiet }
-            }
+    fn on_acquire(&self, is_new: bool) -> Handover {
+        let current = self.hub.current();
+        if current.as_ref().is_some_and(|current| current.scope.has_crashed()) {
+            return Handover::Never;
+        }
+        let mut run = self.hub.run();
+        let caller = self.hub.caller(&run);
+        let is_nobodys =
+            current.as_ref().is_none_or(|current| current.task.is_none() && current.scope.actor == ActorId::NOBODY);
+        let actor = match self.home {
+            ActorId::BODY if is_nobodys => ActorId::NOBODY,
+            ActorId::BODY => run.actor_of(&caller).unwrap_or(ActorId::NOBODY),
+            home => home,
         };
-        self.has_marked.fetch_or(owner != own, Ordering::Relaxed);
+        if let Some(task) = tokio::task::try_id().filter(|_| is_nobodys && self.home != ActorId::BODY) {
+            run.handle(Event::PoolBorrowed { task, actor });
+        }
+        let tells_tasks_apart = actor != self.home || run.actors().get(actor).tasks().len() > 1;
+        let task = match caller {
+            Who::Task(task) if tells_tasks_apart && run.actors().task(task).actor() == actor => Some(task),
+            _ => None,
+        };
+        let is_checking = current.as_ref().is_some_and(|current| current.is_checking);
+        let scope = current.as_ref().map(|current| &current.scope);
+        let opener = scope.filter(|scope| is_new && ![self.home, ActorId::NOBODY].contains(&scope.actor));
+        let opener = opener.map(|scope| scope.runtime);
+
+        if tells_tasks_apart || is_checking || opener.is_some() {
+            self.has_marked.store(true, Ordering::Relaxed);
+        }
         // The marker also finds out whether the connection is still there.
-        (owner != own || self.stage.cut_any.load(Ordering::Relaxed)).then_some(owner)
+        if !self.has_marked.load(Ordering::Relaxed) && !self.hub.has_lost_connection() {
+            return Handover::Silent;
+        }
+        let usage = if is_checking { Usage::Checking } else { Usage::Taken };
+        Handover::Marked(Owner { actor, task, usage, opener })
     }
 
-    fn on_release(&self) -> Option<Owner> {
-        let several_tasks = self.stage.state().actors[self.home].tasks.len() > 1;
-        (several_tasks || self.has_marked.load(Ordering::Relaxed)).then(|| Owner::actor(self.home))
+    fn on_release(&self) -> Handover {
+        let has_several_tasks = self.hub.run().actors().get(self.home).tasks().len() > 1;
+        if has_several_tasks || self.has_marked.load(Ordering::Relaxed) {
+            Handover::Marked(Owner::actor(self.home))
+        } else {
+            Handover::Silent
+        }
     }
 }
 
-fn mark<DB: Engine>(connection: &mut DB::Connection, owner: Option<Owner>) -> BoxFuture<'_, sqlx::Result<bool>> {
+fn hand_over<DB: Engine>(connection: &mut DB::Connection, handover: Handover) -> BoxFuture<'_, sqlx::Result<bool>> {
     Box::pin(async move {
-        if let Some(owner) = owner {
-            DB::execute(connection, AssertSqlSafe(marker::write(owner))).await?;
+        match handover {
+            Handover::Silent => {}
+            Handover::Marked(owner) => drop(DB::execute(connection, AssertSqlSafe(marker::write(owner))).await?),
+            Handover::Never => std::future::pending().await,
         }
         Ok(true)
     })
@@ -72,20 +104,21 @@ pub(super) fn timeless<DB: Engine>(size: u32) -> PoolOptions<DB> {
 }
 
 pub(super) fn options<DB: Engine>(context: &Context, home: ActorId) -> PoolOptions<DB> {
-    let lender = Arc::new(Lender { stage: context.stage.clone(), home, has_marked: AtomicBool::new(false) });
-    let (new, idle, used) = (lender.clone(), lender.clone(), lender);
+    let lender = Arc::new(Lender { hub: context.hub.clone(), home, has_marked: AtomicBool::new(false) });
+    let of_new = lender.clone();
+    let of_idle = lender.clone();
     timeless(context.pool_size)
         .after_connect(move |connection, _| {
-            let marked = mark::<DB>(connection, new.on_acquire());
-            Box::pin(async { marked.await.map(drop) })
+            let handed = hand_over::<DB>(connection, of_new.on_acquire(true));
+            Box::pin(async { handed.await.map(drop) })
         })
-        .before_acquire(move |connection, _| mark::<DB>(connection, idle.on_acquire()))
-        .after_release(move |connection, _| mark::<DB>(connection, used.on_release()))
+        .before_acquire(move |connection, _| hand_over::<DB>(connection, of_idle.on_acquire(false)))
+        .after_release(move |connection, _| hand_over::<DB>(connection, lender.on_release()))
 }
 
 pub(super) fn connect_options<DB: Engine>(context: &Context, actor: ActorId) -> Options<DB> {
-    let mut options = context.tap.entrance(actor, DB::options);
-    for (name, value) in &context.tap.database.server.address.parameters {
+    let mut options = context.proxy.entrance(actor, DB::options);
+    for (name, value) in &context.proxy.database().server.address.parameters {
         options = DB::with_parameter(options, name, value);
     }
     options
@@ -93,10 +126,6 @@ pub(super) fn connect_options<DB: Engine>(context: &Context, actor: ActorId) -> 
 
 pub(super) fn open<DB: Engine>(context: &Context, home: ActorId) -> Pool<DB> {
     let pool = options(context, home).connect_lazy_with(connect_options::<DB>(context, home));
-    let (closing, probed, size) = (pool.clone(), pool.clone(), context.pool_size);
-    // `close` marks the pool closed when it is called, and only its future waits.
-    lock(&context.closers).push(Box::new(move || drop(closing.close())));
-    context.stage.state().actors[home].pool_is_dry =
-        Some(Box::new(move || probed.size() >= size && probed.num_idle() == 0));
+    context.hub.pools.add(home, &pool);
     pool
 }

@@ -4,14 +4,15 @@ use std::fmt::{self, Debug};
 use std::panic::Location;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::select;
 use sqlx::{Execute, Pool};
 
 use super::{Actor, Context, Gate, Held, Inject, Observer, Task, pools};
+use crate::core::{ActorKind, Event, WaitKind};
 use crate::engine::{DefaultEngine, Engine};
-use crate::stage::{BODY, Doing, NOBODY, Role, Watch, quietly};
+use crate::hub::checking;
+use crate::ids::ActorId;
 
 /// One run of a race test: its database, and the actors that compete in it.
 ///
@@ -34,8 +35,8 @@ pub struct Race<DB: Engine = DefaultEngine> {
 
 impl<DB: Engine> Race<DB> {
     pub(crate) fn new(context: Arc<Context>) -> Self {
-        let pool = pools::open::<DB>(&context, BODY);
-        pool.set_connect_options(context.tap.for_shared_pool((*pool.connect_options()).clone()));
+        let pool = pools::open::<DB>(&context, ActorId::BODY);
+        pool.set_connect_options(context.proxy.sessions.for_shared_pool((*pool.connect_options()).clone()));
         Self { pool, context }
     }
 
@@ -46,13 +47,13 @@ impl<DB: Engine> Race<DB> {
 
     /// The URL of the test's database, for any other client. It is good for this run only.
     pub fn url(&self) -> String {
-        self.context.tap.url(NOBODY)
+        self.context.proxy.url(ActorId::NOBODY)
     }
 
     /// Begins a transaction that the test plays by hand, on a connection of its own.
     #[track_caller]
     pub fn begin(&self, name: &str) -> impl Future<Output = Held<DB>> + use<DB> {
-        Held::begin(self.context.clone(), self.context.add_actor(name, Role::Holder), Location::caller())
+        Held::begin(self.context.clone(), self.context.add_actor(name, ActorKind::Holder), Location::caller())
     }
 
     /// Begins a transaction and runs `query` in it. Returns once the lock is held, and fails the test if the query
@@ -66,7 +67,7 @@ impl<DB: Engine> Race<DB> {
     /// Adds an actor with a pool and a URL of its own. Names must differ.
     #[track_caller]
     pub fn actor(&self, name: &str) -> Actor<DB> {
-        Actor::new(&self.context, self.context.add_actor(name, Role::Worker))
+        Actor::new(&self.context, self.context.add_actor(name, ActorKind::Application))
     }
 
     /// Adds an actor and starts `work` as its task, with the actor's pool.
@@ -78,40 +79,37 @@ impl<DB: Engine> Race<DB> {
     /// Waits until `check` is true, in place of a sleep. The queries in `check` are not steps.
     #[track_caller]
     pub fn until(&self, what: &str, mut check: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
-        let stage = self.context.stage.clone();
-        let named = stage.wait_for(Doing::Expecting(format!("until {what}")), |_| false);
-        let checking = async move {
-            let mut pause = Duration::from_millis(1);
+        let hub = self.context.hub.clone();
+        let kind = WaitKind::Until(what.into());
+        // The run knows of this wait even while a check is under way.
+        let known = hub.wait_for(kind.clone(), |_| false);
+        let checks = async move {
             loop {
-                let steps = stage.state().steps;
-                if quietly(check()).await {
+                let seen = hub.run().checks();
+                if checking(check()).await {
                     return;
                 }
-                // What the check looks at may also change with no statement at all.
-                let next_step =
-                    stage.wait(Doing::Other, Watch::Steps, move |state, _| Ok((state.steps != steps).then_some(())));
-                let _ = tokio::time::timeout(pause, next_step).await;
-                pause = (pause * 2).min(Duration::from_millis(20));
+                hub.wait_for(kind.clone(), move |run| run.checks() != seen).await;
             }
         };
-        async { drop(select(pin!(checking), named).await) }
+        async { drop(select(known, pin!(checks)).await) }
     }
 
     /// Requires `happened` to be true in at least one run of the test, so that it is known to reach this case.
     #[track_caller]
     pub fn sometimes(&self, label: &str, happened: bool) {
         let place = Location::caller();
-        self.context.stage.state().sometimes.entry(label.into()).or_insert((false, place)).0 |= happened;
+        self.context.hub.handle(Event::Sometimes { label: label.into(), happened, place });
     }
 
     /// The observer, which sees who waits for whom.
     pub fn observer(&self) -> Observer {
-        Observer::new(&self.context.stage)
+        Observer::new(&self.context.hub)
     }
 
     /// A new, closed gate.
     pub fn gate(&self, name: &str) -> Gate {
-        Gate::new(&self.context.stage, name)
+        Gate::new(&self.context.hub, name)
     }
 
     /// Makes a `T` as the attribute does for a parameter called `name`.
@@ -128,6 +126,6 @@ impl<DB: Engine> Clone for Race<DB> {
 
 impl<DB: Engine> Debug for Race<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Race").field(&self.context.tap.database.name).finish()
+        f.debug_tuple("Race").field(&self.context.proxy.database().name).finish()
     }
 }

@@ -7,9 +7,13 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 
 use super::Party;
+use crate::core::{Event, Run, WaitKind, Who};
+use crate::diagnosis::{error_of, hopeless, last_words, name_of, resolve};
 use crate::harness::lock;
+use crate::hub::{Hub, Waiting};
+use crate::ids::ActorId;
 use crate::report::Fault;
-use crate::stage::{Doing, Stage, State, Waiting, Watch, Who};
+use crate::timeline::Note;
 
 type Answerer<Req, Resp> = Arc<dyn Fn(Req) -> BoxFuture<'static, Resp> + Send + Sync>;
 
@@ -32,7 +36,7 @@ type Settlement<Req, Resp> = Result<Resp, (Answerer<Req, Resp>, Req)>;
 /// }
 /// ```
 pub struct Stub<Req, Resp> {
-    stage: Arc<Stage>,
+    hub: Arc<Hub>,
     name: Arc<str>,
     calls: Arc<Mutex<Calls<Req, Resp>>>,
 }
@@ -71,9 +75,9 @@ impl<Req, Resp> Drop for Withdraw<'_, Req, Resp> {
 }
 
 impl<Req, Resp> Stub<Req, Resp> {
-    pub(super) fn new(stage: &Arc<Stage>, name: &str) -> Self {
+    pub(super) fn new(hub: &Arc<Hub>, name: &str) -> Self {
         let calls = Calls { made: 0, open: BTreeMap::new(), answerer: None, awaited: Vec::new() };
-        Self { stage: stage.clone(), name: name.into(), calls: Arc::new(Mutex::new(calls)) }
+        Self { hub: hub.clone(), name: name.into(), calls: Arc::new(Mutex::new(calls)) }
     }
 
     /// Answers every call that the test is not waiting for with `reply`.
@@ -82,12 +86,12 @@ impl<Req, Resp> Stub<Req, Resp> {
         reply: impl Fn(Req) -> F + Send + Sync + 'static,
     ) {
         lock(&self.calls).answerer = Some(Arc::new(move |request| Box::pin(reply(request))));
-        drop(self.stage.signal(None));
+        self.hub.signal(None);
     }
 
     /// How many calls have been made.
     pub fn calls(&self) -> usize {
-        self.stage.state().traces.signalled = true;
+        self.hub.handle(Event::SignalRead);
         lock(&self.calls).made
     }
 }
@@ -95,8 +99,8 @@ impl<Req, Resp> Stub<Req, Resp> {
 impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
     /// The application's side: makes a call, and waits for its answer.
     pub async fn call(&self, request: Req) -> Resp {
-        let caller = self.stage.caller();
-        self.stage.take_turn(self.name.clone()).await;
+        let caller = self.hub.caller(&self.hub.run());
+        self.hub.take_turn(self.name.clone()).await;
         let id = {
             let mut calls = lock(&self.calls);
             calls.made += 1;
@@ -105,11 +109,9 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
             id
         };
         let _withdraw = Withdraw(self, id);
-        drop(self.stage.signal(Some(format!("calls `{}`", self.name))));
+        self.hub.signal(Some(Note::CallsStub(self.name.clone())));
         let calls = self.calls.clone();
-        let answered = self
-            .stage
-            .wait(Doing::Stub(self.name.clone()), Watch::Nothing, move |state, _| Ok(lock(&calls).settle(id, state)));
+        let answered = self.hub.wait(WaitKind::Stub(self.name.clone()), move |run, _| Ok(lock(&calls).settle(id, run)));
         match answered.await {
             Ok(response) => response,
             Err((answerer, request)) => answerer(request).await,
@@ -119,42 +121,40 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
     /// Waits for the next call from `party`. Fails the test, with the party's own result, as soon as none can come.
     #[track_caller]
     pub fn called_by(&self, party: impl Party) -> Waiting<Call<Req, Resp>> {
-        let (stub, who) = (self.clone(), Arc::new(Mutex::new(party.who())));
+        let stub = self.clone();
+        let who = Arc::new(Mutex::new(party.who()));
         lock(&self.calls).awaited.push(Arc::downgrade(&who));
-        let doing =
-            Doing::Expecting(format!("for {} to call `{}`", self.stage.state().name_of(&party.who()), self.name));
+        let what = format!("for {} to call `{}`", name_of(&self.hub.run(), &party.who()), self.name);
         let mut who = Some(who);
-        self.stage.wait(doing, Watch::Sight, move |state, sight| {
+        let called = self.hub.wait(WaitKind::Observation(what), move |run, observed| {
             let Some(shared) = &who else { return Ok(None) };
-            state.resolve(&mut lock(shared))?;
-            let (party, mut calls) = (lock(shared).clone(), lock(&stub.calls));
-            let mut own = calls.open.iter_mut().filter(|(_, open)| state.acts_for(&party, &open.caller));
+            resolve(run, &mut lock(shared))?;
+            let party = lock(shared).clone();
+            let mut calls = lock(&stub.calls);
+            let mut own = calls.open.iter_mut().filter(|(_, open)| run.acts_for(&party, &open.caller));
             if let Some((id, request)) = own.find_map(|(id, open)| Some((*id, open.request.take()?))) {
-                // Other calls may have been kept for this wait.
                 who = None;
-                state.notify();
                 return Ok(Some(Call { stub: stub.clone(), id, request }));
             }
-            let Some(why) = state.hopeless(&party, sight) else { return Ok(None) };
+            let Some(why) = hopeless(run, &party, observed) else { return Ok(None) };
             Err(Fault::expectation(format!("{why} without calling `{}`", stub.name))
-                .caused_by(state.error_of(&party))
-                .advise(state.last_words(&party)))
-        })
+                .caused_by(error_of(run, &party))
+                .advise(last_words(run, &party)))
+        });
+        // Other calls may have been kept for this wait.
+        called.then_tell(Event::Signal { actor: ActorId::BODY, note: None })
     }
 }
 
 impl<Req, Resp> Calls<Req, Resp> {
-    fn settle(&mut self, id: usize, state: &State) -> Option<Settlement<Req, Resp>> {
+    fn settle(&mut self, id: usize, run: &Run) -> Option<Settlement<Req, Resp>> {
         let open = self.open.get_mut(&id)?;
         if let Some(response) = open.response.take() {
             return Some(Ok(response));
         }
         self.awaited.retain(|who| who.strong_count() > 0);
-        let is_awaited = self
-            .awaited
-            .iter()
-            .filter_map(std::sync::Weak::upgrade)
-            .any(|who| state.acts_for(&lock(&who), &open.caller));
+        let is_awaited =
+            self.awaited.iter().filter_map(std::sync::Weak::upgrade).any(|who| run.acts_for(&lock(&who), &open.caller));
         Some(Err((self.answerer.clone().filter(|_| !is_awaited)?, open.request.take()?)))
     }
 }
@@ -170,13 +170,13 @@ impl<Req, Resp> Call<Req, Resp> {
         if let Some(open) = lock(&self.stub.calls).open.get_mut(&self.id) {
             open.response = Some(response);
         }
-        drop(self.stub.stage.signal(Some(format!("answers `{}`", self.stub.name))));
+        self.stub.hub.signal(Some(Note::AnswersStub(self.stub.name.clone())));
     }
 }
 
 impl<Req, Resp> Clone for Stub<Req, Resp> {
     fn clone(&self) -> Self {
-        Self { stage: self.stage.clone(), name: self.name.clone(), calls: self.calls.clone() }
+        Self { hub: self.hub.clone(), name: self.name.clone(), calls: self.calls.clone() }
     }
 }
 

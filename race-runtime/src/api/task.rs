@@ -10,10 +10,13 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::Context;
-use crate::harness::lock;
+use crate::core::{Event, Phase, TaskKind, WaitKind};
+use crate::exec::{self, NewTask, Work};
+use crate::harness::{fingerprint, lock};
+use crate::hub::Waiting;
+use crate::ids::{ActorId, TaskId};
 use crate::report::{Fault, bounded_debug};
-use crate::stage::{Doing, End, Phase, TaskId, Tracked, Waiting, Watch};
-use crate::timeline::ActorId;
+use crate::timeline::End;
 
 /// A running piece of an actor's work. Await it for its result; it runs, and is awaited at the end, even if dropped.
 pub struct Task<T> {
@@ -26,82 +29,73 @@ pub(super) fn describe(result: &dyn Debug) -> String {
     bounded_debug(result, 400)
 }
 
+/// The same for tasks that run the same closure.
+pub(super) fn code_of<Work: 'static>(_: &Work) -> u64 {
+    fingerprint(std::any::TypeId::of::<Work>())
+}
+
 impl<T: Debug + 'static> Task<T> {
     #[track_caller]
-    pub(super) fn spawn(context: &Context, actor: ActorId, work: LocalBoxFuture<'static, T>) -> Self {
+    pub(super) fn spawn(context: &Context, actor: ActorId, code: u64, work: LocalBoxFuture<'static, T>) -> Self {
         let result = Arc::new(Mutex::new(None));
         let slot = result.clone();
         let work = work.map(move |value| Ok(describe(lock(&slot).insert(value))));
-        let id = start(context, actor, false, Box::pin(work));
+        let id = start(context, actor, TaskKind::Foreground, code, Box::pin(work));
         Self { id, result, ended: ended(context, actor, id) }
     }
 }
 
 #[track_caller]
-pub(super) fn background(context: &Context, actor: ActorId, work: LocalBoxFuture<'static, String>) {
-    let (stage, place) = (context.stage.clone(), Location::caller());
+pub(super) fn background(context: &Context, actor: ActorId, code: u64, work: LocalBoxFuture<'static, String>) {
+    let hub = context.hub.clone();
+    let place = Location::caller();
     let work = work.map(move |result| {
-        let state = stage.state();
-        if state.phase != Phase::Body {
+        let run = hub.run();
+        if run.phase() != Phase::Body {
             return Ok(result);
         }
-        let what = format!("the background work of `{}` ended before the test did: {result}", state.actors[actor].name);
+        let what =
+            format!("the background work of `{}` ended before the test did: {result}", run.actors().get(actor).name());
         Err(Fault::expectation(what)
             .advise("Background work must run until it is cancelled. For work that ends, use `spawn`.")
             .at(place))
     });
-    start(context, actor, true, Box::pin(work));
+    start(context, actor, TaskKind::Background, code, Box::pin(work));
 }
 
 #[track_caller]
-fn start(
-    context: &Context,
-    actor: ActorId,
-    background: bool,
-    work: LocalBoxFuture<'static, Result<String, Fault>>,
-) -> TaskId {
-    let stage = &context.stage;
-    if std::thread::current().id() != context.thread {
+fn start(context: &Context, actor: ActorId, kind: TaskKind, code: u64, mut work: Work<'static>) -> TaskId {
+    let hub = &context.hub;
+    if !hub.is_on_test_thread() || hub.current().is_none() {
         let fix =
             "Call it from the test's body or from an actor's task. Other threads can use the actor's pool or URL.";
-        stage.abort(
+        hub.abort(
             Fault::misuse("`spawn` and `background` work only on the test's own thread", fix).at(Location::caller()),
         );
     }
-    let mut state = stage.state();
-    // From its second task on, an actor's connections are told apart. Those in use by now are its first task's.
-    if let [first] = state.actors[actor].tasks[..] {
-        let in_use = state.conns.values_mut().filter(|conn| conn.home == actor && !conn.external && conn.is_in_use());
-        in_use.for_each(|conn| conn.owner.task = Some(first));
+    let mut run = hub.run();
+    let id = run.change(|run| run.add_task(actor, kind));
+    if kind == TaskKind::Foreground && run.holds_starts() {
+        let hub = hub.clone();
+        work = Box::pin(async move { hub.take_turn("start".into()).then(|()| work).await });
     }
-    let (id, waits) = (state.add_task(actor, background), (state.holds_starts && !background).then(|| stage.clone()));
-    drop(state);
-    let work = match waits {
-        Some(stage) => Box::pin(async move { stage.take_turn("start".into()).then(|()| work).await }),
-        None => work,
-    };
-    tokio::task::spawn_local(Tracked::new(stage, id, work));
+    exec::spawn(NewTask { id, code, work });
     id
 }
 
 #[track_caller]
-fn ended(context: &Context, actor: ActorId, id: TaskId) -> Waiting<()> {
-    let name = context.stage.state().actors[actor].name.clone();
-    context.stage.wait(
-        Doing::Expecting(format!("for `{name}` to finish")),
-        Watch::Nothing,
-        move |state, _| match &state.tasks[id].end {
-            Some(End::Cancelled | End::Failed) => Err(Fault::misuse(
-                format!("`{name}` was cancelled, so it has no result"),
-                "Do not await a task after its actor's crash.",
-            )),
-            Some(End::Finished(_)) => {
-                state.tasks[id].was_awaited = true;
-                Ok(Some(()))
-            }
-            None => Ok(None),
-        },
-    )
+fn ended(context: &Context, actor: ActorId, task: TaskId) -> Waiting<()> {
+    let name = context.name_of(actor);
+    let kind = WaitKind::Event(format!("for `{name}` to finish"));
+    let ended = context.hub.wait(kind, move |run, _| match run.actors().task(task).end() {
+        Some(End::Cancelled | End::Failed) => Err(Fault::misuse(
+            format!("`{name}` was cancelled, so it has no result"),
+            "Do not await a task after its actor's crash.",
+        )),
+        Some(End::Finished(_)) => Ok(Some(())),
+        None => Ok(None),
+    });
+    ended.then_tell(Event::ResultTaken { task })
 }
 
 impl<T> Future for Task<T> {

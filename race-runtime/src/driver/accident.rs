@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::report::Story;
-use crate::timeline::Action;
+use crate::timeline::{Action, End, Note};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Accident {
@@ -76,11 +76,11 @@ pub(super) fn in_message(message: &str) -> Option<Accident> {
 /// Those in the server's errors and the tasks' results, which an assertion may fail on without quoting them.
 pub(super) fn in_story(story: &Story) -> BTreeSet<Accident> {
     let of_action = |action: &Action| match action {
-        Action::Note(note) => in_text(note),
+        Action::Note(Note::Ended(End::Finished(result))) => in_text(result),
         Action::Statement { reply: Some(reply), .. } | Action::Answered(reply) => {
             in_text(&reply.error.as_ref()?.message)
         }
-        Action::Statement { reply: None, .. } => None,
+        Action::Statement { reply: None, .. } | Action::Note(_) => None,
     };
     story.timeline.events().filter_map(|event| of_action(&event.action)).collect()
 }

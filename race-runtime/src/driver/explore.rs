@@ -1,23 +1,20 @@
 //! Runs the body once for each order of the actors' statements.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
-use std::io::{IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use super::Driver;
-use super::verdict::{Found, Summary, Verdict};
+use super::coverage::{self, Coverage};
+use super::progress::Progress;
+use super::verdict::{Found, Verdict};
+use super::{Driver, Ran};
+use crate::core::{Doubt, Order, Reduction, Scheduling};
 use crate::report::{Fault, count};
-use crate::run::{Follow, Paces, Policy};
-use crate::search::{Search, Token, free_orders, preemptions};
+use crate::search::{Course, Mispredicted, Schedule, Search, Step, Token, free_orders, preemptions};
 
 /// The most runs that an exploration makes, and the most steps of orders that it keeps in memory.
-const MOST_RUNS: u64 = 1_000_000;
-const MOST_STEPS: usize = 5_000_000;
+const MAX_RUNS: u64 = 1_000_000;
+const MAX_STEPS_KEPT: usize = 5_000_000;
 /// A search that is plainly too large gets this many runs to find a failure first.
 const SAMPLE: u64 = 50;
-/// How often the search starts again because it has learnt that an actor sleeps.
-const MOST_RESTARTS: u32 = 20;
 
 /// How far `explore` searches.
 ///
@@ -48,7 +45,7 @@ impl Default for Explore {
 }
 
 impl Explore {
-    /// Covers every order, however many there are.
+    /// Covers every order, however many there are. The test fails if some order may have been out of sight.
     pub fn all() -> Self {
         Self::default().preemptions(u32::MAX)
     }
@@ -69,127 +66,149 @@ impl Explore {
     }
 }
 
-impl Driver<'_> {
-    pub(super) fn explore(&mut self, explore: &Explore) -> Verdict {
-        let (name, mut progress, are_shown) = (self.runner.plan.name, Progress::new(), Cell::new(None));
-        let (mut reduce, mut paces, mut doubts) = (explore.reduce, Paces::default(), BTreeSet::new());
-        let (mut search, mut runs, mut restarts, mut had_choice) = (Search::new(reduce), 0, 0, false);
-        let covered = loop {
-            let Some(schedule) = search.next(MOST_STEPS) else { break None };
-            if schedule.preemptions > explore.preemptions && runs >= explore.schedules {
-                break Some(schedule.preemptions - 1);
-            }
-            if runs >= MOST_RUNS || runs == SAMPLE && free_orders(&self.tally.last.trace.steps) > MOST_RUNS {
-                return Err(too_large(runs));
-            }
-            runs += 1;
-            progress.show(name, runs, schedule.preemptions);
-            let holds_starts = paces.holds_starts;
-            // Without reduction, nothing is taken on trust.
-            let answers = if reduce { &schedule.answers[..] } else { &[] };
-            let follow = Follow {
-                answers,
-                footprints: reduce.then_some(&are_shown),
-                ..Follow::only(&schedule.lanes, &mut paces)
-            };
-            self.run(Policy::Follow(follow)).map_err(|found| found_in(found, name, runs, holds_starts))?;
+/// One exploration, since it last learnt something that put its runs in doubt.
+struct Attempt {
+    search: Search,
+    reduces: bool,
+    /// Whether the schema reaches tables that locks do not show, once some run has found out.
+    are_footprints_hidden: Option<bool>,
+    has_had_choice: bool,
+    coverage: Coverage,
+}
 
-            let trace = &self.tally.last.trace;
-            had_choice |= trace.steps.iter().any(|step| step.enabled.len() > 1);
-            doubts.extend(&trace.doubts);
-            let is_revised = std::mem::take(&mut paces.revised);
-            if std::mem::take(&mut paces.wants_rerun) && !is_revised {
-                continue;
-            }
-            let is_blind = reduce && (trace.tangled || !is_revised && search.learn(&trace.steps).is_err());
-            if is_blind || is_revised && restarts < MOST_RESTARTS {
-                (reduce, restarts) = (reduce && !is_blind, restarts + 1);
-                search = Search::new(reduce);
-            } else if !reduce {
-                doubts.extend(is_revised.then_some("an actor came back later than it was waited for"));
-                let _ = search.learn(&trace.steps);
-            }
-        };
-        if search.size() > MOST_STEPS {
-            return Err(too_large(runs));
+impl Attempt {
+    fn new(explore: &Explore) -> Self {
+        let search = Search::new(explore.reduce);
+        Self {
+            search,
+            reduces: explore.reduce,
+            are_footprints_hidden: None,
+            has_had_choice: false,
+            coverage: Coverage::default(),
         }
-        if !had_choice {
-            let fault = Fault::misuse(
-                "the exploration had nothing to reorder: there were never two steps to choose from",
-                "Spawn at least two actors before awaiting either, and have each use its own pool or URL.",
-            );
-            return Err(Found::new(fault, std::mem::take(&mut self.tally.last.story)));
-        }
-        doubts.extend(search.strayed.then_some("a run left its schedule, by the server's choice or the code's own"));
-        Ok(summary(runs, covered, &doubts))
+    }
+
+    fn give_up_reduction(&mut self) {
+        self.reduces = false;
+        self.search = Search::new(false);
     }
 }
 
-fn found_in(mut found: Box<Found>, test: &str, run: u64, holds_starts: bool) -> Box<Found> {
-    if found.steps.is_empty() {
+/// The steps that the search had a say in.
+fn choices(steps: &[Step]) -> Vec<Step> {
+    steps.iter().filter(|step| !step.is_forced).cloned().collect()
+}
+
+impl Driver<'_> {
+    pub(super) fn explore(&mut self, explore: &Explore) -> Verdict {
+        let name = self.runner.plan.name;
+        let runs_before = self.runner.runs;
+        let mut progress = Progress::new(name);
+        let mut attempt = Attempt::new(explore);
+        while let Some(schedule) = attempt.search.next(MAX_STEPS_KEPT) {
+            let runs = attempt.coverage.runs;
+            let depth = schedule.preemptions;
+            if depth > explore.preemptions && runs >= explore.schedules {
+                attempt.coverage.bound = Some(depth - 1);
+                break;
+            }
+            if runs >= MAX_RUNS || runs == SAMPLE && free_orders(&self.tally.last.trace.steps) > MAX_RUNS {
+                return Err(too_large(runs));
+            }
+            progress.show(runs + 1, depth);
+            let scheduling = self.scheduling(schedule, &attempt);
+            if self.try_run(&scheduling).map_err(|found| found_in(found, name, runs + 1))? == Ran::ToLearn {
+                // When a lesson comes may depend on the machine's speed, and the count of runs must not.
+                self.runner.runs = runs_before;
+                attempt = Attempt::new(explore);
+                continue;
+            }
+            attempt.coverage.runs += 1;
+            if let Err(fault) = self.learn(&mut attempt, depth <= explore.preemptions) {
+                return Err(self.about_last_run(fault));
+            }
+        }
+        if attempt.search.size() > MAX_STEPS_KEPT {
+            return Err(too_large(attempt.coverage.runs));
+        }
+        if !attempt.has_had_choice {
+            return Err(self.about_last_run(Fault::misuse(
+                "the exploration had nothing to reorder: there were never two steps to choose from",
+                "Spawn at least two actors before awaiting either, and have each use its own pool or URL.",
+            )));
+        }
+        if explore.preemptions == u32::MAX
+            && let Some(fault) = attempt.coverage.why_not_all()
+        {
+            return Err(self.about_last_run(fault));
+        }
+        Ok(attempt.coverage.summary())
+    }
+
+    fn about_last_run(&mut self, fault: Fault) -> Box<Found> {
+        Found::new(fault, std::mem::take(&mut self.tally.last.story))
+    }
+
+    fn scheduling(&self, schedule: Schedule, attempt: &Attempt) -> Scheduling {
+        let dialect = self.runner.plan.dialect;
+        // Without reduction, nothing is taken on trust.
+        let reduction = attempt.reduces.then(|| Reduction {
+            classify: Arc::new(move |sql, is_in_transaction| dialect.sort(sql, is_in_transaction)),
+            are_footprints_hidden: attempt.are_footprints_hidden,
+            remembered: schedule.answers,
+        });
+        Scheduling::Follow(Order::Schedule { lanes: schedule.lanes, reduction })
+    }
+
+    /// Takes in the run that has just passed. `is_required` says that its order is within the bound.
+    fn learn(&self, attempt: &mut Attempt, is_required: bool) -> Result<(), Fault> {
+        let record = &self.tally.last;
+        let trace = &record.trace;
+        if trace.has_strays {
+            return Err(coverage::strays());
+        }
+        attempt.has_had_choice |= trace.steps.iter().any(|step| step.enabled.len() > 1);
+        attempt.are_footprints_hidden = trace.are_footprints_hidden;
+        attempt.coverage.has_cut_polling |= trace.has_cut_polling;
+        attempt.coverage.doubts.extend(&record.findings.doubts);
+        if attempt.reduces && trace.is_unreducible {
+            attempt.give_up_reduction();
+            return Ok(());
+        }
+        match attempt.search.learn(&choices(&trace.steps)) {
+            Err(Mispredicted) => attempt.give_up_reduction(),
+            Ok(Course::Kept) => {}
+            Ok(Course::LeftByServer) => drop(attempt.coverage.doubts.insert(Doubt::ServerChoice)),
+            // A doubt that is already known may be why.
+            Ok(Course::LeftByProgram) if is_required && attempt.coverage.doubts.is_empty() => {
+                return Err(coverage::unrepeatable());
+            }
+            Ok(Course::LeftByProgram) => drop(attempt.coverage.doubts.insert(Doubt::Unrepeatable)),
+        }
+        Ok(())
+    }
+}
+
+fn found_in(mut found: Box<Found>, test: &str, run: u64) -> Box<Found> {
+    if found.trace.steps.is_empty() {
         return found;
     }
-    found.token.insert(Token::new(test, &found.steps)).holds_starts = holds_starts;
-    let preemptions = count(preemptions(&found.steps) as u64, "preemption");
+    let mut token = Token::new(test, &found.trace.steps);
+    token.holds_starts = found.trace.holds_starts;
+    found.token = Some(token);
+    let preemptions = count(preemptions(&choices(&found.trace.steps)) as u64, "preemption");
     found.noting(format!(
         "Found in run {run} of the exploration, in an order with {preemptions}. To run that order alone:"
     ))
 }
 
 fn too_large(runs: u64) -> Box<Found> {
-    let what = format!(
-        "the exploration is too large: it stopped after {}, with more orders left than its limit allows",
-        count(runs, "run")
-    );
+    let runs = count(runs, "run");
+    let what =
+        format!("the exploration is too large: it stopped after {runs}, with more orders left than its limit allows");
     let fix = format!(
-        "The limit is {MOST_RUNS} runs, or {MOST_STEPS} steps in memory. Use fewer actors or statements, lower `preemptions`, or use `stress`."
+        "The limit is {MAX_RUNS} runs, or {MAX_STEPS_KEPT} steps in memory. Use fewer actors or statements, \
+         lower `preemptions`, or use `stress`."
     );
     Fault::misuse(what, fix).into()
-}
-
-fn summary(runs: u64, covered: Option<u32>, doubts: &BTreeSet<&str>) -> Summary {
-    let (runs, is_exhaustive) = (count(runs, "run"), covered.is_none() && doubts.is_empty());
-    let mut lines = vec![match covered {
-        None if is_exhaustive => format!("Explored every order of the actors' statements, in {runs}."),
-        None => format!("Explored every order that was found, in {runs}."),
-        Some(most) => format!(
-            "Explored every order with up to {}, in {runs}. Not exhaustive: deeper orders remain.",
-            count(most.into(), "preemption")
-        ),
-    }];
-    lines.extend(doubts.iter().map(|doubt| format!("Not exhaustive: {doubt}.")));
-    lines.push(
-        "Whole statements were ordered, so a race inside one statement or stored function is out of sight: use `stress` for that. \
-         Actors are assumed to share no hidden memory, and not to depend on the order of now()."
-            .into(),
-    );
-    Summary { runs: 0, is_exhaustive, lines }
-}
-
-/// A line on the terminal that is rewritten while a long exploration goes on. libtest does not capture it.
-struct Progress {
-    due: Option<Instant>,
-    is_shown: bool,
-}
-
-impl Progress {
-    fn new() -> Self {
-        Self { due: std::io::stderr().is_terminal().then(|| Instant::now() + Duration::from_secs(1)), is_shown: false }
-    }
-
-    fn show(&mut self, test: &str, run: u64, preemptions: u32) {
-        if let Some(due) = self.due.as_mut().filter(|due| **due < Instant::now()) {
-            let (test, depth) = (crate::report::shorten(test, 40), count(preemptions.into(), "preemption"));
-            let _ = write!(std::io::stderr(), "\r\x1b[Kexploring {test}: run {run}, at {depth}");
-            (*due, self.is_shown) = (Instant::now() + Duration::from_millis(200), true);
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.is_shown {
-            let _ = write!(std::io::stderr(), "\r\x1b[K");
-        }
-    }
 }

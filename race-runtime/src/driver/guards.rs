@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, VecDeque};
 use super::accident::{self, Accident};
 use super::verdict::Found;
 use super::{Driver, Mode, Tally};
+use crate::core::{Order, Scheduling};
 use crate::engine::Guard;
 use crate::report::{Blame, Fault, shorten};
-use crate::run::{Follow, Paces, Policy};
 use crate::sql::{Fit, Site, Usage};
 
 const NOT_NOTICING: &str = "That is not the test noticing: it must fail by an assertion or an expectation of its own.";
@@ -32,12 +32,11 @@ impl Driver<'_> {
         }
 
         self.removed = None;
-        let mut paces = Paces::default();
-        let policy = match mode {
-            Mode::Explore(_) => Policy::Follow(Follow::only(&[], &mut paces)),
-            _ => Policy::Free,
+        let scheduling = match mode {
+            Mode::Explore(_) => Scheduling::Follow(Order::Schedule { lanes: Vec::new(), reduction: None }),
+            _ => Scheduling::Free,
         };
-        self.run(policy).map_err(|mut found| {
+        self.run(&scheduling).map_err(|mut found| {
             found.fault.blame = Blame::Harness;
             found.noting("This was the last run, with every guard back in place. The runs without them prove nothing if it fails too.".into())
         })?;

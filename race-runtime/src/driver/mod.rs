@@ -1,23 +1,26 @@
 //! How often, and how, the body is run. Each driver only runs it again.
 
 mod accident;
+mod coverage;
 mod explore;
 mod guards;
+mod progress;
 mod replay;
 mod verdict;
 
 use std::collections::BTreeSet;
+use std::io::Write;
 
 pub use explore::Explore;
 pub use verdict::{Failure, Summary};
 
+use crate::core::{Invalid, Scheduling, Sometimes};
 use crate::engine::Guard;
 use crate::harness::Fnv;
-use crate::report::{Blame, Fault, count};
-use crate::run::{Policy, Record, Runner};
+use crate::report::{Blame, Fault, count, shorten};
+use crate::run::{Record, Runner};
 use crate::search::Token;
 use crate::sql::Usage;
-use crate::stage::{Invalid, Sometimes};
 use accident::Accident;
 use verdict::{Found, Verdict};
 
@@ -34,6 +37,13 @@ pub(crate) struct Driver<'a> {
     /// The guard that runs are made without, at one site.
     removed: Option<Guard>,
     tally: Tally,
+}
+
+#[derive(PartialEq)]
+enum Ran {
+    ToEnd,
+    /// The run was void, and what it has shown puts the earlier runs in doubt.
+    ToLearn,
 }
 
 /// What the runs of one pass over the test have in common.
@@ -69,6 +79,10 @@ impl<'a> Driver<'a> {
         if let Some(expected) = expected {
             verdict = verdict::invert(verdict, expected, std::mem::take(&mut self.tally.last.story));
         }
+        if let Ok(Summary { shortfall: Some(shortfall), .. }) = &verdict {
+            // Not `eprintln!`: libtest hides what a test that passes has printed.
+            let _ = writeln!(std::io::stderr(), "race-test: {}: {shortfall}", shorten(self.runner.plan.name, 200));
+        }
         let runs = self.runner.runs;
         verdict.map(|summary| Summary { runs, ..summary }).map_err(|found| {
             let kept = keep.then(|| self.runner.sandbox.keep()).flatten();
@@ -80,7 +94,7 @@ impl<'a> Driver<'a> {
     fn pass(&mut self, mode: &Mode) -> Verdict {
         self.tally = Tally::default();
         let mut summary = match mode {
-            Mode::Once => self.run(Policy::Free).map(|()| Summary::default())?,
+            Mode::Once => self.run(&Scheduling::Free).map(|()| Summary::default())?,
             Mode::Stress(runs) => self.stress(*runs)?,
             Mode::Explore(explore) => self.explore(explore)?,
             Mode::Replay(token) => return self.replay(token),
@@ -95,13 +109,21 @@ impl<'a> Driver<'a> {
     }
 
     /// Runs the body once. A run that passes is left in `tally.last`.
-    fn run(&mut self, policy: Policy) -> Result<(), Box<Found>> {
-        let mut record = self.runner.run(policy, self.removed.as_ref());
+    fn run(&mut self, scheduling: &Scheduling) -> Result<(), Box<Found>> {
+        while self.try_run(scheduling)? == Ran::ToLearn {}
+        Ok(())
+    }
+
+    fn try_run(&mut self, scheduling: &Scheduling) -> Result<Ran, Box<Found>> {
+        let mut record = self.runner.run(scheduling, self.removed.as_ref());
+        if record.void.is_some() {
+            return Ok(Ran::ToLearn);
+        }
         let tally = &mut self.tally;
-        for (label, (happened, place)) in std::mem::take(&mut record.sometimes) {
+        for (label, (happened, place)) in std::mem::take(&mut record.findings.sometimes) {
             tally.sometimes.entry(label).or_insert((false, place)).0 |= happened;
         }
-        tally.invalid.append(&mut record.invalid);
+        tally.invalid.append(&mut record.findings.invalid);
         if !record.guards.is_empty() {
             tally.guards.resize_with(record.guards.len(), Usage::default);
             for (all, usage) in tally.guards.iter_mut().zip(record.guards.drain(..)) {
@@ -113,16 +135,16 @@ impl<'a> Driver<'a> {
         tally.remarks.extend(record.remarks.drain(..));
         let Some(mut fault) = record.fault.take() else {
             tally.last = record;
-            return Ok(());
+            return Ok(Ran::ToEnd);
         };
         fault.advice.extend(tally.remarks.iter().cloned());
-        Err(Box::new(Found { fault, story: record.story, steps: record.trace.steps, token: None }))
+        Err(Box::new(Found { fault, story: record.story, trace: record.trace, token: None }))
     }
 
     fn stress(&mut self, runs: u64) -> Verdict {
         for run in 1..=runs {
             let seed = Fnv::default().with(self.runner.plan.name).with(run.to_le_bytes()).0;
-            self.run(Policy::Jitter(seed)).map_err(|found| {
+            self.run(&Scheduling::Jitter(seed)).map_err(|found| {
                 found.noting(format!(
                     "This was run {run} of {runs} under `stress`. To get an order that can be replayed, use `explore`."
                 ))

@@ -2,8 +2,8 @@
 
 use super::Driver;
 use super::verdict::{Found, Summary, Verdict};
+use crate::core::{Order, Scheduling};
 use crate::report::Fault;
-use crate::run::{Follow, Paces, Policy};
 use crate::search::{Fit, Token};
 
 /// A token cannot tell the server which waiter to wake, so it gets this many chances to choose as it did.
@@ -13,12 +13,12 @@ const STALE: &str = "the replay token no longer fits the code: the actors or the
 
 impl Driver<'_> {
     pub(super) fn replay(&mut self, token: &Token) -> Verdict {
-        let (mut paces, mut what) = (Paces::default(), STALE);
+        let scheduling =
+            Scheduling::Follow(Order::Token { lanes: token.lanes.clone(), holds_starts: token.holds_starts });
+        let mut what = STALE;
         for _ in 0..CHANCES {
-            paces.holds_starts = token.holds_starts;
-            let follow = Follow { is_replay: true, ..Follow::only(&token.lanes, &mut paces) };
-            if let Err(mut found) = self.run(Policy::Follow(follow)) {
-                if token.fit(&found.steps) == Fit::No {
+            if let Err(mut found) = self.run(&scheduling) {
+                if token.fit(&found.trace.steps) == Fit::No {
                     return Err(found.noting(format!("This may be another failure, since {STALE}.")));
                 }
                 found.token = Some(token.clone());

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use crate::core::Trace;
 use crate::error::Error;
 use crate::report::{self, Blame, Fault, Story};
-use crate::search::{Step, Token};
+use crate::search::Token;
 
 pub(super) type Verdict = Result<Summary, Box<Found>>;
 
@@ -14,6 +15,8 @@ pub struct Summary {
     pub(super) runs: u64,
     pub(super) is_exhaustive: bool,
     pub(super) lines: Vec<String>,
+    /// What it did not cover although it was asked to, in one line.
+    pub(super) shortfall: Option<String>,
 }
 
 impl Summary {
@@ -94,7 +97,7 @@ impl std::error::Error for Failure {}
 pub(super) struct Found {
     pub fault: Fault,
     pub story: Story,
-    pub steps: Vec<Step>,
+    pub trace: Trace,
     pub token: Option<Token>,
 }
 
@@ -106,16 +109,21 @@ impl From<Fault> for Box<Found> {
 
 impl Found {
     pub fn new(fault: Fault, story: Story) -> Box<Self> {
-        Box::new(Self { fault, story, steps: Vec::new(), token: None })
+        Box::new(Self { fault, story, trace: Trace::default(), token: None })
     }
 
     /// Adds a line about the run, if there was one.
     pub fn noting(mut self: Box<Self>, note: String) -> Box<Self> {
-        self.fault.advice.extend((!self.story.actors.is_empty()).then_some(note));
+        if !self.story.cast.0.is_empty() {
+            self.fault.advice.push(note);
+        }
         self
     }
 
     pub fn into_failure(self, test: &str, runs: u64, kept: Option<String>) -> Failure {
+        if let Some(backtrace) = &self.fault.backtrace {
+            eprintln!("Backtrace of the panic in {test}:\n{backtrace}");
+        }
         let replay = self.token.map(|token| token.to_string());
         // libtest's names leave the crate out.
         let filter = test.split_once("::").map_or(test, |(_, rest)| rest);

@@ -41,7 +41,7 @@ pub(crate) use keeper::{Keeper, Reset};
 pub(crate) use link::{Link, Profile, Row};
 pub(crate) use pack::{pack, unpack};
 pub(crate) use script::Script;
-pub(crate) use socket::{Socket, discard, ready};
+pub(crate) use socket::{Socket, discard};
 pub(crate) use wire::{Greeting, Hello, Next, Pipes, Request, Role, Status, Wire};
 
 /// The engine of a test whose types name none.

@@ -79,6 +79,7 @@ pub(crate) enum Next {
     Quit,
 }
 
+#[derive(Clone)]
 pub(crate) struct Request {
     /// The statement as the client wrote it.
     pub sql: Arc<str>,

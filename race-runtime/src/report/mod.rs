@@ -1,16 +1,20 @@
 //! The text of a failure. Nothing here does I/O.
 
+mod prose;
 mod table;
 #[cfg(test)]
 mod tests;
 mod text;
 
+use std::backtrace::Backtrace;
 use std::panic::Location;
+use std::sync::Arc;
 
+pub(crate) use prose::{Cast, a_lock};
 pub(crate) use text::{bounded_debug, count, names, ordinal, shorten};
 
 use crate::error::Error;
-use crate::timeline::{Lock, Timeline};
+use crate::timeline::{Standing, Timeline};
 use text::{WIDTH, width, wrap};
 
 /// Whose failure it is.
@@ -37,11 +41,13 @@ pub(crate) struct Fault {
     /// The user's `file:line`.
     pub place: Option<String>,
     pub advice: Vec<String>,
+    /// That of a task's panic, if `RUST_BACKTRACE` asks for it.
+    pub backtrace: Option<Arc<Backtrace>>,
 }
 
 impl Fault {
     pub fn new(blame: Blame, what: impl Into<String>) -> Self {
-        Self { blame, what: what.into(), cause: None, place: None, advice: Vec::new() }
+        Self { blame, what: what.into(), cause: None, place: None, advice: Vec::new(), backtrace: None }
     }
 
     pub fn expectation(what: impl Into<String>) -> Self {
@@ -90,15 +96,15 @@ impl From<Error> for Fault {
 /// What happened in a run.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Story {
-    pub actors: Vec<String>,
+    pub cast: Cast,
     pub timeline: Timeline,
     /// Who was waiting for what when it failed.
-    pub standing: Vec<String>,
+    pub standing: Vec<Standing>,
 }
 
 impl Story {
     pub fn table(&self) -> String {
-        table::render(&self.actors, &self.timeline)
+        table::render(&self.cast, &self.timeline)
     }
 }
 
@@ -114,7 +120,8 @@ pub(crate) fn render(fault: &Fault, story: &Story, closing: &[String]) -> String
             None => lines.extend(wrap(&format!("at {place}"))),
         }
     }
-    let standing = story.standing.iter().flat_map(|line| wrap(line)).collect::<Vec<_>>().join("\n");
+    let standing =
+        story.standing.iter().flat_map(|line| wrap(&story.cast.standing(line))).collect::<Vec<_>>().join("\n");
     let advice = fault.advice.iter().map(|advice| wrap(advice).join("\n"));
     let parts = [lines.join("\n"), story.table(), standing].into_iter().chain(advice).chain([closing.join("\n")]);
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
@@ -123,14 +130,4 @@ pub(crate) fn render(fault: &Fault, story: &Story, closing: &[String]) -> String
 /// A paragraph that fits the report's width.
 pub(crate) fn paragraph(text: &str) -> String {
     wrap(text).join("\n")
-}
-
-pub(crate) fn a_lock(lock: Option<Lock>) -> &'static str {
-    match lock {
-        Some(Lock::Advisory) => "an advisory lock",
-        Some(Lock::Row) => "a row lock",
-        Some(Lock::Gap) => "a gap lock",
-        Some(Lock::Table) => "a table lock",
-        Some(Lock::Other) | None => "a lock",
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::Cast;
 use super::text::{WIDTH, count, cut, escape, shorten, width};
 use crate::timeline::{Action, Column, Event, Reply, Timeline};
 
@@ -9,7 +10,7 @@ use crate::timeline::{Action, Column, Event, Reply, Timeline};
 const FIRST: usize = 15;
 const LAST: usize = 45;
 /// With more actors than this the columns are too narrow to read, and each row names its actor.
-const MOST_COLUMNS: usize = 4;
+const MAX_COLUMNS: usize = 4;
 const SHORTEST_SQL: usize = 28;
 
 struct Cell {
@@ -19,9 +20,9 @@ struct Cell {
 }
 
 impl Cell {
-    fn of(event: &Event) -> Self {
+    fn of(event: &Event, cast: &Cast) -> Self {
         let (text, values, reply) = match &event.action {
-            Action::Note(note) => (cut(&escape(note), WIDTH), Vec::new(), None),
+            Action::Note(note) => (cut(&escape(&cast.note(note)), WIDTH), Vec::new(), None),
             Action::Answered(reply) => ("goes on".into(), Vec::new(), Some(reply)),
             Action::Statement { sql, params, reply } => (shorten(sql, WIDTH), params.show(), reply.as_ref()),
         };
@@ -48,14 +49,14 @@ fn result(reply: &Reply) -> String {
     }
 }
 
-pub(super) fn render(actors: &[String], timeline: &Timeline) -> String {
+pub(super) fn render(cast: &Cast, timeline: &Timeline) -> String {
     let (kept, total) = (timeline.events().len(), timeline.events().len() + timeline.dropped());
     let shown = timeline.events().enumerate().filter(|(at, _)| *at < FIRST || at + LAST >= kept);
     let number = |at: usize| if at < FIRST { at + 1 } else { at + 1 + timeline.dropped() };
-    let rows: Vec<_> = shown.map(|(at, event)| (number(at), event.column, Cell::of(event))).collect();
+    let rows: Vec<_> = shown.map(|(at, event)| (number(at), event.column, Cell::of(event, cast))).collect();
     let columns = Vec::from_iter(rows.iter().map(|row| row.1).collect::<BTreeSet<_>>());
-    let name = |(actor, line): Column| {
-        cut(&escape(&actors[actor]), 24) + &if line > 0 { format!(" ({})", line + 1) } else { String::new() }
+    let name = |Column { actor, line }| {
+        cut(&escape(cast.name(actor)), 24) + &if line > 0 { format!(" ({})", line + 1) } else { String::new() }
     };
     let margin = total.to_string().len().max(3);
     let room = WIDTH - margin - 1;
@@ -72,7 +73,7 @@ pub(super) fn render(actors: &[String], timeline: &Timeline) -> String {
         let cells = rows.iter().filter(|row| row.1 == *actor).map(|(.., cell)| width(&cell.fit(WIDTH)));
         cells.chain([width(&name(*actor))]).max().unwrap_or(0)
     };
-    let in_columns = columns.len() <= MOST_COLUMNS;
+    let in_columns = columns.len() <= MAX_COLUMNS;
     let widths = match in_columns {
         true => share(room - 3 * columns.len().saturating_sub(1), columns.iter().map(wanted).collect()),
         false => Vec::from(

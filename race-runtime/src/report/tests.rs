@@ -1,15 +1,16 @@
 use super::*;
-use crate::timeline::{Action, Params, Reply};
+use crate::ids::ActorId;
+use crate::timeline::{Action, Column, Params, Reply};
 
 fn story(actors: &[&str], events: usize, sql: &str) -> Story {
-    let mut story = Story { actors: actors.iter().map(ToString::to_string).collect(), ..Story::default() };
+    let mut story = Story { cast: Cast(actors.iter().map(ToString::to_string).collect()), ..Story::default() };
     for n in 0..events {
         let params = Params {
             decode: Some(|bytes, _| vec![String::from_utf8_lossy(bytes).into()]),
             bytes: sql.into(),
             ..Params::default()
         };
-        let event = story.timeline.statement((n % actors.len(), 0), &sql.into(), params);
+        let event = story.timeline.statement(Column::of(ActorId::new(n % actors.len())), &sql.into(), params);
         if let Some(Action::Statement { reply, .. }) = story.timeline.action(event) {
             *reply = Some(Reply { rows: Some(n as u64), ..Reply::default() });
         }
@@ -56,7 +57,7 @@ fn every_report_fits_its_width() {
         let mut text = || (0..random.usize(..60)).map(|_| random.choice(pieces).unwrap()).collect::<String>();
         let names: Vec<_> = (0..actors).map(|_| text()).collect();
         let story = Story {
-            standing: vec![text()],
+            standing: vec![Standing::AtGate { actor: ActorId::BODY, gate: text().into() }],
             ..story(&names.iter().map(String::as_str).collect::<Vec<_>>(), events, &text())
         };
         let fault = Fault { place: Some("tests/a.rs:1".into()), ..Fault::expectation(text()).advise(text()) };

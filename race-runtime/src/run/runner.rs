@@ -3,15 +3,19 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Follow, Plan, Policy, Record, arm_guards, perform};
+use super::{Plan, Record, Venue, perform};
+use crate::core::{Lessons, Scheduling, Void};
 use crate::engine::Guard;
 use crate::error::{Error, Result};
+use crate::proxy::{Guards, ListenerLease};
 use crate::report::{self, Blame};
 use crate::sandbox::{Database, Sandbox};
-use crate::tap::{Guards, Porch};
+use crate::sys::threads::Lineage;
 
 /// `prepare` runs migrations, which the test's timeout is not meant for.
 const PREPARE: Duration = Duration::from_secs(600);
+/// Code that waits in a new place each time would otherwise give lessons without end.
+const MAX_VOID_RUNS: u32 = 2000;
 
 const WAITED_FOR_ANOTHER: &str = "Meanwhile another test of this process could not start, because one of the two \
     needs the server to itself. If this test waits for that one, neither can go on: make them separate tests.";
@@ -19,48 +23,70 @@ const WAITED_FOR_ANOTHER: &str = "Meanwhile another test of this process could n
 pub(crate) struct Runner<'a> {
     pub plan: Plan<'a>,
     pub sandbox: Sandbox,
-    porch: Option<Porch>,
+    listener: Option<ListenerLease>,
+    lineage: Lineage,
+    lessons: Lessons,
     /// How often the body has run, void runs apart.
     pub runs: u64,
+    void_runs: u32,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(plan: Plan<'a>, sandbox: Sandbox) -> Self {
-        Self { plan, sandbox, porch: None, runs: 0 }
+        Self {
+            plan,
+            sandbox,
+            listener: None,
+            lineage: Lineage::begin(),
+            lessons: Lessons::default(),
+            runs: 0,
+            void_runs: 0,
+        }
     }
 
-    /// Runs the body once, without `guard` if one is given.
+    /// Runs the body, without `guard` if one is given, until a run counts or calls for a restart.
     ///
-    /// A run that other tests may have disturbed is void. It is made again once the test has the server to itself.
-    pub fn run(&mut self, mut policy: Policy, guard: Option<&Guard>) -> Record {
+    /// A run that other tests may have disturbed is made again once the test has the server to itself.
+    pub fn run(&mut self, scheduling: &Scheduling, guard: Option<&Guard>) -> Record {
         loop {
-            let error = match self.try_run(reborrow(&mut policy), guard) {
+            let error = match self.try_run(scheduling.clone(), guard) {
+                Ok(record) if record.void == Some(Void::Again) => continue,
                 Ok(record) => return record,
                 Err(error) => error,
             };
             if self.plan.trace && error.needs_server_alone() {
                 println!("race-test: {} needs the server to itself: {}", self.plan.name, error.cause);
             }
-            // This fails for a test that is alone already, so no run is made more than twice.
+            // This fails for any other error, and for a test that is alone already.
             if let Err(error) = self.sandbox.go_alone(error) {
                 return Record { fault: Some(error.into()), ..Record::default() };
             }
         }
     }
 
-    fn try_run(&mut self, policy: Policy, guard: Option<&Guard>) -> Result<Record> {
+    fn try_run(&mut self, scheduling: Scheduling, guard: Option<&Guard>) -> Result<Record> {
         let plan = self.plan;
-        let (database, rebuilt) = self.sandbox.clean(&|database| prepare(plan, database))?;
+        let (database, rebuilt) = self.sandbox.clean(&|database| prepare(plan, database, &self.lineage))?;
         if let Some(why) = rebuilt.filter(|_| plan.trace) {
             println!("race-test: built database {} anew, because {why}", database.name);
         }
-        let porch = self.porch.take().map_or_else(|| Porch::new(&database), Ok)?;
-        let guards = arm_guards(&plan, &database, guard)?;
+        let listener = self.listener.take().map_or_else(|| ListenerLease::new(&database), Ok)?;
+        let venue = Venue { database: &database, listener: &self.listener.insert(listener).0, lineage: &self.lineage };
+        let guards = match guard {
+            Some(guard) => Guards::without(guard, &database, plan.backstop())?,
+            None => Guards::looking_for(plan.guards, &database)?,
+        };
         let start = Instant::now();
-        let record = perform(plan, &database, self.porch.insert(porch), policy, guards);
+        let mut lessons = self.lessons.clone();
+        let record = perform(plan, venue, scheduling, guards, &mut lessons);
         database.check_not_void()?;
-        self.runs += 1;
+        self.lessons = lessons;
         let mut record = record?;
+        if record.void.is_some() && record.fault.is_none() {
+            return self.count_void_run().map(|()| record);
+        }
+        record.void = None;
+        self.runs += 1;
         match &mut record.fault {
             Some(fault) if fault.blame == Blame::Timeout && database.server.turns.has_held_back_since(start) => {
                 fault.advice.push(WAITED_FOR_ANOTHER.into());
@@ -72,21 +98,26 @@ impl<'a> Runner<'a> {
         }
         Ok(record)
     }
-}
 
-/// The same policy, for a run that may have to be made again.
-fn reborrow<'p>(policy: &'p mut Policy) -> Policy<'p> {
-    match policy {
-        Policy::Free => Policy::Free,
-        Policy::Jitter(seed) => Policy::Jitter(*seed),
-        Policy::Follow(follow) => Policy::Follow(Follow { paces: &mut *follow.paces, ..*follow }),
+    fn count_void_run(&mut self) -> Result<()> {
+        if self.plan.trace {
+            println!("race-test: a run of {} was spent on learning how its actors wait", self.plan.name);
+        }
+        self.void_runs += 1;
+        if self.void_runs > MAX_VOID_RUNS {
+            return Err(Error::new(format!("the actors still waited in new places after {MAX_VOID_RUNS} runs"))
+                .fix("Make the code send the same statements in the same order each time, or use `stress`."));
+        }
+        Ok(())
     }
 }
 
-fn prepare(plan: Plan, database: &Arc<Database>) -> Result<()> {
+fn prepare(plan: Plan, database: &Arc<Database>, lineage: &Lineage) -> Result<()> {
     let Some(body) = plan.prepare else { return Ok(()) };
     let plan = Plan { body, timeout: plan.timeout.max(PREPARE), ..plan };
-    let record = perform(plan, database, &Porch::new(database)?, Policy::Free, Guards::default())?;
+    let listener = ListenerLease::new(database)?;
+    let venue = Venue { database, listener: &listener.0, lineage };
+    let record = perform(plan, venue, Scheduling::Free, Guards::default(), &mut Lessons::default())?;
     database.check_not_void()?;
     let Some(fault) = record.fault else { return Ok(()) };
     let report = report::render(&fault, &record.story, &[]);

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::ids::ActorId;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Resource {
     /// Read by every step that reaches the database, and written by any that may do anything.
@@ -10,7 +12,7 @@ pub(super) enum Resource {
     Waits,
     /// The order in which tasks end, which the body can see.
     Endings,
-    Actor(usize),
+    Actor(ActorId),
     /// A table's committed rows, and the locks on its rows.
     Rows(u64),
     Locks(u64),
@@ -23,6 +25,12 @@ pub(crate) struct Touched {
     /// Locked rows in, or written.
     pub locked: Vec<u64>,
     pub written: Vec<u64>,
+}
+
+impl Touched {
+    pub fn locked_or_written(&self) -> Vec<u64> {
+        [&self.locked[..], &self.written].concat()
+    }
 }
 
 /// The default is that of a plain BEGIN, which conflicts with nothing.
@@ -55,7 +63,7 @@ impl Footprint {
     }
 
     /// It blocks, or wakes `actor`.
-    pub fn waits(&mut self, actor: usize) {
+    pub fn waits(&mut self, actor: ActorId) {
         self.writes.extend([Resource::Waits, Resource::Actor(actor)]);
     }
 

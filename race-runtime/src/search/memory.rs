@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::footprint::{Footprint, Resource};
 use super::{Answers, Lane, Step};
+use crate::ids::ActorId;
 
 /// 0 is "nothing yet".
 pub(super) type EventId = u32;
@@ -16,15 +18,15 @@ pub(super) struct State {
     pub frontier: Vec<EventId>,
     pub enabled: Vec<Lane>,
     /// Each resource's latest writer, and each actor's latest read since.
-    uses: BTreeMap<Resource, (EventId, Vec<(usize, EventId)>)>,
+    uses: BTreeMap<Resource, (EventId, Vec<(ActorId, EventId)>)>,
 }
 
 struct Event {
-    actor: usize,
+    actor: ActorId,
     footprint: usize,
     /// The lanes that were enabled after it, of the actors that it moved.
     enabled: Vec<Lane>,
-    answers: Rc<Answers>,
+    answers: Arc<Answers>,
 }
 
 pub(super) struct Memory {
@@ -39,8 +41,8 @@ pub(super) struct Memory {
 }
 
 impl State {
-    fn latest(&self, actor: usize) -> EventId {
-        self.frontier.get(actor).copied().unwrap_or(0)
+    fn latest(&self, actor: ActorId) -> EventId {
+        self.frontier.get(actor.index()).copied().unwrap_or(0)
     }
 
     fn past(&self, footprint: &Footprint) -> Vec<EventId> {
@@ -77,7 +79,7 @@ impl Memory {
         candidates.iter().filter_map(known).min()
     }
 
-    pub fn answers(&self, id: EventId) -> Rc<Answers> {
+    pub fn answers(&self, id: EventId) -> Arc<Answers> {
         self.events[id as usize - 1].answers.clone()
     }
 
@@ -115,8 +117,8 @@ impl Memory {
         }
         for resource in &footprint.writes {
             if let Resource::Actor(actor) = *resource {
-                state.frontier.resize(state.frontier.len().max(actor + 1), 0);
-                state.frontier[actor] = id;
+                state.frontier.resize(state.frontier.len().max(actor.index() + 1), 0);
+                state.frontier[actor.index()] = id;
                 state.enabled.retain(|lane| lane.actor != actor);
             } else {
                 state.uses.insert(*resource, (id, Vec::new()));

@@ -7,32 +7,32 @@
 mod answers;
 mod footprint;
 mod memory;
-mod spin;
 #[cfg(test)]
 mod tests;
 mod token;
 
 use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub(crate) use answers::{Answers, Queues};
 pub(crate) use footprint::{Footprint, Touched};
-pub(crate) use spin::Spin;
 pub(crate) use token::{Fit, Token};
 
 use crate::harness::Fnv;
+use crate::ids::ActorId;
 use memory::{EventId, Memory, State};
 
 /// How often a schedule is run before the server is taken to have chosen against it, and the program itself.
 const SERVER_TRIES: u8 = 8;
 const PROGRAM_TRIES: u8 = 2;
 /// A program that never repeats itself would otherwise add new branches for ever.
-const MOST_DETOURS: usize = 500;
+const MAX_DETOURS: usize = 500;
 
 /// One line of an actor's steps. An actor with two statements under way at once has two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Lane {
-    pub actor: usize,
+    pub actor: ActorId,
     pub slot: usize,
 }
 
@@ -47,13 +47,23 @@ pub(crate) struct Step {
     pub footprint: Footprint,
     /// The server picked which waiter to wake, or which side of a deadlock to end.
     pub server_chose: bool,
-    pub answers: Rc<Answers>,
+    /// It repeats a polling loop, and went because nothing else could. The search never sees such a step.
+    pub is_forced: bool,
+    pub answers: Arc<Answers>,
 }
 
 impl Step {
     /// A step whose end has not been seen, so that it may have done anything.
     pub fn new(lane: Lane, enabled: Vec<Lane>, shape: Fnv) -> Self {
-        Self { lane, enabled, shape, footprint: Footprint::everything(), server_chose: false, answers: Rc::default() }
+        Self {
+            lane,
+            enabled,
+            shape,
+            footprint: Footprint::everything(),
+            server_chose: false,
+            is_forced: false,
+            answers: Arc::default(),
+        }
     }
 }
 
@@ -93,12 +103,23 @@ struct Node {
 pub(crate) struct Schedule {
     pub lanes: Vec<Lane>,
     /// For the first of them, as far as they have been run before.
-    pub answers: Vec<Rc<Answers>>,
+    pub answers: Vec<Arc<Answers>>,
     pub preemptions: u32,
 }
 
 /// A real step differed from its memory, so what was skipped on the strength of that memory is in doubt.
 pub(crate) struct Mispredicted;
+
+/// How a run stood to its schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Course {
+    /// It followed it, or the schedule will be tried again, or the difference cost no order.
+    Kept,
+    /// The server made another choice than in the run that the schedule came from.
+    LeftByServer,
+    /// The program keeps on doing something else, so the schedule has been given up.
+    LeftByProgram,
+}
 
 pub(crate) struct Search {
     memory: Memory,
@@ -109,12 +130,10 @@ pub(crate) struct Search {
     /// Outcomes that were seen once, and that the server would not repeat.
     unlikely: HashSet<EventId>,
     detours: usize,
-    /// Some run left its schedule.
-    pub strayed: bool,
 }
 
 /// The start of a run is a step too, so that a different start is a difference like any other.
-const START: Lane = Lane { actor: 0, slot: usize::MAX };
+const START: Lane = Lane { actor: ActorId::BODY, slot: usize::MAX };
 
 impl Search {
     pub fn new(reduce: bool) -> Self {
@@ -127,7 +146,6 @@ impl Search {
             ends: HashSet::new(),
             unlikely: HashSet::new(),
             detours: 0,
-            strayed: false,
         }
     }
 
@@ -188,12 +206,13 @@ impl Search {
     }
 
     /// Learns from the run of the schedule that `next` gave last.
-    pub fn learn(&mut self, steps: &[Step]) -> Result<(), Mispredicted> {
-        let Some(mut node) = self.queue.pop_front() else { return Ok(()) };
+    pub fn learn(&mut self, steps: &[Step]) -> Result<Course, Mispredicted> {
+        let mut node = self.queue.pop_front().expect("the run had a schedule");
         let planned: Vec<_> =
             self.path(node.path).iter().map(|link| (link.event, link.was_choice, link.parent)).collect();
         let start = Step::new(START, Vec::new(), Fnv::default());
-        let (mut state, mut detour) = (State::default(), None);
+        let mut state = State::default();
+        let mut detour = None;
         for (at, step) in [&start].into_iter().chain(steps).enumerate() {
             let expected = planned.get(at).filter(|_| detour.is_none()).map(|link| link.0);
             let predicted = expected.or_else(|| self.memory.predict(&state, step.lane));
@@ -213,30 +232,38 @@ impl Search {
 
         let Some((at, before, step, event)) = detour else {
             // A run that followed its schedule has made the node known. The count is a net under that.
-            match node.tries <= SERVER_TRIES {
-                true => self.queue.push_front(node),
-                false => self.strayed = true,
+            if node.tries > SERVER_TRIES {
+                return Ok(if steps.iter().any(|step| step.server_chose) {
+                    Course::LeftByServer
+                } else {
+                    Course::LeftByProgram
+                });
             }
-            return Ok(());
+            self.queue.push_front(node);
+            return Ok(Course::Kept);
         };
-        self.strayed = true;
+        // What the server chose may show only in a later step. `at` counts the start, which `steps` lacks.
+        let is_servers = steps[..at].iter().any(|step| step.server_chose);
+        let course = if is_servers { Course::LeftByServer } else { Course::Kept };
         let choices_follow = planned[at + 1..].iter().any(|link| link.1)
             || node.state.enabled.len() > 1
             || steps[at..].iter().any(|step| step.enabled.len() > 1);
         if !choices_follow {
-            return Ok(());
+            return Ok(course);
         }
         let (expected, _, path) = planned[at];
-        let most = if step.server_chose { SERVER_TRIES } else { PROGRAM_TRIES };
+        let most = if is_servers { SERVER_TRIES } else { PROGRAM_TRIES };
         if node.tries < most && !self.unlikely.contains(&expected) {
             self.queue.push_front(node);
-        } else if self.detours < MOST_DETOURS {
+            return Ok(course);
+        }
+        if self.detours < MAX_DETOURS {
             // Go on from what did happen.
             self.unlikely.insert(expected);
             let size = self.size();
             self.advance(&Node { state: Rc::new(before), path, ..node }, step.lane, event);
             self.detours += self.size() - size;
         }
-        Ok(())
+        Ok(if is_servers { Course::LeftByServer } else { Course::LeftByProgram })
     }
 }

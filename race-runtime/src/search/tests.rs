@@ -40,7 +40,7 @@ impl<'a> Toy<'a> {
     fn enabled(&self) -> Vec<Lane> {
         let can_go =
             |actor: &usize| self.actors[*actor].at < self.programs[*actor].len() && !self.queue.contains(actor);
-        (0..self.actors.len()).filter(can_go).map(|actor| Lane { actor, slot: 0 }).collect()
+        (0..self.actors.len()).filter(can_go).map(|actor| Lane { actor: ActorId::new(actor), slot: 0 }).collect()
     }
 
     fn is_free(&self, id: usize) -> bool {
@@ -56,7 +56,7 @@ impl<'a> Toy<'a> {
             Begin => {}
             Lock(table) | Write(table) if !is_free => {
                 footprint.statement(&actor.read, &[&actor.locked[..], &[table]].concat());
-                footprint.waits(id);
+                footprint.waits(ActorId::new(id));
                 self.queue.push(id);
             }
             Read(table) | Lock(table) | Write(table) => {
@@ -72,7 +72,7 @@ impl<'a> Toy<'a> {
                 self.rows.append(&mut actor.written);
                 while let Some(at) = self.queue.iter().position(|waiter| self.is_free(*waiter)) {
                     let waiter = self.queue.remove(at);
-                    footprint.waits(waiter);
+                    footprint.waits(ActorId::new(waiter));
                     self.step(waiter, footprint);
                 }
             }
@@ -92,7 +92,7 @@ impl<'a> Toy<'a> {
         }
         for &lane in &enabled {
             let mut next = self.clone();
-            next.step(lane.actor, &mut Footprint::default());
+            next.step(lane.actor.index(), &mut Footprint::default());
             next.brute_force(
                 Some(lane),
                 cost + u32::from(last.is_some_and(|last| last != lane && enabled.contains(&last))),
@@ -114,11 +114,11 @@ fn explore(programs: &[Vec<Op>], reduce: bool) -> (u64, BTreeMap<String, u32>) {
                 .copied()
                 .unwrap_or_else(|| usual_choice(steps.last().map(|step| step.lane), enabled));
             let mut footprint = Footprint::default();
-            toy.step(lane.actor, &mut footprint);
+            toy.step(lane.actor.index(), &mut footprint);
             steps.push(Step { footprint, ..Step::new(lane, enabled.into(), Fnv::default()) });
         }
         assert_eq!(preemptions(&steps) as u32, schedule.preemptions);
-        assert!(search.learn(&steps).is_ok() && !search.strayed, "{programs:?}");
+        assert!(matches!(search.learn(&steps), Ok(Course::Kept)), "{programs:?}");
         found.entry(toy.outcome()).or_insert(schedule.preemptions);
         runs += 1;
     }
@@ -153,7 +153,7 @@ fn every_outcome_is_found_at_its_fewest_preemptions() {
 
 fn step(actor: usize, slot: usize, sql: &str) -> Step {
     let shape = crate::sql::shape(sql, crate::sql::tests::DOLLARS).with("alice");
-    Step::new(Lane { actor, slot }, Vec::new(), shape)
+    Step::new(Lane { actor: ActorId::new(actor), slot }, Vec::new(), shape)
 }
 
 /// Users keep tokens, so this text must fit these steps in every later version.
@@ -189,16 +189,4 @@ fn no_text_makes_the_token_parser_panic_or_grow() {
         }
     }
     assert!(parsed > 100);
-}
-
-#[test]
-fn an_actor_that_repeats_itself_waits_until_another_has_moved() {
-    let (mut spin, poll, reply) = (Spin::default(), Fnv(1), crate::timeline::Reply::default());
-    for _ in 0..3 {
-        assert!(!spin.repeats(0, poll, poll));
-        spin.record(0, poll, poll, &reply);
-    }
-    assert!(spin.repeats(0, poll, poll));
-    spin.record(1, Fnv(2), Fnv(2), &reply);
-    assert!(!spin.repeats(0, poll, poll));
 }

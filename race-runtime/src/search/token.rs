@@ -10,9 +10,9 @@ use std::str::FromStr;
 use super::{Lane, Step};
 use crate::error::Error;
 use crate::harness::Fnv;
-use crate::timeline::FIRST_ACTOR;
+use crate::ids::ActorId;
 
-const MOST_STEPS: usize = 1_000_000;
+const MAX_STEPS: usize = 1_000_000;
 
 #[derive(Debug, PartialEq, Clone)]
 pub(crate) struct Token {
@@ -82,7 +82,7 @@ impl fmt::Display for Token {
             write!(
                 f,
                 "{}{}{}",
-                letters(same[0].actor + 1 - FIRST_ACTOR, b'a'),
+                letters(same[0].actor.index() + 1 - ActorId::FIRST.index(), b'a'),
                 letters(same[0].slot, b'A'),
                 same.len()
             )?;
@@ -106,9 +106,9 @@ fn parse(text: &str) -> Option<Token> {
     let (schedule, holds_starts) = schedule.strip_suffix("-s").map_or((schedule, false), |rest| (rest, true));
     let (mut rest, mut lanes) = (schedule.as_bytes(), Vec::new());
     while !rest.is_empty() {
-        let actor = number(&mut rest, b'a', b'z', 1)?.checked_sub(1)?.checked_add(FIRST_ACTOR)?;
-        let lane = Lane { actor, slot: number(&mut rest, b'A', b'Z', 1)? };
-        let count = number(&mut rest, b'0', b'9', 0).filter(|count| (1..=MOST_STEPS - lanes.len()).contains(count))?;
+        let actor = number(&mut rest, b'a', b'z', 1)?.checked_sub(1)?.checked_add(ActorId::FIRST.index())?;
+        let lane = Lane { actor: ActorId::new(actor), slot: number(&mut rest, b'A', b'Z', 1)? };
+        let count = number(&mut rest, b'0', b'9', 0).filter(|count| (1..=MAX_STEPS - lanes.len()).contains(count))?;
         lanes.extend(std::iter::repeat_n(lane, count));
     }
     Some(Token { test: hash(0)?, certain: hash(4)?, whole: hash(8)?, lanes, holds_starts })

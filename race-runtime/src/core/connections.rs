@@ -1,0 +1,346 @@
+//! A run's connections, each with the statement that it has under way.
+//!
+//! A statement moves through its states in one direction, and may skip any but `Sent`:
+//!
+//! ```text
+//! PausedBefore -> Queued -> Sent -> PausedAfter
+//! ```
+//!
+//! A connection has at most one statement. A driver's own requests, such as a type look-up, are none.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::engine::Status;
+use crate::harness::Fnv;
+use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId};
+use crate::timeline::{Column, EventId, Params, Reply};
+
+/// How a client came to the proxy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// From one of the run's pools.
+    Pool,
+    Url,
+}
+
+/// Whom a connection's statements belong to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub actor: ActorId,
+    /// The task that took it from the pool, where that is known.
+    pub task: Option<TaskId>,
+    pub usage: Usage,
+    /// The runtime that has just opened it, if that is not the one of the pool's actor.
+    pub opener: Option<RuntimeId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Usage {
+    /// It is in its pool, or the pool has not said.
+    Unknown,
+    Taken,
+    /// It was taken by the check of an `until`, whose statements are no steps.
+    Checking,
+}
+
+impl Owner {
+    /// The owner of a connection about which its pool has said nothing.
+    pub fn actor(actor: ActorId) -> Self {
+        Self { actor, task: None, usage: Usage::Unknown, opener: None }
+    }
+}
+
+pub(super) struct Statement {
+    pub sql: Arc<str>,
+    pub params: Params,
+    /// The pauses that it is the one for, on either side.
+    pub pauses: Vec<PauseId>,
+    pub was_in_transaction: bool,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    PausedBefore,
+    Queued(TurnId),
+    /// The server has it. Once it has been seen blocked, its answer gets a row of its own in the log.
+    Sent {
+        entry: EventId,
+        was_blocked: bool,
+    },
+    /// The server has answered, and the client has not seen that.
+    PausedAfter,
+}
+
+/// What a connection's relay may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flow {
+    Open,
+    /// The request at the front must not be sent yet.
+    HoldRequest,
+    /// The statement will be paused when it ends, so the end of its reply must not reach the client.
+    HoldReply,
+    /// It has ended: the client must not see that, and nothing more may be sent.
+    Paused,
+    /// The run has failed, and nothing moves until it is known who waited for whom.
+    Frozen,
+    Cut,
+}
+
+pub(crate) struct Connection {
+    /// The actor whose password it logged in with.
+    home: ActorId,
+    origin: Origin,
+    owner: Owner,
+    /// A socket dies with the runtime that opened it.
+    opener: Option<RuntimeId>,
+    server_id: Option<u64>,
+    alias: Option<u64>,
+    status: Status,
+    /// The count of traffic when it last became busy.
+    sent_at: u64,
+    /// The latest request, and the latest reply to a statement.
+    sql: Arc<str>,
+    last_reply: Reply,
+    line: usize,
+    statement: Option<Statement>,
+    is_abandoned: bool,
+    is_listening: bool,
+    is_cut: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Connections {
+    open: BTreeMap<ConnId, Connection>,
+    made: usize,
+    /// Grows with everything that could take or release a lock.
+    traffic: u64,
+}
+
+impl Connection {
+    pub fn home(&self) -> ActorId {
+        self.home
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    pub fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    pub fn opener(&self) -> Option<RuntimeId> {
+        self.opener
+    }
+
+    pub fn server_id(&self) -> Option<u64> {
+        self.server_id
+    }
+
+    pub fn alias(&self) -> Option<u64> {
+        self.alias
+    }
+
+    pub fn sql(&self) -> &Arc<str> {
+        &self.sql
+    }
+
+    pub fn last_reply(&self) -> &Reply {
+        &self.last_reply
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.status.in_transaction
+    }
+
+    /// Its statement has not ended.
+    pub fn is_busy(&self) -> bool {
+        self.status.busy
+    }
+
+    /// The server has something to do for it, unless a lock is in the way.
+    pub fn is_with_server(&self) -> bool {
+        self.status.busy && !self.status.uploading
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.status.busy || self.status.in_transaction || self.statement.is_some()
+    }
+
+    /// Its client waits for the server, for a pause or for the scheduler.
+    pub fn is_awaited(&self) -> bool {
+        self.is_with_server() || self.state().is_some_and(|state| !matches!(state, State::Sent { .. }))
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.is_listening
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.is_abandoned
+    }
+
+    pub(super) fn is_cut(&self) -> bool {
+        self.is_cut
+    }
+
+    pub(super) fn sent_at(&self) -> u64 {
+        self.sent_at
+    }
+
+    pub(super) fn column(&self) -> Column {
+        Column { actor: self.owner.actor, line: self.line }
+    }
+
+    pub(super) fn statement(&self) -> Option<&Statement> {
+        self.statement.as_ref()
+    }
+
+    pub(super) fn state(&self) -> Option<State> {
+        self.statement.as_ref().map(|statement| statement.state)
+    }
+
+    /// A hash of its statement's values, if they were kept whole.
+    pub(super) fn values(&self) -> Option<Fnv> {
+        let bytes = &self.statement.as_ref()?.params.bytes;
+        (bytes.len() < Params::KEPT).then(|| Fnv::default().with(bytes))
+    }
+
+    pub(super) fn link(&mut self, server_id: u64, alias: Option<u64>) {
+        self.server_id = Some(server_id);
+        self.alias = alias;
+    }
+
+    pub(super) fn assign(&mut self, owner: Owner) {
+        self.opener = self.opener.or(owner.opener);
+        self.owner = owner;
+    }
+
+    pub(super) fn note_request(&mut self, sql: &Arc<str>) {
+        self.sql = sql.clone();
+        self.is_abandoned = false;
+    }
+
+    pub(super) fn set_params(&mut self, params: Params) {
+        self.statement.as_mut().expect("only a statement has values").params = params;
+    }
+
+    pub(super) fn set_state(&mut self, state: State) {
+        self.statement.as_mut().expect("only a statement has a state").state = state;
+    }
+
+    pub(super) fn take_statement(&mut self) -> Option<Statement> {
+        self.statement.take()
+    }
+
+    pub(super) fn note_reply(&mut self, reply: Reply) {
+        self.last_reply = reply;
+    }
+
+    pub(super) fn note_listening(&mut self) {
+        self.is_listening = true;
+    }
+
+    pub(super) fn abandon(&mut self) {
+        self.is_abandoned = true;
+    }
+
+    pub(super) fn cut(&mut self) {
+        self.is_cut = true;
+    }
+}
+
+impl Connections {
+    pub fn get(&self, conn: ConnId) -> Option<&Connection> {
+        self.open.get(&conn)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ConnId, &Connection)> {
+        self.open.iter().map(|(id, conn)| (*id, conn))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Connection> {
+        self.open.values()
+    }
+
+    /// Those whose statements are the actor's.
+    pub fn of(&self, actor: ActorId) -> impl Iterator<Item = &Connection> {
+        self.all().filter(move |conn| conn.owner.actor == actor)
+    }
+
+    pub fn with_server_id(&self, id: u64) -> Option<(ConnId, &Connection)> {
+        self.iter().find(|(_, conn)| conn.server_id == Some(id))
+    }
+
+    pub fn traffic(&self) -> u64 {
+        self.traffic
+    }
+
+    pub(super) fn get_mut(&mut self, conn: ConnId) -> &mut Connection {
+        self.open.get_mut(&conn).expect("a connection stays until its relay ends")
+    }
+
+    /// Adds a connection, which counts as busy until its relay says otherwise.
+    pub(super) fn add(&mut self, home: ActorId, origin: Origin) -> ConnId {
+        self.made += 1;
+        let id = ConnId::new(self.made);
+        let conn = Connection {
+            home,
+            origin,
+            owner: Owner::actor(home),
+            opener: None,
+            server_id: None,
+            alias: None,
+            status: Status { busy: true, ..Status::default() },
+            sent_at: self.traffic,
+            sql: Arc::default(),
+            last_reply: Reply::default(),
+            line: 0,
+            statement: None,
+            is_abandoned: false,
+            is_listening: false,
+            is_cut: false,
+        };
+        self.open.insert(id, conn);
+        id
+    }
+
+    pub(super) fn remove(&mut self, conn: ConnId) {
+        self.open.remove(&conn);
+        self.traffic += 1;
+    }
+
+    pub(super) fn set_status(&mut self, id: ConnId, status: Status) {
+        self.traffic += 1;
+        let traffic = self.traffic;
+        let conn = self.get_mut(id);
+        if status.busy && !conn.status.busy {
+            conn.sent_at = traffic;
+        }
+        conn.status = status;
+    }
+
+    /// Gives the connection a new statement. Outside a transaction it takes the first column that is free.
+    pub(super) fn begin_statement(&mut self, id: ConnId, statement: Statement) {
+        if !statement.was_in_transaction {
+            let actor = self.open[&id].owner.actor;
+            let is_taken = |line: &usize| {
+                let column = Column { actor, line: *line };
+                self.iter().any(|(other, conn)| other != id && conn.column() == column && conn.is_in_use())
+            };
+            let line = (0..).find(|line| !is_taken(line)).expect("lines have no end");
+            self.get_mut(id).line = line;
+        }
+        let earlier = self.get_mut(id).statement.replace(statement);
+        assert!(earlier.is_none(), "a connection has one statement at a time");
+    }
+
+    /// From an actor's second task on, its pool tells its tasks apart. What it has lent so far is the first one's.
+    pub(super) fn attribute_to_first_task(&mut self, actor: ActorId, first: TaskId) {
+        for conn in self.open.values_mut().filter(|conn| conn.home == actor && conn.origin == Origin::Pool) {
+            conn.owner.task = Some(first);
+        }
+    }
+}

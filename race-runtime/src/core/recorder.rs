@@ -1,0 +1,173 @@
+//! The record of an explored run's steps, from which the search learns.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Question;
+use super::connections::Connections;
+use super::coverage::{Conflict, Reach};
+use super::footprints::{Answered, Ended, Footprints, StepFacts};
+use super::lanes::Pending;
+use super::locks::Blocked;
+use crate::harness::Fnv;
+use crate::ids::{ActorId, ConnId};
+use crate::search::{Answers, Footprint, Lane, Queues, Step};
+
+/// The step that was released last, while its effects come in.
+struct OpenStep {
+    conn: Option<ConnId>,
+    /// Who was blocked when it was released.
+    blocked: Vec<Blocked>,
+    ended: Vec<Ended>,
+    /// The actors whose steps have ended.
+    moved: BTreeSet<ActorId>,
+    /// A hash of whose steps have ended, and how.
+    outcome: u64,
+    conflicts_with_all: bool,
+    has_ended_task: bool,
+}
+
+pub(super) struct Recorder {
+    steps: Vec<Step>,
+    /// How many of them were choices of the search.
+    chosen: usize,
+    open: Option<OpenStep>,
+    footprints: Option<Footprints>,
+    /// What the server said about the first steps in earlier runs, for as long as this run has the same past.
+    remembered: Vec<Arc<Answers>>,
+    planned: Vec<Lane>,
+    /// The first conflict that makes every footprint worthless.
+    unreducible: Option<Conflict>,
+}
+
+impl Recorder {
+    pub fn new(footprints: Option<Footprints>, planned: Vec<Lane>, remembered: Vec<Arc<Answers>>) -> Self {
+        Self { steps: Vec::new(), chosen: 0, open: None, footprints, remembered, planned, unreducible: None }
+    }
+
+    pub fn footprints(&mut self) -> Option<&mut Footprints> {
+        self.footprints.as_mut()
+    }
+
+    pub fn last_lane(&self) -> Option<Lane> {
+        self.steps.last().map(|step| step.lane)
+    }
+
+    pub fn chosen(&self) -> usize {
+        self.chosen
+    }
+
+    fn remembered(&self) -> Option<&Answers> {
+        self.remembered.get(self.steps.len().checked_sub(1)?).map(Arc::as_ref)
+    }
+
+    /// What the step that is under way is expected to do to those who wait for locks.
+    pub fn expected_queues(&self) -> Queues {
+        self.remembered().map(|answers| answers.queues).unwrap_or_default()
+    }
+
+    pub fn note_conflict(&mut self, conflict: Conflict) {
+        match (conflict.reach(), &mut self.open) {
+            (Reach::Search, _) => drop(self.unreducible.get_or_insert(conflict)),
+            (Reach::Step, Some(open)) => open.conflicts_with_all = true,
+            (Reach::Step, None) => {}
+        }
+    }
+
+    pub fn note_task_end(&mut self) {
+        if let Some(open) = &mut self.open {
+            open.has_ended_task = true;
+        }
+    }
+
+    /// A step has ended: the released one, or one that it woke. `outcome` stands for its actor, shape and reply.
+    pub fn note_ended(&mut self, pending: &Pending, statement: Option<Answered>, outcome: Fnv) {
+        let (Some(step), Some(open)) = (self.steps.last_mut(), &mut self.open) else { return };
+        let was_woken = step.lane != pending.lane;
+        let error = statement.as_ref().and_then(|statement| statement.reply.error.as_ref());
+        step.server_chose |= was_woken && open.blocked.len() > 1 || error.is_some_and(|error| error.is_deadlock);
+        open.moved.insert(pending.lane.actor);
+        open.outcome = open.outcome.wrapping_add(outcome.0);
+        open.ended.push(Ended { statement, woken: was_woken.then_some(pending.lane.actor) });
+    }
+
+    /// Completes the record of the latest step, now that `enabled` can follow it.
+    pub fn close(&mut self, enabled: &[Lane], blocked: &[Blocked], connections: &Connections) -> Result<(), Question> {
+        let Some(open) = &self.open else { return Ok(()) };
+        if self.remembered().is_some_and(|answers| answers.outcome != open.outcome) {
+            self.remembered.clear();
+        }
+        let at = self.steps.len() - 1;
+        let actor = self.steps[at].lane.actor;
+        let remembered = self.remembered.get(at).map(Arc::as_ref);
+        let facts = StepFacts { actor, released: open.conn, ended: &open.ended, blocked, connections, remembered };
+        let measured = self.footprints.as_mut().map(|footprints| footprints.measure(&facts)).transpose()?;
+
+        let open = self.open.take().expect("the step is open");
+        let step = &mut self.steps[at];
+        let mut touched = Vec::new();
+        let mut has_changed_schema = false;
+        if let Some(measured) = measured {
+            step.footprint = if open.conflicts_with_all { Footprint::everything() } else { measured.footprint };
+            touched = measured.touched;
+            has_changed_schema = measured.has_changed_schema;
+        }
+        if open.has_ended_task {
+            step.footprint.ends_task();
+        }
+        let queues = open.queues(blocked, &step.footprint);
+        step.answers = Arc::new(Answers { touched, queues, outcome: open.outcome });
+
+        // An actor that came or went with no step of its own was woken by something that the proxy cannot see.
+        let has_changed = |lane: &&Lane| step.enabled.contains(lane) != enabled.contains(lane);
+        let mut changed = step.enabled.iter().chain(enabled).filter(has_changed);
+        if changed.any(|lane| lane.actor != actor && !open.moved.contains(&lane.actor)) {
+            self.note_conflict(Conflict::HiddenWait);
+        }
+        if has_changed_schema {
+            self.note_conflict(Conflict::SchemaChange);
+        }
+        Ok(())
+    }
+
+    pub fn begin(&mut self, step: Step, conn: Option<ConnId>, blocked: &[Blocked]) {
+        assert!(self.open.is_none(), "a step is closed before the next begins");
+        if self.planned.get(self.steps.len()) != Some(&step.lane) {
+            self.remembered.clear();
+        }
+        self.chosen += usize::from(!step.is_forced);
+        self.steps.push(step);
+        self.open = Some(OpenStep {
+            conn,
+            blocked: blocked.into(),
+            ended: Vec::new(),
+            moved: BTreeSet::new(),
+            outcome: 0,
+            conflicts_with_all: false,
+            has_ended_task: false,
+        });
+    }
+
+    pub fn is_reducible(&self) -> bool {
+        self.unreducible.is_none()
+    }
+
+    /// The last step keeps the footprint that it began with, which is everything.
+    pub fn into_steps(self) -> Vec<Step> {
+        self.steps
+    }
+}
+
+impl OpenStep {
+    fn queues(&self, blocked: &[Blocked], footprint: &Footprint) -> Queues {
+        // A holder may give up one lock, and its waiter go on to the next that it has.
+        let is_holder = blocked.iter().flat_map(|wait| &wait.holders).any(|holder| Some(*holder) == self.conn);
+        if blocked.is_empty() {
+            Queues::Empty
+        } else if blocked != self.blocked || is_holder && footprint.is_everything() {
+            Queues::Changed
+        } else {
+            Queues::Unchanged
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! A statement's way from its client to the server and back.
+
+use std::sync::Arc;
+
+use super::connections::{Connection, Flow, State, Statement, Usage};
+use super::coverage::Conflict;
+use super::footprints::Answered;
+use super::locks::WaitSnapshot;
+use super::turns::{Release, Turn};
+use super::{ActorKind, Command, Phase, Run, WaitKind};
+use crate::engine::{Request, Role};
+use crate::ids::{ActorId, ConnId, PauseId, TurnId};
+use crate::report::shorten;
+use crate::sql;
+use crate::timeline::{Action, Note, Params, Reply, Side};
+
+impl Run {
+    /// What the connection's relay may do now.
+    pub fn flow(&self, id: ConnId) -> Flow {
+        let conn = self.connections.get(id).expect("a connection stays until its relay ends");
+        if self.is_frozen {
+            return Flow::Frozen;
+        }
+        if conn.is_cut() {
+            return Flow::Cut;
+        }
+        let Some(statement) = conn.statement() else { return Flow::Open };
+        match statement.state {
+            State::PausedBefore | State::Queued(_) => Flow::HoldRequest,
+            State::Sent { .. } if self.pauses.in_force(&statement.pauses, Side::After).is_some() => Flow::HoldReply,
+            State::Sent { .. } => Flow::Open,
+            State::PausedAfter => Flow::Paused,
+        }
+    }
+
+    pub(super) fn on_request(&mut self, id: ConnId, request: Request) {
+        let conn = self.connections.get_mut(id);
+        conn.note_request(&request.sql);
+        let owner = conn.owner();
+        let state = conn.state();
+        self.actors.count_request(owner.actor);
+        match (request.role, state) {
+            (Role::Aside | Role::Preparation, _) => {}
+            _ if owner.usage == Usage::Checking => self.note_conflict(Conflict::UnscheduledStatement),
+            (Role::Continuation, Some(State::Sent { entry, .. })) => {
+                if let Some(Action::Statement { params, .. }) = self.timeline.action(entry) {
+                    *params = request.params.clone();
+                }
+                self.connections.get_mut(id).set_params(request.params);
+            }
+            _ => self.begin_statement(id, owner.actor, request),
+        }
+    }
+
+    fn begin_statement(&mut self, id: ConnId, actor: ActorId, request: Request) {
+        let syntax = self.config.syntax;
+        // A statement that was prepared and then not executed was none after all.
+        if let Some(earlier) = self.connections.get_mut(id).take_statement() {
+            let State::Sent { entry, .. } = earlier.state else { unreachable!("a relay sends nothing past a hold") };
+            self.timeline.remove(entry);
+            self.pauses.uncount(actor, &earlier.sql, syntax);
+        }
+        let conn = self.connections.get_mut(id);
+        if syntax.lex(&request.sql).next().is_some_and(|verb| verb.is("LISTEN")) {
+            conn.note_listening();
+        }
+        let statement = Statement {
+            was_in_transaction: conn.is_in_transaction(),
+            pauses: self.pauses.claim(actor, &request.sql, syntax),
+            sql: request.sql,
+            params: request.params,
+            state: State::PausedBefore,
+        };
+        self.connections.begin_statement(id, statement);
+        self.note_arrival(actor);
+        self.reach_pauses(id, Side::Before);
+        self.move_past_pauses(id);
+    }
+
+    fn reach_pauses(&mut self, id: ConnId, side: Side) {
+        let conn = self.connections.get_mut(id);
+        let statement = conn.statement().expect("only a statement reaches a pause");
+        let mut has_reached = false;
+        for &pause in &statement.pauses {
+            let stop = self.pauses.get(pause).stop().clone();
+            if stop.side == side {
+                self.pauses.reach(pause, &statement.sql);
+                self.timeline.push(conn.column(), Action::Note(Note::Paused(stop)));
+                has_reached = true;
+            }
+        }
+        if has_reached {
+            self.note_conflict(Conflict::Signal);
+            self.announce();
+        }
+    }
+
+    /// Lets the connection's statement go on, unless a pause is in force where it stands.
+    fn move_past_pauses(&mut self, id: ConnId) {
+        let conn = self.connections.get_mut(id);
+        let Some(statement) = conn.statement() else { return };
+        let is_free = |side| self.pauses.in_force(&statement.pauses, side).is_none();
+        match statement.state {
+            State::PausedBefore if is_free(Side::Before) => {
+                let sql = statement.sql.clone();
+                let actor = conn.owner().actor;
+                match self.queue(actor, Some(id), sql) {
+                    Some(turn) => self.connections.get_mut(id).set_state(State::Queued(turn)),
+                    None => self.send(id),
+                }
+            }
+            State::PausedAfter if is_free(Side::After) => drop(conn.take_statement()),
+            _ => {}
+        }
+    }
+
+    pub(super) fn resume(&mut self, pause: PauseId) {
+        self.pauses.resume(pause);
+        self.progress.note_activity();
+        self.review_connections();
+    }
+
+    /// Has every connection look again at what it may do.
+    pub(super) fn review_connections(&mut self) {
+        let all: Vec<_> = self.connections.iter().map(|(id, _)| id).collect();
+        for id in all {
+            self.move_past_pauses(id);
+            self.commands.push(Command::Relay(id));
+        }
+    }
+
+    /// Makes a stub call or a start a step. `None` means that it may go at once.
+    pub fn ask_for_turn(&mut self, actor: ActorId, name: Arc<str>) -> Option<TurnId> {
+        self.note_arrival(actor);
+        self.queue(actor, None, name)
+    }
+
+    fn queue(&mut self, actor: ActorId, conn: Option<ConnId>, text: Arc<str>) -> Option<TurnId> {
+        if !self.is_scheduling() {
+            return None;
+        }
+        if self.actors.get(actor).kind() != ActorKind::Application {
+            self.note_unscheduled(actor);
+            return None;
+        }
+        let release = self.policy.admit();
+        let is_winding_down = self.is_winding_down();
+        if release.is_none() && !is_winding_down {
+            return None;
+        }
+        let syntax = self.config.syntax;
+        let shape = sql::shape(&text, syntax);
+        let is_begin = conn.is_some() && syntax.lex(&text).next().is_some_and(|verb| verb.is_any(&["BEGIN", "START"]));
+        let repeats_round = !is_begin && self.rounds.record(actor, shape, is_winding_down);
+        let release = if repeats_round && is_winding_down { Release::AtRest } else { release? };
+        let id = self.turns.next_id();
+        self.turns.add(Turn { id, actor, conn, text, shape, release, repeats_round });
+        Some(id)
+    }
+
+    /// Steps are held from the first spawn on, so that set-up is not explored.
+    pub(super) fn is_scheduling(&self) -> bool {
+        self.halt.is_none() && self.phase != Phase::Over && self.actors.tasks().next().is_some()
+    }
+
+    pub(super) fn grant(&mut self, turn: TurnId) {
+        let turn = self.turns.remove(turn).expect("a turn is granted once");
+        self.progress.note_change();
+        match turn.conn {
+            Some(conn) => {
+                self.send(conn);
+                self.commands.push(Command::Relay(conn));
+            }
+            None => self.wake(|kind| matches!(kind, WaitKind::Turn)),
+        }
+    }
+
+    fn send(&mut self, id: ConnId) {
+        let conn = self.connections.get_mut(id);
+        let statement = conn.statement().expect("only a statement is sent");
+        let entry = self.timeline.statement(conn.column(), &statement.sql, statement.params.clone());
+        conn.set_state(State::Sent { entry, was_blocked: false });
+    }
+
+    pub(super) fn on_reply(&mut self, id: ConnId, role: Role, reply: Reply) {
+        let syntax = self.config.syntax;
+        let conn = self.connections.get_mut(id);
+        self.sql_errors.note_reply(id, conn, role, &reply, syntax);
+        if let Some(error) = &reply.error {
+            self.findings.has_deadlocked |= error.is_deadlock;
+            if error.is_invalid_sql {
+                let key = sql::shape(conn.sql(), syntax).with(&error.state).0;
+                self.findings.invalid.insert(key, format!("{}: {}", shorten(conn.sql(), 80), error.message));
+            }
+        }
+        match (role, conn.state()) {
+            (Role::Step | Role::Continuation, Some(State::Sent { entry, was_blocked })) => {
+                if was_blocked {
+                    self.timeline.push(conn.column(), Action::Answered(reply.clone()));
+                } else if let Some(Action::Statement { reply: shown, .. }) = self.timeline.action(entry) {
+                    *shown = Some(reply.clone());
+                }
+                self.end_statement(id, reply);
+            }
+            (Role::Preparation, _) if reply.error.is_some() && conn.owner().usage != Usage::Checking => {
+                let failed =
+                    Action::Statement { sql: conn.sql().clone(), params: Params::default(), reply: Some(reply) };
+                self.timeline.push(conn.column(), failed);
+            }
+            _ => {}
+        }
+    }
+
+    fn end_statement(&mut self, id: ConnId, reply: Reply) {
+        let conn = self.connections.get_mut(id);
+        if let Some(explorer) = &mut self.explorer {
+            let statement = conn.statement().expect("the statement is under way");
+            let answered = Answered {
+                conn: id,
+                sql: statement.sql.clone(),
+                values: conn.values(),
+                reply: reply.clone(),
+                was_in_transaction: statement.was_in_transaction,
+            };
+            explorer.note_answer(answered);
+        }
+        conn.note_reply(reply);
+        conn.set_state(State::PausedAfter);
+        self.reach_pauses(id, Side::After);
+        self.move_past_pauses(id);
+        self.note_news();
+    }
+
+    pub(super) fn on_abandoned(&mut self, id: ConnId) {
+        let conn = self.connections.get_mut(id);
+        conn.abandon();
+        let actor = conn.owner().actor;
+        self.blame_skip_of(actor);
+    }
+
+    pub(super) fn on_disconnect(&mut self, id: ConnId) {
+        let conn = self.connections.get_mut(id);
+        let was_in_use = conn.is_in_use();
+        if let Some(State::Queued(turn)) = conn.state() {
+            self.turns.remove(turn);
+        }
+        self.connections.remove(id);
+        // Its transaction has ended with no statement to say so.
+        if was_in_use {
+            self.note_conflict(Conflict::Unknown);
+        }
+        self.wake(|kind| !kind.is_until());
+    }
+
+    pub(super) fn cut_connections(&mut self, which: impl Fn(&Connection) -> bool) {
+        let cut: Vec<_> = self.connections.iter().filter(|(_, conn)| which(conn)).map(|(id, _)| id).collect();
+        for id in cut {
+            self.connections.get_mut(id).cut();
+            self.commands.push(Command::Relay(id));
+        }
+    }
+
+    /// Takes in who waits for whom, and logs each statement's first wait.
+    pub(super) fn on_locks(&mut self, snapshot: WaitSnapshot) {
+        for blocked in snapshot.all().iter().filter(|blocked| !blocked.holders.is_empty()) {
+            let wait = blocked.to_lock_wait(&self.connections);
+            let conn = self.connections.get_mut(blocked.conn);
+            if let Some(State::Sent { entry, was_blocked: false }) = conn.state() {
+                conn.set_state(State::Sent { entry, was_blocked: true });
+                self.timeline.push(conn.column(), Action::Note(Note::Blocked(wait)));
+            }
+        }
+        self.locks = snapshot;
+        self.wake(WaitKind::observes);
+    }
+}

@@ -1,0 +1,254 @@
+//! Firing timers when nothing else can move.
+//!
+//! A *sweep* moves the actors' clocks on together until something happens. It is made only if nothing outside the
+//! run could get there first; otherwise the clocks follow real time. The ending makes one too, so that a helper's
+//! last sleep is not waited for.
+
+use std::time::Duration;
+
+use super::absences::Status;
+use super::lessons::{Point, Timer};
+use super::sleeps::{Purpose, Travel};
+use super::{Next, Outside, Rest, Run, RuntimeState, Void};
+use crate::ids::ActorId;
+
+/// A runtime that takes this many jumps with nothing to show for them only ticks.
+const MAX_JUMPS: usize = 500;
+/// How far the passes of a sweep go, and how far the last one goes.
+const NEAR: Duration = Duration::from_secs(3600);
+const FAR: Duration = Duration::from_secs(25 * 3600);
+/// The longest that threads which the test did not start can hold a timeout back, once in each test.
+const STRANGERS: Duration = Duration::from_secs(5);
+
+/// The passes of a sweep. What may be a sleep goes first, so that it never fires another actor's timeout.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pass {
+    UnknownHelpers,
+    SuspectHelpers,
+    All,
+    Far,
+}
+
+pub(super) struct Sweep {
+    pass: Pass,
+    /// Each clock of the pass is moved this far before any goes further.
+    horizon: Duration,
+    /// Where the helpers of the actor that was moved last are waiting, and whether others' were waiting too.
+    points: Vec<Point>,
+    has_rivals: bool,
+    travelled: Duration,
+    has_woken_task: bool,
+}
+
+impl Sweep {
+    pub fn note_skip(&mut self, travelled: Duration, has_woken_task: bool) {
+        self.travelled = travelled;
+        self.has_woken_task = has_woken_task;
+    }
+
+    fn next_pass(&mut self) -> Option<()> {
+        self.pass = match self.pass {
+            Pass::UnknownHelpers => Pass::SuspectHelpers,
+            Pass::SuspectHelpers => Pass::All,
+            Pass::All => Pass::Far,
+            Pass::Far => return None,
+        };
+        self.horizon = Duration::ZERO;
+        Some(())
+    }
+}
+
+impl Run {
+    /// Whether a sweep has shown that no timer of an actor could fire within the test's timeout.
+    pub(super) fn has_no_timer_left(&self) -> bool {
+        self.skips.swept(self.activity()) == Some(true)
+    }
+
+    pub(super) fn fire_timeout(&mut self, rest: &Rest) -> Option<Next> {
+        let is_winding_down = self.is_winding_down();
+        if !self.is_exploring() && !is_winding_down || rest.is_restless {
+            return None;
+        }
+        if let Some(explorer) = &self.explorer
+            && let Some(site) = explorer.absences().sites().iter().find(|site| self.lessons.timer(site.point).is_none())
+        {
+            return Some(Next::Probe(site.runtime));
+        }
+        if self.skips.swept(self.activity()).is_some() {
+            return None;
+        }
+        let mut runtimes: Vec<_> = rest.runtimes.iter().filter(|runtime| self.may_have_timer(runtime)).collect();
+        let count = runtimes.len();
+        runtimes.retain(|runtime| self.may_be_moved(runtime));
+        if runtimes.is_empty() {
+            self.skips.end_sweep(self.activity(), count == 0);
+            return None;
+        }
+        let Some(outside) = &rest.outside else { return Some(Next::Inspect) };
+        let is_sweeping = matches!(self.skips.trip().map(|trip| &trip.purpose), Some(Purpose::Sweep(_)));
+        let movable = runtimes.len();
+        if is_winding_down {
+            let callers = self.callers(rest, outside);
+            let is_calling = runtimes.iter().any(|runtime| callers.contains(&runtime.actor));
+            if is_calling && !self.is_exploring() && self.progress.waited(rest) < self.patience() {
+                return Some(Next::Wait);
+            }
+            runtimes.retain(|runtime| !callers.contains(&runtime.actor));
+        } else {
+            if outside.may_act() || self.may_server_answer() || !self.callers(rest, outside).is_empty() {
+                return None;
+            }
+            match rest.has_real_timer {
+                None if !is_sweeping => return Some(Next::PeekAtTimers),
+                Some(true) => return None,
+                _ => {}
+            }
+            if self.progress.waited(rest) >= STRANGERS.min(self.patience()) {
+                self.lessons.ignore_strangers();
+            }
+            runtimes.retain(|runtime| !self.may_be_beaten(runtime, outside));
+        }
+        if runtimes.is_empty() {
+            return None;
+        }
+        if !is_sweeping {
+            let pass = if is_winding_down { Pass::All } else { Pass::UnknownHelpers };
+            self.begin_trip(Purpose::Sweep(Sweep {
+                pass,
+                horizon: Duration::ZERO,
+                points: Vec::new(),
+                has_rivals: false,
+                travelled: Duration::ZERO,
+                has_woken_task: false,
+            }));
+        }
+        let next = self.sweep(&runtimes);
+        if next.is_none() {
+            let timeout = self.config.timeout;
+            let trip = self.skips.trip()?;
+            let is_clear = |travel: Travel| travel.has_no_timer || travel.by >= timeout.min(FAR);
+            let has_no_timer_left = count == runtimes.len() && runtimes.iter().all(|own| is_clear(trip.travel(own.id)));
+            if movable == runtimes.len() {
+                self.skips.end_sweep(self.activity(), has_no_timer_left);
+            }
+        }
+        next
+    }
+
+    fn task_timers<'a>(&'a self, runtime: &'a RuntimeState) -> impl Iterator<Item = Timer> {
+        let sites = self.explorer.iter().flat_map(|explorer| explorer.absences().sites());
+        sites.filter(|site| site.runtime == runtime.id).filter_map(|site| self.lessons.timer(site.point))
+    }
+
+    fn has_task_timer(&self, runtime: &RuntimeState) -> bool {
+        self.task_timers(runtime).any(|timer| timer != Timer::Absent)
+    }
+
+    fn may_have_timer(&self, runtime: &RuntimeState) -> bool {
+        let is_cancelled = runtime.is_background && runtime.tasks.is_empty();
+        runtime.actor != ActorId::BODY && !is_cancelled && (runtime.helpers > 0 || self.has_task_timer(runtime))
+    }
+
+    /// Holding a statement must not fire a timeout, and a loop with nothing new to see sleeps in real time.
+    fn may_be_moved(&self, runtime: &RuntimeState) -> bool {
+        let is_idle = self.explorer.as_ref().is_some_and(|explorer| {
+            explorer.absences().of(runtime.actor).any(|absence| absence.status == Status::Idle)
+        });
+        // In the ending, a heartbeat's next beat is never let go, and the actor's other helpers must still finish.
+        let has_other_work = self.is_winding_down() && runtime.tasks.is_empty() && runtime.helpers > 1;
+        has_other_work || !is_idle && !self.turns.has(runtime.actor)
+    }
+
+    /// Whether something outside that is not known to be at work could still end the wait before the timer does.
+    fn may_be_beaten(&self, runtime: &RuntimeState, outside: &Outside) -> bool {
+        let has_strangers = outside.has_active_strangers && !self.lessons.ignores_strangers();
+        if !self.has_task_timer(runtime) {
+            return has_strangers && outside.open.contains(&runtime.id);
+        }
+        let is_blocked = self.has_statement_under_way(runtime.actor);
+        outside.reading_threads > 0 || !is_blocked && (has_strangers || !outside.open.is_empty())
+    }
+
+    fn helper_points(&self, actor: ActorId) -> Vec<Point> {
+        let absences = self.explorer.iter().flat_map(|explorer| explorer.absences().of(actor));
+        absences.map(|absence| absence.point).collect()
+    }
+
+    fn first_pass_of(&self, runtime: &RuntimeState) -> Pass {
+        if self.has_task_timer(runtime) || self.has_statement_under_way(runtime.actor) {
+            return Pass::All;
+        }
+        let pass = |point| match self.lessons.timer(point) {
+            None | Some(Timer::Sleep { .. }) => Pass::UnknownHelpers,
+            Some(Timer::Suspect) => Pass::SuspectHelpers,
+            Some(_) => Pass::All,
+        };
+        self.helper_points(runtime.actor).into_iter().map(pass).min().unwrap_or(Pass::All)
+    }
+
+    /// The next skip of the sweep, unless it has come to its end.
+    fn sweep(&mut self, runtimes: &[&RuntimeState]) -> Option<Next> {
+        let is_winding_down = self.is_winding_down();
+        let timeout = self.config.timeout;
+        let passes: Vec<_> = runtimes.iter().map(|runtime| self.first_pass_of(runtime)).collect();
+        let trip = self.skips.trip()?;
+        let travels: Vec<_> = runtimes.iter().map(|runtime| trip.travel(runtime.id)).collect();
+        let Purpose::Sweep(sweep) = &mut trip.purpose else { unreachable!("the trip is a sweep") };
+        let (at, limit, rivals) = loop {
+            let reach = match sweep.pass {
+                _ if is_winding_down => timeout.min(FAR),
+                Pass::Far => FAR,
+                _ => NEAR,
+            };
+            let can_go = |at: &usize| {
+                let travel = travels[*at];
+                passes[*at] <= sweep.pass && travel.by < reach && travel.jumps < MAX_JUMPS && !travel.has_no_timer
+            };
+            let going: Vec<_> = (0..runtimes.len()).filter(can_go).collect();
+            let Some(&behind) = going.iter().min_by_key(|at| travels[**at].by) else {
+                sweep.next_pass()?;
+                continue;
+            };
+            if going.len() == 1 || is_winding_down || sweep.pass == Pass::Far {
+                break (behind, None, 0);
+            }
+            if travels[behind].by >= sweep.horizon {
+                sweep.horizon = travels[behind].by + (travels[behind].by / 4).max(Duration::from_millis(1));
+            }
+            let rivals = if sweep.pass == Pass::UnknownHelpers { going.len() - 1 } else { 0 };
+            break (behind, Some(sweep.horizon - travels[behind].by), rivals);
+        };
+        let runtime = runtimes[at];
+        // With a statement blocked, a helper's timer is most likely the timeout around it.
+        let is_blocked = self.connections.of(runtime.actor).any(|conn| conn.is_with_server());
+        let points = if is_blocked || runtime.helpers == 0 { Vec::new() } else { self.helper_points(runtime.actor) };
+        if let Purpose::Sweep(sweep) = &mut self.skips.trip()?.purpose {
+            sweep.points = points;
+            sweep.has_rivals = rivals > 0;
+        }
+        Some(self.skip(runtime, limit))
+    }
+
+    /// A sweep has got some actor somewhere. If a helper's timer did that, it is a sleep from now on.
+    pub(super) fn learn_from_sweep(&mut self, sweep: Sweep) {
+        if sweep.has_woken_task {
+            return;
+        }
+        let mut has_learnt = false;
+        for point in sweep.points {
+            let timer = match self.lessons.timer(point) {
+                None if sweep.has_rivals => Timer::Suspect,
+                None | Some(Timer::Suspect) => Timer::Sleep { longest: sweep.travelled },
+                // It has been skipped by twice its length already, and went on for longer still.
+                Some(Timer::Sleep { longest }) if longest < FAR => {
+                    Timer::Sleep { longest: longest * 2 + sweep.travelled }
+                }
+                Some(_) => continue,
+            };
+            has_learnt |= self.lessons.learn_timer(point, timer);
+        }
+        if has_learnt {
+            self.void(Void::Restart);
+        }
+    }
+}

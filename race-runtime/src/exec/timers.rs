@@ -1,0 +1,125 @@
+//! Moving a runtime's clock, and finding out about its timers. tokio lists none, so they are known by what they do.
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+
+use super::runtime::{Flavor, Runtime};
+use super::task::Task;
+use crate::core::{Event, ProbedTask};
+use crate::sys::threads::{self, Activity, ThreadId};
+
+/// tokio makes no jump if something was woken since its last park, so the first try may be in vain.
+const TRIES: usize = 3;
+/// Later than any timer that is meant to fire, and sooner than those of the run's own pools.
+const PROBE: Duration = Duration::from_secs(365 * 86_400);
+const SHORTEST_STRIDE: Duration = Duration::from_millis(1);
+const LONGEST_STRIDE: Duration = Duration::from_secs(3600);
+/// How long a look at the test's thread waits for it to park. If it does not, the look is made again later.
+const PEEK: Duration = Duration::from_millis(50);
+
+impl Runtime<'_> {
+    /// Runs `work` in the runtime's context, with its clock paused.
+    fn with_paused_clock<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _entered = self.handle().enter();
+        if self.flavor == Flavor::RealTime {
+            tokio::time::pause();
+        }
+        let result = work();
+        if self.flavor == Flavor::RealTime {
+            tokio::time::resume();
+        }
+        result
+    }
+
+    /// The timers that fall due fire in the runtime's next turn.
+    pub fn advance(&mut self, by: Duration) {
+        self.with_paused_clock(|| tokio::time::advance(by).now_or_never());
+        self.is_due = true;
+    }
+
+    /// Moves the clock towards its next timer, and says how far that was. Gives `None` if there is no timer.
+    fn jump(&mut self, limit: Option<Duration>) -> Option<Duration> {
+        self.is_due = true;
+        // While a thread of `spawn_blocking` is at work, tokio makes no jump.
+        if self.blocking_threads() > 0 {
+            self.stride = (self.stride + self.stride / 4).clamp(SHORTEST_STRIDE, LONGEST_STRIDE);
+            let by = limit.map_or(self.stride, |limit| limit.min(self.stride));
+            self.fire_timers(by);
+            return Some(by);
+        }
+        self.with_paused_clock(|| {
+            let start = tokio::time::Instant::now();
+            let mut bound = pin!(limit.map(tokio::time::sleep));
+            if let Some(bound) = bound.as_mut().as_pin_mut() {
+                let _ = bound.poll(&mut Context::from_waker(Waker::noop()));
+            }
+            (0..TRIES).find_map(|_| {
+                self.block_on(self.parking.jump());
+                Some(start.elapsed()).filter(|by| !by.is_zero() || self.tasks.iter().any(Task::is_woken))
+            })
+        })
+    }
+
+    /// Moves the clock, and runs no task that this wakes.
+    fn fire_timers(&mut self, by: Duration) {
+        self.advance(by);
+        self.block_on(self.parking.turn(true));
+    }
+
+    pub fn skip(&mut self, limit: Option<Duration>) -> Event {
+        let by = self.jump(limit);
+        let woken: Vec<_> = self.tasks.iter().filter(|task| task.is_woken()).map(|task| task.id).collect();
+        if !woken.is_empty() {
+            self.stride = Duration::ZERO;
+        }
+        Event::Skipped { runtime: self.id(), by, woken }
+    }
+
+    pub fn probe(&mut self) -> Event {
+        let before: Vec<_> = self.tasks.iter().map(Task::wakers).collect();
+        let is_harmless = self.jump(None).is_none();
+        if !is_harmless {
+            // A helper that the jump has woken runs first, but the run is void anyway.
+            self.fire_timers(PROBE);
+        }
+        let probed = |(task, before): (&Task, usize)| ProbedTask {
+            task: task.id,
+            timers: before.saturating_sub(task.wakers()),
+            others: task.wakers(),
+        };
+        Event::Probed { wakers: self.tasks.iter().zip(before).map(probed).collect(), is_harmless }
+    }
+
+    /// Whether a timer may be due within `limit`. It lets the runtime park, and sees for how long it means to.
+    pub fn peek_at_timers(&mut self, test_thread: Option<ThreadId>, limit: Duration) -> bool {
+        let Some(test_thread) = test_thread else { return true };
+        let is_over = AtomicBool::new(false);
+        let marker = self.parking.marker();
+        let look = || {
+            let start = Instant::now();
+            let mut seen = None;
+            while seen.is_none() && !is_over.load(Ordering::SeqCst) && start.elapsed() < PEEK {
+                match test_thread.activity() {
+                    Activity::Polling(timeout) => seen = Some(timeout),
+                    _ => std::thread::yield_now(),
+                }
+            }
+            marker.ring();
+            seen
+        };
+        let seen = std::thread::scope(|scope| {
+            let looker = threads::as_chore(|| scope.spawn(look));
+            self.block_on(self.parking.wait());
+            is_over.store(true, Ordering::SeqCst);
+            looker.join().expect("a look does not panic")
+        });
+        marker.silence();
+        // The park may have ended by itself, and woken a helper.
+        self.is_due = seen.is_none();
+        seen.is_none_or(|timeout| timeout.is_some_and(|timeout| timeout <= limit))
+    }
+}

@@ -1,0 +1,42 @@
+//! The run's sqlx pools, without their types.
+
+use std::sync::Mutex;
+
+use crate::harness::lock;
+use crate::ids::ActorId;
+
+struct Pool {
+    home: ActorId,
+    is_exhausted: Box<dyn Fn() -> bool + Send>,
+    close: Box<dyn FnOnce() + Send>,
+}
+
+#[derive(Default)]
+pub(crate) struct Pools(Mutex<Vec<Pool>>);
+
+impl Pools {
+    pub fn add<DB: sqlx::Database>(&self, home: ActorId, pool: &sqlx::Pool<DB>) {
+        let probed = pool.clone();
+        let closed = pool.clone();
+        let size = pool.options().get_max_connections();
+        lock(&self.0).push(Pool {
+            home,
+            is_exhausted: Box::new(move || probed.size() >= size && probed.num_idle() == 0),
+            // `close` marks the pool closed when it is called, and only its future waits.
+            close: Box::new(move || drop(closed.close())),
+        });
+    }
+
+    /// The actors all of whose pool's connections are out.
+    pub fn exhausted(&self) -> Vec<ActorId> {
+        lock(&self.0).iter().filter(|pool| (pool.is_exhausted)()).map(|pool| pool.home).collect()
+    }
+
+    /// Makes a pool that is kept for a later run fail at once. The pools refer to the hub, so this also frees both.
+    pub fn close(&self) {
+        let pools = std::mem::take(&mut *lock(&self.0));
+        for pool in pools {
+            (pool.close)();
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! One client and its session: passes bytes both ways, and stops where the core says.
+//!
+//! Invariants:
+//!
+//! - The core hears that a statement has ended before the client can, and so before the client sends its next.
+//! - A request that the core holds stays at the front of the client's bytes, and nothing passes it.
+//! - When [`Relay::pump`] returns, nothing more can move until a socket is ready or the core's answer changes.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use super::marker;
+use super::sessions::{Session, Sessions};
+use crate::core::{Event, Flow};
+use crate::engine::{Next, Pipes, Request, Role, Socket, Status, Wire, discard};
+use crate::error::Result;
+use crate::ids::ConnId;
+use crate::sys::poll::{Interest, stop_sending};
+
+/// No more is read from one side while this much waits for the other.
+const BACKLOG: usize = 256 << 10;
+/// A client writes a request up to this size at once, so whatever follows it is something else.
+const ONE_WRITE: usize = 16 << 10;
+
+/// What is known about one of a relay's two sockets.
+#[derive(Default)]
+pub(super) struct Side {
+    /// It may have something to read.
+    pub is_readable: bool,
+    pub interest: Interest,
+}
+
+pub(super) struct Relay {
+    id: ConnId,
+    client: Socket,
+    session: Session,
+    wire: Box<dyn Wire>,
+    pub client_side: Side,
+    pub server_side: Side,
+    /// The request at the front, which the core has been told of and has not let go.
+    held: Option<Request>,
+    /// The role of the last request sent.
+    role: Role,
+    /// The reply so far, while the client may not see it.
+    withheld: Vec<u8>,
+    /// What the core was last told.
+    told: Option<Status>,
+    /// How many bytes the client has sent since it last had nothing to wait for.
+    request_bytes: usize,
+    is_client_gone: bool,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Pumped {
+    Open,
+    Done,
+}
+
+/// Reads once if there may be anything. Says whether there was.
+fn fill(socket: &mut Socket, side: &mut Side) -> std::io::Result<bool> {
+    if !side.is_readable {
+        return Ok(false);
+    }
+    let before = socket.inbox.len();
+    let has_come = socket.fill()?;
+    // Reading again only to hear that there is nothing would double the system calls.
+    side.is_readable = has_come && !socket.is_emptied_by(socket.inbox.len() - before);
+    Ok(has_come)
+}
+
+impl Relay {
+    pub fn new(id: ConnId, client: Socket, session: Session, wire: Box<dyn Wire>) -> Self {
+        Self {
+            id,
+            client,
+            session,
+            wire,
+            client_side: Side::default(),
+            server_side: Side::default(),
+            held: None,
+            role: Role::Aside,
+            withheld: Vec::new(),
+            told: None,
+            request_bytes: 0,
+            is_client_gone: false,
+        }
+    }
+
+    pub fn client_fd(&self) -> BorrowedFd<'_> {
+        self.client.as_fd()
+    }
+
+    pub fn server_fd(&self) -> BorrowedFd<'_> {
+        self.session.link.socket.as_fd()
+    }
+
+    pub fn is_client_gone(&self) -> bool {
+        self.is_client_gone
+    }
+
+    /// Frees the session's locks, and only then leaves the run. Gives the client, with all that the server has said.
+    pub fn close(mut self, sessions: &Sessions) -> Socket {
+        sessions.close(self.session);
+        sessions.hub.handle(Event::Disconnected { conn: self.id });
+        self.client.outbox.append(&mut self.withheld);
+        self.client
+    }
+
+    pub fn pump(&mut self, sessions: &Sessions) -> Result<Pumped> {
+        self.pump_until_still(sessions).inspect_err(|_| self.session.status.at_rest = false)
+    }
+
+    fn pump_until_still(&mut self, sessions: &Sessions) -> Result<Pumped> {
+        loop {
+            let mut flow = sessions.hub.run().flow(self.id);
+            match flow {
+                Flow::Cut => return Ok(Pumped::Done),
+                Flow::Frozen => {
+                    self.client_side.interest = Interest::NONE;
+                    self.server_side.interest = Interest::NONE;
+                    return Ok(Pumped::Open);
+                }
+                _ => {}
+            }
+            let mut has_moved = self.may_read_server() && fill(&mut self.session.link.socket, &mut self.server_side)?;
+            has_moved |= self.may_read_client(flow) && self.read_client(sessions, flow);
+            if !self.session.link.socket.inbox.is_empty() {
+                flow = self.pass_replies(sessions, flow)?;
+            }
+            flow = self.pass_requests(sessions, flow)?;
+            has_moved |= self.write(sessions, flow)?;
+
+            if self.is_client_gone && self.has_nothing_to_send(flow) {
+                if !self.session.status.busy {
+                    return Ok(Pumped::Done);
+                }
+                // As without the proxy: the server finishes the statement, and then finds the client gone.
+                if self.client.inbox.is_empty() {
+                    self.session.is_reusable = false;
+                    stop_sending(self.server_fd());
+                }
+            }
+            let has_more = self.may_read_server() && self.server_side.is_readable
+                || self.may_read_client(flow) && self.client_side.is_readable;
+            if !has_more && !(has_moved && self.has_unread_input()) {
+                self.client_side.interest =
+                    Interest { read: self.may_read_client(flow), write: !self.client.outbox.is_empty() };
+                self.server_side.interest.read = self.may_read_server();
+                return Ok(Pumped::Open);
+            }
+        }
+    }
+
+    /// One pass handles one reply, and a pipeline may have brought several.
+    fn has_unread_input(&self) -> bool {
+        !self.session.link.socket.inbox.is_empty() || self.held.is_none() && !self.client.inbox.is_empty()
+    }
+
+    fn may_read_server(&self) -> bool {
+        self.client.outbox.len() < BACKLOG
+    }
+
+    fn may_read_client(&self, flow: Flow) -> bool {
+        // A statement's text is needed whole, however long.
+        let has_room = self.client.inbox.len() < BACKLOG || !self.is_client_waiting(flow);
+        !self.is_client_gone && has_room && self.session.link.socket.outbox.len() < BACKLOG
+    }
+
+    fn is_client_waiting(&self, flow: Flow) -> bool {
+        self.held.is_some() || flow == Flow::Paused || self.session.status.busy
+    }
+
+    fn has_nothing_to_send(&self, flow: Flow) -> bool {
+        self.held.is_none() && flow != Flow::Paused && self.session.link.socket.outbox.is_empty()
+    }
+
+    fn read_client(&mut self, sessions: &Sessions, flow: Flow) -> bool {
+        let is_waiting = self.is_client_waiting(flow) && !self.session.status.uploading;
+        if !is_waiting {
+            self.request_bytes = 0;
+        }
+        let before = self.client.inbox.len();
+        match fill(&mut self.client, &mut self.client_side) {
+            Ok(false) => return false,
+            Ok(true) => {}
+            Err(_) => self.is_client_gone = true,
+        }
+        if is_waiting && (self.is_client_gone || self.request_bytes < ONE_WRITE) {
+            sessions.hub.handle(Event::Abandoned { conn: self.id });
+        }
+        self.request_bytes += self.client.inbox.len() - before;
+        true
+    }
+
+    fn pass_replies(&mut self, sessions: &Sessions, flow: Flow) -> Result<Flow> {
+        let link = &mut self.session.link;
+        let pipes = &mut Pipes::between(&mut self.client, &mut self.withheld, &mut link.socket);
+        let Some(reply) = self.wire.replies(pipes)? else { return Ok(flow) };
+        if reply.resets_session {
+            sessions.restore(self.id, link)?;
+        }
+        let status = self.wire.status();
+        self.told = Some(status);
+        let mut run = sessions.hub.run();
+        run.handle(Event::StatusChanged { conn: self.id, status });
+        run.handle(Event::Replied { conn: self.id, role: self.role, reply });
+        let flow = run.flow(self.id);
+        // The next statement of a pipeline may be one whose reply is hidden.
+        if flow == Flow::Open {
+            self.client.outbox.append(&mut self.withheld);
+        }
+        Ok(flow)
+    }
+
+    fn pass_requests(&mut self, sessions: &Sessions, mut flow: Flow) -> Result<Flow> {
+        let mut has_new_owner = false;
+        while matches!(flow, Flow::Open | Flow::HoldReply) {
+            let pipes = &mut Pipes::between(&mut self.client, &mut self.withheld, &mut self.session.link.socket);
+            if let Some(request) = self.held.take() {
+                self.role = request.role;
+                match sessions.vet(&request, self.id, &mut self.session.is_reusable) {
+                    Ok(text) => self.wire.release(pipes, &request, text.as_deref()),
+                    Err(error) => {
+                        self.wire.answer(pipes, Some(&error.cause));
+                        sessions.hub.fail(error);
+                    }
+                }
+            }
+            if pipes.from_client.is_empty() {
+                break;
+            }
+            let request = match self.wire.advance(pipes)? {
+                Next::Request(request) => request,
+                Next::Wait => break,
+                Next::Quit => {
+                    pipes.from_client.clear();
+                    self.is_client_gone = true;
+                    break;
+                }
+            };
+            let mut run = sessions.hub.run();
+            if let Some(owner) = marker::read(&request.sql, &run) {
+                run.handle(Event::Assigned { conn: self.id, owner });
+                self.wire.answer(pipes, None);
+                has_new_owner = true;
+                continue;
+            }
+            run.handle(Event::Requested { conn: self.id, request: request.clone() });
+            flow = run.flow(self.id);
+            self.held = Some(request);
+        }
+        // The pool waits for the marker's answer, so the session is idle.
+        if has_new_owner {
+            sessions.hand_session_over(self.id, &mut self.session.link)?;
+        }
+        Ok(flow)
+    }
+
+    /// Writes what each side may have. Says whether that has made room.
+    fn write(&mut self, sessions: &Sessions, flow: Flow) -> Result<bool> {
+        let status = self.wire.status();
+        self.session.status = status;
+        let hides_end = match flow {
+            Flow::Open | Flow::HoldRequest => status.failing,
+            Flow::HoldReply => status.failing || status.busy && !status.uploading,
+            Flow::Paused | Flow::Frozen | Flow::Cut => true,
+        };
+        let shown = if hides_end { self.withheld.len().saturating_sub(BACKLOG) } else { self.withheld.len() };
+        self.client.outbox.extend_from_slice(&self.withheld[..shown]);
+        discard(&mut self.withheld, shown);
+
+        let queued = self.queued();
+        if !status.busy {
+            self.tell(sessions, status);
+        }
+        if self.is_client_gone || !self.client.outbox.is_empty() && self.client.drain().is_err() {
+            self.client.outbox.clear();
+        }
+        // While it is the client that holds a result up, the server is not at work.
+        if status.busy {
+            self.tell(sessions, Status { busy: self.may_read_server(), ..status });
+        }
+        let server = &mut self.session.link.socket;
+        if !server.outbox.is_empty() || self.server_side.interest.write {
+            self.server_side.interest.write = !server.drain()?;
+            // A server on the same processor has often answered by now.
+            self.server_side.is_readable = true;
+        }
+        Ok(self.queued() < queued)
+    }
+
+    fn queued(&self) -> usize {
+        self.client.outbox.len() + self.session.link.socket.outbox.len()
+    }
+
+    fn tell(&mut self, sessions: &Sessions, status: Status) {
+        if self.told.replace(status) != Some(status) {
+            sessions.hub.handle(Event::StatusChanged { conn: self.id, status });
+        }
+    }
+}

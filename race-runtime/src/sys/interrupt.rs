@@ -1,0 +1,45 @@
+//! Holds the first Ctrl-C back for a moment, so that running tests can report. A second one acts at once.
+
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{mem, ptr};
+
+static PRESSED: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn note(_: libc::c_int) {
+    PRESSED.store(true, Ordering::SeqCst);
+}
+
+/// Whether Ctrl-C would end the process now.
+fn is_fatal() -> bool {
+    // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(libc::SIGINT, ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_DFL
+    }
+}
+
+/// Leaves a process alone that handles or ignores the signal.
+pub(crate) fn listen() {
+    static LISTEN: Once = Once::new();
+    LISTEN.call_once(|| {
+        if is_fatal() {
+            // SAFETY: zeroes are a valid `sigaction`, and the handler only stores to an atomic.
+            unsafe {
+                let mut action: libc::sigaction = mem::zeroed();
+                action.sa_sigaction = note as extern "C" fn(libc::c_int) as libc::sighandler_t;
+                action.sa_flags = libc::SA_RESETHAND | libc::SA_RESTART;
+                libc::sigaction(libc::SIGINT, &raw const action, ptr::null_mut());
+            }
+        }
+    });
+}
+
+/// A handler that the application added later may call ours too, and then the signal is the application's.
+pub(crate) fn is_pending() -> bool {
+    PRESSED.swap(false, Ordering::SeqCst) && is_fatal()
+}
+
+pub(crate) fn obey() {
+    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::INT);
+}

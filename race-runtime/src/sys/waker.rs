@@ -1,0 +1,136 @@
+//! A waker that knows how many copies of it wait somewhere, and where in the code they were made.
+//!
+//! A future that cannot go on leaves a copy of its waker with each thing that it waits for: a timer, a socket, a
+//! channel. The copy is made in the deepest frame of that `.await`, so the depth of the stack there, and the
+//! innermost callers, tell one `.await` of a task from another.
+
+use std::cell::Cell;
+use std::sync::{Arc, Mutex};
+use std::task::{RawWaker, RawWakerVTable, Waker};
+
+use super::lock;
+
+fn fingerprint(value: impl std::hash::Hash) -> u64 {
+    std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), value)
+}
+
+/// The copies made of one poll's waker.
+pub(crate) struct Copies {
+    /// What the copies that are not counted wake, and what the others wake.
+    uncounted: Waker,
+    counted: Waker,
+    /// An address on the stack, in the frame that polls. Without it, all origins are 0.
+    stack_base: Option<usize>,
+    /// The origin of each copy that has been neither woken nor dropped.
+    origins: Mutex<Vec<u64>>,
+}
+
+struct Copy {
+    all: Arc<Copies>,
+    /// `None` for a copy that is not counted.
+    origin: Option<u64>,
+}
+
+thread_local! {
+    static IS_COUNTING: Cell<bool> = const { Cell::new(true) };
+}
+
+static VTABLE: RawWakerVTable = RawWakerVTable::new(clone, wake, wake_by_ref, discard);
+
+impl Copies {
+    /// Makes the waker for one poll, which must be called from the same frame.
+    pub fn start(uncounted: Waker, counted: Waker, wants_origins: bool) -> (Arc<Self>, Waker) {
+        let stack_base = wants_origins.then_some(stack_address());
+        let all = Arc::new(Self { uncounted, counted, stack_base, origins: Mutex::default() });
+        let first = Copy { all: all.clone(), origin: None };
+        // SAFETY: the pointer is a boxed `Copy`, which is what each function of the table takes.
+        (all, unsafe { Waker::from_raw(first.into_raw()) })
+    }
+
+    /// How many copies still wait.
+    pub fn count(&self) -> usize {
+        lock(&self.origins).len()
+    }
+
+    /// The same whenever the copies that still wait were made in the same places.
+    pub fn origin(&self) -> u64 {
+        lock(&self.origins).iter().fold(0, |sum, origin| sum.wrapping_add(*origin))
+    }
+}
+
+/// Copies a waker for a wait that the caller keeps track of by itself.
+pub(crate) fn uncounted_copy(waker: &Waker) -> Waker {
+    IS_COUNTING.set(false);
+    let copy = waker.clone();
+    IS_COUNTING.set(true);
+    copy
+}
+
+#[inline(never)]
+fn stack_address() -> usize {
+    let local = 0_u8;
+    std::hint::black_box(&raw const local).addr()
+}
+
+#[cfg(target_env = "gnu")]
+fn innermost_callers() -> [usize; 8] {
+    let mut callers = [0_usize; 8];
+    // SAFETY: the call writes no more than that many addresses.
+    unsafe { libc::backtrace(callers.as_mut_ptr().cast(), 8) };
+    callers
+}
+
+#[cfg(not(target_env = "gnu"))]
+fn innermost_callers() -> [usize; 8] {
+    [0; 8]
+}
+
+impl Copy {
+    fn into_raw(self) -> RawWaker {
+        RawWaker::new(Box::into_raw(Box::new(self)).cast_const().cast(), &VTABLE)
+    }
+}
+
+impl Drop for Copy {
+    fn drop(&mut self) {
+        let Some(origin) = self.origin else { return };
+        let mut origins = lock(&self.all.origins);
+        if let Some(at) = origins.iter().rposition(|other| *other == origin) {
+            origins.swap_remove(at);
+        }
+    }
+}
+
+unsafe fn clone(copy: *const ()) -> RawWaker {
+    // SAFETY: the pointer came from `into_raw`, and its waker is alive.
+    let all = unsafe { &*copy.cast::<Copy>() }.all.clone();
+    if !IS_COUNTING.get() {
+        return Copy { all, origin: None }.into_raw();
+    }
+    let origin = match all.stack_base {
+        Some(base) => fingerprint((base.abs_diff(stack_address()), innermost_callers())),
+        None => 0,
+    };
+    lock(&all.origins).push(origin);
+    Copy { all, origin: Some(origin) }.into_raw()
+}
+
+unsafe fn wake(copy: *const ()) {
+    // SAFETY: the caller gives its waker up, so this is the last use of the pointer.
+    unsafe {
+        wake_by_ref(copy);
+        discard(copy);
+    }
+}
+
+unsafe fn wake_by_ref(copy: *const ()) {
+    // SAFETY: the pointer came from `into_raw`, and its waker is alive.
+    let copy = unsafe { &*copy.cast::<Copy>() };
+    let target = if copy.origin.is_some() { &copy.all.counted } else { &copy.all.uncounted };
+    target.wake_by_ref();
+}
+
+unsafe fn discard(copy: *const ()) {
+    // SAFETY: the pointer came from `into_raw`, and its waker is being dropped.
+    drop(unsafe { Box::from_raw(copy.cast::<Copy>().cast_mut()) });
+}
