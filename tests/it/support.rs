@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use race_runtime::{Failure, Summary};
 
 /// The report of a test that must fail.
@@ -42,3 +44,6 @@ pub fn child_test(module: &str) -> Command {
     command.args([&format!("{}::child", module.split_once("::").unwrap().1), "--exact", "--ignored", "--nocapture"]);
     command
 }
+
+/// Sends a statement through some driver, and gives the first value of its first row.
+pub type Client = Arc<dyn Fn(String) -> BoxFuture<'static, Option<i64>> + Send + Sync>;

@@ -227,8 +227,23 @@ pub(crate) struct Rest {
     pub exhausted_pools: Vec<ActorId>,
     /// Given once [`Next::Inspect`] has asked for it.
     pub outside: Option<Outside>,
-    /// Given once [`Next::PeekAtTimers`] has asked: whether a timer that runs in real time is due before the timeout.
-    pub has_real_timer: Option<bool>,
+    /// Given once [`Next::PeekAtTimers`] has asked for it.
+    pub real_timers: Option<RealTimers>,
+}
+
+/// The timers that run in real time.
+#[derive(Default)]
+pub(crate) struct RealTimers {
+    /// One may be due before the test's timeout.
+    pub is_any_in_time: bool,
+    /// The runtimes whose next one is due after it.
+    pub late: Vec<RuntimeId>,
+}
+
+impl Rest {
+    pub(super) fn has_real_timer(&self) -> Option<bool> {
+        self.real_timers.as_ref().map(|timers| timers.is_any_in_time)
+    }
 }
 
 #[derive(Clone)]
@@ -271,6 +286,9 @@ pub(crate) struct Outside {
     pub has_child_processes: bool,
     /// A thread that the test did not start is active. It may be serving the test, or another.
     pub has_active_strangers: bool,
+    /// Such a thread is active or waits for data, or something in the process listens for a signal.
+    pub may_hear_from_strangers: bool,
+    pub has_other_tests: bool,
 }
 
 /// What the executor is to do at a rest.
@@ -281,7 +299,7 @@ pub(crate) enum Next {
     Ask(Question),
     /// Come back with [`Rest::outside`].
     Inspect,
-    /// Come back with [`Rest::has_real_timer`].
+    /// Come back with [`Rest::real_timers`].
     PeekAtTimers,
     /// Fire all the runtime's timers and run no task, to see which wakers were theirs.
     Probe(RuntimeId),

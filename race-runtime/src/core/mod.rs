@@ -30,6 +30,8 @@ mod footprints;
 mod lanes;
 mod lessons;
 mod locks;
+#[cfg(test)]
+mod model;
 mod outside;
 mod party;
 mod pauses;
@@ -41,6 +43,8 @@ mod rounds;
 mod sleeps;
 mod sql_errors;
 mod statements;
+#[cfg(test)]
+mod tests;
 mod timeouts;
 mod turns;
 mod waits;
@@ -52,7 +56,7 @@ pub(crate) use actors::{ActorKind, Actors, TaskKind};
 pub(crate) use connections::{Connection, Connections, Flow, Origin, Owner, Usage};
 pub(crate) use coverage::Doubt;
 pub(crate) use event::{
-    Answer, Command, Event, Loan, Next, Outside, Place, ProbedTask, Problem, Question, Rest, RuntimeState, TaskState,
+    Answer, Command, Event, Loan, Next, Outside, Place, ProbedTask, Problem, Question, RealTimers, Rest, RuntimeState, TaskState,
     WaitKind,
 };
 pub(crate) use explorer::{MAX_STEPS, Order, Reduction, Trace};

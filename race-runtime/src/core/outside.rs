@@ -98,7 +98,7 @@ impl Run {
         let may_return =
             outside.may_act() || outside.has_relatives() || outside.has_active_strangers || !outside.open.is_empty();
         if !expected.is_empty() && !may_return {
-            match rest.has_real_timer {
+            match rest.has_real_timer() {
                 None => return Some(Next::PeekAtTimers),
                 Some(false) => expected.clear(),
                 Some(true) => {}

@@ -112,16 +112,24 @@ impl Polling {
 
         let streak = self.streaks.entry(lane).or_default();
         if streak.in_loop != in_loop {
-            *streak = Streak { in_loop, ..Streak::default() };
+            streak.in_loop = in_loop;
+            streak.loop_steps = 0;
+            streak.idle_steps = 0;
         }
-        if in_loop.is_some() {
-            streak.loop_steps += 1;
-            streak.idle_steps += 1;
-            return None;
-        }
+        // A new loop may have some of its steps in common with a known one.
         streak.exchanges.push(exchange);
         streak.stale += 1;
         streak.sleeps += usize::from(has_slept);
+        if let Some(at) = in_loop {
+            streak.loop_steps += 1;
+            streak.idle_steps += 1;
+            if streak.loop_steps > known[at].period {
+                streak.exchanges.clear();
+                streak.stale = 0;
+                streak.sleeps = 0;
+            }
+            return None;
+        }
         if streak.stale >= PROOF_STEPS {
             return Some(Loop::of(lane.actor, &streak.exchanges, false));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::locks::Blocked;
-use super::{Connection, Event, Next, Phase, Problem, Rest, Run, WaitKind};
+use super::{Connection, Event, Next, Phase, Problem, Rest, Run, RuntimeState, TaskState, WaitKind};
 use crate::engine::Role;
 use crate::ids::{ActorId, TaskId, WaitId};
 
@@ -351,25 +351,29 @@ impl Run {
         if outside.may_act() || outside.reading_threads > 0 && !readers_are_workers || !outside.open.is_empty() {
             return Some(Next::Wait);
         }
-        match rest.has_real_timer {
-            None => return Some(Next::PeekAtTimers),
-            Some(true) => return Some(Next::Wait),
-            Some(false) => {}
+        let Some(timers) = &rest.real_timers else { return Some(Next::PeekAtTimers) };
+        // A task that may only be asleep would go on, given a longer timeout.
+        let may_be_asleep = |runtime: &RuntimeState| {
+            timers.late.contains(&runtime.id) && runtime.tasks.iter().any(|task| task.wakers == 1 && !self.is_explained(task, rest))
+        };
+        if timers.is_any_in_time || rest.runtimes.iter().any(may_be_asleep) {
+            return Some(Next::Wait);
         }
-        self.progress.is_probably_stuck =
-            outside.has_active_strangers && (has_helpers || !self.are_waits_explained(rest));
+        self.progress.is_probably_stuck = outside.may_hear_from_strangers && (has_helpers || !self.are_waits_explained(rest))
+            || outside.has_other_tests && body.is_some_and(|body| !self.is_explained(body, rest));
         self.progress.is_probably_stuck.then_some(Next::Wait)
     }
 
-    /// Whether each task has something in the run to wait for, so that no channel need lead to a stranger.
     fn are_waits_explained(&self, rest: &Rest) -> bool {
-        let is_explained = |task: TaskId| {
-            let actor = self.actors.task(task).actor();
-            self.connections.of(actor).any(|conn| conn.is_awaited() || conn.is_listening())
-                || rest.exhausted_pools.iter().any(|pool| [actor, ActorId::BODY].contains(pool))
-        };
-        let mut tasks = rest.runtimes.iter().flat_map(|runtime| &runtime.tasks);
-        tasks.all(|task| task.wakers == 0 || is_explained(task.id))
+        rest.runtimes.iter().flat_map(|runtime| &runtime.tasks).all(|task| self.is_explained(task, rest))
+    }
+
+    /// Whether the task has something in the run to wait for, so that no channel need lead to a stranger.
+    fn is_explained(&self, task: &TaskState, rest: &Rest) -> bool {
+        let actor = self.actors.task(task.id).actor();
+        task.wakers == 0
+            || self.connections.of(actor).any(|conn| conn.is_awaited() || conn.is_listening())
+            || rest.exhausted_pools.iter().any(|pool| [actor, ActorId::BODY].contains(pool))
     }
 
     /// Whether some statement may end with nothing in the run moving: it has a lock timeout, or is not blocked.

@@ -98,7 +98,7 @@ impl Run {
             if outside.may_act() || self.may_server_answer() || !self.callers(rest, outside).is_empty() {
                 return None;
             }
-            match rest.has_real_timer {
+            match rest.has_real_timer() {
                 None if !is_sweeping => return Some(Next::PeekAtTimers),
                 Some(true) => return None,
                 _ => {}

@@ -8,6 +8,7 @@ use crate::core::{Origin, Outside, Run};
 use crate::ids::{ActorId, ConnId, RuntimeId};
 use crate::proxy::Proxy;
 use crate::sys::descriptors::{self, Tcp, Watched};
+use crate::sys::interrupt;
 use crate::sys::threads::{Activity, Lineage};
 
 /// The sockets of a run, at one moment.
@@ -105,7 +106,7 @@ impl Sockets {
 /// Whether a thread will act by itself within `limit`.
 fn is_active(activity: Activity, limit: Duration) -> bool {
     match activity {
-        Activity::Running | Activity::Waiting => true,
+        Activity::Running | Activity::Waiting | Activity::Dozing => true,
         Activity::Polling(timeout) => timeout.is_some_and(|timeout| timeout <= limit),
         Activity::Parked | Activity::Reading => false,
     }
@@ -119,6 +120,7 @@ pub(super) fn threads(lineage: &Lineage, runtimes: &Runtimes, limit: Duration) -
         outside.active_threads =
             runtimes.iter().map(|runtime| runtime.blocking_threads()).sum::<usize>() + usize::from(has_workers);
         outside.has_active_strangers = true;
+        outside.may_hear_from_strangers = true;
         return outside;
     };
     for activity in census.descendants {
@@ -129,6 +131,8 @@ pub(super) fn threads(lineage: &Lineage, runtimes: &Runtimes, limit: Duration) -
         }
     }
     outside.has_child_processes = census.has_children;
+    outside.has_other_tests = census.has_other_tests;
+    outside.may_hear_from_strangers = census.strangers.iter().any(|activity| *activity != Activity::Parked) || interrupt::has_other_listeners();
     outside.has_active_strangers = census.strangers.into_iter().any(|activity| is_active(activity, limit));
     outside
 }

@@ -127,23 +127,28 @@ impl Parking {
     }
 
     /// Lets the runtime run its tasks until it has none, or for one of its batches, and then poll for I/O once.
-    pub async fn turn(&self, has_tasks: bool) -> Turned {
-        self.park(Mode::Turn, has_tasks).await
+    pub async fn turn(&self) -> Turned {
+        self.park(Mode::Turn).await
     }
 
-    /// On a paused clock, moves it towards the next timer. No task runs that this wakes.
-    pub async fn jump(&self) {
-        // To wake anything is to keep the clock from jumping.
-        self.listen_for_marker(Waker::noop());
-        self.park(Mode::Jump, false).await;
+    /// Moves a paused clock towards the next timer, unless the runtime is busy. No task runs that this wakes.
+    pub async fn jump(&self) -> Turned {
+        // tokio makes no jump if anything was woken, or any timer set, since it last parked.
+        let turned = self.turn().await;
+        if turned == Turned::Idle {
+            self.listen_for_marker(Waker::noop());
+            self.park(Mode::Jump).await;
+        }
+        turned
     }
 
     pub async fn wait(&self) {
         poll_fn(|cx| Poll::Ready(self.listen_for_marker(cx.waker()))).await;
-        self.park(Mode::Wait, false).await;
+        self.park(Mode::Wait).await;
     }
 
-    async fn park(&self, mode: Mode, rings_marker: bool) -> Turned {
+    async fn park(&self, mode: Mode) -> Turned {
+        let rings_marker = mode == Mode::Turn;
         let mut has_begun = false;
         poll_fn(|cx| {
             if std::mem::replace(&mut has_begun, true) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::inspection::{self, Sockets};
 use super::runtime::Runtime;
 use super::{Executor, Then};
-use crate::core::{Answer, Event, Next, Outside, Question, Rest};
+use crate::core::{Answer, Event, Next, Outside, Question, RealTimers, Rest};
 use crate::diagnosis;
 use crate::error::Result;
 
@@ -54,7 +54,7 @@ impl Executor<'_> {
             is_restless,
             exhausted_pools: Vec::new(),
             outside: None,
-            has_real_timer: None,
+            real_timers: None,
         };
         for runtime in self.runtimes.iter_mut() {
             runtime.is_calling |= runtime.blocking_threads() > 0;
@@ -115,9 +115,8 @@ impl Executor<'_> {
                 }
                 Next::PeekAtTimers => {
                     drop(run);
-                    let has_real_timer = self.peek_at_timers(now);
-                    rest.has_real_timer = Some(has_real_timer);
-                    if has_real_timer || !self.has_moved(&rest) {
+                    let timers = rest.real_timers.insert(self.peek_at_timers(now));
+                    if timers.is_any_in_time || !self.has_moved(&rest) {
                         continue;
                     }
                 }
@@ -200,8 +199,15 @@ impl Executor<'_> {
         Some(outside)
     }
 
-    fn peek_at_timers(&mut self, now: Instant) -> bool {
-        let mut candidates = self.runtimes.iter_mut().filter(|runtime| runtime.may_have_real_timer());
-        candidates.any(|runtime| runtime.peek_at_timers(self.lineage.thread(), self.deadline - now))
+    fn peek_at_timers(&mut self, now: Instant) -> RealTimers {
+        let mut timers = RealTimers::default();
+        for runtime in self.runtimes.iter_mut().filter(|runtime| runtime.may_have_real_timer()) {
+            match runtime.peek_at_timers(self.lineage.thread()) {
+                Some(due) if due <= self.deadline - now => return RealTimers { is_any_in_time: true, ..timers },
+                Some(_) => timers.late.push(runtime.id()),
+                None => {}
+            }
+        }
+        timers
     }
 }

@@ -9,7 +9,7 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, LocalOptions, LocalRuntime, RuntimeMetrics};
-use tokio::task::LocalSet;
+use tokio::task::{LocalSet, yield_now};
 
 use super::panics;
 use super::parking::{Hooks, Parking, Turned};
@@ -193,13 +193,19 @@ impl Runtime<'_> {
             Tokio::Local(runtime) => {
                 let turned = runtime.block_on(async {
                     has_polled = poll_tasks(&mut self.tasks, setting);
-                    let turned = self.parking.turn(self.metrics.num_alive_tasks() > 0).await;
-                    if !poll_tasks(&mut self.tasks, setting) {
-                        return turned;
+                    if !has_polled {
+                        // Takes in I/O and fires timers.
+                        yield_now().await;
+                        has_polled = poll_tasks(&mut self.tasks, setting);
                     }
-                    has_polled = true;
+                    if self.metrics.num_alive_tasks() > 0 {
+                        return self.parking.turn().await;
+                    }
                     // A task that has yielded is woken only by a park.
-                    self.parking.turn(self.metrics.num_alive_tasks() > 0).await
+                    if has_polled {
+                        yield_now().await;
+                    }
+                    Turned::Idle
                 });
                 // Without helpers, the tasks' flags tell the whole story.
                 self.is_due = turned == Turned::Busy && self.metrics.num_alive_tasks() > 0;

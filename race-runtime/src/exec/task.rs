@@ -5,13 +5,12 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::ThreadId;
 
 use futures_util::future::LocalBoxFuture;
 
 use super::panics;
 use crate::core::{Event, TaskState};
-use crate::hub::{Current, Hub, Scope, drop_deferred};
+use crate::hub::{Current, Hub, Scope, ThreadKey, drop_deferred};
 use crate::ids::TaskId;
 use crate::report::Fault;
 use crate::sys::poll::Bell;
@@ -47,7 +46,7 @@ pub(super) struct Flag {
     is_raised: AtomicBool,
     /// It was raised by a thread that is none of the run's.
     is_from_outside: AtomicBool,
-    test_thread: ThreadId,
+    test_thread: ThreadKey,
     bell: Arc<Bell>,
 }
 
@@ -59,7 +58,7 @@ impl Flag {
         Arc::new(Self {
             is_raised: AtomicBool::new(true),
             is_from_outside: AtomicBool::new(false),
-            test_thread: std::thread::current().id(),
+            test_thread: ThreadKey::current(),
             bell: hub.bell.clone(),
         })
     }
@@ -72,10 +71,6 @@ impl Flag {
     pub fn lower(&self) -> bool {
         self.is_raised.swap(false, Ordering::SeqCst)
     }
-
-    fn is_on_test_thread(&self) -> bool {
-        std::thread::current().id() == self.test_thread
-    }
 }
 
 impl Wake for Flag {
@@ -84,7 +79,7 @@ impl Wake for Flag {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if !self.is_raised.swap(true, Ordering::SeqCst) && !self.is_on_test_thread() {
+        if !self.is_raised.swap(true, Ordering::SeqCst) && !self.test_thread.is_current() {
             self.bell.ring();
         }
     }
@@ -93,7 +88,7 @@ impl Wake for Flag {
 impl Wake for Unseen {
     fn wake(self: Arc<Self>) {
         // The run sees the threads of `spawn_blocking` at work, so they cannot surprise it.
-        if !self.0.is_on_test_thread() && Current::get().is_none() {
+        if !self.0.test_thread.is_current() && Current::get().is_none() {
             self.0.is_from_outside.store(true, Ordering::SeqCst);
         }
         self.0.wake_by_ref();

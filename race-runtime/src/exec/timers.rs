@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
+use super::parking::Turned;
 use super::runtime::{Flavor, Runtime};
 use super::task::Task;
 use crate::core::{Event, ProbedTask};
 use crate::sys::threads::{self, Activity, ThreadId};
 
-/// tokio makes no jump if something was woken since its last park, so the first try may be in vain.
-const TRIES: usize = 3;
 /// Later than any timer that is meant to fire, and sooner than those of the run's own pools.
 const PROBE: Duration = Duration::from_secs(365 * 86_400);
 const SHORTEST_STRIDE: Duration = Duration::from_millis(1);
@@ -22,28 +21,30 @@ const LONGEST_STRIDE: Duration = Duration::from_secs(3600);
 const PEEK: Duration = Duration::from_millis(50);
 
 impl Runtime<'_> {
-    /// Runs `work` in the runtime's context, with its clock paused.
-    fn with_paused_clock<T>(&self, work: impl FnOnce() -> T) -> T {
+    /// The timers that fall due fire in the runtime's next turn.
+    pub fn advance(&mut self, by: Duration) {
         let _entered = self.handle().enter();
         if self.flavor == Flavor::RealTime {
             tokio::time::pause();
         }
-        let result = work();
+        tokio::time::advance(by).now_or_never();
         if self.flavor == Flavor::RealTime {
             tokio::time::resume();
         }
-        result
-    }
-
-    /// The timers that fall due fire in the runtime's next turn.
-    pub fn advance(&mut self, by: Duration) {
-        self.with_paused_clock(|| tokio::time::advance(by).now_or_never());
         self.is_due = true;
     }
 
     /// Moves the clock towards its next timer, and says how far that was. Gives `None` if there is no timer.
     fn jump(&mut self, limit: Option<Duration>) -> Option<Duration> {
         self.is_due = true;
+        if self.flavor == Flavor::RealTime {
+            // What has fallen due by now must run before the clock moves any further.
+            let entered = self.handle().enter();
+            tokio::time::pause();
+            drop(entered);
+            self.flavor = Flavor::Paused;
+            return Some(Duration::ZERO);
+        }
         // While a thread of `spawn_blocking` is at work, tokio makes no jump.
         if self.blocking_threads() > 0 {
             self.stride = (self.stride + self.stride / 4).clamp(SHORTEST_STRIDE, LONGEST_STRIDE);
@@ -51,23 +52,21 @@ impl Runtime<'_> {
             self.fire_timers(by);
             return Some(by);
         }
-        self.with_paused_clock(|| {
+        self.block_on(async {
             let start = tokio::time::Instant::now();
             let mut bound = pin!(limit.map(tokio::time::sleep));
             if let Some(bound) = bound.as_mut().as_pin_mut() {
                 let _ = bound.poll(&mut Context::from_waker(Waker::noop()));
             }
-            (0..TRIES).find_map(|_| {
-                self.block_on(self.parking.jump());
-                Some(start.elapsed()).filter(|by| !by.is_zero() || self.tasks.iter().any(Task::is_woken))
-            })
+            let turned = self.parking.jump().await;
+            Some(start.elapsed()).filter(|by| !by.is_zero() || turned == Turned::Busy)
         })
     }
 
     /// Moves the clock, and runs no task that this wakes.
     fn fire_timers(&mut self, by: Duration) {
         self.advance(by);
-        self.block_on(self.parking.turn(true));
+        self.block_on(self.parking.turn());
     }
 
     pub fn skip(&mut self, limit: Option<Duration>) -> Event {
@@ -94,9 +93,9 @@ impl Runtime<'_> {
         Event::Probed { wakers: self.tasks.iter().zip(before).map(probed).collect(), is_harmless }
     }
 
-    /// Whether a timer may be due within `limit`. It lets the runtime park, and sees for how long it means to.
-    pub fn peek_at_timers(&mut self, test_thread: Option<ThreadId>, limit: Duration) -> bool {
-        let Some(test_thread) = test_thread else { return true };
+    /// The soonest that a timer can be due, if there is one. It lets the runtime park, and sees for how long it means to.
+    pub fn peek_at_timers(&mut self, test_thread: Option<ThreadId>) -> Option<Duration> {
+        let Some(test_thread) = test_thread else { return Some(Duration::ZERO) };
         let is_over = AtomicBool::new(false);
         let marker = self.parking.marker();
         let look = || {
@@ -120,6 +119,6 @@ impl Runtime<'_> {
         marker.silence();
         // The park may have ended by itself, and woken a helper.
         self.is_due = seen.is_none();
-        seen.is_none_or(|timeout| timeout.is_some_and(|timeout| timeout <= limit))
+        seen.unwrap_or(Some(Duration::ZERO))
     }
 }

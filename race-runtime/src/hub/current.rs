@@ -36,6 +36,23 @@ thread_local! {
     static DEFERRED: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
 }
 
+/// Tells one living thread from another. It is asked for at every event, and std's id is slow in a debug build.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ThreadKey(usize);
+
+impl ThreadKey {
+    pub fn current() -> Self {
+        thread_local! {
+            static PLACE: u8 = const { 0 };
+        }
+        Self(PLACE.with(|place| std::ptr::from_ref(place).addr()))
+    }
+
+    pub fn is_current(self) -> bool {
+        self == Self::current()
+    }
+}
+
 impl Scope {
     pub fn new(hub: &Hub, runtime: RuntimeId, actor: ActorId) -> Arc<Self> {
         let hub = std::ptr::from_ref(hub).addr();

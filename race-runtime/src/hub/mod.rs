@@ -11,9 +11,8 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
-use std::thread::ThreadId;
 
-pub(crate) use current::{Current, Scope, checking, defer_drop, drop_deferred};
+pub(crate) use current::{Current, Scope, ThreadKey, checking, defer_drop, drop_deferred};
 pub use waiting::Waiting;
 
 use crate::core::{Command, Event, Run};
@@ -29,7 +28,7 @@ pub(crate) struct Hub {
     state: Mutex<State>,
     /// Rung when another thread has left something for the test's thread.
     pub bell: Arc<Bell>,
-    thread: ThreadId,
+    thread: ThreadKey,
     pub pools: Pools,
     /// A connection was cut or lost, so pools must test theirs before use.
     has_lost_connection: AtomicBool,
@@ -63,7 +62,7 @@ impl Hub {
         Ok(Arc::new(Self {
             state: Mutex::new(state),
             bell: Arc::new(Bell::new()?),
-            thread: std::thread::current().id(),
+            thread: ThreadKey::current(),
             pools: Pools::default(),
             has_lost_connection: AtomicBool::new(false),
         }))
@@ -96,7 +95,7 @@ impl Hub {
     }
 
     pub fn is_on_test_thread(&self) -> bool {
-        std::thread::current().id() == self.thread
+        self.thread.is_current()
     }
 
     pub fn note_lost_connection(&self) {

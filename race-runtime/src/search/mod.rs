@@ -10,6 +10,8 @@ mod memory;
 #[cfg(test)]
 mod tests;
 mod token;
+#[cfg(test)]
+pub(crate) mod toy;
 
 use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;

@@ -10,13 +10,26 @@ extern "C" fn note(_: libc::c_int) {
     PRESSED.store(true, Ordering::SeqCst);
 }
 
-/// Whether Ctrl-C would end the process now.
-fn is_fatal() -> bool {
+fn handler(signal: libc::c_int) -> libc::sighandler_t {
     // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only reads.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(libc::SIGINT, ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_DFL
+        libc::sigaction(signal, ptr::null(), &raw mut action);
+        action.sa_sigaction
     }
+}
+
+/// Whether Ctrl-C would end the process now.
+fn is_fatal() -> bool {
+    handler(libc::SIGINT) == libc::SIG_DFL
+}
+
+/// Whether other code in the process listens for a signal that somebody may send it.
+pub(crate) fn has_other_listeners() -> bool {
+    use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+    let nobodys = [libc::SIG_DFL, libc::SIG_IGN, note as extern "C" fn(libc::c_int) as libc::sighandler_t];
+    let signals = [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH];
+    signals.into_iter().any(|signal| !nobodys.contains(&handler(signal)))
 }
 
 /// Leaves a process alone that handles or ignores the signal.

@@ -30,6 +30,8 @@ pub(crate) struct ThreadId(u32);
 pub(crate) enum Activity {
     /// It waits with no time limit for another thread, or for a new connection.
     Parked,
+    /// It waits for another thread, with a time limit.
+    Dozing,
     /// It waits in `epoll` or `poll`, with a time limit or none.
     Polling(Option<Duration>),
     /// It waits for data.
@@ -46,6 +48,8 @@ pub(crate) struct Census {
     pub descendants: Vec<Activity>,
     /// All others, but for the harness's own.
     pub strangers: Vec<Activity>,
+    /// Another thread is running a test.
+    pub has_other_tests: bool,
     /// This thread has started a process that is still running.
     pub has_children: bool,
 }
@@ -88,6 +92,7 @@ fn parse_system_call(line: &str) -> Option<Activity> {
     let millis = |limit: u64| Activity::Polling(u64::try_from(limit as i32).ok().map(Duration::from_millis));
     Some(match number {
         libc::SYS_futex if argument(3)? == 0 => Activity::Parked,
+        libc::SYS_futex => Activity::Dozing,
         libc::SYS_accept | libc::SYS_accept4 => Activity::Parked,
         libc::SYS_read | libc::SYS_recvfrom | libc::SYS_recvmsg => Activity::Reading,
         libc::SYS_epoll_pwait => millis(argument(3)?),
@@ -154,9 +159,9 @@ impl Lineage {
             match test_threads.get(&thread) {
                 // A test that this one started.
                 Some(mark) if *mark == self.mark => census.descendants.push(Activity::Waiting),
-                Some(_) => {}
-                // The first thread is the test runner's, which only waits for its tests.
-                None if at == 0 => {}
+                Some(_) => census.has_other_tests |= Some(thread) != self.thread,
+                // The first thread is the test runner's, which dozes while it waits for its tests.
+                None if at == 0 => census.strangers.extend(Some(thread.activity()).filter(|it| *it != Activity::Dozing)),
                 None => match thread.mark() {
                     Some(mark) if mark == self.mark || mark == STARTING => census.descendants.push(thread.activity()),
                     Some(CHORE) | None => {}

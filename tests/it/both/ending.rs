@@ -108,7 +108,7 @@ fn catching_a_failed_expectation_does_not_undo_it() {
 }
 
 #[test]
-fn tasks_that_cannot_end_are_cancelled() {
+fn background_work_and_an_unanswered_call_are_cancelled() {
     struct Flag(Rc<Cell<u32>>);
     impl Drop for Flag {
         fn drop(&mut self) {
@@ -121,7 +121,7 @@ fn tasks_that_cannot_end_are_cancelled() {
             (race.inject("stub").await, [Flag(dropped.clone()), Flag(dropped.clone())]);
         let [one, other] = flags;
         race.spawn("caller", async move |_| drop((stub.call(()).await, one)));
-        race.spawn("sleeper", async move |_| drop((tokio::time::sleep(LONG).await, other)));
+        race.actor("sleeper").background(async move |_| drop((tokio::time::sleep(LONG).await, other)));
     });
     assert_eq!(dropped.get(), 2);
 }
@@ -183,7 +183,7 @@ fn a_call_that_is_never_answered_is_remarked_on() {
         let stub: Stub<(), ()> = race.inject("stub").await;
         race.spawn("caller", async move |_| stub.call(()).await);
     });
-    assert!(summary.unwrap().to_string().contains("A task of `caller` was cancelled unfinished"));
+    assert!(summary.unwrap().to_string().contains("A task of `caller` was cancelled while it waited for a stub's answer"));
 }
 
 #[test]

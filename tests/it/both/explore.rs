@@ -76,17 +76,6 @@ fn a_search_that_is_too_large_stops_and_does_not_pass() {
 }
 
 #[test]
-fn statements_of_no_actor_cost_the_claim_to_be_exhaustive() {
-    let summary = bank().explore(Explore::all()).try_run(async |race| {
-        let pool = race.pool().clone();
-        let (_, stray) = tokio::join!(crowd(&race, 2, &[ADD_1]), tokio::spawn(async move { run(&pool, ADD_2).await }));
-        stray.map(drop)
-    });
-    let summary = summary.unwrap();
-    assert!(!summary.is_exhaustive() && summary.to_string().contains("statements of no actor"), "{summary}");
-}
-
-#[test]
 fn tasks_that_the_body_leaves_running_are_still_explored() {
     let verdict = bank().explore(Explore::default()).try_run(async |race| {
         race.spawn("reader", async |db| assert_eq!(number(&db, READ_1).await, 100));
@@ -156,38 +145,4 @@ fn either_task_of_one_actor_can_get_a_mutex_first() {
         assert_eq!(tokio::join!(read, write).0.unwrap(), "100");
     });
     fails_saying(verdict, &["101"]);
-}
-
-#[test]
-fn a_poll_whose_result_always_differs_yields_after_a_few_sleeps() {
-    let summary = bank().explore(Explore::all()).try_run(async |race| {
-        let poller = race.spawn("poller", async |db| {
-            for attempt in 1.. {
-                if number(&db, &format!("SELECT balance * {attempt} FROM accounts WHERE id = 1")).await != 100 * attempt
-                {
-                    break;
-                }
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        });
-        tokio::join!(poller, script(&race, "payer", &[ADD_1])).1
-    });
-    let summary = summary.unwrap();
-    assert!(
-        summary.runs() < 20 && summary.to_string().contains("Not exhaustive: a loop was taken for polling"),
-        "{summary}"
-    );
-}
-
-#[test]
-fn what_did_not_get_to_run_is_admitted() {
-    let summary = bank().explore(Explore::all()).try_run(async |race| {
-        race.actor("worker").background(async |_| tokio::time::sleep(Duration::from_secs(600)).await);
-        race.spawn("stuck", async |_| std::future::pending::<()>().await);
-        crowd(&race, 2, &[ADD_1]).await;
-    });
-    let summary = summary.unwrap();
-    for phrase in ["an actor took no step", "A task of `stuck` was cancelled unfinished"] {
-        assert!(!summary.is_exhaustive() && summary.to_string().contains(phrase), "{summary}");
-    }
 }

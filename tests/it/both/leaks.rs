@@ -130,7 +130,10 @@ fn empty() -> Test<Db> {
 /// Some are refused, or blocked by another, which must leave no trace either.
 async fn commit(race: &Race<Db>, deeds: &[String]) {
     for (n, deed) in deeds.iter().enumerate() {
-        race.observer().settled(&script(race, &n.to_string(), &[deed])).await;
+        let task = script(race, &n.to_string(), &[deed]);
+        race.observer().settled(&task).await;
+        // A deed may well fail.
+        race.spawn(&format!("after {n}"), async |_| task.await.is_ok());
     }
 }
 

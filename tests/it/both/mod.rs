@@ -2,16 +2,21 @@
 
 mod clients;
 pub mod corpus;
+mod coverage;
 mod ending;
 pub mod explore;
 mod files;
 pub mod guards;
 pub mod layouts;
 pub mod leaks;
+mod matrix;
 mod observer;
 mod pauses;
 mod real_code;
 mod signals;
+mod spawns;
+pub mod stuck;
+mod time;
 
 use std::time::Duration;
 

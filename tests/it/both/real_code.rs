@@ -232,12 +232,3 @@ fn threads_with_drivers_of_their_own() {
         assert_eq!(number(race.pool(), READ_1).await, 102);
     });
 }
-
-#[test]
-fn code_that_never_does_the_same_twice_still_ends() {
-    let summary = bank().explore(Explore::all()).try_run(async |race| {
-        let [a, b] = ["a", "b"].map(|name| script(&race, name, &vec![ADD_1; fastrand::usize(1..4)]));
-        a.await.and(b.await)
-    });
-    assert!(summary.unwrap().runs() > 1);
-}

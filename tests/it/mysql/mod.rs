@@ -27,3 +27,12 @@ const PARAM: &str = "?";
 const AT_WORK: &str = "
     SELECT (SELECT COUNT(*) FROM performance_schema.data_locks WHERE OBJECT_SCHEMA = '{}') + COUNT(*)
       FROM performance_schema.threads WHERE PROCESSLIST_DB = '{}' AND PROCESSLIST_COMMAND <> 'Sleep'";
+
+/// A pool of sqlx 0.8.
+async fn other_driver(url: &str) -> crate::support::Client {
+    let pool = sqlx08::MySqlPool::connect(url).await.unwrap();
+    std::sync::Arc::new(move |sql| {
+        let pool = pool.clone();
+        Box::pin(async move { sqlx08::query_scalar(&sql).fetch_optional(&pool).await.unwrap() })
+    })
+}

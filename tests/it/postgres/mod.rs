@@ -10,6 +10,8 @@ mod pipelines;
 mod races;
 mod reduction;
 mod reset;
+mod stuck;
+mod tokens;
 mod waits;
 
 type Db = sqlx::Postgres;
@@ -30,3 +32,14 @@ const SERIALIZABLE: &str = "BEGIN ISOLATION LEVEL SERIALIZABLE";
 const PARAM: &str = "$1";
 /// Counts the connections of the database `{}` that are in a statement or a transaction.
 const AT_WORK: &str = "SELECT count(*) FROM pg_stat_activity WHERE datname = '{}' AND state <> 'idle' AND backend_type = 'client backend'";
+
+/// A client of tokio-postgres, whose connection is driven by a task of its own.
+async fn other_driver(url: &str) -> crate::support::Client {
+    let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    let client = std::sync::Arc::new(client);
+    std::sync::Arc::new(move |sql| {
+        let client = client.clone();
+        Box::pin(async move { client.query_opt(&sql, &[]).await.unwrap().map(|row| row.get(0)) })
+    })
+}

@@ -35,13 +35,13 @@ fn tokio_polls_for_io_after_its_park_hook() {
     let has_read = spawn_noting_end(&runtime, async {
         tokio::net::UnixStream::from_std(receiver).unwrap().readable().await.unwrap();
     });
-    while runtime.block_on(parking.turn(true)) == Turned::Busy {}
+    while runtime.block_on(parking.turn()) == Turned::Busy {}
     assert!(!has_read.load(Ordering::SeqCst));
 
     sender.write_all(b"x").unwrap();
-    // With no marker, only the park that follows the hook can take the byte in.
-    runtime.block_on(parking.turn(false));
-    assert_eq!(runtime.block_on(parking.turn(false)), Turned::Idle);
+    // The runtime has no task to run, so only the park that follows the hook can take the byte in.
+    runtime.block_on(parking.turn());
+    assert_eq!(runtime.block_on(parking.turn()), Turned::Idle);
     assert!(has_read.load(Ordering::SeqCst));
 }
 
@@ -52,17 +52,14 @@ fn a_turn_leaves_the_clock_and_a_jump_runs_no_task() {
     let start = now();
     let has_slept = spawn_noting_end(&runtime, async { tokio::time::sleep(Duration::from_millis(20)).await });
     for _ in 0..5 {
-        runtime.block_on(parking.turn(true));
+        runtime.block_on(parking.turn());
     }
     assert_eq!(now(), start);
 
-    assert!((0..3).any(|_| {
-        runtime.block_on(parking.jump());
-        now() > start
-    }));
+    runtime.block_on(parking.jump());
     assert!(now() - start >= Duration::from_millis(20));
     assert!(!has_slept.load(Ordering::SeqCst));
-    runtime.block_on(parking.turn(true));
+    runtime.block_on(parking.turn());
     assert!(has_slept.load(Ordering::SeqCst));
 }
 
@@ -75,6 +72,6 @@ fn a_turn_ends_although_a_task_never_stops_yielding() {
         }
     });
     for _ in 0..5 {
-        assert_eq!(runtime.block_on(parking.turn(true)), Turned::Busy);
+        assert_eq!(runtime.block_on(parking.turn()), Turned::Busy);
     }
 }

@@ -54,6 +54,21 @@ fn child() {
             say(&race, "answer", &var("QUERY").unwrap_or(DATABASE.into())).await;
             tokio::time::sleep(Duration::MAX).await;
         }),
+        "watch" => test().run(async |race| -> () {
+            let holder = race.hold("holder", LOCK).await;
+            let payer = race.spawn("payer", async |db| run(&db, DEPOSIT).await);
+            race.observer().blocked(&payer).by(&holder).await;
+            println!("watching: yes");
+            loop {
+                race.observer().blocked(&payer).by(&holder).await;
+            }
+        }),
+        "panic" => test().run(async |race| race.spawn("job", async |_| give_up_deep_down()).await),
+        "doubt" => test().explore(Explore::default()).run(async |race| {
+            let stub: Stub<(), ()> = race.inject("stub").await;
+            race.spawn("caller", async move |_| stub.call(()).await);
+            race.spawn("payer", async |db| run(&db, DEPOSIT).await).await;
+        }),
         "hold" => test().run(async |race| {
             let mut release = signal(SignalKind::user_defined1()).unwrap();
             let _holder = race.hold("holder", DEPOSIT).await;
@@ -75,4 +90,8 @@ fn child() {
         }),
         other => panic!("there is no part `{other}`"),
     }
+}
+
+fn give_up_deep_down() {
+    panic!("no luck");
 }

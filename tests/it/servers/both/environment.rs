@@ -2,7 +2,7 @@
 
 use super::*;
 
-pub const CHECKS: &[fn(&Server)] = &[dotenv, which_url_wins, timeout, trace, keep, replay, sqlx_toml];
+pub const CHECKS: &[fn(&Server)] = &[dotenv, which_url_wins, timeout, trace, backtrace, doubt, keep, replay, sqlx_toml];
 
 fn dotenv(server: &Server) {
     let (project, url, other) = (project(), server.user("dotenv"), server.url("nobody"));
@@ -53,6 +53,21 @@ fn trace(server: &Server) {
     let start = |value| project.start("race", &[(URL, &url), ("RACE_TRACE", value)]);
     start("1").passes().saying(&["run 1 of it::child passed", "alice", "UPDATE"]);
     assert!(!start("0").passes().output().contains("alice"));
+}
+
+fn backtrace(server: &Server) {
+    let project = project();
+    let url = server.user("panicky");
+    let start = |value| project.start("panic", &[(URL, &url), ("RUST_BACKTRACE", value)]);
+    start("1").fails().saying(&["`job` panicked: no luck", "give_up_deep_down"]);
+    assert!(!start("0").fails().output().contains("give_up_deep_down"));
+}
+
+fn doubt(server: &Server) {
+    let project = project();
+    let mut child = project.start("doubt", &[(URL, &server.user("doubtful"))]);
+    let line = child.passes().says("race-test: it::child");
+    assert_eq!(line, "passed, but may have missed orders: a task was cancelled while it waited for a stub's answer");
 }
 
 fn keep(server: &Server) {

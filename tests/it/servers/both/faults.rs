@@ -18,6 +18,7 @@ fn a_shared_server() {
             a_pool_from_an_earlier_test,
             a_stuck_thread_ends_the_process,
             ctrl_c,
+            a_frozen_server_does_not_stop_the_watchdog,
             super::nextest::connections_pass_from_process_to_process,
         ],
     );
@@ -121,6 +122,18 @@ fn a_stuck_thread_ends_the_process(server: &Server) {
     let mut child = project.start("deadlock", &[(URL, &url), ("RACE_TIMEOUT", "10s")]);
     child.fails().saying(&["timed out", "FOR UPDATE", "no std mutex", "it::child is stuck"]);
     wait_until("its connections have gone", || server.sessions("stuck").is_empty());
+}
+
+fn a_frozen_server_does_not_stop_the_watchdog(server: &Server) {
+    let proxy = super::proxy::Proxy::start(server);
+    let project = project();
+    let mut child = project.start("watch", &[(URL, &proxy.url(&server.user("frozen")))]);
+    child.says("watching");
+    // Only the question of who waits is being sent, so the test's thread now blocks on it.
+    proxy.freeze();
+    child.signal(Signal::INT);
+    assert_eq!(child.ends().signal(), Some(2));
+    child.saying(&["it::child was interrupted", "holder", "payer"]);
 }
 
 fn ctrl_c(server: &Server) {

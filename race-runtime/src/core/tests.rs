@@ -1,0 +1,113 @@
+//! The core alone, on the model server.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::model::{Cast, Model, classify};
+use super::*;
+use crate::search::toy::Op::{Begin, Commit, Lock, Read, Write};
+use crate::search::toy::{Toy, random_program};
+use crate::search::{Course, Search, Token};
+use crate::timeline::Side;
+
+/// The token and the outcome of each run that counts, with the preemptions that it took.
+fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut search = Search::new(reduce);
+    let mut lessons = Lessons::default();
+    let mut runs = Vec::new();
+    while let Some(schedule) = search.next(usize::MAX) {
+        let reduction = Reduction { classify: Arc::new(classify), are_footprints_hidden: None, remembered: schedule.answers };
+        let order = Order::Schedule { lanes: schedule.lanes, reduction: reduce.then_some(reduction) };
+        let mut model = Model::new(cast, Scheduling::Follow(order), lessons, random.u64(..));
+        // The model server leaves a deadlock as it is.
+        let end = model.play();
+        assert!(matches!(end, Next::Go | Next::Finished | Next::Fail(Problem::Stuck)), "{end:?} in {cast:?}");
+        let result = model.server.outcome();
+        let outcome = model.conclude();
+        lessons = outcome.lessons;
+        if outcome.halt.is_some() {
+            search = Search::new(reduce);
+            runs.clear();
+            continue;
+        }
+        assert!(outcome.findings.doubts.is_empty() && !outcome.trace.is_unreducible, "{cast:?}");
+        assert!(matches!(search.learn(&outcome.trace.steps), Ok(Course::Kept)), "{cast:?}");
+        runs.push((Token::new("model", &outcome.trace.steps), result, schedule.preemptions));
+    }
+    runs
+}
+
+fn random_cast(seed: u64) -> Cast {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (actors, longest) = if seed.is_multiple_of(15) { (3, 1) } else { (2, 3) };
+    let programs = (0..actors).map(|_| random_program(&mut random, longest)).collect();
+    Cast { programs, sleepers: (0..actors).map(|_| random.bool()).collect() }
+}
+
+fn locked_pair() -> Cast {
+    Cast { programs: vec![vec![Begin, Lock(0), Write(0), Commit]; 2], sleepers: vec![false; 2] }
+}
+
+#[test]
+fn every_outcome_is_found_whatever_the_sleeps() {
+    for seed in 0..45 {
+        let cast = random_cast(seed);
+        let mut expected = BTreeMap::new();
+        Toy::new(&cast.programs).brute_force(None, 0, &mut expected);
+        let mut found = BTreeMap::new();
+        for (_, outcome, preemptions) in explore(&cast, true, seed) {
+            found.entry(outcome).or_insert(preemptions);
+        }
+        assert_eq!(found, expected, "{cast:?}");
+    }
+}
+
+#[test]
+fn delays_change_no_run() {
+    for seed in 1..12 {
+        let cast = random_cast(seed);
+        for reduce in [true, false] {
+            assert_eq!(explore(&cast, reduce, 1), explore(&cast, reduce, 2), "{cast:?}");
+        }
+    }
+}
+
+#[test]
+fn a_token_gives_its_outcome_again() {
+    let cast = Cast { programs: vec![vec![Begin, Read(0), Write(0), Commit]; 2], sleepers: vec![false; 2] };
+    for (seed, (token, outcome, _)) in (0..).zip(explore(&cast, false, 0)) {
+        let order = Order::Token { lanes: token.lanes, holds_starts: false };
+        let mut model = Model::new(&cast, Scheduling::Follow(order), Lessons::default(), seed);
+        assert_eq!(model.play(), Next::Finished);
+        assert_eq!(model.server.outcome(), outcome);
+    }
+}
+
+#[test]
+fn a_pause_holds_its_statement_on_its_side_until_it_is_resumed() {
+    let cast = locked_pair();
+    for seed in 0..50 {
+        for (side, executed) in [(Side::Before, 2), (Side::After, 3)] {
+            let mut model = Model::new(&cast, Scheduling::Free, Lessons::default(), seed);
+            let pause = model.pause(0, side, "UPDATE apples");
+            assert_eq!(model.play(), Next::Fail(Problem::Stuck));
+            assert_eq!(model.server.actors[0].at, executed);
+            model.tell(Event::PauseResumed { pause });
+            assert_eq!(model.play(), Next::Finished);
+        }
+    }
+}
+
+#[test]
+fn a_pause_that_nothing_reaches_fails_the_run() {
+    let cast = locked_pair();
+    let mut model = Model::new(&cast, Scheduling::Free, Lessons::default(), 0);
+    let pause = model.pause(1, Side::Before, "DELETE");
+    assert_eq!(model.play(), Next::Fail(Problem::PauseNotReached(pause)));
+}
+
+#[test]
+fn an_event_with_no_rule_conflicts_with_everything() {
+    assert_eq!(Conflict::of(&Event::GaveUp), Some(Conflict::Unknown));
+}
