@@ -120,7 +120,9 @@ fn session_parameters_in_the_url(server: &Server) {
         ("time-zone=-03:00&charset=latin1", "-03:00 latin1 latin1_swedish_ci"),
         ("", "+00:00 utf8mb4 utf8mb4_0900_ai_ci"),
     ] {
-        bank(&format!("{url}&{parameters}")).stress(2).run(async |race| {
+        let record_session = format!("CREATE TABLE built_in AS {SESSION} AS session");
+        bank(&format!("{url}&{parameters}")).schema(record_session).stress(2).run(async |race| {
+            assert_eq!(text(race.pool(), "SELECT session FROM built_in").await, session);
             assert_eq!(text(race.pool(), SESSION).await, session);
             let mut own = sqlx::MySqlConnection::connect(&race.url()).await.unwrap();
             assert_eq!(text(&mut own, SESSION).await, session);

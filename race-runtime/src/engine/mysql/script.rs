@@ -2,16 +2,12 @@
 
 use std::ops::Range;
 
-use super::connect::receive;
+use super::connect::{receive, sqlx_session};
 use super::{SYNTAX, fence, literal};
 use crate::engine::script::{Framing, check_text, left_open, locate, next_line};
 use crate::engine::{Link, Script};
 use crate::error::Error;
 use crate::sql::Kind;
-
-/// What sqlx sets, so that a script means the same as under `sqlx migrate`.
-const SESSION: &str =
-    "SET sql_mode = CONCAT(@@sql_mode, ',PIPES_AS_CONCAT,NO_ENGINE_SUBSTITUTION'), time_zone = '+00:00', NAMES utf8mb4";
 
 pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), (Option<usize>, Error)> {
     let anywhere = |error| (None, error);
@@ -21,7 +17,8 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), (Option<usize>
         fence::check(&SYNTAX.tokens(&script.sql[chunk.clone()]), script.fence)
             .map_err(|(at, error)| (Some(chunk.start + at), error))?;
     }
-    link.execute(SESSION).map_err(anywhere)?;
+    // A script must mean the same as under `sqlx migrate`.
+    link.execute(&sqlx_session(&link.address)).map_err(anywhere)?;
     if let Some((_, table)) = script.record {
         link.execute(&format!(
             "CREATE TABLE IF NOT EXISTS {table} (version BIGINT PRIMARY KEY, description TEXT NOT NULL, \
