@@ -206,19 +206,21 @@ fn fixtures(options: &mut Options, name: &Ident, input: ParseStream) -> Result<(
     if dir.is_some() == scripts.is_empty() || dir.is_some() && !plain.is_empty() {
         return Err(Error::new(name.span(), "`path` and `scripts` go together, with nothing beside them"));
     }
-    let in_dir = |script: &LitStr| {
-        let path = format!(
-            "{}/{}.sql",
-            dir.as_ref().map(LitStr::value).unwrap_or_default(),
-            script.value().trim_end_matches(".sql")
-        );
-        LitStr::new(&path, script.span())
-    };
+    let dir = dir.as_ref().map(LitStr::value).unwrap_or_default();
+    let in_dir = |script: &LitStr| LitStr::new(&script_path(&dir, &script.value()), script.span());
     // The call's span decides which source file the path is relative to.
     options.calls.extend(
         plain.into_iter().chain(scripts.iter().map(in_dir)).map(|path| quote_spanned!(path.span()=> .fixture(#path))),
     );
     Ok(())
+}
+
+/// A script with a dot in it stays as it is: only the files can tell `seed.psql` from `users.v2`.
+fn script_path(dir: &str, script: &str) -> String {
+    match std::path::Path::new(script).extension() {
+        Some(_) => format!("{dir}/{script}"),
+        None => format!("{dir}/{script}.sql"),
+    }
 }
 
 fn explore(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {

@@ -29,3 +29,24 @@ fn the_expansion_is_one_builder_call() {
     );
     insta::assert_snapshot!(prettyplease::unparse(&syn::parse2(quote!(#short #long)).unwrap()));
 }
+
+#[test]
+fn only_a_script_with_no_extension_gets_one() {
+    for (script, path) in [
+        ("seed", "v1.2/seed.sql"),
+        ("seed.sql", "v1.2/seed.sql"),
+        ("SEED.SQL", "v1.2/SEED.SQL"),
+        ("seed.psql", "v1.2/seed.psql"),
+        ("old.d/seed", "v1.2/old.d/seed.sql"),
+    ] {
+        let options = quote!(fixtures(path = "v1.2", scripts(#script)));
+        let expansion = expand(
+            options,
+            quote!(
+                async fn test() {}
+            ),
+        )
+        .to_string();
+        assert!(expansion.contains(&quote!(.fixture(#path)).to_string()), "{expansion}");
+    }
+}
