@@ -12,8 +12,8 @@ use url::Url;
 use super::Socket;
 use crate::error::{Error, Result};
 
-const CONNECT: Duration = Duration::from_secs(4);
-const LOGIN: Duration = Duration::from_secs(8);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(8);
 
 const URL_FORM: &str =
     "Write it as scheme://user:password@host:port/database, with special characters percent-encoded.";
@@ -111,12 +111,12 @@ impl Address {
             None => {
                 let mut stream = Err(std::io::ErrorKind::NotFound.into());
                 for address in (self.ip.as_deref().unwrap_or(&self.host), self.port).to_socket_addrs()? {
-                    stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT));
+                    stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
                 }
                 Socket::tcp(stream?)?
             }
         };
-        socket.patience = Some(LOGIN);
+        socket.timeout = Some(LOGIN_TIMEOUT);
         Ok(socket)
     }
 

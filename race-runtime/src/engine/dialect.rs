@@ -4,18 +4,23 @@ use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::guard::Unguard;
+use super::guard::RemoveGuards;
 use super::wire::Greeting;
-use super::{Access, Address, Claim, Fence, Habits, HeldClaim, Keeper, Link, Profile, Row, Script, pack, unpack};
+use super::{
+    Access, Address, Claim, HeldClaim, Link, Profile, Resetter, Row, SchemaEffects, Scope, Script, pack, unpack,
+};
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql::Syntax;
 use crate::timeline::{Lock, Reply};
 
-pub(crate) trait Dialect: Connect + Launch + Store + Observe + Screen + Unguard + Send + Sync + 'static {}
-impl<D: Connect + Launch + Store + Observe + Screen + Unguard + Send + Sync + 'static> Dialect for D {}
+pub(crate) trait Dialect:
+    Connect + Launch + Store + Observe + Inspect + RemoveGuards + Send + Sync + 'static
+{
+}
+impl<D: Connect + Launch + Store + Observe + Inspect + RemoveGuards + Send + Sync + 'static> Dialect for D {}
 
-pub(crate) struct About {
+pub(crate) struct EngineInfo {
     pub name: &'static str,
     /// The first is the one that the library's own URLs use.
     pub schemes: &'static [&'static str],
@@ -28,21 +33,21 @@ pub(crate) struct About {
 
 /// Connections to the server, and from clients.
 pub(crate) trait Connect {
-    fn about(&self) -> &'static About;
+    fn about(&self) -> &'static EngineInfo;
     fn address(&self, url: &str) -> Result<Address>;
     /// Logs in to `database`: for a client with its profile, or with none for the harness.
     fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>) -> Result<Link>;
     /// Checks that race tests can run on this server.
-    fn survey(&self, address: &Address) -> Result<(Link, Survey)>;
+    fn connect_control(&self, address: &Address) -> Result<(Link, ServerInfo)>;
     /// Opens a link for a client.
-    fn open(&self, address: &Address, database: &str, profile: &Profile, survey: &Survey) -> Result<Link>;
+    fn open(&self, address: &Address, database: &str, profile: &Profile, server_info: &ServerInfo) -> Result<Link>;
     fn send(&self, link: &mut Link, sql: &str);
     fn receive(&self, link: &mut Link) -> Result<Vec<Row>>;
     /// Sends what makes a used link as good as new, locks released.
     fn refresh(&self, link: &mut Link, in_transaction: bool);
     /// Sends what makes the server give up on a statement after `limit`, unless the user's own limit is shorter.
-    fn backstop(&self, link: &mut Link, limit: Duration);
-    fn greeting(&self, survey: &Survey, to_client: &mut Vec<u8>) -> Box<dyn Greeting>;
+    fn set_timeouts(&self, link: &mut Link, limit: Duration);
+    fn greeting(&self, server_info: &ServerInfo, to_client: &mut Vec<u8>) -> Box<dyn Greeting>;
     /// The id by which a client of `link` cancels a statement, if the link's login gave it one.
     fn cancel_id(&self, _link: &Link) -> Option<u64> {
         None
@@ -55,12 +60,12 @@ pub(crate) trait Connect {
 
 /// What a server can do, as one control link found it.
 #[derive(Clone, Default)]
-pub(crate) struct Survey {
+pub(crate) struct ServerInfo {
     pub version: String,
     /// How many connections this user may have.
     pub connections: usize,
     /// Changes when the server restarts or recovers from a crash, which may empty a template's unlogged tables.
-    pub life: String,
+    pub boot_id: String,
     /// Why each deadlock takes long here, if it does.
     pub slow_deadlocks: Option<String>,
     /// A proxy makes up the ids that connections are told at login.
@@ -70,18 +75,18 @@ pub(crate) struct Survey {
     pub access: Access,
 }
 
-impl Survey {
+impl ServerInfo {
     /// Only a lease that shares the server is passed on, so `access` is left out.
     pub fn pack(&self) -> String {
         let numbers = [self.connections.to_string(), self.is_proxied.to_string(), self.control_id.to_string()];
-        pack([&self.version, &self.life].into_iter().chain(&numbers).chain(&self.slow_deadlocks))
+        pack([&self.version, &self.boot_id].into_iter().chain(&numbers).chain(&self.slow_deadlocks))
     }
 
     pub fn unpack(packed: &str) -> Option<Self> {
         let mut fields = unpack(packed);
         Some(Self {
             version: fields.next()?.into(),
-            life: fields.next()?.into(),
+            boot_id: fields.next()?.into(),
             connections: fields.next()?.parse().ok()?,
             is_proxied: fields.next()?.parse().ok()?,
             control_id: fields.next()?.parse().ok()?,
@@ -108,7 +113,7 @@ pub(crate) trait Launch {
 }
 
 /// The label of a database that must not be used again. It is not empty, because MySQL ignores an empty one.
-pub(crate) const SPOILED: &str = "spoiled";
+pub(crate) const TAINTED: &str = "tainted";
 
 /// What a name on the server stands for.
 pub(crate) enum Found {
@@ -137,11 +142,11 @@ pub(crate) trait Store {
     fn label(&self, link: &mut Link, database: &str, label: &str) -> Result<()>;
     fn remove(&self, link: &mut Link, database: &str) -> Result<()>;
     /// The connections to `database`.
-    fn occupants(&self, link: &mut Link, database: &str) -> Result<Vec<u64>>;
+    fn connections_to(&self, link: &mut Link, database: &str) -> Result<Vec<u64>>;
     /// Tells the server to end these connections.
     fn kill(&self, link: &mut Link, ids: &[u64]) -> Result<()>;
     /// The statements that roll back what was prepared in `database` for a two-phase commit. They must be run in it.
-    fn unprepare(&self, _link: &mut Link, _database: &str) -> Result<Vec<String>> {
+    fn prepared_rollbacks(&self, _link: &mut Link, _database: &str) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
     /// The session that sqlx would run migrations in.
@@ -154,7 +159,7 @@ pub(crate) trait Store {
     fn store_snapshot(&self, link: &mut Link, database: &str, label: &str, snapshot: &str) -> Result<()>;
     fn load_snapshot(&self, link: &mut Link, database: &str) -> Result<String>;
     /// Takes charge of resetting the database that `link` is in. `baseline` is `None` if it is untouched.
-    fn keeper(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Keeper>>;
+    fn resetter(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Resetter>>;
 }
 
 /// One connection that waits, as the server tells it.
@@ -173,16 +178,16 @@ pub(crate) trait Observe {
     fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>>;
     /// Whether connection `id` got the lock that it asked for with `sql`.
     fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool>;
-    /// [`Habits::hides_footprints`], of the schema as it is now.
+    /// [`SchemaEffects::hides_footprints`], of the schema as it is now.
     fn hides_footprints(&self, link: &mut Link) -> Result<bool>;
     /// What the transaction of connection `id` has touched, or `None` if that is more than tables.
     fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>>;
-    fn sort(&self, sql: &str, in_transaction: bool) -> StepSort;
+    fn classify(&self, sql: &str, in_transaction: bool) -> StepKind;
 }
 
 /// What a statement's text says about its footprint.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum StepSort {
+pub(crate) enum StepKind {
     /// It does nothing that another connection could notice.
     Private,
     /// One query, whose tables `touched` can tell.
@@ -192,28 +197,28 @@ pub(crate) enum StepSort {
     /// It may do anything.
     Other,
     /// After it, the footprints of other steps cannot be trusted either.
-    Blinding,
+    HidesFootprints,
 }
 
-/// What the tap must do about a statement.
+/// What the proxy must do about a statement.
 #[derive(Default)]
-pub(crate) struct Screened {
+pub(crate) struct Inspection {
     pub text: Option<String>,
     /// The session cannot be made as good as new afterwards.
-    pub soils_session: bool,
+    pub taints_session: bool,
     /// A reset would not notice what this does.
-    pub soils_database: bool,
+    pub taints_database: bool,
     /// It sets a limit on waiting, so a blocked statement may end by itself.
-    pub impatient: bool,
+    pub sets_timeout: bool,
     /// Its result depends on which transactions are open on the whole server.
     pub reads_horizon: bool,
 }
 
 /// Reading and changing statements on their way to the server.
-pub(crate) trait Screen {
+pub(crate) trait Inspect {
     /// Keeps a statement inside its test. An error refuses it.
-    fn screen(&self, sql: &str, fence: &Fence, habits: Habits) -> Result<Screened>;
-    fn fence(&self, link: &mut Link, address: &Address, own: &str) -> Result<Fence>;
+    fn inspect(&self, sql: &str, scope: &Scope, effects: SchemaEffects) -> Result<Inspection>;
+    fn scope(&self, link: &mut Link, address: &Address, own: &str) -> Result<Scope>;
     /// `sql` with the connection ids that clients were told replaced by the server's.
     fn unalias(&self, _sql: &str, _real: &dyn Fn(u64) -> Option<u64>) -> Option<String> {
         None

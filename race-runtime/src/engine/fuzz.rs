@@ -20,8 +20,8 @@ struct Trace {
 fn pieces(mut bytes: &[u8], seed: u64) -> impl Iterator<Item = &[u8]> {
     let mut random = Rng::with_seed(seed);
     std::iter::from_fn(move || {
-        let most = [1, 7, 5000][random.usize(..3)];
-        let size = if seed == 0 { bytes.len() } else { random.usize(1..=most).min(bytes.len()) };
+        let max_size = [1, 7, 5000][random.usize(..3)];
+        let size = if seed == 0 { bytes.len() } else { random.usize(1..=max_size).min(bytes.len()) };
         bytes.split_off(..size).filter(|piece| !piece.is_empty())
     })
 }

@@ -22,7 +22,7 @@ use crate::sql::Site;
 use protection::Protection;
 
 /// What each engine knows about guards. Every link is in the test's database.
-pub(crate) trait Unguard {
+pub(crate) trait RemoveGuards {
     /// Works out what the guard means, and where the schema has it. Changes nothing.
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection>;
     /// Changes the schema for a run without the guard at `site`.
@@ -45,7 +45,7 @@ pub(crate) struct SchemaChange {
     /// Functions were rewritten. They tell the application's statements by this comment.
     pub tag: Option<&'static str>,
     /// A reset would not notice the change.
-    pub soils_database: bool,
+    pub taints_database: bool,
 }
 
 /// A protection that the test must notice the loss of.

@@ -10,7 +10,7 @@ use super::{Address, Dialect, Socket};
 use crate::error::{Error, Result};
 
 /// How long the harness waits for an answer before it takes the server to have frozen. Migrations have no limit.
-pub(super) const PATIENCE: Duration = Duration::from_secs(600);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What a client asked for when it connected, in the engine's own terms. Only links with the same profile can
 /// stand in for each other.
@@ -24,8 +24,8 @@ pub(crate) struct Link {
     /// The connection's id, as the server reports it.
     pub id: u64,
     /// What the engine keeps of the login: PostgreSQL's messages for each client that gets this link, MySQL's version.
-    pub welcome: Vec<u8>,
-    /// The user's own values, in ms, of the two timeouts that the engine's backstop sets; 0 is none.
+    pub login_info: Vec<u8>,
+    /// The user's own values, in ms, of the two timeouts that the engine's timeout sets; 0 is none.
     pub own_limits: [u64; 2],
     /// Queries sent whose answers are still to be read.
     pub unread: usize,
@@ -36,21 +36,21 @@ impl Link {
     pub fn pack(&self) -> Option<(OwnedFd, String)> {
         let socket = self.socket.hand_over().filter(|_| self.unread == 0)?;
         let profile = pack(self.profile.iter().flat_map(|(name, value)| [name, value]));
-        Some((socket, pack([list([self.id].iter().chain(&self.own_limits)), hex::encode(&self.welcome), profile])))
+        Some((socket, pack([list([self.id].iter().chain(&self.own_limits)), hex::encode(&self.login_info), profile])))
     }
 
     pub fn unpack(dialect: &'static dyn Dialect, address: &Address, socket: OwnedFd, packed: &str) -> Option<Self> {
         let mut fields = unpack(packed);
         let mut numbers = numbers(fields.next()?);
-        let welcome = hex::decode(fields.next()?).ok()?;
+        let login_info = hex::decode(fields.next()?).ok()?;
         let mut texts = unpack(fields.next()?);
         Some(Self {
             dialect,
             address: Arc::new(address.clone()),
-            socket: Socket::take_over(socket, PATIENCE),
+            socket: Socket::take_over(socket, ANSWER_TIMEOUT),
             profile: std::iter::from_fn(|| Some((texts.next()?.into(), texts.next()?.into()))).collect(),
             id: numbers.next()?,
-            welcome,
+            login_info,
             own_limits: [numbers.next()?, numbers.next()?],
             unread: 0,
         })

@@ -3,19 +3,19 @@
 mod address;
 mod claim;
 mod dialect;
+mod effects;
 mod fields;
 #[cfg(test)]
 mod fuzz;
 mod guard;
 #[cfg(test)]
 mod guard_tests;
-mod habits;
 pub(crate) mod horizon;
-mod keeper;
 mod link;
 pub(crate) mod names;
 mod pack;
 mod pooler;
+mod reset;
 mod script;
 mod socket;
 #[cfg(feature = "tls")]
@@ -34,12 +34,12 @@ use sqlx::{Connection, Database, Execute};
 
 pub(crate) use address::{Address, url_encoded};
 pub(crate) use claim::{Access, Claim, HeldClaim};
-pub(crate) use dialect::{Blocking, Dialect, Found, SPOILED, StepSort, Survey};
+pub(crate) use dialect::{Blocking, Dialect, Found, ServerInfo, StepKind, TAINTED};
+pub(crate) use effects::{SchemaEffects, Scope};
 pub(crate) use guard::{Guard, Removal};
-pub(crate) use habits::{Fence, Habits};
-pub(crate) use keeper::{Keeper, Reset};
 pub(crate) use link::{Link, Profile, Row};
 pub(crate) use pack::{pack, unpack};
+pub(crate) use reset::{Reset, Resetter};
 pub(crate) use script::Script;
 pub(crate) use socket::{Socket, discard, ready};
 pub(crate) use wire::{Greeting, Hello, Next, Pipes, Request, Role, Status, Wire};
@@ -61,8 +61,8 @@ pub(crate) const SCHEMES: &[&str] = &["postgres", "postgresql", "mysql", "mariad
 )]
 pub trait Engine: Driver {}
 
-/// How the tap is reached, for a pool's connect options.
-pub struct Entrance<'a> {
+/// How the proxy is reached, for a pool's connect options.
+pub struct Endpoint<'a> {
     pub dir: &'a Path,
     pub port: u16,
     pub user: &'a str,
@@ -87,7 +87,7 @@ pub trait Driver: UrlParameters {
     const DIALECT: Sealed;
 
     #[doc(hidden)]
-    fn options(entrance: &Entrance) -> Options<Self>;
+    fn options(endpoint: &Endpoint) -> Options<Self>;
 
     #[doc(hidden)]
     fn execute<'c, 'q: 'c>(

@@ -2,7 +2,7 @@
 
 use sqlx::migrate::Migration;
 
-use super::Fence;
+use super::Scope;
 use crate::error::Error;
 use crate::sql::{self, Kind, Syntax, Token};
 
@@ -12,7 +12,7 @@ pub(crate) struct Script<'a> {
     pub(super) record: Option<(&'a Migration, &'a str)>,
     pub(super) framing: Framing,
     /// The other databases of the server, which the script must not reach.
-    pub(super) fence: &'a Fence,
+    pub(super) scope: &'a Scope,
 }
 
 /// How a script's statements are grouped into transactions.
@@ -26,8 +26,8 @@ pub(super) enum Framing {
 
 impl<'a> Script<'a> {
     /// A script that goes to the server as it is written.
-    pub fn new(sql: &'a str, fence: &'a Fence) -> Self {
-        Self { sql, record: None, framing: Framing::AsWritten, fence }
+    pub fn new(sql: &'a str, scope: &'a Scope) -> Self {
+        Self { sql, record: None, framing: Framing::AsWritten, scope }
     }
 
     pub fn recorded(self, migration: &'a Migration, table: &'a str) -> Self {

@@ -20,10 +20,10 @@ pub(crate) struct Socket {
     /// Still to be written.
     pub outbox: Vec<u8>,
     /// How long a blocking call waits for the peer.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// Nobody else can read what is sent.
-    pub private: bool,
-    encrypted: bool,
+    pub is_confidential: bool,
+    is_encrypted: bool,
 }
 
 impl Socket {
@@ -38,25 +38,25 @@ impl Socket {
         Ok(Self::new(Box::new(stream), true))
     }
 
-    fn new(stream: Box<dyn Stream>, private: bool) -> Self {
-        Self { stream, inbox: Vec::new(), outbox: Vec::new(), patience: None, private, encrypted: false }
+    fn new(stream: Box<dyn Stream>, is_confidential: bool) -> Self {
+        Self { stream, inbox: Vec::new(), outbox: Vec::new(), timeout: None, is_confidential, is_encrypted: false }
     }
 
     /// The descriptor, unless there is more to the socket than that.
     pub fn hand_over(&self) -> Option<OwnedFd> {
-        let is_bare = !self.encrypted && self.inbox.is_empty() && self.outbox.is_empty();
+        let is_bare = !self.is_encrypted && self.inbox.is_empty() && self.outbox.is_empty();
         self.as_fd().try_clone_to_owned().ok().filter(|_| is_bare)
     }
 
     /// Once it is connected, one kind of stream is read and written like the other.
-    pub fn take_over(socket: OwnedFd, patience: Duration) -> Self {
-        Self { patience: Some(patience), ..Self::new(Box::new(TcpStream::from(socket)), false) }
+    pub fn take_over(socket: OwnedFd, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..Self::new(Box::new(TcpStream::from(socket)), false) }
     }
 
     /// Puts a layer of encryption on the stream.
     #[cfg(feature = "tls")]
     pub fn wrap(self, wrap: impl FnOnce(Box<dyn Stream>) -> io::Result<Box<dyn Stream>>) -> io::Result<Self> {
-        Ok(Self { patience: self.patience, encrypted: true, ..Self::new(wrap(self.stream)?, true) })
+        Ok(Self { timeout: self.timeout, is_encrypted: true, ..Self::new(wrap(self.stream)?, true) })
     }
 
     /// Reads once. Returns whether anything came; the end of the stream is an error.
@@ -75,7 +75,7 @@ impl Socket {
 
     /// Whether a read that brought this many bytes took all that the system had.
     pub fn is_emptied_by(&self, bytes: usize) -> bool {
-        !self.encrypted && bytes < CHUNK
+        !self.is_encrypted && bytes < CHUNK
     }
 
     /// Writes what the peer will take. Returns whether that was everything.
@@ -102,7 +102,7 @@ impl Socket {
         while self.inbox.len() < bytes {
             // A server that hangs up has often said why, so a failed write must not stop the read.
             let writing = matches!(self.drain(), Ok(false));
-            if !self.fill()? && !ready([self.as_fd()], writing, self.patience) {
+            if !self.fill()? && !ready([self.as_fd()], writing, self.timeout) {
                 return Err(io::Error::new(ErrorKind::TimedOut, "the server does not answer"));
             }
         }

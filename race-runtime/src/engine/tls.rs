@@ -23,12 +23,12 @@ impl Address {
     pub(super) fn encrypt(&self, socket: Socket) -> Result<Socket> {
         let handshake = || -> Result<Socket, Failure> {
             let mut session = ClientConnection::new(Arc::new(self.config()?), self.host.clone().try_into()?)?;
-            let patience = socket.patience;
+            let timeout = socket.timeout;
             Ok(socket.wrap(|mut stream| {
                 while session.is_handshaking() {
                     match session.complete_io(&mut stream) {
                         Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-                        Err(_) if !ready([stream.as_fd()], session.wants_write(), patience) => {
+                        Err(_) if !ready([stream.as_fd()], session.wants_write(), timeout) => {
                             return Err(io::ErrorKind::TimedOut.into());
                         }
                         _ => {}

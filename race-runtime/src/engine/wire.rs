@@ -1,4 +1,4 @@
-//! The seam between the tap and a wire protocol. A codec does no I/O: it moves bytes between buffers.
+//! The seam between the proxy and a wire protocol. A codec does no I/O: it moves bytes between buffers.
 
 use std::sync::Arc;
 
@@ -6,11 +6,11 @@ use super::{Link, Profile, Socket};
 use crate::error::{Error, Result};
 use crate::timeline::{Params, Reply};
 
-/// The longest statement text that the tap accepts. Parameters and results stream, and have no limit.
-pub(crate) const LONGEST_SQL: usize = 256 << 20;
+/// The longest statement text that the proxy accepts. Parameters and results stream, and have no limit.
+pub(crate) const MAX_SQL_BYTES: usize = 256 << 20;
 
 pub(super) fn too_long() -> Error {
-    Error::new(format!("a statement's text is longer than {} MB", LONGEST_SQL >> 20))
+    Error::new(format!("a statement's text is longer than {} MB", MAX_SQL_BYTES >> 20))
         .fix("Send large values as parameters.")
 }
 
@@ -96,7 +96,7 @@ pub(crate) enum Role {
     /// Preparing a statement ahead of its step.
     Preparation,
     /// The driver's own business: connection set-up, or a type look-up.
-    Aside,
+    Internal,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -114,26 +114,26 @@ pub(crate) struct Status {
     pub notified: bool,
 }
 
-/// Moves up to `owed` bytes of a message that is streaming through. Returns whether it is complete.
-pub(super) fn stream(owed: &mut usize, from: &mut Vec<u8>, to: &mut Vec<u8>) -> bool {
-    let count = (*owed).min(from.len());
+/// Moves up to `remaining` bytes of a message that is streaming through. Returns whether it is complete.
+pub(super) fn stream(remaining: &mut usize, from: &mut Vec<u8>, to: &mut Vec<u8>) -> bool {
+    let count = (*remaining).min(from.len());
     if count > 0 {
         to.extend_from_slice(&from[..count]);
         super::socket::discard(from, count);
-        *owed -= count;
+        *remaining -= count;
     }
-    *owed == 0
+    *remaining == 0
 }
 
 /// Bytes that are not UTF-8 stand in a statement's text as these private-use characters.
-const STRAY: u32 = 0x10_fe00;
+const INVALID_BYTE_BASE: u32 = 0x10_fe00;
 
 /// A statement's text, such that [`bytes_of`] gives it back. Drivers put binary values straight into their SQL.
 pub(super) fn text_of(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text += chunk.valid();
-        text.extend(chunk.invalid().iter().filter_map(|byte| char::from_u32(STRAY + u32::from(*byte))));
+        text.extend(chunk.invalid().iter().filter_map(|byte| char::from_u32(INVALID_BYTE_BASE + u32::from(*byte))));
     }
     text
 }
@@ -141,7 +141,7 @@ pub(super) fn text_of(bytes: &[u8]) -> String {
 pub(super) fn bytes_of(text: &str) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(text.len());
     for c in text.chars() {
-        match u32::from(c).wrapping_sub(STRAY) {
+        match u32::from(c).wrapping_sub(INVALID_BYTE_BASE) {
             stray @ 0x80..=0xff => bytes.push(stray as u8),
             _ => bytes.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes()),
         }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::engine::StepSort;
+use crate::engine::StepKind;
 use crate::error::Result;
 use crate::harness::Fnv;
 use crate::sandbox::Database;
@@ -63,16 +63,16 @@ impl<'a> Footprints<'a> {
             self.anything(None);
             return Ok(());
         };
-        let sort = self.database.dialect().sort(&done.sql, done.was_in_transaction);
-        self.is_blind |= sort == StepSort::Blinding;
+        let sort = self.database.dialect().classify(&done.sql, done.was_in_transaction);
+        self.is_blind |= sort == StepKind::HidesFootprints;
         match sort {
             _ if done.reply.error.is_some() => self.anything(Some(done.conn)),
-            StepSort::Private => self.open.extend((!done.was_in_transaction).then(|| (done.conn, Touched::default()))),
-            StepSort::Query => {
+            StepKind::Private => self.open.extend((!done.was_in_transaction).then(|| (done.conn, Touched::default()))),
+            StepKind::Query => {
                 let values = done.values.map(|values| values.with(done.reply.digest().0.to_le_bytes()));
                 self.measure(done.conn, conn, &done.sql, values)?;
             }
-            StepSort::Ending if self.are_shown() && !conn.status.in_transaction => match self.open.remove(&done.conn) {
+            StepKind::Ending if self.are_shown() && !conn.status.in_transaction => match self.open.remove(&done.conn) {
                 Some(Touched { locked, written, .. }) => self.step.release(&[&locked[..], &written].concat(), &written),
                 None => self.anything(None),
             },
@@ -84,7 +84,7 @@ impl<'a> Footprints<'a> {
     /// Adds the footprint of the statement that is blocked on connection `id`.
     fn blocked(&mut self, state: &State, id: ConnId) -> Result<()> {
         let conn = &state.conns[&id];
-        if self.database.dialect().sort(&conn.sql, conn.status.in_transaction) == StepSort::Query {
+        if self.database.dialect().classify(&conn.sql, conn.status.in_transaction) == StepKind::Query {
             return self.measure(id, conn, &conn.sql, conn.values);
         }
         self.anything(Some(id));

@@ -162,7 +162,7 @@ fn conclude(tap: &Tap, mut trace: Trace) -> Record {
                 .into(),
         );
     }
-    let mut remarks = Vec::from_iter(database.survey.slow_deadlocks.clone().filter(|_| state.deadlocked));
+    let mut remarks = Vec::from_iter(database.server_info.slow_deadlocks.clone().filter(|_| state.deadlocked));
     if fault.is_none() && !state.unfinished.is_empty() {
         let names = report::names(state.unfinished.iter().map(|actor| state.actors[*actor].name.as_str()));
         remarks.push(format!(

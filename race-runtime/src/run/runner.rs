@@ -62,7 +62,7 @@ impl<'a> Runner<'a> {
         self.runs += 1;
         let mut record = record?;
         match &mut record.fault {
-            Some(fault) if fault.blame == Blame::Timeout && database.server.turns.has_held_back_since(start) => {
+            Some(fault) if fault.blame == Blame::Timeout && database.server.admission.has_held_back_since(start) => {
                 fault.advice.push(WAITED_FOR_ANOTHER.into());
             }
             None if plan.trace => {

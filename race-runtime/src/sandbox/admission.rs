@@ -1,4 +1,4 @@
-//! Letting tests onto a server: side by side as far as it has seats, or one of them alone.
+//! Letting tests onto a server: side by side as far as it has slots, or one of them alone.
 //!
 //! A test's control link holds [`Claim`]s. Whoever makes a claim then reads the others', so of two tests that come at
 //! once, at least one sees the other.
@@ -15,16 +15,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::build::QUEUE;
+use super::build::QUEUE_TIMEOUT;
 use super::idle;
 use super::lease::Lease;
-use crate::engine::{Access, Claim, HeldClaim, Link, Survey};
+use crate::engine::{Access, Claim, HeldClaim, Link, ServerInfo};
 use crate::error::{Error, Result};
 use crate::harness::{lock, poll_until};
 use crate::server::Server;
 
 /// The connections that a test is counted as using, the harness's two included.
-pub(super) const SEAT: usize = 10;
+pub(super) const CONNECTIONS_PER_SLOT: usize = 10;
 /// How often a lease in use asks whether another test is waiting. Asking before every run would slow short tests.
 const ASK_EVERY: Duration = Duration::from_millis(50);
 /// A run counts as long once it has kept a waiting test out for this long. An idle lease ends sooner.
@@ -33,7 +33,7 @@ const LONG_RUN: Duration = Duration::from_secs(1);
 /// A link with a place on the server.
 struct Place {
     control: Link,
-    survey: Survey,
+    server_info: ServerInfo,
 }
 
 enum Admitted {
@@ -49,7 +49,7 @@ pub(super) fn admit(server: &Arc<Server>, key: &str, access: Access) -> Result<L
     };
     match admitted {
         Admitted::Idle(lease) => Ok(*lease),
-        Admitted::New(place) => Lease::claim(server, place.control, place.survey, key),
+        Admitted::New(place) => Lease::claim(server, place.control, place.server_info, key),
     }
 }
 
@@ -61,7 +61,7 @@ pub(super) fn should_make_way(lease: &mut Lease) -> bool {
     lease.asked_at = Some(Instant::now());
     // If the link is lost, so is the lease, and its next use says so.
     let Ok(others) = Others::read(&lease.server, &mut lease.control) else { return false };
-    others.any(Claim::Waiting) && !lease.server.turns.any_is_long(&others.running())
+    others.any(Claim::Waiting) && !lease.server.admission.any_is_long(&others.running())
 }
 
 fn admit_shared(server: &Arc<Server>, key: &str) -> Result<Admitted> {
@@ -79,27 +79,27 @@ fn admit_shared(server: &Arc<Server>, key: &str) -> Result<Admitted> {
         return Err(error.clone());
     }
     let mut deferral = None;
-    let admitted = poll_until(QUEUE, || match take_idle() {
+    let admitted = poll_until(QUEUE_TIMEOUT, || match take_idle() {
         Some(admitted) => Ok(Some(admitted)),
-        None => Ok(take_seat(server, &mut deferral)?.map(Admitted::New)),
+        None => Ok(take_slot(server, &mut deferral)?.map(Admitted::New)),
     });
     *refusal = admitted.as_ref().err().map(|error| (Instant::now(), error.clone()));
     admitted?.ok_or_else(waited_too_long)
 }
 
-fn take_seat(server: &Arc<Server>, deferral: &mut Option<Deferral>) -> Result<Option<Box<Place>>> {
+fn take_slot(server: &Arc<Server>, deferral: &mut Option<Deferral>) -> Result<Option<Box<Place>>> {
     let Some(mut place) = connect(server)? else { return Ok(None) };
     let control = &mut place.control;
     // Reading first keeps those who only poll from looking as if they ran.
     if must_stay_out(server, &Others::read(server, control)?, deferral) {
-        server.turns.note_held_back();
+        server.admission.note_held_back();
         idle::end_all(server);
         return Ok(None);
     }
-    let seats = (place.survey.connections / SEAT).clamp(1, 64);
-    let first = fastrand::usize(..seats);
-    for seat in (first..seats).chain(0..first) {
-        if server.dialect.try_lock(control, &format!("{}seat_{seat}", server.prefix))? {
+    let slots = (place.server_info.connections / CONNECTIONS_PER_SLOT).clamp(1, 64);
+    let first = fastrand::usize(..slots);
+    for slot in (first..slots).chain(0..first) {
+        if server.dialect.try_lock(control, &format!("{}seat_{slot}", server.prefix))? {
             server.dialect.claim(control, Claim::Running)?;
             let is_taken = Others::read(server, control)?.any(Claim::Alone);
             return Ok((!is_taken).then_some(place));
@@ -124,14 +124,14 @@ fn must_stay_out(server: &Server, others: &Others, deferral: &mut Option<Deferra
     let deferral = deferral.get_or_insert(Deferral { waiter, since: Instant::now() });
     let running = others.running();
     if deferral.since.elapsed() > LONG_RUN {
-        server.turns.note_long(&running);
+        server.admission.note_long(&running);
     }
-    !server.turns.any_is_long(&running)
+    !server.admission.any_is_long(&running)
 }
 
 fn admit_alone(server: &Arc<Server>) -> Result<Box<Place>> {
     let dialect = server.dialect;
-    let _first_in_line = lock(&server.turns.alone_queue);
+    let _first_in_line = lock(&server.admission.alone_queue);
     let become_waiter = || {
         let Some(mut place) = connect(server)? else { return Ok(None) };
         let is_first = |control: &mut Link| Ok::<_, Error>(!Others::read(server, control)?.any(Claim::Waiting));
@@ -141,10 +141,10 @@ fn admit_alone(server: &Arc<Server>) -> Result<Box<Place>> {
                 return Ok(Some(place));
             }
         }
-        server.turns.note_held_back();
+        server.admission.note_held_back();
         Ok(None)
     };
-    let mut place = poll_until(QUEUE, become_waiter)?.ok_or_else(waited_too_long)?;
+    let mut place = poll_until(QUEUE_TIMEOUT, become_waiter)?.ok_or_else(waited_too_long)?;
 
     let become_alone = || {
         idle::end_all(server);
@@ -156,18 +156,18 @@ fn admit_alone(server: &Arc<Server>) -> Result<Box<Place>> {
             }
             dialect.withdraw(&mut place.control, Claim::Alone)?;
         }
-        server.turns.note_held_back();
+        server.admission.note_held_back();
         Ok(None)
     };
-    poll_until(QUEUE, become_alone)?.ok_or_else(waited_too_long)?;
-    place.survey.access = Access::Alone;
+    poll_until(QUEUE_TIMEOUT, become_alone)?.ok_or_else(waited_too_long)?;
+    place.server_info.access = Access::Alone;
     Ok(place)
 }
 
 /// A new control link, unless the server is full.
 fn connect(server: &Arc<Server>) -> Result<Option<Box<Place>>> {
-    match server.survey() {
-        Ok((control, survey)) => Ok(Some(Box::new(Place { control, survey }))),
+    match server.connect_control() {
+        Ok((control, server_info)) => Ok(Some(Box::new(Place { control, server_info }))),
         Err(error) if error.is_full() => {
             idle::end_one(server);
             Ok(None)
@@ -187,7 +187,7 @@ struct Others(Vec<HeldClaim>);
 impl Others {
     fn read(server: &Server, control: &mut Link) -> Result<Self> {
         let mut claims = server.dialect.claims(control)?;
-        claims.retain(|held| held.link_id != control.id && !server.turns.is_stuck(held.link_id));
+        claims.retain(|held| held.link_id != control.id && !server.admission.is_stuck(held.link_id));
         Ok(Self(claims))
     }
 

@@ -8,27 +8,27 @@ use super::file::File;
 use super::label::Label;
 use super::migrations::{Migrations, Transaction};
 use super::recipe::Recipe;
-use crate::engine::{Fence, Found, Habits, Link, SPOILED, Script, Survey};
+use crate::engine::{Found, Link, SchemaEffects, Scope, Script, ServerInfo, TAINTED};
 use crate::error::{Error, Result};
 use crate::harness::{poll_until, secret, unix_time};
 use crate::server::Server;
 
 /// How long a test waits for its turn, or for another to finish migrating.
-pub(super) const QUEUE: Duration = Duration::from_secs(3600);
+pub(super) const QUEUE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Runs the user's `prepare` function on a database that is being built.
 pub(crate) type Prepare<'a> = &'a dyn Fn(&Arc<Database>) -> Result<()>;
 
 pub(super) struct Builder<'a> {
     pub server: &'a Arc<Server>,
-    pub survey: &'a Survey,
+    pub server_info: &'a ServerInfo,
     pub control: &'a mut Link,
     pub prepare: Prepare<'a>,
 }
 
 pub(super) fn wait_for_lock(control: &mut Link, name: &str) -> Result<()> {
     let dialect = control.dialect;
-    let taken = poll_until(QUEUE, || Ok(dialect.try_lock(control, name)?.then_some(())))?;
+    let taken = poll_until(QUEUE_TIMEOUT, || Ok(dialect.try_lock(control, name)?.then_some(())))?;
     taken.ok_or_else(|| Error::new(format!("another test has held {name} for an hour")).fix("End that test's process."))
 }
 
@@ -54,8 +54,8 @@ impl Builder<'_> {
                 }
                 Found::Ours(text) if self.is_fresh(&Label::parse(&text)) => {
                     let (mut label, snapshot) = (Label::parse(&text), dialect.load_snapshot(self.control, &template)?);
-                    if label.used != unix_time() {
-                        label.used = unix_time();
+                    if label.used_at != unix_time() {
+                        label.used_at = unix_time();
                         dialect.store_snapshot(self.control, &template, &label.to_string(), &snapshot)?;
                     }
                     (label, snapshot)
@@ -72,7 +72,7 @@ impl Builder<'_> {
     }
 
     fn is_fresh(&self, template: &Label) -> bool {
-        !template.is_expired() && template.id.starts_with(&self.survey.life)
+        !template.is_expired() && template.id.starts_with(&self.server_info.boot_id)
     }
 
     fn replace(&mut self, name: &str, template: Option<&str>) -> Result<()> {
@@ -86,12 +86,12 @@ impl Builder<'_> {
     fn migrate(&mut self, name: &str, recipe: &Recipe) -> Result<(Label, String)> {
         let dialect = self.server.dialect;
         let base = if dialect.can_clone() { recipe.base(dialect.about().syntax) } else { None };
-        let (born, migrations) = match base {
-            Some(base) => (self.clone_template(&base, name)?.0.born, None),
+        let (created_at, migrations) = match base {
+            Some(base) => (self.clone_template(&base, name)?.0.created_at, None),
             None => self.replace(name, None).map(|()| (unix_time(), recipe.migrations.as_deref()))?,
         };
-        let id = self.survey.life.clone() + &secret(6);
-        let label = Label { born, used: unix_time(), home: name.into(), id, ..Label::default() };
+        let id = self.server_info.boot_id.clone() + &secret(6);
+        let label = Label { created_at, used_at: unix_time(), snapshot_database: name.into(), id, ..Label::default() };
         let snapshot = match self.fill(name, recipe, migrations) {
             Ok(snapshot) => label.id.clone() + &snapshot,
             Err(error) => {
@@ -106,23 +106,23 @@ impl Builder<'_> {
     fn fill(&self, name: &str, recipe: &Recipe, migrations: Option<&Migrations>) -> Result<String> {
         let server = self.server;
         let dialect = server.dialect;
-        let database = Database::open(server, self.survey, name)?;
+        let database = Database::open(server, self.server_info, name)?;
         // A routine that `prepare` makes must keep its lock names, as one from a migration does.
-        database.set_rules(Habits { shares_names: true, ..Habits::default() })?;
-        let (fence, _) = database.rules();
-        let mut link = server.open(name, &dialect.script_profile(), self.survey)?;
-        link.socket.patience = None;
+        database.set_rules(SchemaEffects { uses_global_lock_names: true, ..SchemaEffects::default() })?;
+        let (scope, _) = database.rules();
+        let mut link = server.open(name, &dialect.script_profile(), self.server_info)?;
+        link.socket.timeout = None;
         if let Some(migrations) = migrations {
-            apply(&mut link, migrations, &fence)?;
+            apply(&mut link, migrations, &scope)?;
         }
         for file in &recipe.schema {
-            run(&mut link, file, &Script::new(text(file), &fence))?;
+            run(&mut link, file, &Script::new(text(file), &scope))?;
         }
         if recipe.prepare.is_some() {
             (self.prepare)(&database)?;
         }
         for file in &recipe.fixtures {
-            run(&mut link, file, &Script::new(text(file), &fence))?;
+            run(&mut link, file, &Script::new(text(file), &scope))?;
         }
         // A script may end with tables still locked.
         dialect.refresh(&mut link, false);
@@ -131,13 +131,13 @@ impl Builder<'_> {
     }
 }
 
-fn apply(link: &mut Link, migrations: &Migrations, fence: &Fence) -> Result<()> {
+fn apply(link: &mut Link, migrations: &Migrations, scope: &Scope) -> Result<()> {
     for schema in &migrations.schemas {
         let file = File { name: "create-schemas".into(), sql: format!("CREATE SCHEMA IF NOT EXISTS {schema}") };
-        run(link, &file, &Script::new(&file.sql, fence))?;
+        run(link, &file, &Script::new(&file.sql, scope))?;
     }
     for step in &migrations.steps {
-        let script = Script::new(text(&step.file), fence);
+        let script = Script::new(text(&step.file), scope);
         let mut script = match step.transaction {
             Transaction::Always => script.in_transaction(),
             Transaction::WhereAllowed => script.in_transaction_where_allowed(),
@@ -165,9 +165,9 @@ fn run(link: &mut Link, file: &File, script: &Script) -> Result<()> {
 /// Drops one of our databases, whoever is connected to it.
 pub(super) fn remove(server: &Server, control: &mut Link, name: &str) -> Result<()> {
     // If the drop is cut short, what is left must not look usable.
-    let _ = control.dialect.label(control, name, SPOILED);
+    let _ = control.dialect.label(control, name, TAINTED);
     evict(control, name, |_| true)?;
-    control.dialect.unprepare(control, name)?.iter().try_for_each(|sql| server.connect(name)?.execute(sql))?;
+    control.dialect.prepared_rollbacks(control, name)?.iter().try_for_each(|sql| server.connect(name)?.execute(sql))?;
     control.dialect.remove(control, name)
 }
 

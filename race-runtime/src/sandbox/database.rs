@@ -5,66 +5,66 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::engine::{Access, Dialect, Fence, Habits, Link, Profile, SPOILED, Status, Survey, pack, unpack};
+use crate::engine::{Access, Dialect, Link, Profile, SchemaEffects, Scope, ServerInfo, Status, TAINTED, pack, unpack};
 use crate::error::{Error, Kind, Result};
 use crate::harness::{lock, poll_until};
 use crate::server::Server;
 
 /// How long a connection may take to go once the server has been told to end it.
-const LEAVING: Duration = Duration::from_secs(60);
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Database {
     pub server: Arc<Server>,
-    pub survey: Survey,
+    pub server_info: ServerInfo,
     pub name: String,
     /// The harness's own link, for resets and lock queries.
     own: Mutex<Link>,
     warm: Mutex<Vec<Warm>>,
-    rules: Mutex<(Arc<Fence>, Habits)>,
-    spoiled: AtomicBool,
+    rules: Mutex<(Arc<Scope>, SchemaEffects)>,
+    tainted: AtomicBool,
     /// Why the current run gives no verdict, if it does not.
     void: Mutex<Option<Error>>,
 }
 
 struct Warm {
     link: Link,
-    /// The backstop that it has been given.
-    backstop: Duration,
+    /// The timeout that it has been given.
+    timeout: Duration,
     /// The current test has used it.
     is_recent: bool,
 }
 
 impl Database {
-    pub(super) fn open(server: &Arc<Server>, survey: &Survey, name: &str) -> Result<Arc<Self>> {
-        Ok(Self::new(server, survey, name, server.connect(name)?, Vec::new()))
+    pub(super) fn open(server: &Arc<Server>, server_info: &ServerInfo, name: &str) -> Result<Arc<Self>> {
+        Ok(Self::new(server, server_info, name, server.connect(name)?, Vec::new()))
     }
 
-    fn new(server: &Arc<Server>, survey: &Survey, name: &str, own: Link, warm: Vec<Warm>) -> Arc<Self> {
+    fn new(server: &Arc<Server>, server_info: &ServerInfo, name: &str, own: Link, warm: Vec<Warm>) -> Arc<Self> {
         Arc::new(Self {
             server: server.clone(),
-            survey: survey.clone(),
+            server_info: server_info.clone(),
             name: name.into(),
             own: Mutex::new(own),
             warm: Mutex::new(warm),
             rules: Mutex::default(),
-            spoiled: AtomicBool::new(false),
+            tainted: AtomicBool::new(false),
             void: Mutex::default(),
         })
     }
 
     /// Its links, for another process, unless it must be rebuilt.
     pub(super) fn pack(&self) -> Option<Vec<Option<(OwnedFd, String)>>> {
-        let with_backstop = |warm: &Warm| {
-            warm.link.pack().map(|(socket, link)| (socket, pack([warm.backstop.as_millis().to_string(), link])))
+        let with_timeout = |warm: &Warm| {
+            warm.link.pack().map(|(socket, link)| (socket, pack([warm.timeout.as_millis().to_string(), link])))
         };
         let own = self.own().pack();
-        let all = || [own].into_iter().chain(lock(&self.warm).iter().map(with_backstop)).collect();
-        (!self.is_spoiled()).then(all)
+        let all = || [own].into_iter().chain(lock(&self.warm).iter().map(with_timeout)).collect();
+        (!self.is_tainted()).then(all)
     }
 
     pub(super) fn unpack<'a>(
         server: &Arc<Server>,
-        survey: &Survey,
+        server_info: &ServerInfo,
         name: &str,
         mut links: impl Iterator<Item = (OwnedFd, &'a str)>,
     ) -> Option<Arc<Self>> {
@@ -72,14 +72,14 @@ impl Database {
             links.next().and_then(|(socket, packed)| Link::unpack(server.dialect, &server.address, socket, packed))?;
         let warm = links.filter_map(|(socket, packed)| {
             let mut fields = unpack(packed);
-            let backstop = Duration::from_millis(fields.next()?.parse().ok()?);
+            let timeout = Duration::from_millis(fields.next()?.parse().ok()?);
             Some(Warm {
                 link: Link::unpack(server.dialect, &server.address, socket, fields.next()?)?,
-                backstop,
+                timeout,
                 is_recent: false,
             })
         });
-        Some(Self::new(server, survey, name, own, warm.collect()))
+        Some(Self::new(server, server_info, name, own, warm.collect()))
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
@@ -96,26 +96,26 @@ impl Database {
     }
 
     /// Looks again at which other databases there are.
-    pub(super) fn set_rules(&self, habits: Habits) -> Result<()> {
-        let fence = self.dialect().fence(&mut self.own(), &self.server.address, &self.name)?;
-        *lock(&self.rules) = (Arc::new(Fence { shared_names: habits.shares_names, ..fence }), habits);
+    pub(super) fn set_rules(&self, effects: SchemaEffects) -> Result<()> {
+        let scope = self.dialect().scope(&mut self.own(), &self.server.address, &self.name)?;
+        *lock(&self.rules) = (Arc::new(Scope { keeps_lock_names: effects.uses_global_lock_names, ..scope }), effects);
         Ok(())
     }
 
-    pub fn rules(&self) -> (Arc<Fence>, Habits) {
+    pub fn rules(&self) -> (Arc<Scope>, SchemaEffects) {
         lock(&self.rules).clone()
     }
 
-    /// A link that cannot be told from a new one, on which the server gives up after `backstop`.
-    pub fn take_link(&self, profile: &Profile, backstop: Duration) -> Result<Link> {
+    /// A link that cannot be told from a new one, on which the server gives up after `timeout`.
+    pub fn take_link(&self, profile: &Profile, timeout: Duration) -> Result<Link> {
         loop {
             // The last one used, so that a test keeps to as few as it needs.
             let mut warm = lock(&self.warm);
             let found = warm.iter().rposition(|warm| warm.link.profile == *profile).map(|at| warm.remove(at));
             drop(warm);
-            let Some(Warm { mut link, backstop: has, .. }) = found else { break };
-            if has != backstop {
-                self.refresh(&mut link, false, backstop);
+            let Some(Warm { mut link, timeout: has, .. }) = found else { break };
+            if has != timeout {
+                self.refresh(&mut link, false, timeout);
             }
             // A link that the server ended while it was idle has that news waiting.
             if link.receive().is_ok() && matches!(link.socket.fill(), Ok(false)) {
@@ -125,7 +125,7 @@ impl Database {
         // A link of another kind gives its place up, so that the lease stays within its share of connections.
         lock(&self.warm).pop();
         let mut link = self.open_link(profile)?;
-        self.dialect().backstop(&mut link, backstop);
+        self.dialect().set_timeouts(&mut link, timeout);
         link.receive().map(|_| link)
     }
 
@@ -134,17 +134,17 @@ impl Database {
         if let Some(why) = lock(&self.void).clone() {
             return Err(why);
         }
-        let mut opened = self.dialect().open(&self.server.address, &self.name, profile, &self.survey);
-        if self.survey.access == Access::Alone && opened.as_ref().is_err_and(Error::is_full) {
+        let mut opened = self.dialect().open(&self.server.address, &self.name, profile, &self.server_info);
+        if self.server_info.access == Access::Alone && opened.as_ref().is_err_and(Error::is_full) {
             lock(&self.warm).clear();
-            opened = self.server.open(&self.name, profile, &self.survey);
+            opened = self.server.open(&self.name, profile, &self.server_info);
         }
         opened.map_err(|error| if error.is_full() { self.make_void(error) } else { error })
     }
 
     /// Called before a statement that reads which transactions are open on the server. An error makes the run void.
     pub fn require_server_alone(&self) -> Result<()> {
-        match self.survey.access {
+        match self.server_info.access {
             Access::Alone => Ok(()),
             Access::Shared => {
                 let why = Error::new("a statement reads which transactions are open on the server");
@@ -164,7 +164,7 @@ impl Database {
 
     /// Lets the other tests of this process go on as if this one had ended. Its thread may be waiting for one of them.
     pub fn note_stuck(&self) {
-        self.server.turns.note_stuck(self.survey.control_id);
+        self.server.admission.note_stuck(self.server_info.control_id);
     }
 
     /// Closes the links that no run is using, even if the user's code still keeps the database from being dropped.
@@ -172,18 +172,18 @@ impl Database {
         lock(&self.warm).clear();
     }
 
-    fn refresh(&self, link: &mut Link, in_transaction: bool, backstop: Duration) {
+    fn refresh(&self, link: &mut Link, in_transaction: bool, timeout: Duration) {
         self.dialect().refresh(link, in_transaction);
-        self.dialect().backstop(link, backstop);
+        self.dialect().set_timeouts(link, timeout);
         let _ = link.socket.drain();
     }
 
     /// Takes a link back. Its locks are gone on return if `now`, and otherwise after [`Self::settle`].
-    pub fn give_back(&self, mut link: Link, status: Status, reusable: bool, backstop: Duration, now: bool) {
+    pub fn give_back(&self, mut link: Link, status: Status, reusable: bool, timeout: Duration, now: bool) {
         if status.at_rest && link.socket.outbox.is_empty() {
-            self.refresh(&mut link, status.in_transaction, backstop);
+            self.refresh(&mut link, status.in_transaction, timeout);
             if reusable && !now || link.receive().is_ok() {
-                return lock(&self.warm).extend(reusable.then_some(Warm { link, backstop, is_recent: true }));
+                return lock(&self.warm).extend(reusable.then_some(Warm { link, timeout, is_recent: true }));
             }
         }
         // Closing the socket would not stop a statement. If this fails, the next reset meets the connection.
@@ -197,21 +197,21 @@ impl Database {
     pub fn settle(&self) {
         lock(&self.warm).retain_mut(|warm| warm.link.receive().is_ok());
         // If this fails, so does the next reset, which says why.
-        if self.is_spoiled() {
+        if self.is_tainted() {
             let mut own = self.own();
             let _ = self
                 .dialect()
-                .unprepare(&mut own, &self.name)
+                .prepared_rollbacks(&mut own, &self.name)
                 .map(|all| all.iter().all(|sql| own.execute(sql).is_ok()));
         }
     }
 
-    /// After a test, closes the links beyond `most` that it did not need. The next test may well need as many.
-    pub(super) fn trim(&self, most: usize) {
+    /// After a test, closes the links beyond `max_links` that it did not need. The next test may well need as many.
+    pub(super) fn trim(&self, max_links: usize) {
         let mut warm = lock(&self.warm);
         warm.sort_by_key(|warm| !warm.is_recent);
         let recent = warm.iter_mut().map(|warm| std::mem::take(&mut warm.is_recent)).filter(|was| *was).count();
-        warm.truncate(most.max(recent));
+        warm.truncate(max_links.max(recent));
     }
 
     /// The ids of the connections that this process keeps open between runs.
@@ -227,22 +227,22 @@ impl Database {
     }
 
     /// Says, on the server too, that only a rebuild can undo what is about to happen.
-    pub fn spoil(&self) -> Result<()> {
-        if self.spoiled.swap(true, Ordering::Relaxed) {
+    pub fn taint(&self) -> Result<()> {
+        if self.tainted.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
-        self.dialect().label(&mut self.own(), &self.name, SPOILED)
+        self.dialect().label(&mut self.own(), &self.name, TAINTED)
     }
 
-    pub(super) fn is_spoiled(&self) -> bool {
-        self.spoiled.load(Ordering::Relaxed)
+    pub(super) fn is_tainted(&self) -> bool {
+        self.tainted.load(Ordering::Relaxed)
     }
 }
 
 pub(super) fn evict(link: &mut Link, database: &str, which: impl Fn(u64) -> bool) -> Result<()> {
     let dialect = link.dialect;
-    let gone = poll_until(LEAVING, || {
-        let mut left = dialect.occupants(link, database)?;
+    let gone = poll_until(DISCONNECT_TIMEOUT, || {
+        let mut left = dialect.connections_to(link, database)?;
         left.retain(|id| which(*id));
         if left.is_empty() { Ok(Some(())) } else { dialect.kill(link, &left).map(|()| None) }
     })?;

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::settings::crate_root;
 
 /// The largest file that a database is built from.
-const LARGEST: u64 = 512 << 20;
+const MAX_FILE_BYTES: u64 = 512 << 20;
 
 pub(crate) struct File {
     /// What errors call it.
@@ -47,8 +47,10 @@ impl File {
 
     pub(super) fn read(path: &Path) -> Result<Self> {
         let name = shown(path);
-        if fs::metadata(path).is_ok_and(|meta| meta.len() > LARGEST) {
-            return Err(Error::new(format!("{name} is larger than {} MB", LARGEST >> 20)).fix("Seed fewer rows."));
+        if fs::metadata(path).is_ok_and(|meta| meta.len() > MAX_FILE_BYTES) {
+            return Err(
+                Error::new(format!("{name} is larger than {} MB", MAX_FILE_BYTES >> 20)).fix("Seed fewer rows.")
+            );
         }
         let sql = fs::read_to_string(path).map_err(|error| {
             Error::new(format!("cannot read {name}: {error}"))

@@ -6,30 +6,30 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 
+use super::handoff;
 use super::lease::Lease;
-use super::locker;
 use crate::harness::{at_exit, lock, regularly};
 use crate::server::Server;
 use crate::settings::is_nextest;
 
-/// A lease is kept this long, since it holds a seat that another process may be waiting for.
-const IDLE: Duration = Duration::from_millis(500);
-const MOST: usize = 8;
+/// A lease is kept this long, since it holds a slot that another process may be waiting for.
+const MAX_IDLE_TIME: Duration = Duration::from_millis(500);
+const MAX_LEASES: usize = 8;
 
 static UNUSED: Mutex<Vec<(Instant, Lease)>> = Mutex::new(Vec::new());
 
 pub(super) fn put(lease: Lease) {
-    static JANITOR: Once = Once::new();
+    static EXPIRY: Once = Once::new();
     static AT_EXIT: Once = Once::new();
     let mut unused = lock(&UNUSED);
-    if unused.len() == MOST {
+    if unused.len() == MAX_LEASES {
         unused.remove(0);
     }
     unused.push((Instant::now(), lease));
     drop(unused);
-    regularly(&JANITOR, || lock(&UNUSED).retain(|(since, _)| since.elapsed() < IDLE));
+    regularly(&EXPIRY, || lock(&UNUSED).retain(|(since, _)| since.elapsed() < MAX_IDLE_TIME));
     if is_nextest() {
-        at_exit(&AT_EXIT, bequeath);
+        at_exit(&AT_EXIT, hand_off_latest);
     }
 }
 
@@ -43,29 +43,29 @@ pub(super) fn take(server: &Arc<Server>, key: &str) -> Option<Lease> {
     matches!(lease.control.socket.fill(), Ok(false)).then_some(lease)
 }
 
-/// Ends one of the server's idle leases, to free its seat.
+/// Ends one of the server's idle leases, to free its slot.
 pub(super) fn end_one(server: &Arc<Server>) {
     let own = lock(&UNUSED).extract_if(.., |(_, lease)| Arc::ptr_eq(&lease.server, server)).next();
     if own.is_none() && is_nextest() {
-        locker::take(&server.identity);
+        handoff::take(&server.identity);
     }
 }
 
 /// Ends all of the server's idle leases, for a test that waits to be alone.
 pub(super) fn end_all(server: &Arc<Server>) {
     lock(&UNUSED).retain(|(_, lease)| !Arc::ptr_eq(&lease.server, server));
-    while is_nextest() && locker::take(&server.identity).is_some() {}
+    while is_nextest() && handoff::take(&server.identity).is_some() {}
 }
 
 fn inherit(server: &Arc<Server>, key: &str) -> Option<Lease> {
-    let (sockets, note) = is_nextest().then(|| locker::take(&format!("{}{key}", server.identity)))??;
+    let (sockets, note) = is_nextest().then(|| handoff::take(&format!("{}{key}", server.identity)))??;
     Lease::unpack(server, key, sockets, &note)
 }
 
-extern "C" fn bequeath() {
+extern "C" fn hand_off_latest() {
     let Some((_, lease)) = lock(&UNUSED).pop() else { return };
     let name = format!("{}{}", lease.server.identity, lease.key);
-    if let Some((sockets, note)) = lease.pack(locker::MOST) {
-        let _ = locker::leave(&name, &Vec::from_iter(sockets.iter().map(AsFd::as_fd)), &note, IDLE);
+    if let Some((sockets, note)) = lease.pack(handoff::MAX_SOCKETS) {
+        let _ = handoff::leave(&name, &Vec::from_iter(sockets.iter().map(AsFd::as_fd)), &note, MAX_IDLE_TIME);
     }
 }

@@ -12,40 +12,40 @@ const KEPT: &str = "kept";
 #[derive(Clone, Default)]
 pub(super) struct Label {
     /// When its migrations ran, and when it was last used, in Unix time.
-    pub born: u64,
-    pub used: u64,
+    pub created_at: u64,
+    pub used_at: u64,
     /// The database that stores its snapshot, and what that snapshot starts with.
-    pub home: String,
+    pub snapshot_database: String,
     pub id: String,
-    /// The keeper's.
+    /// The resetter's.
     pub baseline: String,
 }
 
 impl Label {
-    /// A database with no label is half built or spoiled, and reads as long expired.
+    /// A database with no label is half built or tainted, and reads as long expired.
     pub fn parse(text: &str) -> Self {
         let mut fields = text.lines().next().unwrap_or_default().split(' ');
         let mut next = || fields.next().unwrap_or_default().to_owned();
-        let (born, used) = (next().parse().unwrap_or_default(), next().parse().unwrap_or_default());
-        Self { born, used, home: next(), id: next(), baseline: next() }
+        let (created_at, used_at) = (next().parse().unwrap_or_default(), next().parse().unwrap_or_default());
+        Self { created_at, used_at, snapshot_database: next(), id: next(), baseline: next() }
     }
 
     /// The label of a database that somebody wants to look at.
     pub fn kept() -> Self {
-        Self { born: unix_time(), used: unix_time(), home: KEPT.into(), ..Self::default() }
+        Self { created_at: unix_time(), used_at: unix_time(), snapshot_database: KEPT.into(), ..Self::default() }
     }
 
     pub fn is_kept(&self) -> bool {
-        self.home == KEPT && !self.is_expired()
+        self.snapshot_database == KEPT && !self.is_expired()
     }
 
     pub fn is_expired(&self) -> bool {
-        unix_time() > self.born + LIFETIME
+        unix_time() > self.created_at + LIFETIME
     }
 }
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} {} {}", self.born, self.used, self.home, self.id, self.baseline)
+        write!(f, "{} {} {} {} {}", self.created_at, self.used_at, self.snapshot_database, self.id, self.baseline)
     }
 }

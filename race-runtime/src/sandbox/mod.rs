@@ -4,10 +4,10 @@ mod admission;
 mod build;
 mod database;
 mod file;
+mod handoff;
 mod idle;
 mod label;
 mod lease;
-mod locker;
 mod migrations;
 mod recipe;
 mod sqlx_toml;
@@ -24,12 +24,12 @@ pub(crate) use recipe::Recipe;
 use crate::engine::Access;
 use crate::error::{Error, Kind, Result};
 use crate::server::Server;
-use admission::{SEAT, admit, should_make_way};
+use admission::{CONNECTIONS_PER_SLOT, admit, should_make_way};
 use build::wait_for_lock;
 use lease::Lease;
 
 /// Held by a test whose stored routines use lock names that the whole server shares.
-const SHARED_NAMES: &str = "race_shared_lock_names";
+const GLOBAL_LOCK_NAMES: &str = "race_shared_lock_names";
 
 pub(crate) struct Sandbox {
     server: Arc<Server>,
@@ -38,31 +38,31 @@ pub(crate) struct Sandbox {
     /// Once a test has needed the server to itself, it stays alone.
     access: Access,
     /// `None` between two leases, and once something has gone wrong with one.
-    tenancy: Option<Tenancy>,
+    checkout: Option<Checkout>,
 }
 
 /// One test's use of a lease.
-struct Tenancy {
+struct Checkout {
     lease: Lease,
     has_rules: bool,
-    holds_shared_names: bool,
+    holds_global_lock_names: bool,
 }
 
 impl Sandbox {
     /// Waits for the server to have room for another test.
     pub fn lease(server: &Arc<Server>, recipe: Recipe) -> Result<Self> {
         let key = recipe.key();
-        let mut sandbox = Self { server: server.clone(), recipe, key, access: Access::Shared, tenancy: None };
+        let mut sandbox = Self { server: server.clone(), recipe, key, access: Access::Shared, checkout: None };
         match sandbox.admit() {
-            Ok(tenancy) => sandbox.tenancy = Some(tenancy),
+            Ok(checkout) => sandbox.checkout = Some(checkout),
             Err(error) => sandbox.go_alone(error)?,
         }
         Ok(sandbox)
     }
 
-    fn admit(&self) -> Result<Tenancy> {
+    fn admit(&self) -> Result<Checkout> {
         let lease = admit(&self.server, &self.key, self.access)?;
-        Ok(Tenancy { lease, has_rules: false, holds_shared_names: false })
+        Ok(Checkout { lease, has_rules: false, holds_global_lock_names: false })
     }
 
     /// The database, in a state that cannot be told from a new one; and why, if that took a rebuild.
@@ -70,24 +70,24 @@ impl Sandbox {
     /// After an error, [`Self::go_alone`] may help.
     pub fn clean(&mut self, prepare: Prepare) -> Result<(Arc<Database>, Option<String>)> {
         // An error may leave locks on the lease's link, so the lease does not survive one.
-        let mut tenancy = self.tenancy.take().ok_or_else(|| Error::new("the test's database was lost"))?;
-        self.server.turns.forget(tenancy.lease.control.id);
-        if should_make_way(&mut tenancy.lease) {
-            tenancy.end();
-            tenancy = self.admit()?;
+        let mut checkout = self.checkout.take().ok_or_else(|| Error::new("the test's database was lost"))?;
+        self.server.admission.forget(checkout.lease.control.id);
+        if should_make_way(&mut checkout.lease) {
+            checkout.end();
+            checkout = self.admit()?;
         }
-        let lease = &mut tenancy.lease;
+        let lease = &mut checkout.lease;
         let rebuilt = lease.clean(&self.recipe, prepare)?;
         if self.access == Access::Shared && lease.reads_horizon() {
             return Err(Error::new("its schema reads which transactions are open on the server").kind(Kind::Disturbed));
         }
-        if (rebuilt.is_some() || !tenancy.has_rules) && lease.read_rules()? && !tenancy.holds_shared_names {
-            wait_for_lock(&mut lease.control, SHARED_NAMES)?;
-            tenancy.holds_shared_names = true;
+        if (rebuilt.is_some() || !checkout.has_rules) && lease.read_rules()? && !checkout.holds_global_lock_names {
+            wait_for_lock(&mut lease.control, GLOBAL_LOCK_NAMES)?;
+            checkout.holds_global_lock_names = true;
         }
-        tenancy.has_rules = true;
+        checkout.has_rules = true;
         let database = lease.database().expect("a clean lease is open").clone();
-        self.tenancy = Some(tenancy);
+        self.checkout = Some(checkout);
         Ok((database, rebuilt))
     }
 
@@ -96,30 +96,30 @@ impl Sandbox {
         if !error.needs_server_alone() {
             return Err(error);
         }
-        if let Some(tenancy) = self.tenancy.take() {
-            tenancy.end();
+        if let Some(checkout) = self.checkout.take() {
+            checkout.end();
         }
         if self.access == Access::Alone {
             return Err(too_many_connections(&error));
         }
         self.access = Access::Alone;
         let admitted = self.admit().map_err(|error| if error.is_full() { too_many_connections(&error) } else { error });
-        self.tenancy = Some(admitted?);
+        self.checkout = Some(admitted?);
         Ok(())
     }
 
     /// Leaves the database as it is, and gives the command that opens it.
     pub fn keep(&mut self) -> Option<String> {
-        let lease = self.tenancy.take()?.lease;
-        self.server.turns.forget(lease.control.id);
+        let lease = self.checkout.take()?.lease;
+        self.server.admission.forget(lease.control.id);
         lease.abandon().ok()
     }
 }
 
-impl Tenancy {
+impl Checkout {
     /// Closes the lease's links, which ends its claims.
     fn end(self) {
-        self.lease.server.turns.forget(self.lease.control.id);
+        self.lease.server.admission.forget(self.lease.control.id);
         if let Some(database) = self.lease.database() {
             database.close_warm_links();
         }
@@ -128,16 +128,18 @@ impl Tenancy {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        let Some(tenancy) = self.tenancy.take() else { return };
+        let Some(checkout) = self.checkout.take() else { return };
         if self.access == Access::Alone {
-            return tenancy.end();
+            return checkout.end();
         }
-        let mut lease = tenancy.lease;
-        self.server.turns.forget(lease.control.id);
-        if tenancy.holds_shared_names && self.server.dialect.unlock(&mut lease.control, SHARED_NAMES).is_err() {
+        let mut lease = checkout.lease;
+        self.server.admission.forget(lease.control.id);
+        if checkout.holds_global_lock_names
+            && self.server.dialect.unlock(&mut lease.control, GLOBAL_LOCK_NAMES).is_err()
+        {
             return;
         }
-        lease.database().inspect(|database| database.trim(SEAT - 2));
+        lease.database().inspect(|database| database.trim(CONNECTIONS_PER_SLOT - 2));
         idle::put(lease);
     }
 }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::server::Server;
 
 /// How many databases, templates included, one user keeps on a server.
-const MOST: usize = 48;
+const MAX_DATABASES: usize = 48;
 
 /// Drops the databases that have expired, and the least recently used beyond the limit. `own` is in use.
 pub(super) fn sweep(server: &Server, control: &mut Link, own: &str) -> Result<()> {
@@ -21,16 +21,22 @@ pub(super) fn sweep(server: &Server, control: &mut Link, own: &str) -> Result<()
     let mut used = HashMap::new();
     for (name, label) in &all {
         let latest = used.entry(recipe(name)).or_insert(0);
-        *latest = label.used.max(*latest);
+        *latest = label.used_at.max(*latest);
     }
-    all.sort_by_cached_key(|(name, label)| std::cmp::Reverse((used[&recipe(name)], label.home == *name, label.used)));
+    all.sort_by_cached_key(|(name, label)| {
+        std::cmp::Reverse((used[&recipe(name)], label.snapshot_database == *name, label.used_at))
+    });
     for (rank, (name, label)) in all.iter().enumerate() {
-        if name != own && !label.is_kept() && (rank >= MOST || label.is_expired()) && dialect.try_lock(control, name)? {
+        if name != own
+            && !label.is_kept()
+            && (rank >= MAX_DATABASES || label.is_expired())
+            && dialect.try_lock(control, name)?
+        {
             // Its builder may have finished, or another sweep been here, since the list was made.
             let unchanged = dialect
                 .list(control, name)?
                 .iter()
-                .any(|now| now.0 == *name && Label::parse(&now.1).used == label.used);
+                .any(|now| now.0 == *name && Label::parse(&now.1).used_at == label.used_at);
             if unchanged
                 && let Err(error) = remove(server, control, name)
                 && error.is_lost()

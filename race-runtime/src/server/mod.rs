@@ -1,22 +1,22 @@
 //! The server that a test runs on: the one that a URL names, or the private one.
 
+mod admission_state;
 mod private;
 mod programs;
-mod turns;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::engine::{Address, Dialect, Link, Profile, SCHEMES, Survey, names};
+use crate::engine::{Address, Dialect, Link, Profile, SCHEMES, ServerInfo, names};
 use crate::error::{Error, Result};
 use crate::harness::{fingerprint, lock, poll_until};
 use crate::settings::configured;
+use admission_state::AdmissionState;
 use private::Private;
-use turns::Turns;
 
 /// How long a full server may take to have room again: a closed connection counts until its backend has gone, and
 /// tests that wait for their turn connect for a moment.
-const CROWDED: Duration = Duration::from_secs(1);
+const FULL_RETRY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Server {
     pub dialect: &'static dyn Dialect,
@@ -25,9 +25,9 @@ pub(crate) struct Server {
     pub prefix: String,
     /// The same in two processes only if they reach the server in the same way, password included.
     pub identity: String,
-    /// Held while asking the server for a seat. It has the error that the last to ask got, and when.
+    /// Held while asking the server for a slot. It has the error that the last to ask got, and when.
     pub queue: Mutex<Option<(Instant, Error)>>,
-    pub turns: Turns,
+    pub admission: AdmissionState,
     private: Option<Private>,
 }
 
@@ -54,7 +54,7 @@ impl Server {
             prefix,
             identity,
             queue: Mutex::default(),
-            turns: Turns::default(),
+            admission: AdmissionState::default(),
             private,
         });
         servers.push((engine, url, server.clone()));
@@ -62,8 +62,8 @@ impl Server {
     }
 
     /// Opens the link that a lease lives on.
-    pub fn survey(&self) -> Result<(Link, Survey)> {
-        self.dialect.survey(&self.address).map_err(|error| {
+    pub fn connect_control(&self) -> Result<(Link, ServerInfo)> {
+        self.dialect.connect_control(&self.address).map_err(|error| {
             let error = error.context(format!("cannot use {} at {}", self.dialect.about().name, self.address));
             match error.is_lost() {
                 true => {
@@ -80,20 +80,20 @@ impl Server {
     }
 
     /// Opens a link for a client.
-    pub fn open(&self, database: &str, profile: &Profile, survey: &Survey) -> Result<Link> {
-        when_there_is_room(|| self.dialect.open(&self.address, database, profile, survey))
+    pub fn open(&self, database: &str, profile: &Profile, server_info: &ServerInfo) -> Result<Link> {
+        when_there_is_room(|| self.dialect.open(&self.address, database, profile, server_info))
     }
 
     /// Keeps a private server up for an hour, so that somebody can look at it.
-    pub fn linger(&self) {
-        self.private.iter().for_each(Private::linger);
+    pub fn keep_running(&self) {
+        self.private.iter().for_each(Private::keep_running);
     }
 }
 
 /// Tries again for a moment while the server is full.
 fn when_there_is_room(mut connect: impl FnMut() -> Result<Link>) -> Result<Link> {
     let attempt = || connect().map(Some).or_else(|error| if error.is_full() { Ok(None) } else { Err(error) });
-    poll_until(CROWDED, attempt)?.map_or_else(connect, Ok)
+    poll_until(FULL_RETRY_TIMEOUT, attempt)?.map_or_else(connect, Ok)
 }
 
 fn choose_url(dialect: &dyn Dialect, given: Option<&str>) -> Result<Option<String>> {

@@ -36,7 +36,7 @@ done
 wait; rm -rf "$DIR"
 "#;
 
-const STARTUP: Duration = Duration::from_secs(120);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) struct Private {
     pub dir: PathBuf,
@@ -52,8 +52,8 @@ impl Private {
         let identity = digest([bin.as_os_str().as_encoded_bytes(), dialect.launch_script().as_bytes()], 4);
         let pointer = private_dir()?.join(format!("server-{identity}"));
         let failed = |error: io::Error| Error::new(format!("cannot start a private {}: {error}", dialect.about().name));
-        let turn = File::create(pointer.with_extension("lock")).map_err(failed)?;
-        turn.lock().map_err(failed)?;
+        let startup_lock = File::create(pointer.with_extension("lock")).map_err(failed)?;
+        startup_lock.lock().map_err(failed)?;
         let private = match fs::read_link(&pointer).ok().and_then(|dir| Self::attach(dialect, dir)) {
             Some(private) => private,
             None => Self::start(dialect, &bin, &pointer).map_err(failed)?,
@@ -117,7 +117,7 @@ impl Private {
 
     fn wait_until_ready(&self, dialect: &dyn Dialect, bin: &Path) -> Result<()> {
         let address = dialect.private_address(&self.dir);
-        let answer = poll_until(STARTUP, || match dialect.connect(&address, &address.database, None) {
+        let answer = poll_until(STARTUP_TIMEOUT, || match dialect.connect(&address, &address.database, None) {
             Ok(_) => Ok(Some(true)),
             Err(error) if error.is_lost() => Ok((!self.is_up()).then_some(false)),
             Err(error) => Err(error),
@@ -146,7 +146,7 @@ impl Private {
         self.dir.join("alive").exists() && !self.dir.join("stopped").exists()
     }
 
-    pub fn linger(&self) {
+    pub fn keep_running(&self) {
         let _ = File::create(self.dir.join("keep"));
     }
 }

@@ -178,7 +178,7 @@ impl State {
         (conn.sql, conn.values) = (request.sql.clone(), is_whole.then_some(values));
         let (owner, event) = (conn.owner, conn.step.as_ref().map(|step| step.event));
         match (request.role, event) {
-            (engine::Role::Aside | engine::Role::Preparation, _) => return true,
+            (engine::Role::Internal | engine::Role::Preparation, _) => return true,
             _ if owner.quiet => {
                 self.traces.tangled |= self.holding;
                 return true;

@@ -29,7 +29,7 @@ impl State {
         let is_statement = match role {
             Role::Step | Role::Continuation => true,
             Role::Preparation => reply.error.is_some(),
-            Role::Aside => false,
+            Role::Internal => false,
         };
         let is_rollback = self.syntax.lex(&conn.sql).next().is_some_and(|verb| verb.is_any(&["ROLLBACK", "ABORT"]));
         if is_statement && !is_rollback {

@@ -12,7 +12,7 @@ use tokio::runtime::Builder;
 use super::Tap;
 use super::port::Port;
 use super::relay::Relay;
-use crate::engine::{Greeting, Hello, Socket, Survey};
+use crate::engine::{Greeting, Hello, ServerInfo, Socket};
 use crate::error::{Error, Result};
 use crate::harness::{background, lock, poll_until};
 use crate::sandbox::Database;
@@ -27,7 +27,7 @@ const STRANGER: &str = "this password belongs to no running race test: each run 
 /// One server's TCP port, for the life of the process.
 pub(super) struct Door {
     server: Arc<Server>,
-    survey: Survey,
+    survey: ServerInfo,
     pub port: u16,
     pub taps: Mutex<Vec<Weak<Tap>>>,
 }
@@ -59,7 +59,8 @@ impl Door {
             return Ok(door.clone());
         }
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(unable)?;
-        let (server, survey, port) = (database.server.clone(), database.survey.clone(), listener.local_addr()?.port());
+        let (server, survey, port) =
+            (database.server.clone(), database.server_info.clone(), listener.local_addr()?.port());
         let door = Arc::new(Self { server, survey, port, taps: Mutex::default() });
         doors.push(door.clone());
         allow_many_descriptors();

@@ -26,8 +26,8 @@ impl Guards {
         let mut link = database.take_link(&database.dialect().script_profile(), backstop)?;
         let removal = Removal::new(&mut link, guard);
         database.give_back(link, at_rest(), true, backstop, true);
-        if removal.as_ref().map_or(true, Removal::soils_database) {
-            database.spoil()?;
+        if removal.as_ref().map_or(true, Removal::taints_database) {
+            database.taint()?;
         }
         Ok(Self(vec![Mutex::new(removal?)]))
     }

@@ -19,7 +19,7 @@ pub(crate) use guard::Guards;
 pub(crate) use porch::Porch;
 use tokio::net::UnixListener;
 
-use crate::engine::{Entrance, Fence, Habits, Link, Profile, Request, Socket, url_encoded};
+use crate::engine::{Endpoint, Link, Profile, Request, SchemaEffects, Scope, Socket, url_encoded};
 use crate::error::{Error, Result};
 use crate::harness::lock;
 use crate::sandbox::Database;
@@ -32,8 +32,8 @@ pub(crate) struct Tap {
     pub database: Arc<Database>,
     door: Arc<Door>,
     dir: PathBuf,
-    fence: Arc<Fence>,
-    habits: Habits,
+    fence: Arc<Scope>,
+    habits: SchemaEffects,
     /// When the server gives up on a statement.
     backstop: Duration,
     pub guards: Guards,
@@ -51,7 +51,7 @@ impl Tap {
         guards: Guards,
     ) -> Result<Arc<Self>> {
         let (fence, habits) = database.rules();
-        stage.state().impatient = habits.times_out;
+        stage.state().impatient = habits.sets_timeouts;
         let tap = Arc::new(Self {
             stage: stage.clone(),
             database: database.clone(),
@@ -93,17 +93,17 @@ impl Tap {
     }
 
     /// How one of the run's own pools connects as `actor`.
-    pub fn entrance<T>(&self, actor: ActorId, with: impl FnOnce(&Entrance) -> T) -> T {
+    pub fn entrance<T>(&self, actor: ActorId, with: impl FnOnce(&Endpoint) -> T) -> T {
         let password = &self.stage.state().actors[actor].password.clone();
         let (user, database) = (&self.database.server.address.user, &self.database.name);
-        with(&Entrance { dir: &self.dir, port: self.door.port, user, password, database })
+        with(&Endpoint { dir: &self.dir, port: self.door.port, user, password, database })
     }
 
     /// How any other client connects as `actor`.
     pub fn url(&self, actor: ActorId) -> String {
         self.stage.state().actors[actor].url_lent = true;
         let about = self.database.dialect().about();
-        self.entrance(actor, |Entrance { port, user, password, database, .. }| {
+        self.entrance(actor, |Endpoint { port, user, password, database, .. }| {
             format!(
                 "{}://{}:{password}@127.0.0.1:{port}/{database}{}",
                 about.schemes[0],
@@ -125,7 +125,7 @@ impl Tap {
 
     /// Gives a session that its client has reset what [`Self::link_for`] gave it.
     fn restore(&self, conn: ConnId, link: &mut Link) -> Result<()> {
-        self.database.dialect().backstop(link, self.backstop);
+        self.database.dialect().set_timeouts(link, self.backstop);
         link.receive()?;
         self.unguard_session(conn, link)
     }
@@ -141,9 +141,9 @@ impl Tap {
         let text = dialect
             .unalias(&request.sql, &real)
             .map_or_else(|| self.unguarded(request, conn), |text| Ok(Some(text)))?;
-        let screened = dialect.screen(text.as_deref().unwrap_or(&request.sql), &self.fence, self.habits)?;
-        *reusable &= !screened.soils_session && !self.guards.soils_sessions();
-        if screened.impatient {
+        let screened = dialect.inspect(text.as_deref().unwrap_or(&request.sql), &self.fence, self.habits)?;
+        *reusable &= !screened.taints_session && !self.guards.soils_sessions();
+        if screened.sets_timeout {
             self.stage.state().impatient = true;
         }
         if screened.reads_horizon
@@ -151,8 +151,8 @@ impl Tap {
         {
             self.stage.state().fail(void.into());
         }
-        if screened.soils_database {
-            self.database.spoil()?;
+        if screened.taints_database {
+            self.database.taint()?;
         }
         Ok(screened.text.or(text))
     }

@@ -67,7 +67,7 @@ impl Relay {
     ) -> Result<Self> {
         let id = tap.stage.state().connect(actor, external, greeting.alias());
         let status = Status { at_rest: true, ..Status::default() };
-        let mut tenancy = Tenancy { tap: tap.clone(), id, link: None, status, reusable: !tap.habits.soils_sessions };
+        let mut tenancy = Tenancy { tap: tap.clone(), id, link: None, status, reusable: !tap.habits.taints_sessions };
         let link = tenancy.link.insert(tap.link_for(id, profile)?);
         let (server, wire) = (Port::new(&link.socket)?, greeting.accept(to_client, link));
         let mut state = tap.stage.state();
@@ -84,7 +84,7 @@ impl Relay {
             tenancy,
             wire,
             held: None,
-            role: Role::Aside,
+            role: Role::Internal,
             withheld: Vec::new(),
             told: None,
             client_gone: false,

@@ -58,8 +58,8 @@ impl Removal {
         Ok(Self { guard: guard.clone(), syntax, protection, change, usage, sessions: BTreeMap::new(), replaced: None })
     }
 
-    pub fn soils_database(&self) -> bool {
-        self.change.soils_database
+    pub fn taints_database(&self) -> bool {
+        self.change.taints_database
     }
 
     pub fn changes_functions(&self) -> bool {
@@ -174,7 +174,7 @@ impl Removal {
             return;
         };
         for statement in sql::statements(tokens) {
-            let runs_at_default = session.choice.follow(statement, level) && role != Role::Aside;
+            let runs_at_default = session.choice.follow(statement, level) && role != Role::Internal;
             if sender == Sender::Application && (!is_removed || session.set_for == sender) {
                 let is_meant = runs_at_default && self.protection.narrowing.is_empty();
                 self.usage.add(Site::DefaultLevel, if is_meant { Fit::Exact } else { Fit::Unused });

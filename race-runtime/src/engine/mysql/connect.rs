@@ -8,16 +8,16 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use url::Url;
 
 use super::greeting::MyGreeting;
-use super::login::{Choices, login};
+use super::login::{LoginOptions, login};
 use super::packet::{self, ERR, IN_TRANSACTION, MORE_RESULTS, MULTIPLE, NO_EOF, OK, QUERY, RESET_CONNECTION};
 use super::{My, SYNTAX, literal};
 use crate::engine::address::{Tls, TlsMode, bad_url};
-use crate::engine::dialect::{About, Connect, Survey};
+use crate::engine::dialect::{Connect, EngineInfo, ServerInfo};
 use crate::engine::fields::{Fields, text};
 use crate::engine::{Address, Greeting, Link, Profile, Row, UrlParameters, pooler};
 use crate::error::{Error, Result, SqlError};
 
-pub(super) const HARNESS: Choices = Choices { flags: MULTIPLE | NO_EOF | IGNORE_SPACE, collation: 45 };
+pub(super) const HARNESS: LoginOptions = LoginOptions { flags: MULTIPLE | NO_EOF | IGNORE_SPACE, collation: 45 };
 /// A login flag that sqlx sets, and that adds to `sql_mode`.
 const IGNORE_SPACE: u32 = 1 << 8;
 
@@ -46,8 +46,8 @@ const CHARSET: &str = "charset";
 const COLLATION: &str = "collation";
 
 impl Connect for My {
-    fn about(&self) -> &'static About {
-        &About {
+    fn about(&self) -> &'static EngineInfo {
+        &EngineInfo {
             name: "MySQL",
             schemes: &["mysql", "mariadb"],
             url_variable: "RACE_MYSQL_URL",
@@ -81,14 +81,14 @@ impl Connect for My {
     }
 
     fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>) -> Result<Link> {
-        let mut link = login(address, database, profile.map_or(HARNESS, Choices::of))?;
+        let mut link = login(address, database, profile.map_or(HARNESS, LoginOptions::of))?;
         if profile.is_none() {
             set_up_harness(&mut link)?;
         }
         Ok(link)
     }
 
-    fn survey(&self, address: &Address) -> Result<(Link, Survey)> {
+    fn connect_control(&self, address: &Address) -> Result<(Link, ServerInfo)> {
         let mut link = login(address, "", HARNESS)?;
         let is_proxied = set_up_harness(&mut link)?;
         if is_proxied {
@@ -117,12 +117,12 @@ impl Connect for My {
         }
         let connections = [row.number(1), row.number(2)].into_iter().filter(|limit| *limit > 0).min().unwrap_or(1);
         check_parameters(&mut link)?;
-        let version = text(&link.welcome);
-        let survey = Survey { version, connections, is_proxied, control_id: link.id, ..Survey::default() };
-        Ok((link, survey))
+        let version = text(&link.login_info);
+        let server_info = ServerInfo { version, connections, is_proxied, control_id: link.id, ..ServerInfo::default() };
+        Ok((link, server_info))
     }
 
-    fn open(&self, address: &Address, database: &str, profile: &Profile, _: &Survey) -> Result<Link> {
+    fn open(&self, address: &Address, database: &str, profile: &Profile, _: &ServerInfo) -> Result<Link> {
         let mut link = self.connect(address, database, Some(profile))?;
         let row =
             link.row(&format!("{SESSION_ID}, NULLIF(@@innodb_lock_wait_timeout, {ROW_WAIT}), @@lock_wait_timeout"))?;
@@ -146,13 +146,13 @@ impl Connect for My {
         link.unread += 1;
     }
 
-    fn backstop(&self, link: &mut Link, limit: Duration) {
+    fn set_timeouts(&self, link: &mut Link, limit: Duration) {
         let [rows, tables] = link.own_limits.map(|own| {
             let limit = limit.as_secs().clamp(1, 31_536_000);
             if own == 0 { limit } else { limit.min(own / 1000) }
         });
         // A reset also forgets what the client chose when it logged in.
-        let Choices { flags, collation } = Choices::of(&link.profile);
+        let LoginOptions { flags, collation } = LoginOptions::of(&link.profile);
         let mode = if flags & IGNORE_SPACE == 0 { "" } else { ", sql_mode = CONCAT(@@sql_mode, ',IGNORE_SPACE')" };
         link.send(&format!(
             "SET innodb_lock_wait_timeout = {rows}, lock_wait_timeout = {tables}, \
@@ -161,8 +161,8 @@ impl Connect for My {
         ));
     }
 
-    fn greeting(&self, survey: &Survey, to_client: &mut Vec<u8>) -> Box<dyn Greeting> {
-        Box::new(MyGreeting::new(&survey.version, to_client))
+    fn greeting(&self, server_info: &ServerInfo, to_client: &mut Vec<u8>) -> Box<dyn Greeting> {
+        Box::new(MyGreeting::new(&server_info.version, to_client))
     }
 
     fn socket_in(&self, dir: &Path, _port: u16) -> PathBuf {
@@ -236,7 +236,7 @@ pub(super) fn account(user: &str) -> String {
 
 /// Reads the answer to one query. Also says whether a transaction is left open.
 pub(super) fn receive(link: &mut Link) -> Result<(Vec<Row>, bool)> {
-    let no_eof = Choices::of(&link.profile).flags & NO_EOF != 0;
+    let no_eof = LoginOptions::of(&link.profile).flags & NO_EOF != 0;
     let (mut rows, mut completed) = (Vec::new(), 0);
     loop {
         let mut next = || match packet::read(&mut link.socket)?.0 {

@@ -44,7 +44,7 @@ fn statements_and_replies() {
         let events = [
             ["Step DO 0; SELECT a []", "= 2", "Preparation SELECT ?, ? []", "= ok", "Step SELECT ?, ? […, 7]"],
             ["= 1", "Step SELECT ?, ? ['a', 8]", "= 40001", "Step SELECT ?, ? [NULL, NULL]", "= 0"],
-            ["Aside SELECT ?, ? []", "= 1", "Step LOAD DATA []", "= 3", "at rest"],
+            ["Internal SELECT ?, ? []", "= 1", "Step LOAD DATA []", "= 3", "at rest"],
         ];
         fuzz::wire(|| MyWire::new(no_eof), &talk, events.as_flattened());
     }

@@ -1,12 +1,14 @@
-//! The tap's side of a MySQL client's login.
+//! The proxy's side of a MySQL client's login.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use sha2::{Digest, Sha256};
 
-use super::login::{Choices, SHA2, scramble};
-use super::packet::{self, AUTOCOMMIT, BASIC, CHOICES, COMPRESSION, EOF, HEADER, LONG_AUTH, NO_EOF, WITH_DATABASE};
+use super::login::{LoginOptions, SHA2, scramble};
+use super::packet::{
+    self, AUTOCOMMIT, BASIC, CLIENT_OPTIONS, COMPRESSION, EOF, HEADER, LONG_AUTH, NO_EOF, WITH_DATABASE,
+};
 use super::wire::MyWire;
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
@@ -14,7 +16,7 @@ use crate::engine::{Greeting, Hello, Link, Wire};
 use crate::error::{Error, Result};
 use crate::harness::secret;
 
-const LONGEST: usize = 1 << 17;
+const MAX_LOGIN_BYTES: usize = 1 << 17;
 
 const NO_COMPRESSION: &str = "a race test cannot see the statements of a connection that is compressed: \
                               turn compression off in the client's options or URL";
@@ -41,7 +43,7 @@ impl MyGreeting {
     pub fn new(version: &str, to_client: &mut Vec<u8>) -> Self {
         static ALIASES: AtomicU32 = AtomicU32::new(2_000_000_000);
         let (alias, nonce) = (ALIASES.fetch_add(1, Ordering::Relaxed), secret(10));
-        let [a, b, c, d] = (BASIC | CHOICES | WITH_DATABASE).to_le_bytes();
+        let [a, b, c, d] = (BASIC | CLIENT_OPTIONS | WITH_DATABASE).to_le_bytes();
         let (start, end) = nonce.as_bytes().split_at(8);
         let middle = [0, a, b, 255, AUTOCOMMIT as u8, 0, c, d, 21];
         let parts = [
@@ -70,7 +72,7 @@ impl MyGreeting {
         let length = if flags & LONG_AUTH == 0 { fields.array::<1>()?[0].into() } else { packet::number(&mut fields)? };
         self.proof = fields.bytes(length.try_into().ok()?)?.into();
         let database = if flags & WITH_DATABASE == 0 { String::new() } else { fields.string()? };
-        let profile = Choices { flags: flags & CHOICES, collation }.profile();
+        let profile = LoginOptions { flags: flags & CLIENT_OPTIONS, collation }.profile();
         // Some clients compress even though the greeting did not offer it.
         self.hello = Some(match flags & COMPRESSION {
             0 => Hello::Login { user, database, profile },
@@ -83,7 +85,7 @@ impl MyGreeting {
 impl Greeting for MyGreeting {
     fn advance(&mut self, from_client: &mut Vec<u8>, to_client: &mut Vec<u8>) -> Result<Option<Hello>> {
         let Some((length, sequence)) = packet::peek(from_client) else { return Ok(None) };
-        if length > LONGEST {
+        if length > MAX_LOGIN_BYTES {
             return Err(Error::protocol("a login packet has an impossible length"));
         }
         let Some(payload) = from_client.get(HEADER..HEADER + length).map(<[u8]>::to_vec) else { return Ok(None) };
@@ -120,7 +122,7 @@ impl Greeting for MyGreeting {
             sequence = sequence.wrapping_add(1);
         }
         packet::put_ok(to_client, sequence, AUTOCOMMIT);
-        Box::new(MyWire::new(Choices::of(&link.profile).flags & NO_EOF != 0))
+        Box::new(MyWire::new(LoginOptions::of(&link.profile).flags & NO_EOF != 0))
     }
 
     fn alias(&self) -> Option<u64> {

@@ -12,8 +12,8 @@ use crate::engine::guard::level::{DefaultLevel, Resets};
 use crate::engine::guard::protection::Protection;
 use crate::engine::guard::rules::{self, Cut};
 use crate::engine::guard::spelling::{self, Meaning, Vocabulary};
-use crate::engine::guard::{SchemaChange, Unguard};
-use crate::engine::{Guard, Link, SPOILED};
+use crate::engine::guard::{RemoveGuards, SchemaChange};
+use crate::engine::{Guard, Link, TAINTED};
 use crate::error::Result;
 use crate::sql::{self, Edits, Site, Token};
 
@@ -25,7 +25,7 @@ const VOCABULARY: Vocabulary = Vocabulary {
 
 const LOWERED: &str = "'READ-COMMITTED'";
 
-impl Unguard for My {
+impl RemoveGuards for My {
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection> {
         let (meaning, narrowing) = spelling::read(guard, &VOCABULARY)?;
         let mut protection = Protection { narrowing, ..Protection::default() };
@@ -54,7 +54,7 @@ impl Unguard for My {
     fn remove_guard(&self, link: &mut Link, _: &Protection, site: &Site) -> Result<SchemaChange> {
         let Site::Constraint { table, name } = site else { return Ok(SchemaChange::default()) };
         drop_index(link, table, name)?;
-        Ok(SchemaChange { soils_database: true, ..SchemaChange::default() })
+        Ok(SchemaChange { taints_database: true, ..SchemaChange::default() })
     }
 
     fn statement_types(&self, link: &mut Link, sql: &str, _: &[u32]) -> Result<Vec<u32>> {
@@ -131,7 +131,7 @@ fn drop_index(link: &mut Link, table: &str, name: &str) -> Result<()> {
         literal(table),
         literal(name)
     ))?;
-    link.execute(&format!("ALTER PROCEDURE {MARK} COMMENT '{SPOILED}'"))?;
+    link.execute(&format!("ALTER PROCEDURE {MARK} COMMENT '{TAINTED}'"))?;
     let table = identifier(table);
     let index = identifier(name);
     link.execute(&format!("ALTER TABLE {table} DROP INDEX {index}, ADD INDEX _race_test_plain ({})", key.text(0)))

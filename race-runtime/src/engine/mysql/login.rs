@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::My;
 use super::packet::{self, BASIC, EOF, ERR, OK, SSL, WITH_DATABASE};
 use crate::engine::fields::{Fields, text};
-use crate::engine::link::PATIENCE;
+use crate::engine::link::ANSWER_TIMEOUT;
 use crate::engine::{Address, Link, Profile, Socket};
 use crate::error::{Error, Kind, Result};
 
@@ -19,12 +19,12 @@ const NATIVE: &str = "mysql_native_password";
 
 /// What a client chose at login that shapes its session.
 #[derive(Clone, Copy)]
-pub(super) struct Choices {
+pub(super) struct LoginOptions {
     pub flags: u32,
     pub collation: u8,
 }
 
-impl Choices {
+impl LoginOptions {
     pub fn profile(self) -> Profile {
         vec![(self.flags.to_string(), self.collation.to_string())]
     }
@@ -53,21 +53,21 @@ fn handshake(payload: &[u8]) -> Option<Handshake> {
     Some(Handshake { version, id, nonce, flags, plugin: fields.string().unwrap_or(NATIVE.into()) })
 }
 
-/// The link's `welcome` is the server's version.
-pub(super) fn login(address: &Address, database: &str, choices: Choices) -> Result<Link> {
-    start_session(address, database, choices).map_err(|error| explain(error, address))
+/// The link's `login_info` is the server's version.
+pub(super) fn login(address: &Address, database: &str, options: LoginOptions) -> Result<Link> {
+    start_session(address, database, options).map_err(|error| explain(error, address))
 }
 
-fn start_session(address: &Address, database: &str, choices: Choices) -> Result<Link> {
+fn start_session(address: &Address, database: &str, options: LoginOptions) -> Result<Link> {
     let wants_tls = address.wants_tls()?;
     let mut socket = address.dial()?;
-    let stranger = || Error::new("what answered is not a MySQL server").fix("Check the host and port in the URL.");
+    let not_mysql = || Error::new("what answered is not a MySQL server").fix("Check the host and port in the URL.");
     socket.need(packet::HEADER)?;
     if socket.inbox[2..4] != [0, 0] {
-        return Err(stranger());
+        return Err(not_mysql());
     }
     let Handshake { version, id, mut nonce, flags, mut plugin } =
-        handshake(&next(&mut socket)?.0).ok_or_else(stranger)?;
+        handshake(&next(&mut socket)?.0).ok_or_else(not_mysql)?;
     if version.contains("MariaDB") || version.starts_with("5.") {
         let name = if version.contains("MariaDB") { "MariaDB" } else { "MySQL" };
         return Err(Error::new(format!("{name} {version} is not supported yet: it cannot show lock waits reliably"))
@@ -75,9 +75,9 @@ fn start_session(address: &Address, database: &str, choices: Choices) -> Result<
     }
     let encrypt = wants_tls && u32::from(flags) & SSL != 0;
     let flags =
-        BASIC | choices.flags | if encrypt { SSL } else { 0 } | if database.is_empty() { 0 } else { WITH_DATABASE };
+        BASIC | options.flags | if encrypt { SSL } else { 0 } | if database.is_empty() { 0 } else { WITH_DATABASE };
     let mut response =
-        [&flags.to_le_bytes()[..], &(1_u32 << 30).to_le_bytes(), &[choices.collation], &[0; 23]].concat();
+        [&flags.to_le_bytes()[..], &(1_u32 << 30).to_le_bytes(), &[options.collation], &[0; 23]].concat();
     if encrypt {
         packet::put(&mut socket.outbox, 1, &response);
         socket.drain()?;
@@ -112,21 +112,21 @@ fn start_session(address: &Address, database: &str, choices: Choices) -> Result<
             }
             [1, 3] => continue,
             // The server has not seen this password since it started, and needs it whole.
-            [1, 4] if socket.private => password.clone(),
+            [1, 4] if socket.is_confidential => password.clone(),
             [1, 4] => vec![2],
             [1, key @ ..] => encrypted(&text(key), &xor(&password, &nonce))?,
             _ => return Err(Error::protocol("an unknown step in the login")),
         };
         packet::put(&mut socket.outbox, sequence.wrapping_add(1), &answer);
     }
-    socket.patience = Some(PATIENCE);
+    socket.timeout = Some(ANSWER_TIMEOUT);
     Ok(Link {
         dialect: &My,
         address: Arc::new(address.clone()),
         socket,
-        profile: choices.profile(),
+        profile: options.profile(),
         id: id.into(),
-        welcome: version.into(),
+        login_info: version.into(),
         own_limits: [0; 2],
         unread: 0,
     })

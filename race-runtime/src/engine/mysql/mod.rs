@@ -1,17 +1,17 @@
 //! MySQL 8 and later.
 
 mod connect;
-mod fence;
 #[cfg(test)]
 mod fuzz;
 mod greeting;
 mod guards;
+mod inspect;
 mod launch;
 mod login;
 mod packet;
 mod params;
 mod reset;
-mod screen;
+mod scope;
 mod script;
 mod snapshot;
 mod store;
@@ -23,7 +23,7 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlQueryResult, MySqlS
 use sqlx::{Execute, Executor, MySql};
 
 use super::dialect::Connect;
-use super::{Driver, Engine, Entrance, Sealed};
+use super::{Driver, Endpoint, Engine, Sealed};
 use crate::sql::Syntax;
 
 struct My;
@@ -35,10 +35,10 @@ impl Engine for MySql {}
 impl Driver for MySql {
     const DIALECT: Sealed = Sealed(&My);
 
-    fn options(entrance: &Entrance) -> MySqlConnectOptions {
-        let options = MySqlConnectOptions::new().host("127.0.0.1").port(entrance.port);
-        let options = options.socket(My.socket_in(entrance.dir, entrance.port)).ssl_mode(MySqlSslMode::Disabled);
-        options.username(entrance.user).password(entrance.password).database(entrance.database)
+    fn options(endpoint: &Endpoint) -> MySqlConnectOptions {
+        let options = MySqlConnectOptions::new().host("127.0.0.1").port(endpoint.port);
+        let options = options.socket(My.socket_in(endpoint.dir, endpoint.port)).ssl_mode(MySqlSslMode::Disabled);
+        options.username(endpoint.user).password(endpoint.password).database(endpoint.database)
     }
 
     fn execute<'c, 'q: 'c>(

@@ -6,7 +6,7 @@ use crate::error::{Result, SqlError};
 
 pub(super) const HEADER: usize = 4;
 /// A payload of this size goes on in the next packet.
-pub(super) const FULL: usize = 0xff_ffff;
+pub(super) const MAX_PAYLOAD: usize = 0xff_ffff;
 
 pub(super) const OK: u8 = 0;
 pub(super) const EOF: u8 = 0xfe;
@@ -35,11 +35,11 @@ pub(super) const BASIC: u32 = 1 | 4 | 1 << 9 | 1 << 13 | 1 << 15 | 1 << 19 | LON
 /// Multiple statements and results.
 pub(super) const MULTIPLE: u32 = 7 << 16;
 /// What a client may choose, and its link then has too: also found rows, local files, spaces and interactive.
-pub(super) const CHOICES: u32 = MULTIPLE | NO_EOF | 2 | 1 << 7 | 1 << 8 | 1 << 10;
+pub(super) const CLIENT_OPTIONS: u32 = MULTIPLE | NO_EOF | 2 | 1 << 7 | 1 << 8 | 1 << 10;
 
 pub(super) fn put(out: &mut Vec<u8>, mut sequence: u8, payload: &[u8]) {
-    let end = payload.len().is_multiple_of(FULL).then_some(&[][..]);
-    for part in payload.chunks(FULL).chain(end) {
+    let end = payload.len().is_multiple_of(MAX_PAYLOAD).then_some(&[][..]);
+    for part in payload.chunks(MAX_PAYLOAD).chain(end) {
         out.extend_from_slice(&(part.len() as u32 | u32::from(sequence) << 24).to_le_bytes());
         out.extend_from_slice(part);
         sequence = sequence.wrapping_add(1);
@@ -67,7 +67,7 @@ pub(super) fn read(socket: &mut Socket) -> Result<(Vec<u8>, u8)> {
     loop {
         let (length, sequence) = peek(&socket.take(HEADER)?).unwrap_or_default();
         payload.append(&mut socket.take(length)?);
-        if length < FULL {
+        if length < MAX_PAYLOAD {
             return Ok((payload, sequence));
         }
     }
@@ -99,7 +99,7 @@ pub(super) fn ending(payload: &[u8], no_eof: bool) -> Option<(u64, u16)> {
 
 /// Whether a packet among the rows is the one that ends them.
 pub(super) fn ends_rows(payload: &[u8], length: usize) -> bool {
-    payload.first() == Some(&EOF) && length < FULL
+    payload.first() == Some(&EOF) && length < MAX_PAYLOAD
 }
 
 /// A length-encoded number.

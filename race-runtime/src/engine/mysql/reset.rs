@@ -9,11 +9,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::snapshot::{Snapshot, Table, settle};
+use super::snapshot::{Snapshot, Table, analyze_and_checksum};
 use super::{identifier, literal};
-use crate::engine::keeper::Contents;
 use crate::engine::pack::{list, numbers};
-use crate::engine::{Habits, Keeper, Link, Reset};
+use crate::engine::reset::Contents;
+use crate::engine::{Link, Reset, Resetter, SchemaEffects};
 use crate::error::Result;
 
 const CONNECTIONS: &str =
@@ -33,7 +33,7 @@ struct Counters {
     write_locks: u64,
 }
 
-pub(super) struct MyKeeper {
+pub(super) struct MyResetter {
     snapshot: Snapshot,
     index: HashMap<String, usize>,
     database: String,
@@ -44,13 +44,13 @@ pub(super) struct MyKeeper {
     seen: Vec<Counters>,
 }
 
-impl MyKeeper {
+impl MyResetter {
     pub fn new(link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Self> {
         link.send("SET foreign_key_checks = 0, sql_mode = 'NO_AUTO_VALUE_ON_ZERO', sql_safe_updates = 0");
         let database = link.row("SELECT DATABASE()")?.text(0).into();
         let server = link.row(SERVER)?;
         let snapshot = Snapshot::parse(snapshot);
-        let mut keeper = Self {
+        let mut resetter = Self {
             index: snapshot.tables.iter().enumerate().map(|(at, table)| (table.name.clone(), at)).collect(),
             database,
             started: server.number(0),
@@ -59,10 +59,10 @@ impl MyKeeper {
             snapshot,
         };
         match baseline {
-            Some(baseline) => keeper.resume(baseline),
-            None => keeper.seen = keeper.counters(link, "")?.into_iter().map(Option::unwrap_or_default).collect(),
+            Some(baseline) => resetter.resume(baseline),
+            None => resetter.seen = resetter.counters(link, "")?.into_iter().map(Option::unwrap_or_default).collect(),
         }
-        Ok(keeper)
+        Ok(resetter)
     }
 
     fn resume(&mut self, baseline: &str) {
@@ -137,7 +137,7 @@ fn reload(link: &mut Link, table: &Table) -> Result<Option<String>> {
         let why = "its size, an INSERT trigger, its JSON or its engine is in the way";
         return Ok(Some(format!("{name} cannot be reloaded: {why}")));
     };
-    let check = if table.is_seeded() { settle(&table.name) } else { "DO 0".into() };
+    let check = if table.is_seeded() { analyze_and_checksum(&table.name) } else { "DO 0".into() };
     let rows = link.query(&format!("TRUNCATE {name}; {restore} {check}"))?;
     if rows.last().is_some_and(|row| row.text(1) != table.checksum) {
         return Ok(Some(format!("{name} did not reload to the same rows")));
@@ -145,20 +145,22 @@ fn reload(link: &mut Link, table: &Table) -> Result<Option<String>> {
     Ok(None)
 }
 
-impl Keeper for MyKeeper {
+impl Resetter for MyResetter {
     fn undo_writes(&mut self, link: &mut Link, links: usize) -> Result<Reset> {
         if link.row(CONNECTIONS)?.number::<usize>(0) > links {
-            return Ok(Reset::Crowded);
+            return Ok(Reset::OtherClients);
         }
         if !self.counting || self.snapshot.has_events {
-            return Ok(Reset::Doubt("it has events, or the server has restarted or does not count writes".into()));
+            return Ok(Reset::NeedsRebuild(
+                "it has events, or the server has restarted or does not count writes".into(),
+            ));
         }
         let before = self.counters(link, "")?;
         let mut refilled = Vec::new();
         for at in self.written(link, &before)? {
             let table = &self.snapshot.tables[at];
             if let Some(why) = reload(link, table)? {
-                return Ok(Reset::Doubt(why));
+                return Ok(Reset::NeedsRebuild(why));
             }
             if table.restore.as_deref() != Some("") {
                 refilled.push(literal(&table.name));
@@ -188,7 +190,7 @@ impl Keeper for MyKeeper {
         format!("{},{}", self.started, list(used))
     }
 
-    fn habits(&self) -> Habits {
-        self.snapshot.habits
+    fn effects(&self) -> SchemaEffects {
+        self.snapshot.effects
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::connect::{receive, sqlx_session};
-use super::{SYNTAX, fence, literal};
+use super::{SYNTAX, literal, scope};
 use crate::engine::script::{Framing, check_text, left_open, locate, next_line};
 use crate::engine::{Link, Script};
 use crate::error::Error;
@@ -14,7 +14,7 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), (Option<usize>
     check_text(script.sql)?;
     let chunks = chunks(script.sql);
     for chunk in &chunks {
-        fence::check(&SYNTAX.tokens(&script.sql[chunk.clone()]), script.fence)
+        scope::check(&SYNTAX.tokens(&script.sql[chunk.clone()]), script.scope)
             .map_err(|(at, error)| (Some(chunk.start + at), error))?;
     }
     // A script must mean the same as under `sqlx migrate`.

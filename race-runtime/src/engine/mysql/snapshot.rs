@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::fence::LOCK_FUNCTIONS;
+use super::scope::LOCK_FUNCTIONS;
 use super::store::MARK;
 use super::{SYNTAX, identifier, literal};
-use crate::engine::keeper::Contents;
 use crate::engine::pack::{list, numbers, pack, unpack};
-use crate::engine::{Habits, Link, Reset, Row};
+use crate::engine::reset::Contents;
+use crate::engine::{Link, Reset, Row, SchemaEffects};
 use crate::error::Result;
 
 /// The most text that all seed rows may take. Writing to a table beyond it forces a rebuild.
-const LARGEST_SEEDS: usize = 12 << 20;
+const MAX_SEED_BYTES: usize = 12 << 20;
 
 /// Stands for the statements of a table that cannot be reloaded.
 const NO_RESTORE: &str = "-";
@@ -42,7 +42,7 @@ impl Table {
 }
 
 pub(super) struct Snapshot {
-    pub habits: Habits,
+    pub effects: SchemaEffects,
     /// Something changes the database by itself.
     pub has_events: bool,
     pub tables: Vec<Table>,
@@ -66,11 +66,11 @@ impl Snapshot {
             })
         };
         Self {
-            habits: Habits {
-                shares_names: flags.contains('n'),
+            effects: SchemaEffects {
+                uses_global_lock_names: flags.contains('n'),
                 alters_schema: flags.contains('d'),
-                times_out: flags.contains('t'),
-                soils_sessions: flags.contains('s'),
+                sets_timeouts: flags.contains('t'),
+                taints_sessions: flags.contains('s'),
                 hides_footprints: true,
             },
             has_events: flags.contains('e'),
@@ -107,7 +107,7 @@ pub(super) fn take(link: &mut Link) -> Result<String> {
     let index: HashMap<_, _> = tables.iter().enumerate().map(|(at, table)| (table.text(0), at)).collect();
 
     let mut fields = Vec::new();
-    let mut room = LARGEST_SEEDS;
+    let mut room = MAX_SEED_BYTES;
     let mut contents_query = String::new();
     for table in &tables {
         let name = table.text(0);
@@ -121,7 +121,7 @@ pub(super) fn take(link: &mut Link) -> Result<String> {
         }
         room = room.saturating_sub(restore.as_ref().map_or(0, String::len));
         let children = keys.get(name).into_iter().flatten().filter_map(|key| index.get(key.text(1)));
-        let checksum = if seeded { link.row(&settle(name))?.text(1).into() } else { String::new() };
+        let checksum = if seeded { link.row(&analyze_and_checksum(name))?.text(1).into() } else { String::new() };
 
         let hash = hash_of_rows(name, columns);
         let mut is_untouched = String::new();
@@ -148,7 +148,7 @@ fn hash_of_rows(table: &str, columns: &[&Row]) -> String {
 /// The statements for a table that has just been filled. The last gives its checksum.
 ///
 /// InnoDB would compute its statistics a moment later. They choose the plan, and with it the rows that are locked.
-pub(super) fn settle(table: &str) -> String {
+pub(super) fn analyze_and_checksum(table: &str) -> String {
     format!("ANALYZE LOCAL TABLE {0}; CHECKSUM TABLE {0}", identifier(table))
 }
 

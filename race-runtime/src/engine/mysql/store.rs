@@ -3,11 +3,11 @@
 //! A database has no comment, so its mark is an empty procedure, and the label is that procedure's comment.
 
 use super::connect::{HARNESS, account};
-use super::reset::MyKeeper;
-use super::screen::HORIZON;
+use super::inspect::HORIZON;
+use super::reset::MyResetter;
 use super::{My, literal, script, snapshot};
 use crate::engine::dialect::Store;
-use crate::engine::{Claim, Found, HeldClaim, Keeper, Link, Profile, Script, horizon};
+use crate::engine::{Claim, Found, HeldClaim, Link, Profile, Resetter, Script, horizon};
 use crate::error::{Error, Result};
 
 pub(super) const MARK: &str = "_race_test_mark";
@@ -140,7 +140,7 @@ impl Store for My {
         link.execute(&format!("DROP DATABASE IF EXISTS {database}"))
     }
 
-    fn occupants(&self, link: &mut Link, database: &str) -> Result<Vec<u64>> {
+    fn connections_to(&self, link: &mut Link, database: &str) -> Result<Vec<u64>> {
         let rows = link.query(&format!(
             "SELECT PROCESSLIST_ID FROM performance_schema.threads WHERE PROCESSLIST_DB = {} AND PROCESSLIST_ID IS NOT NULL",
             literal(database)
@@ -182,7 +182,7 @@ impl Store for My {
         Ok(rows.first().map_or("", |row| row.text(0)).into())
     }
 
-    fn keeper(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Keeper>> {
-        Ok(Box::new(MyKeeper::new(link, snapshot, baseline)?))
+    fn resetter(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Resetter>> {
+        Ok(Box::new(MyResetter::new(link, snapshot, baseline)?))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{My, SYNTAX};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::list;
-use crate::engine::{Blocking, Link, Row, StepSort};
+use crate::engine::{Blocking, Link, Row, StepKind};
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql;
@@ -59,7 +59,7 @@ const CONFLICTS: [&[u8; 11]; 11] = [
 ];
 
 /// After these, BEGIN may conflict too: it gives up the locks of LOCK TABLES, for one.
-const BLINDING: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK"];
+const HIDE_FOOTPRINTS: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK"];
 
 /// Server connection ids by performance_schema thread. A thread outside the test's database gets 0.
 struct Threads(HashMap<u64, u64>);
@@ -154,14 +154,14 @@ impl Observe for My {
         Ok(None)
     }
 
-    fn sort(&self, sql: &str, in_transaction: bool) -> StepSort {
+    fn classify(&self, sql: &str, in_transaction: bool) -> StepKind {
         let tokens = SYNTAX.tokens(sql);
-        if sql::statements(&tokens).iter().any(|statement| statement[0].is_any(BLINDING)) {
-            return StepSort::Blinding;
+        if sql::statements(&tokens).iter().any(|statement| statement[0].is_any(HIDE_FOOTPRINTS)) {
+            return StepKind::HidesFootprints;
         }
         let begins = tokens.len() == 1 && tokens[0].is("BEGIN")
             || tokens.len() == 2 && sql::reads(&tokens, 0, &["START", "TRANSACTION"]);
         // Inside a transaction, BEGIN commits it.
-        if begins && !in_transaction { StepSort::Private } else { StepSort::Other }
+        if begins && !in_transaction { StepKind::Private } else { StepKind::Other }
     }
 }

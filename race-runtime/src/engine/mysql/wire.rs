@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::packet::{
-    self, AUTOCOMMIT, DEADLOCK, ERR, FULL, HEADER, IN_TRANSACTION, MORE_RESULTS, OK, QUERY, RESET_CONNECTION,
+    self, AUTOCOMMIT, DEADLOCK, ERR, HEADER, IN_TRANSACTION, MAX_PAYLOAD, MORE_RESULTS, OK, QUERY, RESET_CONNECTION,
 };
 use super::{SYNTAX, identifier, params};
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
-use crate::engine::wire::{LONGEST_SQL, bytes_of, stream, text_of, too_long};
+use crate::engine::wire::{MAX_SQL_BYTES, bytes_of, stream, text_of, too_long};
 use crate::engine::{Next, Pipes, Request, Role, Status, Wire};
 use crate::error::{Error, Result};
 use crate::timeline::{Params, Reply};
@@ -35,7 +35,7 @@ const CURSOR_EXISTS: u16 = 0x40;
 const SESSION: u16 = AUTOCOMMIT | IN_TRANSACTION | 0x200 | 0x2000;
 
 /// How much of a packet is looked at, unless it holds SQL. The rest streams through.
-const PEEK: usize = 4096;
+const PEEK_BYTES: usize = 4096;
 
 /// What the server sends next.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -66,9 +66,9 @@ pub(super) struct MyWire {
     released: Arc<str>,
     expect: Expect,
     /// Bytes of the current packet that are still to pass, and whether its payload goes on in the next one.
-    client_owes: usize,
+    client_remaining: usize,
     client_continues: bool,
-    server_owes: usize,
+    server_remaining: usize,
     server_continues: bool,
     /// The client is sending a file for LOAD DATA LOCAL.
     uploading: bool,
@@ -80,7 +80,7 @@ pub(super) struct MyWire {
     set_up: bool,
     /// It may hold named locks or table locks, which outlast a transaction.
     has_locked: bool,
-    spoiled: bool,
+    tainted: bool,
 }
 
 impl MyWire {
@@ -92,13 +92,13 @@ impl MyWire {
     fn text(&mut self, bytes: &[u8]) -> Result<Option<String>> {
         let (mut parts, mut at) = (Vec::new(), 0);
         while let Some((length, sequence)) = packet::peek(&bytes[at..]) {
-            if at + length > LONGEST_SQL {
+            if at + length > MAX_SQL_BYTES {
                 return Err(too_long());
             }
             let Some(part) = bytes.get(at + HEADER..at + HEADER + length) else { break };
             parts.push(part);
             at += HEADER + length;
-            if length < FULL {
+            if length < MAX_PAYLOAD {
                 self.front = (at, sequence);
                 return Ok(Some(text_of(&parts.concat()[1..])));
             }
@@ -109,7 +109,7 @@ impl MyWire {
     fn role(&mut self, sql: &str) -> Role {
         const SET_UP: [&str; 5] = ["SET sql_mode=(SELECT CONCAT(", "SET NAMES", "SELECT @@", "select @@", "select $$"];
         if !self.set_up && SET_UP.iter().any(|start| sql.starts_with(start)) {
-            return Role::Aside;
+            return Role::Internal;
         }
         self.set_up |= !sql.starts_with("/*");
         Role::Step
@@ -130,7 +130,7 @@ impl MyWire {
         }
         self.set_up = true;
         // A cursor's rows were read when it opened, so fetching them is no step.
-        let role = if payload[0] == EXECUTE { Role::Step } else { Role::Aside };
+        let role = if payload[0] == EXECUTE { Role::Step } else { Role::Internal };
         Request { sql: statement.sql.clone(), params, role, has_text: false }
     }
 
@@ -138,7 +138,7 @@ impl MyWire {
     fn reset(&mut self) -> Request {
         self.statements.clear();
         let releases = std::mem::take(&mut self.has_locked) || self.status().in_transaction;
-        let role = if releases { Role::Step } else { Role::Aside };
+        let role = if releases { Role::Step } else { Role::Internal };
         Request { sql: "RESET CONNECTION".into(), params: Params::default(), role, has_text: false }
     }
 
@@ -202,20 +202,20 @@ impl MyWire {
     }
 
     fn pass(&mut self, length: usize) {
-        (self.client_owes, self.client_continues) = (HEADER + length, length == FULL);
+        (self.client_remaining, self.client_continues) = (HEADER + length, length == MAX_PAYLOAD);
     }
 }
 
 impl Wire for MyWire {
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next> {
-        while stream(&mut self.client_owes, pipes.from_client, pipes.to_server) {
+        while stream(&mut self.client_remaining, pipes.from_client, pipes.to_server) {
             let Some((length, sequence)) = packet::peek(pipes.from_client) else { break };
             if self.client_continues || self.uploading {
                 self.uploading &= length > 0 || self.client_continues;
                 self.pass(length);
                 continue;
             }
-            let Some(payload) = pipes.from_client.get(HEADER..HEADER + length.min(PEEK)) else { break };
+            let Some(payload) = pipes.from_client.get(HEADER..HEADER + length.min(PEEK_BYTES)) else { break };
             let command = *payload.first().ok_or_else(|| Error::protocol("an empty command"))?;
             match command {
                 QUIT => return Ok(Next::Quit),
@@ -225,7 +225,7 @@ impl Wire for MyWire {
                     let (sql, role) = match command {
                         QUERY => (text.as_str().into(), self.role(&text)),
                         PREPARE => (text.into(), Role::Preparation),
-                        _ => (format!("USE {}", identifier(&text)).into(), Role::Aside),
+                        _ => (format!("USE {}", identifier(&text)).into(), Role::Internal),
                     };
                     return Ok(Next::Request(Request { sql, params: Params::default(), role, has_text: true }));
                 }
@@ -259,7 +259,7 @@ impl Wire for MyWire {
                 STATISTICS | SET_OPTION => self.expect = Expect::Packets(1),
                 _ => self.expect = Expect::Result,
             }
-            self.spoiled |= command == SET_OPTION;
+            self.tainted |= command == SET_OPTION;
             self.pass(length);
         }
         Ok(Next::Wait)
@@ -280,7 +280,7 @@ impl Wire for MyWire {
             _ => Expect::Result,
         };
         self.released = request.sql.clone();
-        let is_set_up = command == QUERY && request.role == Role::Aside;
+        let is_set_up = command == QUERY && request.role == Role::Internal;
         let hidden = if is_set_up { socket_path::hide(text.unwrap_or(&request.sql)) } else { None };
         let Some(text) = hidden.as_deref().or(text) else { return self.pass(length) };
         packet::put(pipes.to_server, 0, &[vec![command], bytes_of(text)].concat());
@@ -298,27 +298,27 @@ impl Wire for MyWire {
 
     fn replies(&mut self, pipes: &mut Pipes) -> Result<Option<Reply>> {
         let bytes = &pipes.from_server[..];
-        let mut at = self.server_owes;
+        let mut at = self.server_remaining;
         while let Some((length, _)) = bytes.get(at..).and_then(packet::peek) {
-            let Some(payload) = bytes.get(at + HEADER..at + HEADER + length.min(PEEK)) else { break };
-            if !std::mem::replace(&mut self.server_continues, length == FULL) {
+            let Some(payload) = bytes.get(at + HEADER..at + HEADER + length.min(PEEK_BYTES)) else { break };
+            if !std::mem::replace(&mut self.server_continues, length == MAX_PAYLOAD) {
                 self.received(payload, length).ok_or_else(|| Error::protocol("a packet is cut short"))?;
             }
             at += HEADER + length;
         }
-        self.server_owes = at;
-        stream(&mut self.server_owes, pipes.from_server, pipes.to_client);
+        self.server_remaining = at;
+        stream(&mut self.server_remaining, pipes.from_server, pipes.to_client);
         let busy = self.status().busy;
         Ok(self.reply.take_if(|_| !busy))
     }
 
     fn status(&self) -> Status {
-        let busy = self.expect != Expect::Nothing || self.server_owes > 0;
+        let busy = self.expect != Expect::Nothing || self.server_remaining > 0;
         Status {
             busy,
             uploading: self.uploading,
             in_transaction: self.status & IN_TRANSACTION != 0,
-            at_rest: !busy && self.client_owes == 0 && !self.client_continues && !self.spoiled,
+            at_rest: !busy && self.client_remaining == 0 && !self.client_continues && !self.tainted,
             ..Status::default()
         }
     }

@@ -12,7 +12,7 @@ use super::greeting::PgGreeting;
 use super::login::{announced_id, login};
 use super::{Pg, SYNTAX, identifier, message};
 use crate::engine::address::{Tls, TlsMode, url_encoded};
-use crate::engine::dialect::{About, Connect, Survey};
+use crate::engine::dialect::{Connect, EngineInfo, ServerInfo};
 use crate::engine::fields::{Fields, text};
 use crate::engine::{Access, Address, Greeting, Link, Profile, Row, UrlParameters, discard, pooler};
 use crate::error::{Error, Result};
@@ -37,7 +37,7 @@ const HARNESS: &[(&str, &str)] = &[
 ];
 
 /// A login role may become another at once. Limits and start-up parameters go by the first, and rights by the second.
-const SURVEY: &str = "
+const SERVER_INFO: &str = "
     SELECT current_setting('server_version_num'), current_setting('server_version'), current_user,
            (SELECT rolsuper OR rolcreatedb FROM pg_roles WHERE rolname = current_user),
            CASE WHEN NOT rolsuper THEN rolconnlimit END,
@@ -54,8 +54,8 @@ const APPLICATION_NAME: &str = "application_name";
 const LIMITS: [&str; 2] = ["statement_timeout", "lock_timeout"];
 
 impl Connect for Pg {
-    fn about(&self) -> &'static About {
-        &About {
+    fn about(&self) -> &'static EngineInfo {
+        &EngineInfo {
             name: "PostgreSQL",
             schemes: &["postgres", "postgresql"],
             url_variable: "RACE_POSTGRES_URL",
@@ -108,15 +108,24 @@ impl Connect for Pg {
         Ok(link)
     }
 
-    fn survey(&self, address: &Address) -> Result<(Link, Survey)> {
+    fn connect_control(&self, address: &Address) -> Result<(Link, ServerInfo)> {
         let mut link = self.connect(address, &address.database, None)?;
         let is_proxied = self.cancel_id(&link) != Some(link.id);
         if is_proxied {
             pooler::check(&mut link, &address.database, SESSION_ID)?;
         }
-        let row = link.row(SURVEY)?;
-        let [version_number, version, role, may_create, own_limit, server_limit, deadlock_timeout, is_superuser, life] =
-            row.columns();
+        let row = link.row(SERVER_INFO)?;
+        let [
+            version_number,
+            version,
+            role,
+            may_create,
+            own_limit,
+            server_limit,
+            deadlock_timeout,
+            is_superuser,
+            boot_id,
+        ] = row.columns();
         if !version_number.parse::<u32>().is_ok_and(|number| number >= 150_000) {
             return Err(Error::new(format!("PostgreSQL {version} is not supported")).fix("Use version 15 or later."));
         }
@@ -135,27 +144,27 @@ impl Connect for Pg {
         });
         // A role with no limit has -1.
         let limits = [own_limit, server_limit].into_iter().filter_map(|limit| limit.parse().ok());
-        let survey = Survey {
+        let server_info = ServerInfo {
             version: version.into(),
             connections: limits.min().ok_or_else(|| Error::protocol("max_connections is not a number"))?,
-            life: life.into(),
+            boot_id: boot_id.into(),
             slow_deadlocks,
             is_proxied,
             control_id: link.id,
             access: Access::Shared,
         };
-        Ok((link, survey))
+        Ok((link, server_info))
     }
 
-    fn open(&self, address: &Address, database: &str, profile: &Profile, survey: &Survey) -> Result<Link> {
+    fn open(&self, address: &Address, database: &str, profile: &Profile, server_info: &ServerInfo) -> Result<Link> {
         let mut startup = Profile::new();
-        if survey.slow_deadlocks.is_none() {
+        if server_info.slow_deadlocks.is_none() {
             startup.push(("deadlock_timeout".into(), "10ms".into()));
         }
         startup.extend(profile.iter().cloned());
         let mut link = self.connect(address, database, Some(&startup))?;
         link.profile = profile.clone();
-        if survey.is_proxied {
+        if server_info.is_proxied {
             ask_id(&mut link)?;
         }
         // SHOW needs no catalog, which a new session would have to load.
@@ -185,18 +194,18 @@ impl Connect for Pg {
         );
     }
 
-    fn backstop(&self, link: &mut Link, limit: Duration) {
+    fn set_timeouts(&self, link: &mut Link, limit: Duration) {
         let limit = limit.as_millis().min(i32::MAX as u128) as u64;
         let longer = LIMITS.iter().zip(link.own_limits).filter(|(_, own)| *own == 0 || *own > limit);
         link.send(&longer.map(|(name, _)| format!("SET {name} = {limit};")).collect::<String>());
     }
 
-    fn greeting(&self, _: &Survey, _: &mut Vec<u8>) -> Box<dyn Greeting> {
+    fn greeting(&self, _: &ServerInfo, _: &mut Vec<u8>) -> Box<dyn Greeting> {
         Box::<PgGreeting>::default()
     }
 
     fn cancel_id(&self, link: &Link) -> Option<u64> {
-        announced_id(&link.welcome)
+        announced_id(&link.login_info)
     }
 
     fn socket_in(&self, dir: &Path, port: u16) -> PathBuf {

@@ -1,4 +1,4 @@
-//! The tap's side of a PostgreSQL client's login.
+//! The proxy's side of a PostgreSQL client's login.
 
 use super::login::{SSL_REQUEST, VERSION_3};
 use super::message;
@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 const CANCEL_REQUEST: u32 = 80877102;
 const GSS_REQUEST: u32 = 80877104;
 /// The server's own limit on a start-up message.
-const LONGEST: usize = 10_000;
+const MAX_LOGIN_BYTES: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct PgGreeting {
@@ -52,7 +52,7 @@ impl Greeting for PgGreeting {
             let tag = usize::from(self.startup.is_some());
             let Some(length) = Fields(from_client.get(tag..).unwrap_or_default()).array() else { return Ok(None) };
             let size = tag + u32::from_be_bytes(length) as usize;
-            if !(tag + 4..=LONGEST).contains(&size) {
+            if !(tag + 4..=MAX_LOGIN_BYTES).contains(&size) {
                 return Err(Error::protocol("a login message has an impossible length"));
             }
             let Some(packet) = from_client.get(..size).map(<[u8]>::to_vec) else { return Ok(None) };
@@ -79,7 +79,7 @@ impl Greeting for PgGreeting {
 
     fn accept(&self, to_client: &mut Vec<u8>, link: &Link) -> Box<dyn Wire> {
         message::put(to_client, b'R', &[&[0; 4]]);
-        to_client.extend_from_slice(&link.welcome);
+        to_client.extend_from_slice(&link.login_info);
         message::put(to_client, b'Z', &[b"I"]);
         Box::<PgWire>::default()
     }

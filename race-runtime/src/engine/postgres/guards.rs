@@ -13,7 +13,7 @@ use crate::engine::guard::level::{DefaultLevel, Resets};
 use crate::engine::guard::protection::Protection;
 use crate::engine::guard::rules::{self, Cut, Rule};
 use crate::engine::guard::spelling::{self, Meaning, Vocabulary};
-use crate::engine::guard::{SchemaChange, Unguard};
+use crate::engine::guard::{RemoveGuards, SchemaChange};
 use crate::engine::{Guard, Link};
 use crate::error::Result;
 use crate::sql::{self, Edits, Site, Token};
@@ -33,7 +33,7 @@ const VOCABULARY: Vocabulary = Vocabulary {
     ],
 };
 
-impl Unguard for Pg {
+impl RemoveGuards for Pg {
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection> {
         let (meaning, narrowing) = spelling::read(guard, &VOCABULARY)?;
         let mut protection = Protection { narrowing, ..Protection::default() };

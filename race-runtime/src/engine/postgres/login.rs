@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Pg, message};
 use crate::engine::fields::{Fields, text};
-use crate::engine::link::PATIENCE;
+use crate::engine::link::ANSWER_TIMEOUT;
 use crate::engine::{Address, Link, Profile, Socket, pooler};
 use crate::error::{Error, Kind, Result};
 use crate::harness::{lock, secret};
@@ -36,34 +36,34 @@ fn start_session(address: &Address, database: &str, profile: Profile) -> Result<
     profile.iter().for_each(|(name, value)| startup += &format!("{name}\0{value}\0"));
     message::put_untagged(&mut socket.outbox, &[&VERSION_3.to_be_bytes(), startup.as_bytes(), b"\0"]);
 
-    let mut welcome = Vec::new();
+    let mut login_info = Vec::new();
     loop {
         match next(&mut socket)? {
             (b'R', body) => authenticate(&mut socket, address, &body)?,
             (b'Z', _) => break,
             (b'N', _) => {}
-            (tag, body) => message::put(&mut welcome, tag, &[&body]),
+            (tag, body) => message::put(&mut login_info, tag, &[&body]),
         }
     }
-    socket.patience = Some(PATIENCE);
-    let id = announced_id(&welcome).unwrap_or_default();
+    socket.timeout = Some(ANSWER_TIMEOUT);
+    let id = announced_id(&login_info).unwrap_or_default();
     Ok(Link {
         dialect: &Pg,
         address: Arc::new(address.clone()),
         socket,
         profile,
         id,
-        welcome,
+        login_info,
         own_limits: [0; 2],
         unread: 0,
     })
 }
 
-/// The process id in the BackendKeyData of a link's `welcome`.
-pub(super) fn announced_id(mut welcome: &[u8]) -> Option<u64> {
+/// The process id in the BackendKeyData of a link's `login_info`.
+pub(super) fn announced_id(mut login_info: &[u8]) -> Option<u64> {
     loop {
-        let (tag, size) = message::peek(welcome).ok()??;
-        let whole = welcome.split_off(..size)?;
+        let (tag, size) = message::peek(login_info).ok()??;
+        let whole = login_info.split_off(..size)?;
         if tag == b'K' {
             return Some(u32::from_be_bytes(Fields(&whole[message::HEADER..]).array()?).into());
         }

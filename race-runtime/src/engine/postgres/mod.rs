@@ -1,21 +1,22 @@
 //! PostgreSQL 15 and later.
 
 mod connect;
+mod effects;
 #[cfg(test)]
 mod fuzz;
 mod greeting;
 mod guards;
-mod habits;
+mod inspect;
 mod launch;
 mod login;
 mod message;
 mod params;
 mod plan;
 mod reset;
-mod screen;
 mod script;
 mod snapshot;
 mod store;
+mod transactions;
 mod waits;
 mod wire;
 
@@ -25,7 +26,7 @@ use futures_util::future::BoxFuture;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgQueryResult, PgSslMode};
 use sqlx::{Execute, Executor, Postgres};
 
-use super::{Driver, Engine, Entrance, Sealed};
+use super::{Driver, Endpoint, Engine, Sealed};
 use crate::sql::Syntax;
 
 struct Pg;
@@ -40,14 +41,14 @@ impl Engine for Postgres {}
 impl Driver for Postgres {
     const DIALECT: Sealed = Sealed(&Pg);
 
-    fn options(entrance: &Entrance) -> PgConnectOptions {
+    fn options(endpoint: &Endpoint) -> PgConnectOptions {
         // Making the defaults looks up the user and probes the disk.
         static DEFAULTS: LazyLock<PgConnectOptions> = LazyLock::new(PgConnectOptions::new_without_pgpass);
-        let options = DEFAULTS.clone().host("127.0.0.1").port(entrance.port).socket(entrance.dir);
+        let options = DEFAULTS.clone().host("127.0.0.1").port(endpoint.port).socket(endpoint.dir);
         options
-            .username(entrance.user)
-            .password(entrance.password)
-            .database(entrance.database)
+            .username(endpoint.user)
+            .password(endpoint.password)
+            .database(endpoint.database)
             .ssl_mode(PgSslMode::Disable)
     }
 

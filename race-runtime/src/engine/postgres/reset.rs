@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::connect::prepared;
 use super::plan::{Plan, Planner, Rights};
 use super::snapshot::{PAGE, Snapshot};
-use crate::engine::keeper::Contents;
 use crate::engine::pack::{list, numbers};
-use crate::engine::{Habits, Keeper, Link, Reset};
+use crate::engine::reset::Contents;
+use crate::engine::{Link, Reset, Resetter, SchemaEffects};
 use crate::error::{Error, Result};
 
 const PG_CLASS: u64 = 1259;
@@ -35,7 +35,7 @@ const PROBE: &str = "
       FROM pg_database d WHERE datname = current_database()
     UNION ALL SELECT oid, n, CASE WHEN oid >= 16384 THEN pg_relation_size(oid) END FROM c WHERE n > 0";
 
-pub(super) struct PgKeeper {
+pub(super) struct PgResetter {
     planner: Planner,
     summary: u64,
     /// Each relation's counter after the last reset.
@@ -82,7 +82,7 @@ pub(super) fn claim_rights(link: &mut Link) -> Result<Rights> {
     }
 }
 
-impl PgKeeper {
+impl PgResetter {
     pub fn new(link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Self> {
         let rights = claim_rights(link)?;
         let mut stored = numbers(baseline.unwrap_or_default());
@@ -164,14 +164,14 @@ impl PgKeeper {
     }
 }
 
-impl Keeper for PgKeeper {
+impl Resetter for PgResetter {
     fn undo_writes(&mut self, link: &mut Link, links: usize) -> Result<Reset> {
         let before = probe(link)?;
         if before.connections > links {
-            return Ok(Reset::Crowded);
+            return Ok(Reset::OtherClients);
         }
         if before.summary != self.summary || before.summary == 0 {
-            return Ok(Reset::Doubt("its statistics or settings changed, or track_counts is off".into()));
+            return Ok(Reset::NeedsRebuild("its statistics or settings changed, or track_counts is off".into()));
         }
         let moved = before.counters.iter().filter(|(oid, count)| **count != self.seen(**oid));
         let mut written: BTreeSet<u64> = moved.map(|(oid, _)| *oid).collect();
@@ -181,14 +181,16 @@ impl Keeper for PgKeeper {
         while !written.is_empty() {
             let plan = match self.planner.plan(&written, &must_truncate) {
                 Ok(plan) => plan,
-                Err(why) => return Ok(Reset::Doubt(why)),
+                Err(why) => return Ok(Reset::NeedsRebuild(why)),
             };
             // Either way of emptying a table writes to the catalog.
             rebased |= !plan.vacuumed.is_empty() || !plan.truncated.is_empty();
             written = self.reload(link, &plan)?;
             must_truncate.clone_from(&written);
             if let Some(name) = self.inexact(link, &plan)? {
-                return Ok(Reset::Doubt(format!("{name} did not reload to the same rows, order and statistics")));
+                return Ok(Reset::NeedsRebuild(format!(
+                    "{name} did not reload to the same rows, order and statistics"
+                )));
             }
         }
         Ok(Reset::Done { rebased })
@@ -210,7 +212,7 @@ impl Keeper for PgKeeper {
         format!("{},{}", self.summary, list(self.seen.iter().map(|(oid, count)| format!("{oid}:{count}"))))
     }
 
-    fn habits(&self) -> Habits {
-        self.planner.snapshot.habits
+    fn effects(&self) -> SchemaEffects {
+        self.planner.snapshot.effects
     }
 }

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use super::plan::{Planner, Rights};
 use super::reset::claim_rights;
-use super::{habits, literal};
-use crate::engine::keeper::Contents;
+use super::{effects, literal};
 use crate::engine::pack::{list, numbers, pack, unpack};
-use crate::engine::{Habits, Link, Reset, Row};
+use crate::engine::reset::Contents;
+use crate::engine::{Link, Reset, Row, SchemaEffects};
 use crate::error::Result;
 
 pub(super) const PAGE: u64 = 8192;
 
 /// Reloading a table larger than this is slower than cloning the database.
-const LARGEST_SEED: u64 = 256 << 10;
+const MAX_SEED_BYTES: u64 = 256 << 10;
 
 /// The width of a number in the index.
 const DIGITS: usize = 10;
@@ -123,7 +123,7 @@ impl Relation<'_> {
 }
 
 pub(super) struct Snapshot {
-    pub habits: Habits,
+    pub effects: SchemaEffects,
     /// Each relation's oid and where it starts, in order. Every process reads a snapshot, but few of its relations.
     index: String,
     relations: String,
@@ -135,7 +135,12 @@ impl Snapshot {
     pub fn parse(text: &str) -> Self {
         let mut fields = unpack(text);
         let mut next = || fields.next().unwrap_or_default();
-        Self { habits: habits::parse(next()), index: next().into(), relations: next().into(), contents: next().into() }
+        Self {
+            effects: effects::parse(next()),
+            index: next().into(),
+            relations: next().into(),
+            contents: next().into(),
+        }
     }
 
     pub fn relation(&self, oid: u64) -> Option<Relation<'_>> {
@@ -169,7 +174,7 @@ struct Described {
 }
 
 pub(super) fn take(link: &mut Link) -> Result<String> {
-    let habits = habits::read(link)?;
+    let effects = effects::read(link)?;
     let mut relations = Vec::new();
     // A relation that is left out forces a rebuild when it is written to.
     for row in link.query(RELATIONS)? {
@@ -180,7 +185,7 @@ pub(super) fn take(link: &mut Link) -> Result<String> {
             Err(error) => return Err(error),
         }
     }
-    let planner = Planner { snapshot: Snapshot::parse(&text(&habits, &relations, "")), rights: claim_rights(link)? };
+    let planner = Planner { snapshot: Snapshot::parse(&text(&effects, &relations, "")), rights: claim_rights(link)? };
     let mut still_uneven = BTreeSet::new();
     for table in relations.iter().filter(|table| table.is_uneven) {
         if !even_out(link, &planner, table.oid)? {
@@ -193,17 +198,17 @@ pub(super) fn take(link: &mut Link) -> Result<String> {
         contents = Contents::record(link, &query)?;
     }
     relations.retain(|table| !still_uneven.contains(&table.oid));
-    Ok(text(&habits, &relations, &contents))
+    Ok(text(&effects, &relations, &contents))
 }
 
-fn text(habits: &str, relations: &[Described], contents: &str) -> String {
+fn text(effects: &str, relations: &[Described], contents: &str) -> String {
     let mut index = String::new();
     let mut packed = String::new();
     for relation in relations {
         index += &format!("{:0DIGITS$}{:0DIGITS$}", relation.oid, packed.len());
         packed += &relation.packed;
     }
-    pack([habits, &index, &packed, contents])
+    pack([effects, &index, &packed, contents])
 }
 
 /// Reloads a table now, so that the first run finds the same pages as every later one. Says whether that worked;
@@ -244,7 +249,7 @@ fn describe(link: &mut Link, relation: &Row) -> Result<Described> {
     if is_sequence {
         let state = link.row(&format!("SELECT last_value, is_called FROM {name}"))?;
         seeds.restore = format!("SELECT setval({oid}::oid, '{}', {})", state.text(0), state.flag(1));
-    } else if (1..=LARGEST_SEED).contains(&size) {
+    } else if (1..=MAX_SEED_BYTES).contains(&size) {
         seeds = read_seeds(link, name, relation.text(column::COLUMNS))?;
     }
     let statistics_now =
@@ -252,7 +257,7 @@ fn describe(link: &mut Link, relation: &Row) -> Result<Described> {
     if !statistics.is_empty() && !is_sequence {
         seeds.checks.push(format!("{statistics_now} = '{statistics}'"));
     }
-    let is_large = size > LARGEST_SEED || seeds.restore.len() as u64 > 4 * LARGEST_SEED;
+    let is_large = size > MAX_SEED_BYTES || seeds.restore.len() as u64 > 4 * MAX_SEED_BYTES;
     let flags = [
         (is_sequence, flag::SEQUENCE),
         (is_large, flag::LARGE),

@@ -2,12 +2,12 @@
 
 mod settings;
 
-use super::reset::PgKeeper;
-use super::screen::Reads;
+use super::reset::PgResetter;
+use super::transactions::Reads;
 use super::{Pg, literal, script, snapshot};
 use crate::engine::dialect::Store;
 use crate::engine::pack::list;
-use crate::engine::{Claim, Found, HeldClaim, Keeper, Link, Profile, Script, horizon};
+use crate::engine::{Claim, Found, HeldClaim, Link, Profile, Resetter, Script, horizon};
 use crate::error::{Error, Result};
 use crate::harness::Fnv;
 
@@ -88,7 +88,7 @@ impl Store for Pg {
         link.execute(&format!("DROP DATABASE IF EXISTS {database} WITH (FORCE)"))
     }
 
-    fn occupants(&self, link: &mut Link, database: &str) -> Result<Vec<u64>> {
+    fn connections_to(&self, link: &mut Link, database: &str) -> Result<Vec<u64>> {
         let rows = link.query(&format!(
             "SELECT pg_stat_get_backend_pid(id) FROM pg_stat_get_backend_idset() id
               WHERE pg_stat_get_backend_dbid(id) = (SELECT oid FROM pg_database WHERE datname = {})",
@@ -113,7 +113,7 @@ impl Store for Pg {
         }
     }
 
-    fn unprepare(&self, link: &mut Link, database: &str) -> Result<Vec<String>> {
+    fn prepared_rollbacks(&self, link: &mut Link, database: &str) -> Result<Vec<String>> {
         let rows = link.query(&format!("SELECT gid FROM pg_prepared_xacts WHERE database = {}", literal(database)))?;
         Ok(rows.iter().map(|row| format!("ROLLBACK PREPARED {}", literal(row.text(0)))).collect())
     }
@@ -143,7 +143,7 @@ impl Store for Pg {
         })
     }
 
-    fn keeper(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Keeper>> {
-        Ok(Box::new(PgKeeper::new(link, snapshot, baseline)?))
+    fn resetter(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Resetter>> {
+        Ok(Box::new(PgResetter::new(link, snapshot, baseline)?))
     }
 }

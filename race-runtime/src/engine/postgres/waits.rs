@@ -1,11 +1,11 @@
 //! What PostgreSQL says about locks.
 
 use super::connect::prepared;
-use super::screen::Reads;
-use super::{FIRST_USER_OID, Pg, SYNTAX, habits};
+use super::transactions::Reads;
+use super::{FIRST_USER_OID, Pg, SYNTAX, effects};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::{list, numbers};
-use crate::engine::{Blocking, Link, Row, StepSort};
+use crate::engine::{Blocking, Link, Row, StepKind};
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql::{self, Token};
@@ -28,7 +28,7 @@ const LOCKS: &str = "
 
 const QUERIES: &[&str] = &["SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "VALUES", "TABLE", "MERGE"];
 const ENDINGS: &[&str] = &["COMMIT", "ROLLBACK", "END", "ABORT"];
-const BLINDING: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK", "LISTEN", "DECLARE"];
+const HIDE_FOOTPRINTS: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK", "LISTEN", "DECLARE"];
 
 fn is_advisory(sql: &str) -> bool {
     SYNTAX.lex(sql).any(|token| token.name().is_some_and(|name| name.to_ascii_lowercase().contains("_advisory_")))
@@ -71,7 +71,7 @@ impl Observe for Pg {
     }
 
     fn hides_footprints(&self, link: &mut Link) -> Result<bool> {
-        Ok(habits::parse(&habits::read(link)?).hides_footprints)
+        Ok(effects::parse(&effects::read(link)?).hides_footprints)
     }
 
     fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>> {
@@ -96,10 +96,10 @@ impl Observe for Pg {
         Ok(Some(touched))
     }
 
-    fn sort(&self, sql: &str, _in_transaction: bool) -> StepSort {
+    fn classify(&self, sql: &str, _in_transaction: bool) -> StepKind {
         // It conflicts with every step that gives a transaction its id, or ends one, whatever tables those touch.
         if Reads::of(&sql.to_ascii_lowercase()) != Reads::Nothing {
-            return StepSort::Blinding;
+            return StepKind::HidesFootprints;
         }
         let tokens = SYNTAX.tokens(sql);
         // No snapshot is taken until the first query. An imported one is another transaction's.
@@ -108,11 +108,11 @@ impl Observe for Pg {
             sets || statement[0].is_any(&["BEGIN", "START"])
         };
         match &sql::statements(&tokens)[..] {
-            [only] if only[0].is_any(QUERIES) => StepSort::Query,
-            [[only]] if only.is_any(ENDINGS) => StepSort::Ending,
-            all if all.iter().all(is_private) => StepSort::Private,
-            all if all.iter().any(|statement| statement[0].is_any(BLINDING)) => StepSort::Blinding,
-            _ => StepSort::Other,
+            [only] if only[0].is_any(QUERIES) => StepKind::Query,
+            [[only]] if only.is_any(ENDINGS) => StepKind::Ending,
+            all if all.iter().all(is_private) => StepKind::Private,
+            all if all.iter().any(|statement| statement[0].is_any(HIDE_FOOTPRINTS)) => StepKind::HidesFootprints,
+            _ => StepKind::Other,
         }
     }
 }

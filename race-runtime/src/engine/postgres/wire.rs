@@ -9,19 +9,19 @@ use super::message::{self, HEADER};
 use super::params;
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
-use crate::engine::wire::{LONGEST_SQL, bytes_of, stream, text_of, too_long};
+use crate::engine::wire::{MAX_SQL_BYTES, bytes_of, stream, text_of, too_long};
 use crate::engine::{Next, Pipes, Request, Role, Status, Wire};
 use crate::error::{Error, Result};
 use crate::timeline::{Params, Reply};
 
 /// How much of a message is looked at, unless it holds SQL. The rest streams through.
-const PEEK: usize = 4096;
+const PEEK_BYTES: usize = 4096;
 
 #[derive(Clone, Default)]
 struct Prepared {
     sql: Arc<str>,
     types: Arc<[u32]>,
-    aside: bool,
+    is_internal: bool,
 }
 
 /// What the client has sent since the last ReadyForQuery.
@@ -48,8 +48,8 @@ pub(super) struct PgWire {
     /// The portal that was bound and is not executed yet.
     bound: Option<Vec<u8>>,
     /// Bytes of the current message that are still to pass, from each side.
-    client_owes: usize,
-    server_owes: usize,
+    client_remaining: usize,
+    server_remaining: usize,
     /// Extended-protocol messages that the server has not answered.
     unanswered: usize,
     /// A ReadyForQuery is on its way.
@@ -95,7 +95,7 @@ fn is_for_now(name: &[u8]) -> bool {
 
 fn prepared(sql: &[u8], types: Arc<[u32]>) -> Prepared {
     let sql: Arc<str> = text_of(sql).into();
-    Prepared { aside: is_type_lookup(&sql), sql, types }
+    Prepared { is_internal: is_type_lookup(&sql), sql, types }
 }
 
 fn oids(fields: &mut Fields) -> Arc<[u32]> {
@@ -153,7 +153,7 @@ impl PgWire {
                 } else {
                     Role::Preparation
                 };
-                if for_now && !statement.aside {
+                if for_now && !statement.is_internal {
                     (self.parsed, self.bound) = (Some(name.into()), None);
                 }
                 params.types = statement.types.clone();
@@ -165,7 +165,7 @@ impl PgWire {
                 let statement = self.statements.get(name).cloned().unwrap_or_default();
                 let bytes = fields.0[..fields.0.len().min(Params::KEPT)].into();
                 params = Params { bytes, types: statement.types.clone(), decode: Some(params::decode) };
-                let continues = !statement.aside && self.parsed.take().as_deref() == Some(name);
+                let continues = !statement.is_internal && self.parsed.take().as_deref() == Some(name);
                 self.bound = Some(portal.into());
                 self.portals.insert(portal.into(), statement.clone());
                 (statement, if continues { Role::Continuation } else { Role::Step })
@@ -188,10 +188,10 @@ impl PgWire {
         };
         let only_prepares = role == Role::Preparation && self.batch != Batch::Running;
         self.batch = if only_prepares { Batch::Prepared } else { Batch::Running };
-        if matches!(tag, b'Q' | b'F') && !statement.aside {
+        if matches!(tag, b'Q' | b'F') && !statement.is_internal {
             (self.parsed, self.bound) = (None, None);
         }
-        let role = if statement.aside { Role::Aside } else { role };
+        let role = if statement.is_internal { Role::Internal } else { role };
         Some(Some(Request { sql: statement.sql, params, role, has_text: matches!(tag, b'Q' | b'P') }))
     }
 
@@ -277,15 +277,15 @@ impl PgWire {
 
 impl Wire for PgWire {
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next> {
-        while stream(&mut self.client_owes, pipes.from_client, pipes.to_server) {
+        while stream(&mut self.client_remaining, pipes.from_client, pipes.to_server) {
             let Some((tag, size)) = message::peek(pipes.from_client)? else { break };
             let has_text = matches!(tag, b'Q' | b'P');
-            if has_text && size > LONGEST_SQL {
+            if has_text && size > MAX_SQL_BYTES {
                 return Err(too_long());
             }
-            let Some(body) = pipes.from_client.get(HEADER..if has_text { size } else { size.min(PEEK) }) else {
+            let Some(body) = pipes.from_client.get(HEADER..if has_text { size } else { size.min(PEEK_BYTES) }) else {
                 // The relay reads only so much ahead of a server that owes an answer.
-                if has_text && size > PEEK {
+                if has_text && size > PEEK_BYTES {
                     self.flush(pipes.to_server);
                 }
                 break;
@@ -314,13 +314,13 @@ impl Wire for PgWire {
                     return Ok(Next::Request(request));
                 }
             }
-            if tag == b'S' && !self.unsynced && !self.skipping && !self.copying_in && self.server_owes == 0 {
+            if tag == b'S' && !self.unsynced && !self.skipping && !self.copying_in && self.server_remaining == 0 {
                 // A ping, which a pool sends after every use.
                 discard(pipes.from_client, size);
                 self.ready(pipes.to_client);
             } else {
                 self.sent(tag, body);
-                self.client_owes = size;
+                self.client_remaining = size;
             }
         }
         Ok(Next::Wait)
@@ -329,7 +329,7 @@ impl Wire for PgWire {
     fn release(&mut self, pipes: &mut Pipes, _: &Request, text: Option<&str>) {
         let Ok(Some((tag, size))) = message::peek(pipes.from_client) else { return };
         self.sent(tag, &[]);
-        let Some(text) = text else { return self.client_owes = size };
+        let Some(text) = text else { return self.client_remaining = size };
         let mut fields = Fields(&pipes.from_client[HEADER..size]);
         let name = if tag == b'P' { [fields.zero_ended().unwrap_or_default(), b"\0"].concat() } else { Vec::new() };
         fields.zero_ended();
@@ -349,10 +349,10 @@ impl Wire for PgWire {
 
     fn replies(&mut self, pipes: &mut Pipes) -> Result<Option<Reply>> {
         let bytes = &mut *pipes.from_server;
-        let mut at = self.server_owes;
+        let mut at = self.server_remaining;
         while let Some((tag, size)) = message::peek(bytes.get(at..).unwrap_or_default())? {
-            let Some(body) = bytes.get(at + HEADER..at + size.min(PEEK)) else { break };
-            let is_hidden = tag == b'Z' && self.batch == Batch::Releasing && size <= PEEK;
+            let Some(body) = bytes.get(at + HEADER..at + size.min(PEEK_BYTES)) else { break };
+            let is_hidden = tag == b'Z' && self.batch == Batch::Releasing && size <= PEEK_BYTES;
             self.received(tag, body);
             if is_hidden {
                 bytes.drain(at..at + size);
@@ -360,8 +360,8 @@ impl Wire for PgWire {
                 at += size;
             }
         }
-        self.server_owes = at;
-        let whole = stream(&mut self.server_owes, pipes.from_server, pipes.to_client);
+        self.server_remaining = at;
+        let whole = stream(&mut self.server_remaining, pipes.from_server, pipes.to_client);
         if whole && self.executed && !self.syncing && self.unanswered == 0 {
             self.executed = false;
             return Ok(Some(std::mem::take(&mut self.reply)));
@@ -370,13 +370,13 @@ impl Wire for PgWire {
     }
 
     fn status(&self) -> Status {
-        let busy = self.syncing || self.unanswered > 0 || self.server_owes > 0;
+        let busy = self.syncing || self.unanswered > 0 || self.server_remaining > 0;
         Status {
             busy,
             uploading: self.copying_in,
             in_transaction: matches!(self.transaction, b'T' | b'E'),
             failing: self.syncing && self.reply.error.is_some(),
-            at_rest: !busy && !self.unsynced && !self.skipping && self.client_owes == 0,
+            at_rest: !busy && !self.unsynced && !self.skipping && self.client_remaining == 0,
             notified: self.notified,
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::engine::Link;
 use crate::engine::fields::Fields;
-use crate::engine::mysql::login::Choices;
+use crate::engine::mysql::login::LoginOptions;
 use crate::engine::mysql::packet::{self, ERR, NO_EOF};
 use crate::engine::wire::bytes_of;
 use crate::error::{Error, Result};
@@ -24,7 +24,7 @@ enum Family {
 
 pub(super) fn of_columns(link: &mut Link, sql: &str) -> Result<Vec<u32>> {
     let cut_short = || Error::protocol("a packet is cut short");
-    let has_eof = Choices::of(&link.profile).flags & NO_EOF == 0;
+    let has_eof = LoginOptions::of(&link.profile).flags & NO_EOF == 0;
     link.receive()?;
     packet::put(&mut link.socket.outbox, 0, &[vec![PREPARE], bytes_of(sql)].concat());
     let answer = packet::read(&mut link.socket)?.0;

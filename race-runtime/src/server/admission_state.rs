@@ -8,7 +8,7 @@ use std::time::Instant;
 use crate::harness::lock;
 
 #[derive(Default)]
-pub(crate) struct Turns {
+pub(crate) struct AdmissionState {
     /// Held while waiting to be alone, so that only one test of the process asks the server.
     pub alone_queue: Mutex<()>,
     /// The leases that did not make way for a waiting test, because they were in a long run.
@@ -19,7 +19,7 @@ pub(crate) struct Turns {
     held_back_at: Mutex<Option<Instant>>,
 }
 
-impl Turns {
+impl AdmissionState {
     pub fn note_long(&self, leases: &[u64]) {
         *lock(&self.long) = leases.into();
     }

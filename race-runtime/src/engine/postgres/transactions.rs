@@ -58,7 +58,7 @@ const CODE: &str = r"
 
 /// How much of other transactions some SQL can see, from the least to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::engine::postgres) enum Reads {
+pub(super) enum Reads {
     Nothing,
     /// The order of its steps matters, whatever tables they touch.
     Ids,

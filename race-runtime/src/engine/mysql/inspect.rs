@@ -1,9 +1,9 @@
 //! Keeping MySQL statements inside their test, and noticing those that leave something behind which no reset sees.
 
-use super::fence::{self, LOCK_FUNCTIONS};
+use super::scope::{self, LOCK_FUNCTIONS};
 use super::{My, SYNTAX};
-use crate::engine::dialect::{Screen, Screened};
-use crate::engine::{Address, Fence, Habits, Link};
+use crate::engine::dialect::{Inspect, Inspection};
+use crate::engine::{Address, Link, SchemaEffects, Scope};
 use crate::error::{Error, Result};
 use crate::sql::{self, Edits, Token};
 
@@ -42,34 +42,34 @@ const TIME_LIMITS: &[&str] = &["innodb_lock_wait_timeout", "lock_wait_timeout", 
 /// The table of the transactions that are open on the whole server.
 pub(super) const HORIZON: &str = "INNODB_TRX";
 
-impl Screen for My {
-    fn screen(&self, sql: &str, fence: &Fence, habits: Habits) -> Result<Screened> {
+impl Inspect for My {
+    fn inspect(&self, sql: &str, scope: &Scope, effects: SchemaEffects) -> Result<Inspection> {
         let tokens = SYNTAX.tokens(sql);
-        fence::check(&tokens, fence).map_err(|(_, error)| error)?;
+        scope::check(&tokens, scope).map_err(|(_, error)| error)?;
         let statements = sql::statements(&tokens);
         if statements.iter().any(|statement| sql::reads(statement, 0, &["XA", "PREPARE"])) {
             return Err(Error::new("`XA PREPARE` was refused: the transaction and its locks could outlive the test")
                 .fix("End it with `XA COMMIT .. ONE PHASE` in race tests."));
         }
-        let harmless = |first: &Token| first.is_any(HARMLESS) || first.is("CALL") && !habits.alters_schema;
+        let harmless = |first: &Token| first.is_any(HARMLESS) || first.is("CALL") && !effects.alters_schema;
         let sets_role = |statement: &&[Token]| sql::reads(statement, 0, &["SET", "ROLE"]);
         let locks =
-            !fence.shared_names && tokens.iter().any(|token| token.text.len() > 7 && token.is_any(LOCK_FUNCTIONS));
-        Ok(Screened {
-            text: locks.then(|| fence::map_lock_names(sql, &tokens, &fence.own)).flatten(),
-            impatient: locks || fence.shared_names || tokens.iter().any(|token| token.is_any(TIME_LIMITS)),
+            !scope.keeps_lock_names && tokens.iter().any(|token| token.text.len() > 7 && token.is_any(LOCK_FUNCTIONS));
+        Ok(Inspection {
+            text: locks.then(|| scope::map_lock_names(sql, &tokens, &scope.own)).flatten(),
+            sets_timeout: locks || scope.keeps_lock_names || tokens.iter().any(|token| token.is_any(TIME_LIMITS)),
             // It may be in a string, for PREPARE.
             reads_horizon: sql.to_ascii_uppercase().contains(HORIZON),
-            soils_session: statements.iter().any(sets_role),
-            soils_database: !statements.iter().all(|statement| harmless(&statement[0])),
+            taints_session: statements.iter().any(sets_role),
+            taints_database: !statements.iter().all(|statement| harmless(&statement[0])),
         })
     }
 
-    fn fence(&self, link: &mut Link, address: &Address, own: &str) -> Result<Fence> {
+    fn scope(&self, link: &mut Link, address: &Address, own: &str) -> Result<Scope> {
         let listed = link.query("SHOW DATABASES")?;
         let names = listed.iter().map(|row| row.text(0)).chain([address.database.as_str()]);
         let others = names.filter(|name| !matches!(*name, "" | "information_schema" | "performance_schema" | "sys"));
-        Ok(Fence { own: own.into(), others: others.map(String::from).collect(), shared_names: false })
+        Ok(Scope { own: own.into(), others: others.map(String::from).collect(), keeps_lock_names: false })
     }
 
     fn unalias(&self, sql: &str, real: &dyn Fn(u64) -> Option<u64>) -> Option<String> {

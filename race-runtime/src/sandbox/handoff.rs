@@ -15,15 +15,15 @@ use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillary
 use crate::error::Result;
 use crate::harness::{private_dir, secret};
 
-/// The most sockets in one locker.
-pub(super) const MOST: usize = 64;
-const SPACE: usize = rustix::cmsg_space!(ScmRights(MOST));
+/// The most sockets in one handoff.
+pub(super) const MAX_SOCKETS: usize = 64;
+const SPACE: usize = rustix::cmsg_space!(ScmRights(MAX_SOCKETS));
 
-/// Leaves `sockets` and a `note` under `name` for as long as `patience`. The caller must not use the sockets again.
-pub(super) fn leave(name: &str, sockets: &[BorrowedFd], note: &str, patience: Duration) -> Result<()> {
+/// Leaves `sockets` and a `note` under `name` for as long as `timeout`. The caller must not use the sockets again.
+pub(super) fn leave(name: &str, sockets: &[BorrowedFd], note: &str, timeout: Duration) -> Result<()> {
     let path = private_dir()?.join(format!("w{name}-{}", secret(2)));
     let (listener, file) = (UnixListener::bind(&path)?, CString::new(path.as_os_str().as_encoded_bytes()));
-    let (file, patience) = (file.map_err(io::Error::from)?, Timespec::try_from(patience).unwrap_or_default());
+    let (file, timeout) = (file.map_err(io::Error::from)?, Timespec::try_from(timeout).unwrap_or_default());
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut rights = SendAncillaryBuffer::new(&mut space);
     rights.push(SendAncillaryMessage::ScmRights(sockets));
@@ -39,7 +39,7 @@ pub(super) fn leave(name: &str, sockets: &[BorrowedFd], note: &str, patience: Du
         if libc::fork() == 0 {
             libc::setsid();
             others.iter().rev().for_each(|fd| _ = libc::close(*fd));
-            if rustix::event::poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&patience)) == Ok(1)
+            if rustix::event::poll(&mut [PollFd::new(&listener, PollFlags::IN)], Some(&timeout)) == Ok(1)
                 && let Ok(taker) = net::accept(&listener)
             {
                 let _ = net::sendmsg(taker, &[IoSlice::new(note.as_bytes())], &mut rights, net::SendFlags::empty());
@@ -51,7 +51,7 @@ pub(super) fn leave(name: &str, sockets: &[BorrowedFd], note: &str, patience: Du
     Ok(())
 }
 
-/// Empties a locker whose name starts with `start`.
+/// Empties a handoff whose name starts with `start`.
 pub(super) fn take(start: &str) -> Option<(Vec<OwnedFd>, String)> {
     let (start, entries) = (format!("w{start}"), fs::read_dir(private_dir().ok()?).ok()?.flatten());
     entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&start)).find_map(|entry| {

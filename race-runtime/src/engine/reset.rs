@@ -1,12 +1,12 @@
 //! Undoing a run's writes, whatever the engine.
 
 use super::pack::{pack, unpack};
-use super::{Habits, Link, Row, SPOILED};
+use super::{Link, Row, SchemaEffects, TAINTED};
 use crate::error::Result;
 use crate::settings::var;
 
 /// Knows what one database looked like when it was new.
-pub(crate) trait Keeper: Send {
+pub(crate) trait Resetter: Send {
     /// Undoes the writes that the server's counters tell of. `links` of ours are connected to the database.
     fn undo_writes(&mut self, link: &mut Link, links: usize) -> Result<Reset>;
     /// Reads every table, whatever the counters say, and names the first that is not as it was when new.
@@ -14,7 +14,7 @@ pub(crate) trait Keeper: Send {
     fn database(&self, link: &mut Link) -> Result<String>;
     /// What the next process needs to tell what has changed since the last reset.
     fn baseline(&self) -> String;
-    fn habits(&self) -> Habits;
+    fn effects(&self) -> SchemaEffects;
 
     /// Makes the database as good as new, or says why that is not certain.
     ///
@@ -33,7 +33,7 @@ pub(crate) trait Keeper: Send {
             Err(error) => return Err(error),
         };
         // The next test gets a new database, so that one leak fails one test.
-        let _ = self.database(link).and_then(|database| link.dialect.label(link, &database, SPOILED));
+        let _ = self.database(link).and_then(|database| link.dialect.label(link, &database, TAINTED));
         panic!(
             "{CHECK_RESETS}: the reset missed a write: {evidence}\n\n\
              The write came from the last run on this database, which may be another test's. Unless that run switched \
@@ -50,8 +50,8 @@ pub(crate) enum Reset {
         rebased: bool,
     },
     /// Somebody else is connected.
-    Crowded,
-    Doubt(String),
+    OtherClients,
+    NeedsRebuild(String),
 }
 
 impl Reset {

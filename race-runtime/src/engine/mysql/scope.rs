@@ -1,7 +1,7 @@
 //! Keeping statements inside their test: one MySQL connection can reach every database, and every lock name.
 
 use super::SYNTAX;
-use crate::engine::{Fence, names};
+use crate::engine::{Scope, names};
 use crate::error::Error;
 use crate::sql::{self, Edits, Kind, Token};
 
@@ -41,10 +41,10 @@ const VERBS: &[&str] = &[
 ];
 
 /// Refuses what reaches into another database, with the byte that does.
-pub(super) fn check(tokens: &[Token], fence: &Fence) -> Result<(), (usize, Error)> {
+pub(super) fn check(tokens: &[Token], scope: &Scope) -> Result<(), (usize, Error)> {
     // Every semicolon ends a piece, also in a routine's body: a name in one says nothing about the next.
     for statement in tokens.split(|token| token.text == ";") {
-        check_statement(statement, fence)?;
+        check_statement(statement, scope)?;
         let sets_variable = statement.windows(2).any(|pair| pair[0].is("SET") && pair[1].is("@"));
         if !sets_variable && !statement.iter().any(|token| token.is("PREPARE")) {
             continue;
@@ -55,14 +55,14 @@ pub(super) fn check(tokens: &[Token], fence: &Fence) -> Result<(), (usize, Error
             texts.map(|token| (token.start, SYNTAX.tokens(token.text[1..].trim_end_matches(['\'', '"'])))).collect();
         if texts.iter().any(|(_, inner)| inner.first().is_some_and(|first| first.is_any(VERBS))) {
             for (start, inner) in &texts {
-                check_statement(inner, fence).map_err(|(_, error)| (*start, error))?;
+                check_statement(inner, scope).map_err(|(_, error)| (*start, error))?;
             }
         }
     }
     Ok(())
 }
 
-fn check_statement(statement: &[Token], fence: &Fence) -> Result<(), (usize, Error)> {
+fn check_statement(statement: &[Token], scope: &Scope) -> Result<(), (usize, Error)> {
     let refuse = |token: &Token, what: String| {
         let fix = "A test has a database of its own. Remove USE, CREATE DATABASE, DROP DATABASE and database names \
                    from the SQL; give mysqldump the database without --databases, and --set-gtid-purged=OFF.";
@@ -73,11 +73,11 @@ fn check_statement(statement: &[Token], fence: &Fence) -> Result<(), (usize, Err
     };
     for (at, token) in statement.iter().enumerate() {
         let next = statement.get(at + 1);
-        if at == 0 && token.is("USE") && next.and_then(Token::name) != Some(&fence.own) {
+        if at == 0 && token.is("USE") && next.and_then(Token::name) != Some(&scope.own) {
             return refuse(token, format!("`USE {}`", next.and_then(Token::name).unwrap_or_default()));
         }
         if token.is_any(&["CREATE", "DROP", "ALTER"]) && next.is_some_and(|next| next.is_any(&["DATABASE", "SCHEMA"])) {
-            let alters_own = token.is("ALTER") && !statement.get(at + 2).is_some_and(|name| is_other(name, fence));
+            let alters_own = token.is("ALTER") && !statement.get(at + 2).is_some_and(|name| is_other(name, scope));
             if !alters_own {
                 return refuse(token, format!("`{} DATABASE`", token.text.to_ascii_uppercase()));
             }
@@ -85,7 +85,7 @@ fn check_statement(statement: &[Token], fence: &Fence) -> Result<(), (usize, Err
         if token.is("GTID_PURGED") && statement[0].is("SET") {
             return refuse(token, "`SET GTID_PURGED`".into());
         }
-        if next.is_some_and(|next| next.text == ".") && is_other(token, fence) && names_database(statement, at) {
+        if next.is_some_and(|next| next.text == ".") && is_other(token, scope) && names_database(statement, at) {
             let object = statement.get(at + 2).and_then(Token::name).unwrap_or_default();
             return refuse(token, format!("`{}.{object}`", token.name().unwrap_or_default()));
         }
@@ -93,9 +93,9 @@ fn check_statement(statement: &[Token], fence: &Fence) -> Result<(), (usize, Err
     Ok(())
 }
 
-fn is_other(token: &Token, fence: &Fence) -> bool {
-    let Some(name) = token.name().filter(|name| *name != fence.own) else { return false };
-    names::is_sandbox(name) || fence.others.iter().any(|other| token.is_named(other))
+fn is_other(token: &Token, scope: &Scope) -> bool {
+    let Some(name) = token.name().filter(|name| *name != scope.own) else { return false };
+    names::is_sandbox(name) || scope.others.iter().any(|other| token.is_named(other))
 }
 
 /// Whether the qualifier at `at` is a database, and not a table or an alias with the same name as one.

@@ -1,11 +1,11 @@
 //! What a PostgreSQL schema's functions, views and defaults may do unseen.
 
-use super::screen::Reads;
-use crate::engine::{Habits, Link};
+use super::transactions::Reads;
+use crate::engine::{Link, SchemaEffects};
 use crate::error::Result;
 
-/// One flag for each of the habits below. The trees of views, defaults and SQL bodies name functions by oid.
-const HABITS: &str = r"
+/// One flag for each of the effects below. The trees of views, defaults and SQL bodies name functions by oid.
+const EFFECTS: &str = r"
     WITH routine AS (SELECT prosrc, proconfig, lanname NOT IN ('sql', 'plpgsql', 'c', 'internal') AS is_foreign
                        FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= 16384),
          tree AS (SELECT prosqlbody::text FROM pg_proc WHERE oid >= 16384 UNION ALL SELECT adbin::text FROM pg_attrdef
@@ -14,7 +14,7 @@ const HABITS: &str = r"
                   UNION ALL SELECT concat(polqual, polwithcheck) FROM pg_policy),
          called AS (SELECT proname FROM pg_proc WHERE oid IN (
                     SELECT (regexp_matches(code, ':funcid (\d+) ', 'g'))[1]::oid FROM tree t (code)))
-    SELECT -- Soils sessions: a custom parameter, once set, reads as '' and no longer as NULL.
+    SELECT -- Taints sessions: a custom parameter, once set, reads as '' and no longer as NULL.
            EXISTS (SELECT FROM routine WHERE is_foreign OR array_to_string(proconfig, ' ') ~ '\w\.\w+='
                        OR prosrc ~* '\mexecute\M' AND prosrc ~* '[''$]\s*(re)?set\s'
                        OR prosrc ~* 'set_config|setseed|dblink|\mset\s+((local|session)\s+)?[^\s=]*[.%]')
@@ -27,18 +27,18 @@ const HABITS: &str = r"
         OR EXISTS (SELECT FROM called WHERE proname ~ 'advisory|dblink')
         OR EXISTS (SELECT FROM pg_trigger WHERE tgdeferrable) OR EXISTS (SELECT FROM pg_foreign_table)";
 
-/// The habits of the database that `link` is in, as a text for [`parse`].
+/// The effects of the database that `link` is in, as a text for [`parse`].
 pub(super) fn read(link: &mut Link) -> Result<String> {
-    let row = link.row(HABITS)?;
-    let [soils_sessions, times_out, mut hides_footprints] = row.columns();
+    let row = link.row(EFFECTS)?;
+    let [taints_sessions, sets_timeouts, mut hides_footprints] = row.columns();
     if Reads::of_schema(link)? != Reads::Nothing {
         hides_footprints = "t";
     }
-    Ok([soils_sessions, times_out, hides_footprints].concat())
+    Ok([taints_sessions, sets_timeouts, hides_footprints].concat())
 }
 
-pub(super) fn parse(text: &str) -> Habits {
+pub(super) fn parse(text: &str) -> SchemaEffects {
     let mut flags = text.chars();
-    let [soils_sessions, times_out, hides_footprints] = [(); 3].map(|()| flags.next() != Some('f'));
-    Habits { soils_sessions, times_out, hides_footprints, ..Habits::default() }
+    let [taints_sessions, sets_timeouts, hides_footprints] = [(); 3].map(|()| flags.next() != Some('f'));
+    SchemaEffects { taints_sessions, sets_timeouts, hides_footprints, ..SchemaEffects::default() }
 }
