@@ -42,19 +42,18 @@ fn test(mut function: Function, options: &Options, errors: &mut Errors) -> Token
         errors.add(clock.ty, "a `Clock` needs the current-thread runtime; remove `flavor = \"multi_thread\"`");
     }
 
-    let (name, runtime, calls) = (&signature.ident, &options.runtime, &options.calls);
+    let name = &signature.ident;
+    let runtime = &options.runtime;
+    let calls = &options.calls;
     let start = start(name, &parameters, runtime);
     let explore = options.explore.iter();
-    let race = Ident::new(
-        if parameters.is_empty() {
-            "_"
-        } else if name == "race" {
-            "run"
-        } else {
-            "race"
-        },
-        Span::mixed_site(),
-    );
+    // The closure's parameter must not hide the test's own function.
+    let race = match parameters[..] {
+        [] => "_",
+        _ if name == "race" => "run",
+        _ => "race",
+    };
+    let race = Ident::new(race, Span::mixed_site());
     let arguments =
         parameters.iter().map(|Parameter { name, ty }| quote_spanned!(ty.span()=> #race.inject(#name).await));
     let run = match &signature.output {

@@ -23,10 +23,14 @@ pub struct Parameter<'a> {
 
 impl Parse for Function {
     fn parse(input: ParseStream) -> syn::Result<Self> {
-        let (attributes, visibility) = (input.call(Attribute::parse_outer)?, input.parse()?);
-        let signature = input.parse().map_err(|error: syn::Error| match error.to_string().contains("`fn`") {
-            true => syn::Error::new(error.span(), "`#[race_test]` goes on an `async fn`"),
-            false => error,
+        let attributes = input.call(Attribute::parse_outer)?;
+        let visibility = input.parse()?;
+        let signature = input.parse().map_err(|error: syn::Error| {
+            if error.to_string().contains("`fn`") {
+                syn::Error::new(error.span(), "`#[race_test]` goes on an `async fn`")
+            } else {
+                error
+            }
         })?;
         Ok(Self { attributes, visibility, signature, body: input.parse()? })
     }

@@ -93,9 +93,12 @@ impl Options {
         self.given.push(name.clone());
         let is_bare = input.is_empty() || input.peek(Token![,]);
         let read = reader(self, &name, input).and_then(|()| end(input));
-        read.map_err(|error| match is_bare {
-            true => Error::new(name.span(), format!("`{name}` needs a value; write `{usage}`")),
-            false => Error::new(error.span(), format!("{error}; write `{usage}`")),
+        read.map_err(|error| {
+            if is_bare {
+                Error::new(name.span(), format!("`{name}` needs a value; write `{usage}`"))
+            } else {
+                Error::new(error.span(), format!("{error}; write `{usage}`"))
+            }
         })
     }
 }
@@ -186,7 +189,9 @@ fn runtime(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
 }
 
 fn fixtures(options: &mut Options, name: &Ident, input: ParseStream) -> Result<()> {
-    let (mut plain, mut dir, mut scripts) = (Vec::<LitStr>::new(), None::<LitStr>, Vec::<LitStr>::new());
+    let mut plain = Vec::<LitStr>::new();
+    let mut dir = None::<LitStr>;
+    let mut scripts = Vec::<LitStr>::new();
     each(input, |item| {
         if item.peek(LitStr) {
             plain.push(item.parse()?);
@@ -209,9 +214,9 @@ fn fixtures(options: &mut Options, name: &Ident, input: ParseStream) -> Result<(
     let dir = dir.as_ref().map(LitStr::value).unwrap_or_default();
     let in_dir = |script: &LitStr| LitStr::new(&script_path(&dir, &script.value()), script.span());
     // The call's span decides which source file the path is relative to.
-    options.calls.extend(
-        plain.into_iter().chain(scripts.iter().map(in_dir)).map(|path| quote_spanned!(path.span()=> .fixture(#path))),
-    );
+    for path in plain.into_iter().chain(scripts.iter().map(in_dir)) {
+        options.calls.push(quote_spanned!(path.span()=> .fixture(#path)));
+    }
     Ok(())
 }
 
@@ -224,7 +229,8 @@ fn script_path(dir: &str, script: &str) -> String {
 }
 
 fn explore(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
-    let (mut calls, mut given) = (TokenStream::new(), Vec::<Ident>::new());
+    let mut calls = TokenStream::new();
+    let mut given = Vec::<Ident>::new();
     if input.peek(token::Paren) {
         each(input, |item| {
             let key: Ident = item.parse()?;

@@ -102,6 +102,9 @@ impl From<SqlError> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "\n\n{fix}"))
+        match &self.fix {
+            Some(fix) => write!(f, "\n\n{fix}"),
+            None => Ok(()),
+        }
     }
 }

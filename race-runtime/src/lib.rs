@@ -44,6 +44,7 @@ mod server;
 mod settings;
 mod sql;
 mod stage;
+mod sys;
 mod tap;
 mod test;
 mod timeline;

@@ -31,7 +31,8 @@ impl Settings {
     }
 }
 
-fn flag(name: &str) -> bool {
+/// Whether a variable is set to anything but `0` or `false`.
+pub(crate) fn flag(name: &str) -> bool {
     var(name).is_some_and(|value| value != "0" && value != "false")
 }
 

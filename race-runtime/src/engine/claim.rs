@@ -1,6 +1,6 @@
 //! What a test announces about its use of the server, for every other test process to read.
 
-use super::Row;
+use super::row::Row;
 
 /// A lock that any number of links may hold. Links in every database see it, and it ends with its link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::guard::RemoveGuards;
 use super::wire::Greeting;
 use super::{
-    Access, Address, Claim, HeldClaim, Link, Profile, Resetter, Row, SchemaEffects, Scope, Script, pack, unpack,
+    Address, Claim, HeldClaim, Link, Profile, Resetter, Row, SchemaEffects, Scope, Script, ScriptError, ServerInfo,
 };
 use crate::error::Result;
 use crate::search::Touched;
@@ -28,7 +28,7 @@ pub(crate) struct EngineInfo {
     pub bin_variable: &'static str,
     pub syntax: Syntax,
     /// What turns TLS off in a URL.
-    pub plain: &'static str,
+    pub no_tls_query: &'static str,
 }
 
 /// Connections to the server, and from clients.
@@ -37,7 +37,7 @@ pub(crate) trait Connect {
     fn address(&self, url: &str) -> Result<Address>;
     /// Logs in to `database`: for a client with its profile, or with none for the harness.
     fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>) -> Result<Link>;
-    /// Checks that race tests can run on this server.
+    /// Opens the link that a lease lives on, and checks that race tests can run on this server.
     fn connect_control(&self, address: &Address) -> Result<(Link, ServerInfo)>;
     /// Opens a link for a client.
     fn open(&self, address: &Address, database: &str, profile: &Profile, server_info: &ServerInfo) -> Result<Link>;
@@ -56,44 +56,6 @@ pub(crate) trait Connect {
     fn socket_in(&self, dir: &Path, port: u16) -> PathBuf;
     /// The command that opens `database` in the engine's own client.
     fn shell(&self, address: &Address, database: &str) -> String;
-}
-
-/// What a server can do, as one control link found it.
-#[derive(Clone, Default)]
-pub(crate) struct ServerInfo {
-    pub version: String,
-    /// How many connections this user may have.
-    pub connections: usize,
-    /// Changes when the server restarts or recovers from a crash, which may empty a template's unlogged tables.
-    pub boot_id: String,
-    /// Why each deadlock takes long here, if it does.
-    pub slow_deadlocks: Option<String>,
-    /// A proxy makes up the ids that connections are told at login.
-    pub is_proxied: bool,
-    /// The control link, and how its test was admitted.
-    pub control_id: u64,
-    pub access: Access,
-}
-
-impl ServerInfo {
-    /// Only a lease that shares the server is passed on, so `access` is left out.
-    pub fn pack(&self) -> String {
-        let numbers = [self.connections.to_string(), self.is_proxied.to_string(), self.control_id.to_string()];
-        pack([&self.version, &self.boot_id].into_iter().chain(&numbers).chain(&self.slow_deadlocks))
-    }
-
-    pub fn unpack(packed: &str) -> Option<Self> {
-        let mut fields = unpack(packed);
-        Some(Self {
-            version: fields.next()?.into(),
-            boot_id: fields.next()?.into(),
-            connections: fields.next()?.parse().ok()?,
-            is_proxied: fields.next()?.parse().ok()?,
-            control_id: fields.next()?.parse().ok()?,
-            slow_deadlocks: fields.next().map(String::from),
-            access: Access::Shared,
-        })
-    }
 }
 
 /// Starting a private server.
@@ -124,6 +86,13 @@ pub(crate) enum Found {
     Ours(String),
 }
 
+/// One of our databases.
+pub(crate) struct Listed {
+    pub name: String,
+    /// Only its start.
+    pub label: String,
+}
+
 /// Making, marking and dropping databases, on a link that is in none of them unless said otherwise.
 pub(crate) trait Store {
     /// Takes a server-side lock that lasts as long as the link.
@@ -134,8 +103,8 @@ pub(crate) trait Store {
     /// The claims of all links on the server, whatever their user and database.
     fn claims(&self, link: &mut Link) -> Result<Vec<HeldClaim>>;
     fn find(&self, link: &mut Link, database: &str) -> Result<Found>;
-    /// Our databases whose names start with `prefix`, each with the start of its label.
-    fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<(String, String)>>;
+    /// Our databases whose names start with `prefix`.
+    fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<Listed>>;
     fn can_clone(&self) -> bool;
     /// Creates a marked database with no label, empty or as a copy.
     fn create(&self, link: &mut Link, database: &str, template: Option<&str>) -> Result<()>;
@@ -151,8 +120,8 @@ pub(crate) trait Store {
     }
     /// The session that sqlx would run migrations in.
     fn script_profile(&self) -> Profile;
-    /// Runs a file's SQL on a link in the database. An error comes with the byte that it is at, if known.
-    fn run_script(&self, link: &mut Link, script: &Script) -> Result<(), (Option<usize>, crate::error::Error)>;
+    /// Runs a file's SQL on a link in the database.
+    fn run_script(&self, link: &mut Link, script: &Script) -> Result<(), ScriptError>;
     /// Reads what it takes to reset the freshly built database that `link` is in.
     fn snapshot(&self, link: &mut Link) -> Result<String>;
     /// Stores the snapshot of `database` on the server, for other processes.

@@ -59,7 +59,9 @@ fn pump(wire: &mut dyn Wire, pipes: &mut Pipes, events: &mut Vec<String>) -> cra
 }
 
 fn play(mut wire: impl Wire, talk: &[Exchange], seed: u64) -> Trace {
-    let (mut trace, mut inboxes, mut fed) = (Trace::default(), [Vec::new(), Vec::new()], 0);
+    let mut trace = Trace::default();
+    let mut inboxes = [Vec::new(), Vec::new()];
+    let mut fed = 0;
     for (side, bytes) in talk.iter().flat_map(|exchange| exchange.iter().enumerate()) {
         for piece in pieces(bytes, seed) {
             inboxes[side].extend_from_slice(piece);
@@ -75,7 +77,9 @@ fn play(mut wire: impl Wire, talk: &[Exchange], seed: u64) -> Trace {
             }
         }
     }
-    trace.events.extend(wire.status().at_rest.then(|| "at rest".into()));
+    if wire.status().at_rest {
+        trace.events.push("at rest".into());
+    }
     trace
 }
 
@@ -86,8 +90,10 @@ pub(super) fn wire<W: Wire>(new: impl Fn() -> W, talk: &[Exchange], events: &[&s
     assert_eq!(play(new(), talk, 0).events, events);
     for seed in 0..SEEDS {
         assert_eq!(play(new(), talk, seed), expected, "seed {seed}");
-        let (mut damaged, mut random) = (talk.to_vec(), Rng::with_seed(seed));
-        let (at, side) = (random.usize(..talk.len()), random.usize(..2));
+        let mut damaged = talk.to_vec();
+        let mut random = Rng::with_seed(seed);
+        let at = random.usize(..talk.len());
+        let side = random.usize(..2);
         damage(&mut damaged[at][side], &mut random);
         play(new(), &damaged, seed);
         // Answers that nobody asked for have no one meaning, so compare only up to the damaged request.
@@ -100,7 +106,8 @@ pub(super) fn wire<W: Wire>(new: impl Fn() -> W, talk: &[Exchange], events: &[&s
 }
 
 fn greet(mut greeting: impl Greeting, bytes: &[u8], seed: u64) -> (String, usize) {
-    let (mut from_client, mut to_client) = (Vec::new(), Vec::new());
+    let mut from_client = Vec::new();
+    let mut to_client = Vec::new();
     let outcome = pieces(bytes, seed).find_map(|piece| {
         from_client.extend_from_slice(piece);
         let hello = greeting.advance(&mut from_client, &mut to_client).transpose();

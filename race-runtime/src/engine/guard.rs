@@ -5,6 +5,7 @@
 //! uses. Once it has one, it takes the guard out there and nowhere else.
 
 pub(super) mod level;
+mod narrowing;
 pub(super) mod protection;
 mod removal;
 pub(super) mod rules;
@@ -86,6 +87,9 @@ impl Guard {
 impl fmt::Display for Guard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", self.text)?;
-        self.replacement.iter().filter(|to| !to.is_empty()).try_for_each(|to| write!(f, " => `{to}`"))
+        match &self.replacement {
+            Some(to) if !to.is_empty() => write!(f, " => `{to}`"),
+            _ => Ok(()),
+        }
     }
 }

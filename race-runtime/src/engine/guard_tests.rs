@@ -6,11 +6,13 @@ use crate::sql::{Syntax, Token};
 
 /// In any surroundings, `with` becomes `without`; and the surroundings alone are left as they are.
 pub(super) fn rewrites(syntax: Syntax, rule: &dyn Fn(&[Token]) -> Vec<Cut>, with: &str, without: &str) {
-    let (mut random, pieces) = (fastrand::Rng::with_seed(3), decoys(syntax, &with.replace(['\'', '"', '`'], "")));
+    let mut random = fastrand::Rng::with_seed(3);
+    let pieces = decoys(syntax, &with.replace(['\'', '"', '`'], ""));
     let texts = |sql: &str| syntax.lex(sql).map(|token| token.text.to_owned()).collect::<Vec<_>>();
     let rewrite = |sql: &str| rules::apply(sql, rule(&syntax.tokens(sql)));
     for _ in 0..200 {
-        let (before, after) = (jumble(&mut random, &pieces), jumble(&mut random, &pieces));
+        let before = jumble(&mut random, &pieces);
+        let after = jumble(&mut random, &pieces);
         assert_eq!(rewrite(&format!("{before}{after}")), None);
         let rewritten = rewrite(&format!("{before};{with};{after}")).expect(with);
         assert!(rewritten.starts_with(&before) && rewritten.ends_with(&after), "{rewritten}");

@@ -1,12 +1,11 @@
 //! A logged-in connection to the server, and the harness's own queries on it.
 
 use std::os::fd::OwnedFd;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::pack::{list, numbers, pack, unpack};
-use super::{Address, Dialect, Socket};
+use super::pack::{pack, unpack};
+use super::{Address, Dialect, Row, Socket, UserTimeouts};
 use crate::error::{Error, Result};
 
 /// How long the harness waits for an answer before it takes the server to have frozen. Migrations have no limit.
@@ -25,33 +24,43 @@ pub(crate) struct Link {
     pub id: u64,
     /// What the engine keeps of the login: PostgreSQL's messages for each client that gets this link, MySQL's version.
     pub login_info: Vec<u8>,
-    /// The user's own values, in ms, of the two timeouts that the engine's timeout sets; 0 is none.
-    pub own_limits: [u64; 2],
+    pub user_timeouts: UserTimeouts,
     /// Queries sent whose answers are still to be read.
     pub unread: usize,
 }
 
+/// A link on its way to another process.
+pub(crate) struct PackedLink {
+    pub socket: OwnedFd,
+    pub state: String,
+}
+
 impl Link {
     /// What another process needs to go on with this link, if it can.
-    pub fn pack(&self) -> Option<(OwnedFd, String)> {
-        let socket = self.socket.hand_over().filter(|_| self.unread == 0)?;
+    pub fn pack(&self) -> Option<PackedLink> {
+        if self.unread > 0 {
+            return None;
+        }
+        let socket = self.socket.hand_over()?;
         let profile = pack(self.profile.iter().flat_map(|(name, value)| [name, value]));
-        Some((socket, pack([list([self.id].iter().chain(&self.own_limits)), hex::encode(&self.login_info), profile])))
+        let state = pack([self.id.to_string(), self.user_timeouts.pack(), hex::encode(&self.login_info), profile]);
+        Some(PackedLink { socket, state })
     }
 
-    pub fn unpack(dialect: &'static dyn Dialect, address: &Address, socket: OwnedFd, packed: &str) -> Option<Self> {
-        let mut fields = unpack(packed);
-        let mut numbers = numbers(fields.next()?);
+    pub fn unpack(dialect: &'static dyn Dialect, address: &Address, packed: PackedLink) -> Option<Self> {
+        let mut fields = unpack(&packed.state);
+        let id = fields.next()?.parse().ok()?;
+        let user_timeouts = UserTimeouts::unpack(fields.next()?)?;
         let login_info = hex::decode(fields.next()?).ok()?;
         let mut texts = unpack(fields.next()?);
         Some(Self {
             dialect,
             address: Arc::new(address.clone()),
-            socket: Socket::take_over(socket, ANSWER_TIMEOUT),
+            socket: Socket::take_over(packed.socket, ANSWER_TIMEOUT),
             profile: std::iter::from_fn(|| Some((texts.next()?.into(), texts.next()?.into()))).collect(),
-            id: numbers.next()?,
+            id,
             login_info,
-            own_limits: [numbers.next()?, numbers.next()?],
+            user_timeouts,
             unread: 0,
         })
     }
@@ -75,6 +84,7 @@ impl Link {
 
     /// Reads the answer to the earliest query sent.
     pub fn next(&mut self) -> Result<Vec<Row>> {
+        assert!(self.unread > 0, "no query is waiting for its answer");
         self.unread -= 1;
         self.dialect.receive(self)
     }
@@ -104,29 +114,5 @@ impl Link {
 
     pub fn row(&mut self, sql: &str) -> Result<Row> {
         self.query(sql)?.pop().ok_or_else(|| Error::protocol("a query that always gives a row gave none"))
-    }
-}
-
-/// A row in text form.
-#[derive(Debug)]
-pub(crate) struct Row(pub Vec<Option<String>>);
-
-impl Row {
-    /// The column's text, which is empty for NULL.
-    pub fn text(&self, column: usize) -> &str {
-        self.0.get(column).and_then(Option::as_deref).unwrap_or_default()
-    }
-
-    /// The text of the first columns, for giving each a name.
-    pub fn columns<const N: usize>(&self) -> [&str; N] {
-        std::array::from_fn(|column| self.text(column))
-    }
-
-    pub fn number<N: FromStr + Default>(&self, column: usize) -> N {
-        self.text(column).parse().unwrap_or_default()
-    }
-
-    pub fn flag(&self, column: usize) -> bool {
-        matches!(self.text(column), "t" | "1")
     }
 }

@@ -1,4 +1,6 @@
 //! The database engines. No other module knows a dialect.
+//!
+//! A [`Link`] is a logged-in connection to the server. A [`Dialect`] is all that differs between engines, and works on links. The *harness* is this library, as opposed to the test's own clients.
 
 mod address;
 mod claim;
@@ -10,14 +12,17 @@ mod fuzz;
 mod guard;
 #[cfg(test)]
 mod guard_tests;
-pub(crate) mod horizon;
 mod link;
 pub(crate) mod names;
 mod pack;
 mod pooler;
 mod reset;
+mod row;
+mod scope;
 mod script;
+mod server_info;
 mod socket;
+mod timeouts;
 #[cfg(feature = "tls")]
 mod tls;
 mod wire;
@@ -34,14 +39,18 @@ use sqlx::{Connection, Database, Execute};
 
 pub(crate) use address::{Address, url_encoded};
 pub(crate) use claim::{Access, Claim, HeldClaim};
-pub(crate) use dialect::{Blocking, Dialect, Found, ServerInfo, StepKind, TAINTED};
-pub(crate) use effects::{SchemaEffects, Scope};
+pub(crate) use dialect::{Blocking, Dialect, Found, Listed, StepKind, TAINTED};
+pub(crate) use effects::SchemaEffects;
 pub(crate) use guard::{Guard, Removal};
-pub(crate) use link::{Link, Profile, Row};
+pub(crate) use link::{Link, PackedLink, Profile};
 pub(crate) use pack::{pack, unpack};
 pub(crate) use reset::{Reset, Resetter};
-pub(crate) use script::Script;
-pub(crate) use socket::{Socket, discard, ready};
+pub(crate) use row::Row;
+pub(crate) use scope::Scope;
+pub(crate) use script::{Framing, Script, ScriptError};
+pub(crate) use server_info::ServerInfo;
+pub(crate) use socket::{Socket, discard};
+pub(crate) use timeouts::UserTimeouts;
 pub(crate) use wire::{Greeting, Hello, Next, Pipes, Request, Role, Status, Wire};
 
 /// The engine of a test whose types name none.
@@ -75,19 +84,17 @@ pub struct Sealed(pub(crate) &'static dyn Dialect);
 
 pub(crate) type Options<DB> = <<DB as Database>::Connection as Connection>::Options;
 
-/// Giving a pool the session parameters of the server's URL, which a driver sets by itself once it is connected.
-pub trait UrlParameters: Database {
-    #[doc(hidden)]
-    fn with_parameter(options: Options<Self>, name: &str, value: &str) -> Options<Self>;
-}
-
 /// The typed side of an engine. It cannot be named outside the crate, which seals [`Engine`].
-pub trait Driver: UrlParameters {
+pub trait Driver: Database {
     #[doc(hidden)]
     const DIALECT: Sealed;
 
     #[doc(hidden)]
     fn options(endpoint: &Endpoint) -> Options<Self>;
+
+    /// Gives a pool a session parameter of the server's URL, which a driver sets by itself once it is connected.
+    #[doc(hidden)]
+    fn with_parameter(options: Options<Self>, name: &str, value: &str) -> Options<Self>;
 
     #[doc(hidden)]
     fn execute<'c, 'q: 'c>(

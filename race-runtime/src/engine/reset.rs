@@ -1,9 +1,23 @@
 //! Undoing a run's writes, whatever the engine.
+//!
+//! A database is built once, and a *snapshot* of its tables is stored with it. The server counts the writes to each table. A *baseline* is those counters as they were after the last reset, so a reset reloads from the snapshot each table whose counter has left the baseline.
+//!
+//! | a reset ends as | the database is | the lease then |
+//! |---|---|---|
+//! | [`Reset::Done`] | as good as new | hands it to the next run |
+//! | [`Reset::OtherClients`] | untouched | ends those connections, and tries again |
+//! | [`Reset::NeedsRebuild`], or an error | in any state | drops it, and builds it anew |
+//!
+//! Invariants:
+//!
+//! - Counters only grow, so a stale baseline makes a reset do more, never less.
+//! - Nobody else is connected during a reset, so no write can come after the counters are read.
+//! - What the counters do not show *taints* the database before it is sent, and a tainted database is never reset.
 
 use super::pack::{pack, unpack};
 use super::{Link, Row, SchemaEffects, TAINTED};
-use crate::error::Result;
-use crate::settings::var;
+use crate::error::{Error, Result};
+use crate::settings::flag;
 
 /// Knows what one database looked like when it was new.
 pub(crate) trait Resetter: Send {
@@ -42,22 +56,27 @@ pub(crate) trait Resetter: Send {
     }
 }
 
+pub(super) fn unreadable_snapshot() -> Error {
+    Error::new("the database's snapshot cannot be read")
+}
+
 const CHECK_RESETS: &str = "RACE_CHECK_RESETS";
 
 pub(crate) enum Reset {
-    /// With whether the stored baseline is now useless, and not only stale.
     Done {
+        /// The stored baseline is now useless, and not only stale.
         rebased: bool,
     },
     /// Somebody else is connected.
     OtherClients,
+    /// With the reason.
     NeedsRebuild(String),
 }
 
 impl Reset {
     /// Whether each reset is compared with the tables' real contents.
     pub fn is_checked() -> bool {
-        var(CHECK_RESETS).is_some_and(|value| value != "0" && value != "false")
+        flag(CHECK_RESETS)
     }
 }
 

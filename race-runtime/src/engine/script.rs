@@ -8,20 +8,52 @@ use crate::sql::{self, Kind, Syntax, Token};
 
 pub(crate) struct Script<'a> {
     pub(super) sql: &'a str,
-    /// A migration of sqlx's is recorded as sqlx records it, in the table with this name.
-    pub(super) record: Option<(&'a Migration, &'a str)>,
+    /// A migration of sqlx's is recorded as sqlx records it.
+    pub(super) record: Option<Record<'a>>,
     pub(super) framing: Framing,
     /// The other databases of the server, which the script must not reach.
     pub(super) scope: &'a Scope,
 }
 
+/// A row for sqlx's table of applied migrations.
+pub(super) struct Record<'a> {
+    pub migration: &'a Migration,
+    pub table: &'a str,
+}
+
 /// How a script's statements are grouped into transactions.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Framing {
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub(crate) enum Framing {
+    /// As one query, with no BEGIN.
     AsWritten,
     Transaction,
+    /// One by one if it has a statement that the server refuses in a transaction.
     TransactionWhereAllowed,
+    /// Each statement by itself.
     OneByOne,
+}
+
+/// An error, and the byte of the script that it is about, if that is known.
+pub(crate) struct ScriptError {
+    pub at: Option<usize>,
+    pub error: Error,
+}
+
+impl ScriptError {
+    pub(super) fn at(byte: usize, error: Error) -> Self {
+        Self { at: Some(byte), error }
+    }
+
+    /// For an error in a part of the script that starts at byte `start`.
+    pub(super) fn offset(self, start: usize) -> Self {
+        Self { at: self.at.map(|at| start + at), ..self }
+    }
+}
+
+impl From<Error> for ScriptError {
+    fn from(error: Error) -> Self {
+        Self { at: None, error }
+    }
 }
 
 impl<'a> Script<'a> {
@@ -31,20 +63,11 @@ impl<'a> Script<'a> {
     }
 
     pub fn recorded(self, migration: &'a Migration, table: &'a str) -> Self {
-        Self { record: Some((migration, table)), ..self }
+        Self { record: Some(Record { migration, table }), ..self }
     }
 
-    pub fn in_transaction(self) -> Self {
-        Self { framing: Framing::Transaction, ..self }
-    }
-
-    /// One by one, if it has a statement that cannot run in a transaction.
-    pub fn in_transaction_where_allowed(self) -> Self {
-        Self { framing: Framing::TransactionWhereAllowed, ..self }
-    }
-
-    pub fn one_by_one(self) -> Self {
-        Self { framing: Framing::OneByOne, ..self }
+    pub fn framed(self, framing: Framing) -> Self {
+        Self { framing, ..self }
     }
 
     /// Whether `sql` may leave something in its session that a later script relies on, such as a search path.
@@ -95,15 +118,15 @@ pub(super) fn left_open() -> Error {
 }
 
 /// Refuses a text that would be misread.
-pub(super) fn check_text(text: &str) -> Result<(), (Option<usize>, Error)> {
+pub(super) fn check_text(text: &str) -> Result<(), ScriptError> {
     // UTF-16 with no byte-order mark is valid UTF-8, with a zero in every other byte.
     if let Some(at) = text.find('\0') {
         let error = Error::new("it holds a zero byte, as UTF-16 and archives do");
-        return Err((Some(at), error.fix("Save it as plain SQL, in UTF-8.")));
+        return Err(ScriptError::at(at, error.fix("Save it as plain SQL, in UTF-8.")));
     }
     // A comment, a DELIMITER or a COPY would silently take the rest of the file.
     if text.contains('\r') && !text.contains('\n') {
-        return Err((None, Error::new("its lines end in CR alone").fix("Save it with LF or CRLF line endings.")));
+        return Err(Error::new("its lines end in CR alone").fix("Save it with LF or CRLF line endings.").into());
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
+use crate::sys::readiness::{self, Until};
 
 pub(crate) trait Stream: Read + Write + AsFd + Send {}
 impl<S: Read + Write + AsFd + Send> Stream for S {}
@@ -21,42 +21,53 @@ pub(crate) struct Socket {
     pub outbox: Vec<u8>,
     /// How long a blocking call waits for the peer.
     pub timeout: Option<Duration>,
-    /// Nobody else can read what is sent.
-    pub is_confidential: bool,
-    is_encrypted: bool,
+    transport: Transport,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Transport {
+    Tcp,
+    Unix,
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+    Tls,
 }
 
 impl Socket {
     pub fn tcp(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_nonblocking(true)?;
-        Ok(Self::new(Box::new(stream), false))
+        Ok(Self::new(Box::new(stream), Transport::Tcp))
     }
 
     pub fn unix(stream: UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self::new(Box::new(stream), true))
+        Ok(Self::new(Box::new(stream), Transport::Unix))
     }
 
-    fn new(stream: Box<dyn Stream>, is_confidential: bool) -> Self {
-        Self { stream, inbox: Vec::new(), outbox: Vec::new(), timeout: None, is_confidential, is_encrypted: false }
+    fn new(stream: Box<dyn Stream>, transport: Transport) -> Self {
+        Self { stream, inbox: Vec::new(), outbox: Vec::new(), timeout: None, transport }
+    }
+
+    /// Whether nobody else can read what is sent.
+    pub fn is_confidential(&self) -> bool {
+        self.transport != Transport::Tcp
     }
 
     /// The descriptor, unless there is more to the socket than that.
     pub fn hand_over(&self) -> Option<OwnedFd> {
-        let is_bare = !self.is_encrypted && self.inbox.is_empty() && self.outbox.is_empty();
+        let is_bare = self.transport != Transport::Tls && self.inbox.is_empty() && self.outbox.is_empty();
         self.as_fd().try_clone_to_owned().ok().filter(|_| is_bare)
     }
 
     /// Once it is connected, one kind of stream is read and written like the other.
     pub fn take_over(socket: OwnedFd, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..Self::new(Box::new(TcpStream::from(socket)), false) }
+        Self { timeout: Some(timeout), ..Self::new(Box::new(TcpStream::from(socket)), Transport::Tcp) }
     }
 
     /// Puts a layer of encryption on the stream.
     #[cfg(feature = "tls")]
     pub fn wrap(self, wrap: impl FnOnce(Box<dyn Stream>) -> io::Result<Box<dyn Stream>>) -> io::Result<Self> {
-        Ok(Self { timeout: self.timeout, is_encrypted: true, ..Self::new(wrap(self.stream)?, true) })
+        Ok(Self { timeout: self.timeout, ..Self::new(wrap(self.stream)?, Transport::Tls) })
     }
 
     /// Reads once. Returns whether anything came; the end of the stream is an error.
@@ -75,7 +86,7 @@ impl Socket {
 
     /// Whether a read that brought this many bytes took all that the system had.
     pub fn is_emptied_by(&self, bytes: usize) -> bool {
-        !self.is_encrypted && bytes < CHUNK
+        self.transport != Transport::Tls && bytes < CHUNK
     }
 
     /// Writes what the peer will take. Returns whether that was everything.
@@ -101,8 +112,11 @@ impl Socket {
     pub fn need(&mut self, bytes: usize) -> io::Result<()> {
         while self.inbox.len() < bytes {
             // A server that hangs up has often said why, so a failed write must not stop the read.
-            let writing = matches!(self.drain(), Ok(false));
-            if !self.fill()? && !ready([self.as_fd()], writing, self.timeout) {
+            let until = match self.drain() {
+                Ok(false) => Until::ReadableOrWritable,
+                Ok(true) | Err(_) => Until::Readable,
+            };
+            if !self.fill()? && !readiness::wait([self.as_fd()], until, self.timeout) {
                 return Err(io::Error::new(ErrorKind::TimedOut, "the server does not answer"));
             }
         }
@@ -133,12 +147,4 @@ pub(crate) fn discard(buffer: &mut Vec<u8>, bytes: usize) {
     } else {
         buffer.clear();
     }
-}
-
-/// Waits until one of `fds` can be read, or written if `writing`. Returns false if `limit` passes first.
-pub(crate) fn ready<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, writing: bool, limit: Option<Duration>) -> bool {
-    let flags = if writing { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN };
-    let mut fds: Vec<_> = fds.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, flags)).collect();
-    let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
-    rustix::event::poll(&mut fds, limit.as_ref()) != Ok(0)
 }

@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -14,33 +15,24 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme, StreamOwned};
 
 use super::address::{Address, TlsMode};
-use super::socket::{Socket, Stream, ready};
+use super::socket::{Socket, Stream};
 use crate::error::{Error, Result};
+use crate::sys::readiness::{self, Until};
 
 type Failure = Box<dyn std::error::Error>;
 
 impl Address {
     pub(super) fn encrypt(&self, socket: Socket) -> Result<Socket> {
-        let handshake = || -> Result<Socket, Failure> {
-            let mut session = ClientConnection::new(Arc::new(self.config()?), self.host.clone().try_into()?)?;
-            let timeout = socket.timeout;
-            Ok(socket.wrap(|mut stream| {
-                while session.is_handshaking() {
-                    match session.complete_io(&mut stream) {
-                        Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-                        Err(_) if !ready([stream.as_fd()], session.wants_write(), timeout) => {
-                            return Err(io::ErrorKind::TimedOut.into());
-                        }
-                        _ => {}
-                    }
-                }
-                Ok(Box::new(Encrypted(StreamOwned::new(session, stream))))
-            })?)
-        };
-        handshake().map_err(|error| {
+        self.start_tls(socket).map_err(|error| {
             Error::new(format!("TLS failed: {error}"))
                 .fix("Use the host name that is on the server's certificate, and name its authority's file in the URL.")
         })
+    }
+
+    fn start_tls(&self, socket: Socket) -> Result<Socket, Failure> {
+        let session = ClientConnection::new(Arc::new(self.config()?), self.host.clone().try_into()?)?;
+        let timeout = socket.timeout;
+        Ok(socket.wrap(|stream| handshake(session, stream, timeout))?)
     }
 
     fn config(&self) -> Result<ClientConfig, Failure> {
@@ -65,6 +57,24 @@ impl Address {
             _ => config.with_no_client_auth(),
         })
     }
+}
+
+fn handshake(
+    mut session: ClientConnection,
+    mut stream: Box<dyn Stream>,
+    timeout: Option<Duration>,
+) -> io::Result<Box<dyn Stream>> {
+    while session.is_handshaking() {
+        let Err(error) = session.complete_io(&mut stream) else { continue };
+        if error.kind() != io::ErrorKind::WouldBlock {
+            return Err(error);
+        }
+        let until = if session.wants_write() { Until::ReadableOrWritable } else { Until::Readable };
+        if !readiness::wait([stream.as_fd()], until, timeout) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+    }
+    Ok(Box::new(Encrypted(StreamOwned::new(session, stream))))
 }
 
 /// Reads at least one certificate or key, from a file or from PEM text.

@@ -1,4 +1,18 @@
 //! The seam between the proxy and a wire protocol. A codec does no I/O: it moves bytes between buffers.
+//!
+//! A connection starts as a [`Greeting`], and becomes a [`Wire`] once its login is accepted. Each statement then takes one of two ways:
+//!
+//! ```text
+//! advance gives Next::Request --> release --> replies gives its Reply
+//!                             \-> answer
+//! ```
+//!
+//! Invariants, which hold for both engines:
+//!
+//! - One statement of a connection is at the server at a time, so each reply has one statement to belong to.
+//! - Between `advance` and `release` or `answer`, the request starts at the front of `from_client`, and none of it has been sent.
+//! - Only a request that [`Request::has_text`] can be released with other text.
+//! - How the bytes are split into reads changes nothing, and no bytes cause a panic.
 
 use std::sync::Arc;
 
@@ -55,8 +69,12 @@ pub(crate) struct Pipes<'a> {
 impl<'a> Pipes<'a> {
     /// What is for the client goes to `withheld` first.
     pub fn between(client: &'a mut Socket, withheld: &'a mut Vec<u8>, server: &'a mut Socket) -> Self {
-        let (from_server, to_server) = (&mut server.inbox, &mut server.outbox);
-        Self { from_client: &mut client.inbox, to_client: withheld, from_server, to_server }
+        Self {
+            from_client: &mut client.inbox,
+            to_client: withheld,
+            from_server: &mut server.inbox,
+            to_server: &mut server.outbox,
+        }
     }
 }
 

@@ -37,7 +37,7 @@ impl<'a> Footprints<'a> {
         if self.are_shown.get().is_none() {
             // What the body has sent so far may have changed the schema.
             let are_hidden = match state.steps {
-                0 => self.database.rules().1.hides_footprints,
+                0 => self.database.rules().effects.hides_footprints,
                 _ => self.database.dialect().hides_footprints(&mut self.database.own())?,
             };
             self.are_shown.set(Some(!are_hidden));

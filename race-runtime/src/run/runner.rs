@@ -7,7 +7,7 @@ use super::{Follow, Plan, Policy, Record, arm_guards, perform};
 use crate::engine::Guard;
 use crate::error::{Error, Result};
 use crate::report::{self, Blame};
-use crate::sandbox::{Database, Sandbox};
+use crate::sandbox::{Clean, Database, Sandbox};
 use crate::tap::{Guards, Porch};
 
 /// `prepare` runs migrations, which the test's timeout is not meant for.
@@ -50,7 +50,7 @@ impl<'a> Runner<'a> {
 
     fn try_run(&mut self, policy: Policy, guard: Option<&Guard>) -> Result<Record> {
         let plan = self.plan;
-        let (database, rebuilt) = self.sandbox.clean(&|database| prepare(plan, database))?;
+        let Clean { database, rebuild_reason: rebuilt } = self.sandbox.clean(&|database| prepare(plan, database))?;
         if let Some(why) = rebuilt.filter(|_| plan.trace) {
             println!("race-test: built database {} anew, because {why}", database.name);
         }

@@ -7,9 +7,10 @@ use super::idle::Idle;
 use super::lookout::Lookout;
 use super::scheduler::Scheduler;
 use super::watchdog::Watched;
-use crate::engine::ready;
+
 use crate::error::Result;
 use crate::stage::{BODY, Phase, Sight, State};
+use crate::sys::readiness::{self, Until};
 use crate::tap::Tap;
 
 /// Parks with no activity that show that nothing can run: one for a reply to reach its task, and one for what that
@@ -120,8 +121,11 @@ impl<'a> Supervisor<'a> {
             }
             let sockets: Vec<_> = state.busy().filter_map(|(_, conn)| conn.server_fd.clone()).collect();
             drop(state);
-            if !ready(sockets.iter().map(AsFd::as_fd), false, Some(due.saturating_duration_since(now)))
-                || due + RECHECK < now
+            if !readiness::wait(
+                sockets.iter().map(AsFd::as_fd),
+                Until::Readable,
+                Some(due.saturating_duration_since(now)),
+            ) || due + RECHECK < now
             {
                 self.lookout.ask(self.tap)?;
                 stage.state().publish(Sight { asked, epoch, waits: self.lookout.waits.clone(), ..Sight::default() });

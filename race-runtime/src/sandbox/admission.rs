@@ -1,5 +1,7 @@
 //! Letting tests onto a server: side by side as far as it has slots, or one of them alone.
 //!
+//! A *slot* is a lock on the server that stands for one test's share of its connections.
+//!
 //! A test's control link holds [`Claim`]s. Whoever makes a claim then reads the others', so of two tests that come at
 //! once, at least one sees the other.
 //!
@@ -15,30 +17,31 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::build::QUEUE_TIMEOUT;
 use super::idle;
 use super::lease::Lease;
+use super::server_lock::QUEUE_TIMEOUT;
 use crate::engine::{Access, Claim, HeldClaim, Link, ServerInfo};
 use crate::error::{Error, Result};
 use crate::harness::{lock, poll_until};
-use crate::server::Server;
+use crate::server::{Refusal, Server};
 
 /// The connections that a test is counted as using, the harness's two included.
 pub(super) const CONNECTIONS_PER_SLOT: usize = 10;
+const MAX_SLOTS: usize = 64;
 /// How often a lease in use asks whether another test is waiting. Asking before every run would slow short tests.
 const ASK_EVERY: Duration = Duration::from_millis(50);
 /// A run counts as long once it has kept a waiting test out for this long. An idle lease ends sooner.
 const LONG_RUN: Duration = Duration::from_secs(1);
 
-/// A link with a place on the server.
-struct Place {
+/// A control link that has no lease yet.
+struct Connected {
     control: Link,
     server_info: ServerInfo,
 }
 
 enum Admitted {
     Idle(Box<Lease>),
-    New(Box<Place>),
+    New(Box<Connected>),
 }
 
 /// Waits for a lease on a database for `key`.
@@ -49,7 +52,7 @@ pub(super) fn admit(server: &Arc<Server>, key: &str, access: Access) -> Result<L
     };
     match admitted {
         Admitted::Idle(lease) => Ok(*lease),
-        Admitted::New(place) => Lease::claim(server, place.control, place.server_info, key),
+        Admitted::New(connected) => Lease::claim(server, connected.control, connected.server_info, key),
     }
 }
 
@@ -67,42 +70,49 @@ pub(super) fn should_make_way(lease: &mut Lease) -> bool {
 fn admit_shared(server: &Arc<Server>, key: &str) -> Result<Admitted> {
     let take_idle = || {
         let mut lease = Box::new(idle::take(server, key)?);
-        (!should_make_way(&mut lease)).then_some(Admitted::Idle(lease))
+        if should_make_way(&mut lease) {
+            return None;
+        }
+        Some(Admitted::Idle(lease))
     };
     if let Some(admitted) = take_idle() {
         return Ok(admitted);
     }
     let arrived = Instant::now();
-    let mut refusal = lock(&server.queue);
+    let mut refusal = lock(&server.admission.shared_queue);
     // A server that never answers would otherwise keep each test in the line waiting in turn.
-    if let Some((_, error)) = refusal.as_ref().filter(|(when, _)| *when > arrived) {
-        return Err(error.clone());
+    if let Some(refusal) = &*refusal
+        && refusal.at > arrived
+    {
+        return Err(refusal.error.clone());
     }
     let mut deferral = None;
     let admitted = poll_until(QUEUE_TIMEOUT, || match take_idle() {
         Some(admitted) => Ok(Some(admitted)),
         None => Ok(take_slot(server, &mut deferral)?.map(Admitted::New)),
     });
-    *refusal = admitted.as_ref().err().map(|error| (Instant::now(), error.clone()));
+    *refusal = admitted.as_ref().err().map(|error| Refusal { at: Instant::now(), error: error.clone() });
     admitted?.ok_or_else(waited_too_long)
 }
 
-fn take_slot(server: &Arc<Server>, deferral: &mut Option<Deferral>) -> Result<Option<Box<Place>>> {
-    let Some(mut place) = connect(server)? else { return Ok(None) };
-    let control = &mut place.control;
+fn take_slot(server: &Arc<Server>, deferral: &mut Option<Deferral>) -> Result<Option<Box<Connected>>> {
+    let Some(mut connected) = connect(server)? else { return Ok(None) };
+    let control = &mut connected.control;
     // Reading first keeps those who only poll from looking as if they ran.
     if must_stay_out(server, &Others::read(server, control)?, deferral) {
         server.admission.note_held_back();
         idle::end_all(server);
         return Ok(None);
     }
-    let slots = (place.server_info.connections / CONNECTIONS_PER_SLOT).clamp(1, 64);
+    let slots = (connected.server_info.max_connections / CONNECTIONS_PER_SLOT).clamp(1, MAX_SLOTS);
     let first = fastrand::usize(..slots);
     for slot in (first..slots).chain(0..first) {
         if server.dialect.try_lock(control, &format!("{}seat_{slot}", server.prefix))? {
             server.dialect.claim(control, Claim::Running)?;
-            let is_taken = Others::read(server, control)?.any(Claim::Alone);
-            return Ok((!is_taken).then_some(place));
+            if Others::read(server, control)?.any(Claim::Alone) {
+                return Ok(None);
+            }
+            return Ok(Some(connected));
         }
     }
     idle::end_one(server);
@@ -129,45 +139,45 @@ fn must_stay_out(server: &Server, others: &Others, deferral: &mut Option<Deferra
     !server.admission.any_is_long(&running)
 }
 
-fn admit_alone(server: &Arc<Server>) -> Result<Box<Place>> {
+fn admit_alone(server: &Arc<Server>) -> Result<Box<Connected>> {
     let dialect = server.dialect;
     let _first_in_line = lock(&server.admission.alone_queue);
     let become_waiter = || {
-        let Some(mut place) = connect(server)? else { return Ok(None) };
+        let Some(mut connected) = connect(server)? else { return Ok(None) };
         let is_first = |control: &mut Link| Ok::<_, Error>(!Others::read(server, control)?.any(Claim::Waiting));
-        if is_first(&mut place.control)? {
-            dialect.claim(&mut place.control, Claim::Waiting)?;
-            if is_first(&mut place.control)? {
-                return Ok(Some(place));
+        if is_first(&mut connected.control)? {
+            dialect.claim(&mut connected.control, Claim::Waiting)?;
+            if is_first(&mut connected.control)? {
+                return Ok(Some(connected));
             }
         }
         server.admission.note_held_back();
         Ok(None)
     };
-    let mut place = poll_until(QUEUE_TIMEOUT, become_waiter)?.ok_or_else(waited_too_long)?;
+    let mut connected = poll_until(QUEUE_TIMEOUT, become_waiter)?.ok_or_else(waited_too_long)?;
 
     let become_alone = || {
         idle::end_all(server);
         let is_empty = |control: &mut Link| Ok::<_, Error>(!Others::read(server, control)?.any(Claim::Running));
-        if is_empty(&mut place.control)? {
-            dialect.claim(&mut place.control, Claim::Alone)?;
-            if is_empty(&mut place.control)? {
+        if is_empty(&mut connected.control)? {
+            dialect.claim(&mut connected.control, Claim::Alone)?;
+            if is_empty(&mut connected.control)? {
                 return Ok(Some(()));
             }
-            dialect.withdraw(&mut place.control, Claim::Alone)?;
+            dialect.withdraw(&mut connected.control, Claim::Alone)?;
         }
         server.admission.note_held_back();
         Ok(None)
     };
     poll_until(QUEUE_TIMEOUT, become_alone)?.ok_or_else(waited_too_long)?;
-    place.server_info.access = Access::Alone;
-    Ok(place)
+    connected.server_info.access = Access::Alone;
+    Ok(connected)
 }
 
 /// A new control link, unless the server is full.
-fn connect(server: &Arc<Server>) -> Result<Option<Box<Place>>> {
+fn connect(server: &Arc<Server>) -> Result<Option<Box<Connected>>> {
     match server.connect_control() {
-        Ok((control, server_info)) => Ok(Some(Box::new(Place { control, server_info }))),
+        Ok((control, server_info)) => Ok(Some(Box::new(Connected { control, server_info }))),
         Err(error) if error.is_full() => {
             idle::end_one(server);
             Ok(None)

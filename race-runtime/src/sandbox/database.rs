@@ -1,17 +1,23 @@
-//! A database that this process holds, with its warm links.
+//! A database that this process holds, with its links.
+//!
+//! A client's link is *warm* while no run is using it: it stays open, and is refreshed so that it cannot be told from a new one. The refresh is sent when the link is given back, and its answer may be read only when the link is next taken.
+//!
+//! Two things can go wrong, and neither is ever undone:
+//!
+//! - The database is *tainted*: a statement may have changed what a reset would not notice. It is rebuilt before the next run.
+//! - The run is *void*: other tests may have disturbed it. It gives no verdict, and is repeated with the server to itself.
 
-use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::engine::{Access, Dialect, Link, Profile, SchemaEffects, Scope, ServerInfo, Status, TAINTED, pack, unpack};
+use super::removal::evict;
+use crate::engine::{
+    Access, Dialect, Link, PackedLink, Profile, SchemaEffects, Scope, ServerInfo, Status, TAINTED, pack, unpack,
+};
 use crate::error::{Error, Kind, Result};
-use crate::harness::{lock, poll_until};
+use crate::harness::lock;
 use crate::server::Server;
-
-/// How long a connection may take to go once the server has been told to end it.
-const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Database {
     pub server: Arc<Server>,
@@ -20,10 +26,28 @@ pub(crate) struct Database {
     /// The harness's own link, for resets and lock queries.
     own: Mutex<Link>,
     warm: Mutex<Vec<Warm>>,
-    rules: Mutex<(Arc<Scope>, SchemaEffects)>,
+    rules: Mutex<Rules>,
     tainted: AtomicBool,
     /// Why the current run gives no verdict, if it does not.
     void: Mutex<Option<Error>>,
+}
+
+/// What the proxy holds statements to.
+#[derive(Clone, Default)]
+pub(crate) struct Rules {
+    pub scope: Arc<Scope>,
+    pub effects: SchemaEffects,
+}
+
+/// What becomes of a link that is given back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Disposal {
+    /// It is kept, and its locks are gone on return.
+    Reuse,
+    /// It is kept, and its locks are gone after [`Database::settle`].
+    ReuseLater,
+    /// Its session is tainted, so it is closed. Its locks are gone on return.
+    Close,
 }
 
 struct Warm {
@@ -32,6 +56,21 @@ struct Warm {
     timeout: Duration,
     /// The current test has used it.
     is_recent: bool,
+}
+
+impl Warm {
+    fn pack(&self) -> Option<PackedLink> {
+        let PackedLink { socket, state } = self.link.pack()?;
+        Some(PackedLink { socket, state: pack([self.timeout.as_millis().to_string(), state]) })
+    }
+
+    fn unpack(server: &Server, packed: PackedLink) -> Option<Self> {
+        let mut fields = unpack(&packed.state);
+        let timeout = Duration::from_millis(fields.next()?.parse().ok()?);
+        let packed = PackedLink { socket: packed.socket, state: fields.next()?.into() };
+        let link = Link::unpack(server.dialect, &server.address, packed)?;
+        Some(Self { link, timeout, is_recent: false })
+    }
 }
 
 impl Database {
@@ -52,34 +91,27 @@ impl Database {
         })
     }
 
-    /// Its links, for another process, unless it must be rebuilt.
-    pub(super) fn pack(&self) -> Option<Vec<Option<(OwnedFd, String)>>> {
-        let with_timeout = |warm: &Warm| {
-            warm.link.pack().map(|(socket, link)| (socket, pack([warm.timeout.as_millis().to_string(), link])))
-        };
-        let own = self.own().pack();
-        let all = || [own].into_iter().chain(lock(&self.warm).iter().map(with_timeout)).collect();
-        (!self.is_tainted()).then(all)
+    /// Its own link and up to `max_warm` others, for another process. `None` if it must be rebuilt, or a link cannot be passed on.
+    pub(super) fn pack(&self, max_warm: usize) -> Option<Vec<PackedLink>> {
+        if self.is_tainted() {
+            return None;
+        }
+        let mut links = vec![self.own().pack()?];
+        for warm in lock(&self.warm).iter().take(max_warm) {
+            links.push(warm.pack()?);
+        }
+        Some(links)
     }
 
-    pub(super) fn unpack<'a>(
+    pub(super) fn unpack(
         server: &Arc<Server>,
         server_info: &ServerInfo,
         name: &str,
-        mut links: impl Iterator<Item = (OwnedFd, &'a str)>,
+        mut links: impl Iterator<Item = PackedLink>,
     ) -> Option<Arc<Self>> {
-        let own =
-            links.next().and_then(|(socket, packed)| Link::unpack(server.dialect, &server.address, socket, packed))?;
-        let warm = links.filter_map(|(socket, packed)| {
-            let mut fields = unpack(packed);
-            let timeout = Duration::from_millis(fields.next()?.parse().ok()?);
-            Some(Warm {
-                link: Link::unpack(server.dialect, &server.address, socket, fields.next()?)?,
-                timeout,
-                is_recent: false,
-            })
-        });
-        Some(Self::new(server, server_info, name, own, warm.collect()))
+        let own = Link::unpack(server.dialect, &server.address, links.next()?)?;
+        let warm = links.filter_map(|packed| Warm::unpack(server, packed)).collect();
+        Some(Self::new(server, server_info, name, own, warm))
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
@@ -98,23 +130,19 @@ impl Database {
     /// Looks again at which other databases there are.
     pub(super) fn set_rules(&self, effects: SchemaEffects) -> Result<()> {
         let scope = self.dialect().scope(&mut self.own(), &self.server.address, &self.name)?;
-        *lock(&self.rules) = (Arc::new(Scope { keeps_lock_names: effects.uses_global_lock_names, ..scope }), effects);
+        let scope = Scope { keeps_lock_names: effects.uses_global_lock_names, ..scope };
+        *lock(&self.rules) = Rules { scope: Arc::new(scope), effects };
         Ok(())
     }
 
-    pub fn rules(&self) -> (Arc<Scope>, SchemaEffects) {
+    pub fn rules(&self) -> Rules {
         lock(&self.rules).clone()
     }
 
     /// A link that cannot be told from a new one, on which the server gives up after `timeout`.
     pub fn take_link(&self, profile: &Profile, timeout: Duration) -> Result<Link> {
-        loop {
-            // The last one used, so that a test keeps to as few as it needs.
-            let mut warm = lock(&self.warm);
-            let found = warm.iter().rposition(|warm| warm.link.profile == *profile).map(|at| warm.remove(at));
-            drop(warm);
-            let Some(Warm { mut link, timeout: has, .. }) = found else { break };
-            if has != timeout {
+        while let Some(Warm { mut link, timeout: old_timeout, .. }) = self.take_warm(profile) {
+            if old_timeout != timeout {
                 self.refresh(&mut link, false, timeout);
             }
             // A link that the server ended while it was idle has that news waiting.
@@ -127,6 +155,13 @@ impl Database {
         let mut link = self.open_link(profile)?;
         self.dialect().set_timeouts(&mut link, timeout);
         link.receive().map(|_| link)
+    }
+
+    /// The last one used, so that a test keeps to as few as it needs.
+    fn take_warm(&self, profile: &Profile) -> Option<Warm> {
+        let mut warm = lock(&self.warm);
+        let at = warm.iter().rposition(|warm| warm.link.profile == *profile)?;
+        Some(warm.remove(at))
     }
 
     /// If the server is full, the run is void.
@@ -178,12 +213,15 @@ impl Database {
         let _ = link.socket.drain();
     }
 
-    /// Takes a link back. Its locks are gone on return if `now`, and otherwise after [`Self::settle`].
-    pub fn give_back(&self, mut link: Link, status: Status, reusable: bool, timeout: Duration, now: bool) {
+    /// Takes back a link from [`Self::take_link`]. Its next user will probably want `timeout`.
+    pub fn give_back(&self, mut link: Link, status: Status, timeout: Duration, disposal: Disposal) {
         if status.at_rest && link.socket.outbox.is_empty() {
             self.refresh(&mut link, status.in_transaction, timeout);
-            if reusable && !now || link.receive().is_ok() {
-                return lock(&self.warm).extend(reusable.then_some(Warm { link, timeout, is_recent: true }));
+            if disposal == Disposal::ReuseLater || link.receive().is_ok() {
+                if disposal != Disposal::Close {
+                    lock(&self.warm).push(Warm { link, timeout, is_recent: true });
+                }
+                return;
             }
         }
         // Closing the socket would not stop a statement. If this fails, the next reset meets the connection.
@@ -196,22 +234,29 @@ impl Database {
     /// Waits until every link that was given back is as good as new, and no transaction of the run is left.
     pub fn settle(&self) {
         lock(&self.warm).retain_mut(|warm| warm.link.receive().is_ok());
-        // If this fails, so does the next reset, which says why.
         if self.is_tainted() {
-            let mut own = self.own();
-            let _ = self
-                .dialect()
-                .prepared_rollbacks(&mut own, &self.name)
-                .map(|all| all.iter().all(|sql| own.execute(sql).is_ok()));
+            // If this fails, so does the rebuild, which says why.
+            let _ = self.roll_back_prepared();
         }
+    }
+
+    fn roll_back_prepared(&self) -> Result<()> {
+        let mut own = self.own();
+        for rollback in self.dialect().prepared_rollbacks(&mut own, &self.name)? {
+            own.execute(&rollback)?;
+        }
+        Ok(())
     }
 
     /// After a test, closes the links beyond `max_links` that it did not need. The next test may well need as many.
     pub(super) fn trim(&self, max_links: usize) {
         let mut warm = lock(&self.warm);
         warm.sort_by_key(|warm| !warm.is_recent);
-        let recent = warm.iter_mut().map(|warm| std::mem::take(&mut warm.is_recent)).filter(|was| *was).count();
+        let recent = warm.iter().filter(|warm| warm.is_recent).count();
         warm.truncate(max_links.max(recent));
+        for warm in warm.iter_mut() {
+            warm.is_recent = false;
+        }
     }
 
     /// The ids of the connections that this process keeps open between runs.
@@ -237,17 +282,4 @@ impl Database {
     pub(super) fn is_tainted(&self) -> bool {
         self.tainted.load(Ordering::Relaxed)
     }
-}
-
-pub(super) fn evict(link: &mut Link, database: &str, which: impl Fn(u64) -> bool) -> Result<()> {
-    let dialect = link.dialect;
-    let gone = poll_until(DISCONNECT_TIMEOUT, || {
-        let mut left = dialect.connections_to(link, database)?;
-        left.retain(|id| which(*id));
-        if left.is_empty() { Ok(Some(())) } else { dialect.kill(link, &left).map(|()| None) }
-    })?;
-    gone.ok_or_else(|| {
-        Error::new(format!("a connection to database {database} cannot be ended"))
-            .fix("Close it: it is probably another user's.")
-    })
 }

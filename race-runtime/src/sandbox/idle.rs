@@ -2,7 +2,6 @@
 //!
 //! Under nextest the next test is another process. Connecting would be most of its cost, so it inherits the links.
 
-use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,13 @@ use crate::settings::is_nextest;
 const MAX_IDLE_TIME: Duration = Duration::from_millis(500);
 const MAX_LEASES: usize = 8;
 
-static UNUSED: Mutex<Vec<(Instant, Lease)>> = Mutex::new(Vec::new());
+struct Idle {
+    lease: Lease,
+    since: Instant,
+}
+
+/// The oldest first.
+static UNUSED: Mutex<Vec<Idle>> = Mutex::new(Vec::new());
 
 pub(super) fn put(lease: Lease) {
     static EXPIRY: Once = Once::new();
@@ -25,27 +30,30 @@ pub(super) fn put(lease: Lease) {
     if unused.len() == MAX_LEASES {
         unused.remove(0);
     }
-    unused.push((Instant::now(), lease));
+    unused.push(Idle { lease, since: Instant::now() });
     drop(unused);
-    regularly(&EXPIRY, || lock(&UNUSED).retain(|(since, _)| since.elapsed() < MAX_IDLE_TIME));
+    regularly(&EXPIRY, || lock(&UNUSED).retain(|idle| idle.since.elapsed() < MAX_IDLE_TIME));
     if is_nextest() {
         at_exit(&AT_EXIT, hand_off_latest);
     }
 }
 
 pub(super) fn take(server: &Arc<Server>, key: &str) -> Option<Lease> {
-    let is_wanted = |(_, lease): &(_, Lease)| Arc::ptr_eq(&lease.server, server) && lease.key == key;
+    let is_wanted = |Idle { lease, .. }: &Idle| Arc::ptr_eq(&lease.server, server) && lease.key == key;
     let mut unused = lock(&UNUSED);
-    let own = unused.iter().rposition(is_wanted).map(|at| unused.remove(at).1);
+    let own = unused.iter().rposition(is_wanted).map(|at| unused.remove(at).lease);
     drop(unused);
     let mut lease = own.or_else(|| inherit(server, key))?;
     // The server never speaks first, except to end the link and the lease with it.
-    matches!(lease.control.socket.fill(), Ok(false)).then_some(lease)
+    match lease.control.socket.fill() {
+        Ok(false) => Some(lease),
+        Ok(true) | Err(_) => None,
+    }
 }
 
 /// Ends one of the server's idle leases, to free its slot.
 pub(super) fn end_one(server: &Arc<Server>) {
-    let own = lock(&UNUSED).extract_if(.., |(_, lease)| Arc::ptr_eq(&lease.server, server)).next();
+    let own = lock(&UNUSED).extract_if(.., |Idle { lease, .. }| Arc::ptr_eq(&lease.server, server)).next();
     if own.is_none() && is_nextest() {
         handoff::take(&server.identity);
     }
@@ -53,19 +61,22 @@ pub(super) fn end_one(server: &Arc<Server>) {
 
 /// Ends all of the server's idle leases, for a test that waits to be alone.
 pub(super) fn end_all(server: &Arc<Server>) {
-    lock(&UNUSED).retain(|(_, lease)| !Arc::ptr_eq(&lease.server, server));
+    lock(&UNUSED).retain(|Idle { lease, .. }| !Arc::ptr_eq(&lease.server, server));
     while is_nextest() && handoff::take(&server.identity).is_some() {}
 }
 
 fn inherit(server: &Arc<Server>, key: &str) -> Option<Lease> {
-    let (sockets, note) = is_nextest().then(|| handoff::take(&format!("{}{key}", server.identity)))??;
-    Lease::unpack(server, key, sockets, &note)
+    if !is_nextest() {
+        return None;
+    }
+    let inherited = handoff::take(&format!("{}{key}", server.identity))?;
+    Lease::unpack(server, key, inherited)
 }
 
 extern "C" fn hand_off_latest() {
-    let Some((_, lease)) = lock(&UNUSED).pop() else { return };
+    let Some(Idle { lease, .. }) = lock(&UNUSED).pop() else { return };
     let name = format!("{}{}", lease.server.identity, lease.key);
-    if let Some((sockets, note)) = lease.pack(handoff::MAX_SOCKETS) {
-        let _ = handoff::leave(&name, &Vec::from_iter(sockets.iter().map(AsFd::as_fd)), &note, MAX_IDLE_TIME);
+    if let Some(packed) = lease.pack() {
+        let _ = handoff::leave(&name, &packed, MAX_IDLE_TIME);
     }
 }

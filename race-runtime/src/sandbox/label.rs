@@ -11,13 +11,15 @@ const KEPT: &str = "kept";
 
 #[derive(Clone, Default)]
 pub(super) struct Label {
-    /// When its migrations ran, and when it was last used, in Unix time.
+    /// When its migrations ran, in Unix time.
     pub created_at: u64,
+    /// When it was last used, in Unix time.
     pub used_at: u64,
-    /// The database that stores its snapshot, and what that snapshot starts with.
+    /// The database that stores its snapshot: its template, or itself.
     pub snapshot_database: String,
+    /// What that snapshot starts with.
     pub id: String,
-    /// The resetter's.
+    /// The write counters after its last reset.
     pub baseline: String,
 }
 
@@ -26,7 +28,8 @@ impl Label {
     pub fn parse(text: &str) -> Self {
         let mut fields = text.lines().next().unwrap_or_default().split(' ');
         let mut next = || fields.next().unwrap_or_default().to_owned();
-        let (created_at, used_at) = (next().parse().unwrap_or_default(), next().parse().unwrap_or_default());
+        let created_at = next().parse().unwrap_or_default();
+        let used_at = next().parse().unwrap_or_default();
         Self { created_at, used_at, snapshot_database: next(), id: next(), baseline: next() }
     }
 

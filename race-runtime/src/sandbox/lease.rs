@@ -1,18 +1,38 @@
 //! One database, leased by a lock on the server and made clean for each run.
+//!
+//! The lock has the database's name, and lives on the lease's *control link*. So a lease ends with its process, however that dies, and holds across machines.
+//!
+//! | state | `open` | next |
+//! |---|---|---|
+//! | claimed: the database is missing or unusable | `None` | `clean` builds it |
+//! | open: it may have a run's writes | `Some` | `clean` resets it, or builds it anew |
+//!
+//! Between tests a lease is idle (see `idle`), and may be packed for another process. It ends when it is dropped or abandoned.
+//!
+//! Invariants:
+//!
+//! - Only the holder of the lock connects to the database, labels it or drops it. The database's links close before the control link does.
+//! - The snapshot starts with the id in the label, so the two come from the same build.
+//! - A database gets its label last and loses it first, so one that is half built or half dropped is never used.
+//! - The baseline in the label may be stale, which only makes the next holder reset more.
+//! - Only a lease that shares the server is passed on.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::build::{Builder, Prepare};
+use super::build::{Builder, Built, Prepare};
 use super::database::Database;
 use super::label::Label;
 use super::recipe::Recipe;
 use super::sweep::sweep;
-use crate::engine::{Access, Found, Link, Reset, Resetter, ServerInfo, horizon, pack, unpack};
+use crate::engine::{Access, Found, Link, PackedLink, Reset, Resetter, ServerInfo, pack, unpack};
 use crate::error::Result;
 use crate::harness::unix_time;
 use crate::server::Server;
+use crate::sys::handoff::{Handoff, MAX_SOCKETS};
+
+/// The control link, and the database's own.
+pub(super) const HARNESS_LINKS: usize = 2;
 
 /// How many seconds old the label on the server may be. Writing it is a cost, and a stale one is safe.
 const MAX_LABEL_AGE: u64 = 10;
@@ -37,6 +57,17 @@ struct Open {
     label: Label,
     /// The label must be written before the next run.
     is_label_due: bool,
+}
+
+/// Where an open database comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// This lease has just built it, so nothing has been written to it.
+    Built,
+    /// It was on the server, with the baseline in its label.
+    Found,
+    /// Another process has passed it on, with its latest baseline.
+    Inherited,
 }
 
 impl Lease {
@@ -67,7 +98,7 @@ impl Lease {
             };
             if !label.is_expired() {
                 let snapshot = dialect.load_snapshot(&mut lease.control, &label.snapshot_database)?;
-                lease.open = match lease.open_database(label, snapshot, false) {
+                lease.open = match lease.open_database(Built { label, snapshot }, Origin::Found) {
                     Err(error) if error.is_full() => return Err(error),
                     // Whatever else is wrong with a database that was found, a rebuild cures.
                     open => open.ok().flatten(),
@@ -78,31 +109,39 @@ impl Lease {
         unreachable!("there is always another name")
     }
 
-    fn open_database(&self, label: Label, snapshot: String, is_new: bool) -> Result<Option<Open>> {
-        if !snapshot.starts_with(&label.id) {
+    /// Gives `None` if the snapshot is from another build than the label.
+    fn open_database(&self, built: Built, origin: Origin) -> Result<Option<Open>> {
+        if !built.snapshot.starts_with(&built.label.id) {
             return Ok(None);
         }
-        Open::new(Database::open(&self.server, &self.server_info, &self.name)?, label, snapshot, is_new).map(Some)
+        let database = Database::open(&self.server, &self.server_info, &self.name)?;
+        Open::new(database, built, origin).map(Some)
     }
 
     /// The sockets and the note with which another process can go on with this lease, if it can.
-    pub fn pack(&self, max_links: usize) -> Option<(Vec<OwnedFd>, String)> {
-        let Open { database, resetter, snapshot, label, .. } = self.open.as_ref()?;
-        let links = [self.control.pack()].into_iter().chain(database.pack()?).take(max_links);
-        let (sockets, links): (Vec<_>, Vec<_>) = links.collect::<Option<_>>()?;
-        let label = Label { baseline: resetter.baseline(), ..label.clone() }.to_string();
-        Some((sockets, pack([&self.name, &self.server_info.pack(), &label, snapshot].into_iter().chain(&links))))
+    pub fn pack(&self) -> Option<Handoff> {
+        assert!(self.access() == Access::Shared, "a lease that has the server to itself is not passed on");
+        let open = self.open.as_ref()?;
+        let mut links = vec![self.control.pack()?];
+        links.extend(open.database.pack(MAX_SOCKETS - HARNESS_LINKS)?);
+        let label = Label { baseline: open.resetter.baseline(), ..open.label.clone() };
+        let mut note = pack([&self.name, &self.server_info.pack(), &label.to_string(), &open.snapshot]);
+        note += &pack(links.iter().map(|link| &link.state));
+        let sockets = links.into_iter().map(|link| link.socket).collect();
+        Some(Handoff { sockets, note })
     }
 
-    pub fn unpack(server: &Arc<Server>, key: &str, sockets: Vec<OwnedFd>, note: &str) -> Option<Self> {
-        let mut fields = unpack(note);
-        let (name, server_info) = (fields.next()?, ServerInfo::unpack(fields.next()?)?);
-        let (label, snapshot) = (Label::parse(fields.next()?), fields.next()?.into());
-        let mut links = sockets.into_iter().zip(fields);
-        let control =
-            links.next().and_then(|(socket, packed)| Link::unpack(server.dialect, &server.address, socket, packed))?;
-        let open = Open::new(Database::unpack(server, &server_info, name, links)?, label, snapshot, false).ok()?;
-        let open = Some(Open { is_label_due: false, ..open });
+    pub fn unpack(server: &Arc<Server>, key: &str, handoff: Handoff) -> Option<Self> {
+        let mut fields = unpack(&handoff.note);
+        let name = fields.next()?;
+        let server_info = ServerInfo::unpack(fields.next()?)?;
+        let label = Label::parse(fields.next()?);
+        let snapshot = fields.next()?.into();
+        let sockets = handoff.sockets.into_iter();
+        let mut links = sockets.zip(fields).map(|(socket, state)| PackedLink { socket, state: state.into() });
+        let control = Link::unpack(server.dialect, &server.address, links.next()?)?;
+        let database = Database::unpack(server, &server_info, name, links)?;
+        let open = Some(Open::new(database, Built { label, snapshot }, Origin::Inherited).ok()?);
         Some(Self {
             server: server.clone(),
             key: key.into(),
@@ -124,7 +163,7 @@ impl Lease {
 
     /// Whether the schema's own code reads which transactions are open on the server.
     pub fn reads_horizon(&self) -> bool {
-        self.open.as_ref().is_some_and(|open| horizon::is_marked(&open.snapshot[open.label.id.len()..]))
+        self.open.as_ref().is_some_and(|open| open.resetter.effects().reads_horizon)
     }
 
     /// Makes the database clean, and says why if that took a rebuild.
@@ -138,12 +177,13 @@ impl Lease {
             self.open = None;
             let mut builder =
                 Builder { server: &self.server, server_info: &self.server_info, control: &mut self.control, prepare };
-            let (label, snapshot) = builder.sandbox(&self.name, recipe)?;
-            self.open = self.open_database(label, snapshot, true)?;
+            let built = builder.sandbox(&self.name, recipe)?;
+            self.open = self.open_database(built, Origin::Built)?;
         }
         let open = self.open.as_mut().expect("a new database has its own snapshot");
         if std::mem::take(&mut open.is_label_due) || unix_time() > open.label.used_at + MAX_LABEL_AGE {
-            (open.label.used_at, open.label.baseline) = (unix_time(), open.resetter.baseline());
+            open.label.used_at = unix_time();
+            open.label.baseline = open.resetter.baseline();
             self.server.dialect.label(&mut self.control, &self.name, &open.label.to_string())?;
         }
         if rebuild_reason.is_some() {
@@ -155,7 +195,9 @@ impl Lease {
     /// Reads the rules that the proxy holds statements to. Says whether this schema shares lock names with others.
     pub fn read_rules(&mut self) -> Result<bool> {
         let Some(open) = &self.open else { return Ok(false) };
-        open.database.set_rules(open.resetter.effects()).map(|()| open.resetter.effects().uses_global_lock_names)
+        let effects = open.resetter.effects();
+        open.database.set_rules(effects)?;
+        Ok(effects.uses_global_lock_names)
     }
 
     /// Leaves the database as it is, for somebody to look at, and says how to open it.
@@ -167,11 +209,15 @@ impl Lease {
 }
 
 impl Open {
-    fn new(database: Arc<Database>, label: Label, snapshot: String, is_new: bool) -> Result<Self> {
-        let baseline = (!is_new).then_some(label.baseline.as_str());
-        let tables = horizon::unmarked(&snapshot[label.id.len()..]);
+    fn new(database: Arc<Database>, built: Built, origin: Origin) -> Result<Self> {
+        let Built { label, snapshot } = built;
+        let tables = snapshot.strip_prefix(&label.id).expect("a snapshot starts with its label's id");
+        let baseline = match origin {
+            Origin::Built => None,
+            Origin::Found | Origin::Inherited => Some(label.baseline.as_str()),
+        };
         let resetter = database.dialect().resetter(&mut database.own(), tables, baseline)?;
-        Ok(Self { database, resetter, snapshot, label, is_label_due: true })
+        Ok(Self { database, resetter, snapshot, label, is_label_due: origin != Origin::Inherited })
     }
 
     /// Gives the reason if only a rebuild will do.

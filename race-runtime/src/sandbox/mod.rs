@@ -10,13 +10,16 @@ mod label;
 mod lease;
 mod migrations;
 mod recipe;
+mod removal;
+mod scripts;
+mod server_lock;
 mod sqlx_toml;
 mod sweep;
 
 use std::sync::Arc;
 
 pub(crate) use build::Prepare;
-pub(crate) use database::Database;
+pub(crate) use database::{Database, Disposal, Rules};
 pub(crate) use file::File;
 pub(crate) use migrations::Migrations;
 pub(crate) use recipe::Recipe;
@@ -25,8 +28,8 @@ use crate::engine::Access;
 use crate::error::{Error, Kind, Result};
 use crate::server::Server;
 use admission::{CONNECTIONS_PER_SLOT, admit, should_make_way};
-use build::wait_for_lock;
-use lease::Lease;
+use lease::{HARNESS_LINKS, Lease};
+use server_lock::wait_for_lock;
 
 /// Held by a test whose stored routines use lock names that the whole server shares.
 const GLOBAL_LOCK_NAMES: &str = "race_shared_lock_names";
@@ -48,6 +51,13 @@ struct Checkout {
     holds_global_lock_names: bool,
 }
 
+/// A database that cannot be told from a new one.
+pub(crate) struct Clean {
+    pub database: Arc<Database>,
+    /// Why it had to be built anew, if it had.
+    pub rebuild_reason: Option<String>,
+}
+
 impl Sandbox {
     /// Waits for the server to have room for another test.
     pub fn lease(server: &Arc<Server>, recipe: Recipe) -> Result<Self> {
@@ -65,10 +75,10 @@ impl Sandbox {
         Ok(Checkout { lease, has_rules: false, holds_global_lock_names: false })
     }
 
-    /// The database, in a state that cannot be told from a new one; and why, if that took a rebuild.
+    /// Makes the database ready for a run.
     ///
     /// After an error, [`Self::go_alone`] may help.
-    pub fn clean(&mut self, prepare: Prepare) -> Result<(Arc<Database>, Option<String>)> {
+    pub fn clean(&mut self, prepare: Prepare) -> Result<Clean> {
         // An error may leave locks on the lease's link, so the lease does not survive one.
         let mut checkout = self.checkout.take().ok_or_else(|| Error::new("the test's database was lost"))?;
         self.server.admission.forget(checkout.lease.control.id);
@@ -77,18 +87,21 @@ impl Sandbox {
             checkout = self.admit()?;
         }
         let lease = &mut checkout.lease;
-        let rebuilt = lease.clean(&self.recipe, prepare)?;
+        let rebuild_reason = lease.clean(&self.recipe, prepare)?;
         if self.access == Access::Shared && lease.reads_horizon() {
             return Err(Error::new("its schema reads which transactions are open on the server").kind(Kind::Disturbed));
         }
-        if (rebuilt.is_some() || !checkout.has_rules) && lease.read_rules()? && !checkout.holds_global_lock_names {
-            wait_for_lock(&mut lease.control, GLOBAL_LOCK_NAMES)?;
-            checkout.holds_global_lock_names = true;
+        if rebuild_reason.is_some() || !checkout.has_rules {
+            let uses_global_lock_names = lease.read_rules()?;
+            checkout.has_rules = true;
+            if uses_global_lock_names && !checkout.holds_global_lock_names {
+                wait_for_lock(&mut lease.control, GLOBAL_LOCK_NAMES)?;
+                checkout.holds_global_lock_names = true;
+            }
         }
-        checkout.has_rules = true;
         let database = lease.database().expect("a clean lease is open").clone();
         self.checkout = Some(checkout);
-        Ok((database, rebuilt))
+        Ok(Clean { database, rebuild_reason })
     }
 
     /// If other tests may have caused `error`, gives every connection back and waits to have the server to itself.
@@ -139,7 +152,9 @@ impl Drop for Sandbox {
         {
             return;
         }
-        lease.database().inspect(|database| database.trim(CONNECTIONS_PER_SLOT - 2));
+        if let Some(database) = lease.database() {
+            database.trim(CONNECTIONS_PER_SLOT - HARNESS_LINKS);
+        }
         idle::put(lease);
     }
 }

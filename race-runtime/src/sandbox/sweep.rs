@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::build::remove;
 use super::label::Label;
-use crate::engine::Link;
+use super::removal::remove;
+use crate::engine::{Link, Listed};
 use crate::error::Result;
 use crate::server::Server;
 
@@ -14,8 +14,11 @@ const MAX_DATABASES: usize = 48;
 /// Drops the databases that have expired, and the least recently used beyond the limit. `own` is in use.
 pub(super) fn sweep(server: &Server, control: &mut Link, own: &str) -> Result<()> {
     let dialect = control.dialect;
-    let mut all: Vec<_> =
-        dialect.list(control, &server.prefix)?.into_iter().map(|(name, text)| (name, Label::parse(&text))).collect();
+    let mut all: Vec<_> = dialect
+        .list(control, &server.prefix)?
+        .into_iter()
+        .map(|Listed { name, label }| (name, Label::parse(&label)))
+        .collect();
     // A template is as recent as its busiest clone.
     let recipe = |name: &str| name.rsplit_once('_').unwrap_or_default().0.to_owned();
     let mut used = HashMap::new();
@@ -27,24 +30,19 @@ pub(super) fn sweep(server: &Server, control: &mut Link, own: &str) -> Result<()
         std::cmp::Reverse((used[&recipe(name)], label.snapshot_database == *name, label.used_at))
     });
     for (rank, (name, label)) in all.iter().enumerate() {
-        if name != own
-            && !label.is_kept()
-            && (rank >= MAX_DATABASES || label.is_expired())
-            && dialect.try_lock(control, name)?
-        {
-            // Its builder may have finished, or another sweep been here, since the list was made.
-            let unchanged = dialect
-                .list(control, name)?
-                .iter()
-                .any(|now| now.0 == *name && Label::parse(&now.1).used_at == label.used_at);
-            if unchanged
-                && let Err(error) = remove(server, control, name)
-                && error.is_lost()
-            {
-                return Err(error);
-            }
-            dialect.unlock(control, name)?;
+        let is_unwanted = rank >= MAX_DATABASES || label.is_expired();
+        if name == own || label.is_kept() || !is_unwanted || !dialect.try_lock(control, name)? {
+            continue;
         }
+        // Its builder may have finished, or another sweep been here, since the list was made.
+        let is_unchanged = |now: &Listed| now.name == *name && Label::parse(&now.label).used_at == label.used_at;
+        if dialect.list(control, name)?.iter().any(is_unchanged)
+            && let Err(error) = remove(server, control, name)
+            && error.is_lost()
+        {
+            return Err(error);
+        }
+        dialect.unlock(control, name)?;
     }
     Ok(())
 }

@@ -1,14 +1,17 @@
-//! What the tests of one process know about each other while one waits to have a server to itself.
+//! What the tests of one process know about each other while they wait for a server.
 //!
 //! A lease is known by the id of its control link.
 
 use std::sync::Mutex;
 use std::time::Instant;
 
+use crate::error::Error;
 use crate::harness::lock;
 
 #[derive(Default)]
 pub(crate) struct AdmissionState {
+    /// Held while asking the server for a slot. It has the error that the last to ask got.
+    pub shared_queue: Mutex<Option<Refusal>>,
     /// Held while waiting to be alone, so that only one test of the process asks the server.
     pub alone_queue: Mutex<()>,
     /// The leases that did not make way for a waiting test, because they were in a long run.
@@ -17,6 +20,11 @@ pub(crate) struct AdmissionState {
     stuck: Mutex<Vec<u64>>,
     /// When a test last had to wait because it, or another, needed the server to itself.
     held_back_at: Mutex<Option<Instant>>,
+}
+
+pub(crate) struct Refusal {
+    pub at: Instant,
+    pub error: Error,
 }
 
 impl AdmissionState {

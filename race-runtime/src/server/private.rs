@@ -1,23 +1,19 @@
 //! The throwaway server that the test processes of one user share.
 
-use std::ffi::{CStr, CString};
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, chown, symlink};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
-
-use rustix::fs::OFlags;
 
 use super::programs::programs;
 use crate::engine::Dialect;
 use crate::error::{Error, Result};
 use crate::harness::{background, digest, poll_until, private_dir, secret, short_temp_dir};
 use crate::settings::var;
+use crate::sys::accounts::{self, Account};
+use crate::sys::{command, files};
 
 /// Runs the server, and removes it once nobody has used it for 30 s.
 ///
@@ -37,14 +33,21 @@ wait; rm -rf "$DIR"
 "#;
 
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
+const MIN_FREE_MEMORY: u64 = 3 << 30;
 
-pub(super) struct Private {
+pub(super) struct PrivateServer {
     pub dir: PathBuf,
     /// Keeps the server up for as long as this process lives.
     _in_use: File,
 }
 
-impl Private {
+#[derive(PartialEq)]
+enum Startup {
+    Ready,
+    Stopped,
+}
+
+impl PrivateServer {
     /// Starts the server, unless another process has.
     pub fn join(dialect: &'static dyn Dialect) -> Result<Self> {
         let bin = programs(dialect)?;
@@ -67,13 +70,11 @@ impl Private {
     fn attach(dialect: &dyn Dialect, dir: PathBuf) -> Option<Self> {
         // Once the server has gone, anybody could make a folder with its name.
         let key = fs::symlink_metadata(dir.join("owner")).ok()?;
-        if key.uid() != rustix::process::geteuid().as_raw() {
+        if files::owner_id(&key) != accounts::current_user_id() {
             return None;
         }
         // This fails if the watcher, which holds the other end, was killed.
-        let Ok(in_use) =
-            OpenOptions::new().write(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(dir.join("users"))
-        else {
+        let Ok(in_use) = files::open_fifo_for_writing(&dir.join("users")) else {
             remove_orphan(dialect, &dir);
             return None;
         };
@@ -82,19 +83,18 @@ impl Private {
     }
 
     fn start(dialect: &dyn Dialect, bin: &Path, pointer: &Path) -> io::Result<Self> {
-        let owner = rustix::process::geteuid().as_raw();
-        let account = dialect.account().filter(|_| owner == 0).map(unprivileged);
-        let dir = data_home(account.is_some()).join(format!("race-test-{}", secret(5)));
-        DirBuilder::new().mode(0o700).create(&dir)?;
+        let owner = accounts::current_user_id();
+        let account = match dialect.account() {
+            Some(name) if owner == accounts::ROOT_ID => Some(Account::find(name).unwrap_or_else(Account::nobody)),
+            _ => None,
+        };
+        let dir = data_home(account).join(format!("race-test-{}", secret(5)));
+        files::create_private_dir(&dir)?;
         let _ = fs::remove_file(pointer);
-        symlink(&dir, pointer)?;
+        files::symlink(&dir, pointer)?;
         File::create(dir.join("owner"))?;
         fs::create_dir(dir.join("alive"))?;
-        let fifo = CString::new(dir.join("users").as_os_str().as_encoded_bytes())?;
-        // SAFETY: the path ends in a zero.
-        if unsafe { libc::mkfifo(fifo.as_ptr(), 0o600) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
+        files::create_private_fifo(&dir.join("users"))?;
         let in_use = OpenOptions::new().read(true).write(true).open(dir.join("users"))?;
 
         let mut watcher = Command::new("sh");
@@ -103,13 +103,12 @@ impl Private {
         watcher.env("DIR", &dir).env("BIN", bin).env("OWNER", owner.to_string()).env("LC_ALL", "C");
         watcher.env("LAUNCH", dialect.launch_script()).env("SIGNAL", dialect.stop_signal());
         watcher.stdin(File::open(dir.join("users"))?).stdout(Stdio::null()).stderr(Stdio::null());
-        if let Some((uid, gid)) = account {
-            [dir.clone(), dir.join("alive")].iter().try_for_each(|path| chown(path, Some(uid), Some(gid)))?;
-            watcher.uid(uid).gid(gid);
+        if let Some(account) = account {
+            files::set_owner(&dir, account)?;
+            files::set_owner(&dir.join("alive"), account)?;
+            command::run_as(&mut watcher, account);
         }
-        // SAFETY: setsid is one system call, and safe between fork and exec. In a session of its own, the server
-        // is not killed with the test's process group.
-        unsafe { watcher.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+        command::detach(&mut watcher);
         let mut watcher = watcher.spawn()?;
         background("race-server", move || drop(watcher.wait()));
         Ok(Self { dir, _in_use: in_use })
@@ -118,11 +117,12 @@ impl Private {
     fn wait_until_ready(&self, dialect: &dyn Dialect, bin: &Path) -> Result<()> {
         let address = dialect.private_address(&self.dir);
         let answer = poll_until(STARTUP_TIMEOUT, || match dialect.connect(&address, &address.database, None) {
-            Ok(_) => Ok(Some(true)),
-            Err(error) if error.is_lost() => Ok((!self.is_up()).then_some(false)),
+            Ok(_) => Ok(Some(Startup::Ready)),
+            Err(error) if error.is_lost() && self.is_up() => Ok(None),
+            Err(error) if error.is_lost() => Ok(Some(Startup::Stopped)),
             Err(error) => Err(error),
         })?;
-        if answer == Some(true) {
+        if answer == Some(Startup::Ready) {
             return Ok(File::create(self.dir.join("ready")).map(drop)?);
         }
         let log = fs::read_to_string(self.dir.join("log")).unwrap_or_default();
@@ -155,33 +155,29 @@ impl Private {
 fn remove_orphan(dialect: &dyn Dialect, dir: &Path) {
     // Only while the server answers is its process id certain to be its own.
     let answers = dialect.private_address(dir).socket.is_some_and(|socket| UnixStream::connect(socket).is_ok());
-    if let (true, Ok(pid), Ok(folder)) = (answers, fs::read_to_string(dir.join("pid")), fs::metadata(dir)) {
+    if answers
+        && let Ok(pid) = fs::read_to_string(dir.join("pid"))
+        && let Ok(folder) = fs::metadata(dir)
+    {
         let mut kill = Command::new("sh");
-        let _ = kill.args(["-c", r#"kill -s "$0" "$1""#, dialect.stop_signal(), pid.trim()]).uid(folder.uid()).output();
+        kill.args(["-c", r#"kill -s "$0" "$1""#, dialect.stop_signal(), pid.trim()]);
+        command::run_as_user(&mut kill, files::owner_id(&folder));
+        let _ = kill.output();
         let _ = poll_until(Duration::from_secs(10), || Ok(dir.join("stopped").exists().then_some(())));
     }
     let _ = fs::remove_dir_all(dir);
 }
 
 /// Memory, where the system offers enough of it as a folder.
-fn data_home(for_another_user: bool) -> PathBuf {
-    if rustix::fs::statvfs("/dev/shm").is_ok_and(|fs| fs.f_bavail * fs.f_frsize > 3 << 30) {
-        return "/dev/shm".into();
+fn data_home(runs_as: Option<Account>) -> PathBuf {
+    let memory = Path::new("/dev/shm");
+    if files::free_bytes(memory).is_ok_and(|free| free > MIN_FREE_MEMORY) {
+        return memory.into();
     }
     // Root's TMPDIR is often closed to the account that the server runs as.
-    let is_open = |dir: &Path| dir.ancestors().all(|dir| fs::metadata(dir).is_ok_and(|meta| meta.mode() & 1 != 0));
-    Some(short_temp_dir()).filter(|dir| !for_another_user || is_open(dir)).unwrap_or_else(|| "/tmp".into())
-}
-
-/// The user and group of `account`, or else of `nobody`.
-fn unprivileged(account: &CStr) -> (u32, u32) {
-    let find = |name: &CStr| {
-        let (mut entry, mut texts, mut found) = (MaybeUninit::uninit(), [0; 4096], std::ptr::null_mut());
-        // SAFETY: each pointer is to a live local of the right size, and `found` is either null or the filled entry.
-        unsafe {
-            libc::getpwnam_r(name.as_ptr(), entry.as_mut_ptr(), texts.as_mut_ptr(), texts.len(), &raw mut found);
-            found.as_ref().map(|entry| (entry.pw_uid, entry.pw_gid))
-        }
-    };
-    [account, c"nobody"].into_iter().find_map(find).unwrap_or((65534, 65534))
+    let temp = short_temp_dir();
+    if runs_as.is_some() && !files::anyone_can_enter(&temp) {
+        return "/tmp".into();
+    }
+    temp
 }

@@ -8,7 +8,8 @@ use crate::settings::{configured, var};
 
 /// The folder of the server's programs.
 pub(super) fn programs(dialect: &dyn Dialect) -> Result<PathBuf> {
-    let (about, program) = (dialect.about(), dialect.program());
+    let about = dialect.about();
+    let program = dialect.program();
     if let Some(dir) = configured(about.bin_variable)? {
         return Path::new(&dir).canonicalize().ok().filter(|dir| dir.join(program).is_file()).ok_or_else(|| {
             Error::new(format!("{} is {dir}, which has no `{program}`", about.bin_variable)).fix(format!(

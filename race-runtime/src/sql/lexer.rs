@@ -158,7 +158,8 @@ impl Lexer<'_> {
     }
 
     fn skip_quoted(&mut self, backslashes: bool) {
-        let (bytes, quote) = (self.sql.as_bytes(), self.byte(0));
+        let bytes = self.sql.as_bytes();
+        let quote = self.byte(0);
         self.at += 1;
         while self.at < bytes.len() {
             let byte = bytes[self.at];

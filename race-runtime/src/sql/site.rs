@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::{Kind, Token, seek};
+use super::lexer::{Kind, Token};
+use super::scan::seek;
 
 /// One place that has a guard. A guard is removed at one site at a time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,7 +98,7 @@ impl PartialEq for Statement {
 
 impl Eq for Statement {}
 
-/// Unlike [`super::shape`], this keeps the digits of names: `shard1` and `shard2` are two tables.
+/// Unlike [`super::shape()`], this keeps the digits of names: `shard1` and `shard2` are two tables.
 fn outline(tokens: &[Token]) -> Vec<String> {
     let mut outline = Vec::new();
     let mut at = 0;

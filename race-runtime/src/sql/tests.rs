@@ -10,20 +10,10 @@ pub(crate) const BACKTICKS: Syntax = Syntax { dollars: false, backslashes: true,
 pub(crate) fn decoys(syntax: Syntax, bait: &str) -> Vec<String> {
     let shared =
         ["'~'", "'it''s ~'", "/* ~ */", "-- ~\n", "-- '\r\n", "(SELECT 1, (2))", "é世界", "t.n", "12", "a + b", "''"];
-    let own: &[_] = match syntax.dollars {
-        true => &[
-            "$$~$$",
-            "$a$ $$ ~ ' $a$",
-            "E'\\' ~'",
-            "'\\'",
-            "\"~\"",
-            "\"a\"\"~\"",
-            "/* /* ~ */ ~ */",
-            "$1",
-            "$12",
-            "a$b",
-        ],
-        false => &["'\\' ~'", "\"~\\\"\"", "`~`", "`a``~`", "# ~\n", "?", "'\\\\'"],
+    let own: &[_] = if syntax.dollars {
+        &["$$~$$", "$a$ $$ ~ ' $a$", "E'\\' ~'", "'\\'", "\"~\"", "\"a\"\"~\"", "/* /* ~ */ ~ */", "$1", "$12", "a$b"]
+    } else {
+        &["'\\' ~'", "\"~\\\"\"", "`~`", "`a``~`", "# ~\n", "?", "'\\\\'"]
     };
     shared.iter().chain(own).map(|piece| piece.replace('~', bait)).collect()
 }
@@ -36,7 +26,8 @@ pub(crate) fn jumble(random: &mut fastrand::Rng, pieces: &[String]) -> String {
 fn the_lexer_agrees_with_sqlparser() {
     let dialects: [(_, &dyn Dialect); 2] = [(DOLLARS, &PostgreSqlDialect {}), (BACKTICKS, &MySqlDialect {})];
     for (syntax, dialect) in dialects {
-        let (mut random, pieces) = (fastrand::Rng::with_seed(1), decoys(syntax, "FOR UPDATE"));
+        let mut random = fastrand::Rng::with_seed(1);
+        let pieces = decoys(syntax, "FOR UPDATE");
         for _ in 0..2000 {
             let sql = jumble(&mut random, &pieces);
             let kind = |token: Theirs| match token {

@@ -7,7 +7,7 @@ use super::Tap;
 use crate::engine::{Guard, Link, Removal, Request, Status};
 use crate::error::Result;
 use crate::harness::lock;
-use crate::sandbox::Database;
+use crate::sandbox::{Database, Disposal};
 use crate::sql::{Sender, Usage};
 use crate::stage::{BODY, ConnId, Role};
 
@@ -25,7 +25,7 @@ impl Guards {
     pub fn without(guard: &Guard, database: &Database, backstop: Duration) -> Result<Self> {
         let mut link = database.take_link(&database.dialect().script_profile(), backstop)?;
         let removal = Removal::new(&mut link, guard);
-        database.give_back(link, at_rest(), true, backstop, true);
+        database.give_back(link, at_rest(), backstop, Disposal::Reuse);
         if removal.as_ref().map_or(true, Removal::taints_database) {
             database.taint()?;
         }
@@ -60,7 +60,7 @@ impl Tap {
             let profile = lock(removal).start_session(conn, link)?;
             if let Some(profile) = profile {
                 let first = std::mem::replace(link, self.database.take_link(&profile, self.backstop)?);
-                self.database.give_back(first, at_rest(), true, self.backstop, true);
+                self.database.give_back(first, at_rest(), self.backstop, Disposal::Reuse);
             }
         }
         self.hand_session_over(conn, link)

@@ -22,7 +22,7 @@ use tokio::net::UnixListener;
 use crate::engine::{Endpoint, Link, Profile, Request, SchemaEffects, Scope, Socket, url_encoded};
 use crate::error::{Error, Result};
 use crate::harness::lock;
-use crate::sandbox::Database;
+use crate::sandbox::{Database, Rules};
 use crate::stage::{ConnId, Stage};
 use crate::timeline::ActorId;
 use door::Door;
@@ -50,7 +50,7 @@ impl Tap {
         backstop: Duration,
         guards: Guards,
     ) -> Result<Arc<Self>> {
-        let (fence, habits) = database.rules();
+        let Rules { scope: fence, effects: habits } = database.rules();
         stage.state().impatient = habits.sets_timeouts;
         let tap = Arc::new(Self {
             stage: stage.clone(),
@@ -108,7 +108,7 @@ impl Tap {
                 "{}://{}:{password}@127.0.0.1:{port}/{database}{}",
                 about.schemes[0],
                 url_encoded(user),
-                self.database.server.address.client_query(about.plain)
+                self.database.server.address.client_query(about.no_tls_query)
             )
         })
     }

@@ -9,6 +9,7 @@ use super::port::Port;
 use super::{Tap, marker};
 use crate::engine::{Greeting, Link, Next, Pipes, Profile, Request, Role, Socket, Status, Wire};
 use crate::error::{Error, Result};
+use crate::sandbox::Disposal;
 use crate::stage::{ConnId, Phase};
 use crate::timeline::ActorId;
 
@@ -28,7 +29,12 @@ impl Drop for Tenancy {
     fn drop(&mut self) {
         let (tap, now) = (&self.tap, self.tap.stage.state().phase != Phase::Over);
         if let Some(link) = self.link.take() {
-            tap.database.give_back(link, self.status, self.reusable, tap.backstop, now);
+            let disposal = match (self.reusable, now) {
+                (false, _) => Disposal::Close,
+                (true, true) => Disposal::Reuse,
+                (true, false) => Disposal::ReuseLater,
+            };
+            tap.database.give_back(link, self.status, tap.backstop, disposal);
         }
         tap.stage.state().disconnect(self.id);
     }
@@ -71,8 +77,7 @@ impl Relay {
         let link = tenancy.link.insert(tap.link_for(id, profile)?);
         let (server, wire) = (Port::new(&link.socket)?, greeting.accept(to_client, link));
         let mut state = tap.stage.state();
-        state.impatient |=
-            link.own_limits.iter().any(|limit| (1..tap.backstop.as_millis()).contains(&u128::from(*limit)));
+        state.impatient |= link.user_timeouts.shortest().is_some_and(|own| own < tap.backstop);
         let is_over = state.phase == Phase::Over;
         let conn = state.conn(id);
         (conn.server_id, conn.server_fd) = (link.id, Some(server.fd().clone()));

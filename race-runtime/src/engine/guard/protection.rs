@@ -1,8 +1,8 @@
 //! A guard that has been understood: how to find it in SQL, and where the schema has it.
 
 use super::level::DefaultLevel;
+use super::narrowing::Narrowing;
 use super::rules::{Cut, Rule};
-use super::spelling::Narrowing;
 use crate::sql::{Fit, Site, Token};
 
 #[derive(Default)]

@@ -47,8 +47,8 @@ impl Removal {
             change = link.dialect.remove_guard(link, &protection, site).map_err(refused)?;
         } else {
             for function in &protection.functions {
-                usage
-                    .add(function.site.clone(), if function.is_called_indirectly { function.fit } else { Fit::Unused });
+                let fit = if function.is_called_indirectly { function.fit } else { Fit::Unused };
+                usage.add(function.site.clone(), fit);
             }
         }
         for constraint in &protection.constraints {
@@ -116,7 +116,9 @@ impl Removal {
             return Err(Error::new("the statement is not valid without it, because its number of parameters changes")
                 .fix("Keep each parameter in the replacement, as in \"AND version = ?\" => \"AND ? IS NOT NULL\"."));
         }
-        if let (Some(tag), Sender::Application) = (self.change.tag, sender) {
+        if sender == Sender::Application
+            && let Some(tag) = self.change.tag
+        {
             text = Some(format!("{tag} {}", text.as_deref().unwrap_or(&request.sql)));
         }
         Ok(text)
@@ -170,9 +172,8 @@ impl Removal {
 
     fn follow_level(&mut self, tokens: &[Token], role: Role, conn: u64, sender: Sender) {
         let is_removed = self.removed_level().is_some();
-        let (Some(level), Some(session)) = (&self.protection.default_level, self.sessions.get_mut(&conn)) else {
-            return;
-        };
+        let Some(level) = &self.protection.default_level else { return };
+        let Some(session) = self.sessions.get_mut(&conn) else { return };
         for statement in sql::statements(tokens) {
             let runs_at_default = session.choice.follow(statement, level) && role != Role::Internal;
             if sender == Sender::Application && (!is_removed || session.set_for == sender) {

@@ -1,7 +1,8 @@
 //! MySQL's decoders, on split and damaged bytes.
 
+use super::codes::capability;
 use super::greeting::MyGreeting;
-use super::packet::{self, BASIC, WITH_DATABASE};
+use super::packet;
 use super::params;
 use super::wire::MyWire;
 use crate::engine::fuzz;
@@ -18,7 +19,8 @@ fn statements_and_replies() {
         let end: &[u8] = if no_eof { b"\xfe\0\0\x02\0\0\0" } else { b"\xfe\0\0\x02\0" };
         let columns = |count| [vec![&b"\x03def"[..]; count], vec![end; usize::from(!no_eof)]].concat();
         let wide = [&b"\xfc\x70\x17"[..], &[b'x'; 6000]].concat();
-        let (done, more) = (&b"\0\x03\0\x02\0\0\0"[..], &b"\0\0\0\x0a\0\0\0"[..]);
+        let done = &b"\0\x03\0\x02\0\0\0"[..];
+        let more = &b"\0\0\0\x0a\0\0\0"[..];
         let prepared = &b"\0\x01\0\0\0\x01\0\x02\0\0\0\0"[..];
         let talk = [
             [
@@ -53,8 +55,13 @@ fn statements_and_replies() {
 #[test]
 fn logins() {
     let new = || MyGreeting::new("8.4.0", &mut Vec::new());
-    let start =
-        [&(BASIC | WITH_DATABASE).to_le_bytes()[..], &[0, 0, 0, 1, 45], &[0; 23], b"ann\0\x02pwshop\0"].concat();
+    let start = [
+        &(capability::BASIC | capability::CONNECT_WITH_DB).to_le_bytes()[..],
+        &[0, 0, 0, 1, 45],
+        &[0; 23],
+        b"ann\0\x02pwshop\0",
+    ]
+    .concat();
     let direct = packets(1, &[&[&start[..], b"caching_sha2_password\0"].concat()]);
     let switched = [packets(1, &[&[&start[..], b"mysql_native_password\0"].concat()]), packets(3, &[b"proof"])];
     for login in [direct, switched.concat()] {

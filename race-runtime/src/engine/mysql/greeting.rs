@@ -5,10 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use sha2::{Digest, Sha256};
 
-use super::login::{LoginOptions, SHA2, scramble};
-use super::packet::{
-    self, AUTOCOMMIT, BASIC, CLIENT_OPTIONS, COMPRESSION, EOF, HEADER, LONG_AUTH, NO_EOF, WITH_DATABASE,
-};
+use super::codes::{auth, capability, errno, status};
+use super::login::{LoginOptions, PROTOCOL_VERSION, RESERVED_BYTES, SHA2, scramble};
+use super::packet::{self, EOF, HEADER};
 use super::wire::MyWire;
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
@@ -17,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::harness::secret;
 
 const MAX_LOGIN_BYTES: usize = 1 << 17;
+const UTF8MB4_0900_AI_CI: u8 = 255;
 
 const NO_COMPRESSION: &str = "a race test cannot see the statements of a connection that is compressed: \
                               turn compression off in the client's options or URL";
@@ -42,24 +42,29 @@ fn swapped_scramble(password: &str, nonce: &[u8]) -> Vec<u8> {
 impl MyGreeting {
     pub fn new(version: &str, to_client: &mut Vec<u8>) -> Self {
         static ALIASES: AtomicU32 = AtomicU32::new(2_000_000_000);
-        let (alias, nonce) = (ALIASES.fetch_add(1, Ordering::Relaxed), secret(10));
-        let [a, b, c, d] = (BASIC | CLIENT_OPTIONS | WITH_DATABASE).to_le_bytes();
-        let (start, end) = nonce.as_bytes().split_at(8);
-        let middle = [0, a, b, 255, AUTOCOMMIT as u8, 0, c, d, 21];
-        let parts = [
-            &[10],
-            version.as_bytes(),
-            &[0],
-            &alias.to_le_bytes(),
-            start,
-            &middle,
-            &[0; 10],
-            end,
-            &[0],
-            SHA2.as_bytes(),
-            &[0],
-        ];
-        packet::put(to_client, 0, &parts.concat());
+        let alias = ALIASES.fetch_add(1, Ordering::Relaxed);
+        let nonce = secret(10);
+        let capabilities = (capability::BASIC | capability::OPTIONAL | capability::CONNECT_WITH_DB).to_le_bytes();
+        let (nonce_start, nonce_end) = nonce.as_bytes().split_at(8);
+
+        let mut payload = vec![PROTOCOL_VERSION];
+        payload.extend(version.as_bytes());
+        payload.push(0);
+        payload.extend(alias.to_le_bytes());
+        payload.extend(nonce_start);
+        payload.push(0);
+        payload.extend(&capabilities[..2]);
+        payload.push(UTF8MB4_0900_AI_CI);
+        payload.extend(status::AUTOCOMMIT.to_le_bytes());
+        payload.extend(&capabilities[2..]);
+        payload.push(nonce.len() as u8 + 1);
+        // Reserved.
+        payload.extend([0; 10]);
+        payload.extend(nonce_end);
+        payload.push(0);
+        payload.extend(SHA2.as_bytes());
+        payload.push(0);
+        packet::put(to_client, 0, &payload);
         Self { alias, nonce, hello: None, proof: Vec::new(), swapped: Cell::new(false), sequence: 1 }
     }
 
@@ -67,14 +72,20 @@ impl MyGreeting {
     fn response(&mut self, payload: &[u8]) -> Option<String> {
         let mut fields = Fields(payload);
         let flags = u32::from_le_bytes(fields.array()?);
-        let collation = fields.bytes(28)?[4];
+        let _max_packet_size: [u8; 4] = fields.array()?;
+        let [collation] = fields.array()?;
+        fields.bytes(RESERVED_BYTES)?;
         let user = fields.string()?;
-        let length = if flags & LONG_AUTH == 0 { fields.array::<1>()?[0].into() } else { packet::number(&mut fields)? };
+        let length = if flags & capability::PLUGIN_AUTH_LENENC_DATA == 0 {
+            fields.array::<1>()?[0].into()
+        } else {
+            packet::number(&mut fields)?
+        };
         self.proof = fields.bytes(length.try_into().ok()?)?.into();
-        let database = if flags & WITH_DATABASE == 0 { String::new() } else { fields.string()? };
-        let profile = LoginOptions { flags: flags & CLIENT_OPTIONS, collation }.profile();
+        let database = if flags & capability::CONNECT_WITH_DB == 0 { String::new() } else { fields.string()? };
+        let profile = LoginOptions { flags: flags & capability::OPTIONAL, collation }.profile();
         // Some clients compress even though the greeting did not offer it.
-        self.hello = Some(match flags & COMPRESSION {
+        self.hello = Some(match flags & capability::ANY_COMPRESSION {
             0 => Hello::Login { user, database, profile },
             _ => Hello::Unsupported(NO_COMPRESSION),
         });
@@ -111,18 +122,18 @@ impl Greeting for MyGreeting {
     }
 
     fn refuse(&self, to_client: &mut Vec<u8>, why: &str) {
-        packet::put_error(to_client, self.sequence, 1045, "28000", why);
+        packet::put_error(to_client, self.sequence, errno::ACCESS_DENIED, "28000", why);
     }
 
     fn accept(&self, to_client: &mut Vec<u8>, link: &Link) -> Box<dyn Wire> {
         let mut sequence = self.sequence;
         // Those versions of sqlx would stop at "the proof is good", and take the OK for their first query's answer.
         if !self.swapped.get() {
-            packet::put(to_client, sequence, &[1, 3]);
+            packet::put(to_client, sequence, &[auth::MORE_DATA, auth::FAST_SUCCESS]);
             sequence = sequence.wrapping_add(1);
         }
-        packet::put_ok(to_client, sequence, AUTOCOMMIT);
-        Box::new(MyWire::new(LoginOptions::of(&link.profile).flags & NO_EOF != 0))
+        packet::put_ok(to_client, sequence, status::AUTOCOMMIT);
+        Box::new(MyWire::new(LoginOptions::of(&link.profile).flags & capability::DEPRECATE_EOF != 0))
     }
 
     fn alias(&self) -> Option<u64> {

@@ -6,8 +6,7 @@ use std::any::Any;
 
 use sqlx::mysql::MySqlConnectOptions;
 
-use super::store::MARK;
-use super::{My, SYNTAX, identifier, literal};
+use super::{MARK, My, SYNTAX, identifier, literal};
 use crate::engine::guard::level::{DefaultLevel, Resets};
 use crate::engine::guard::protection::Protection;
 use crate::engine::guard::rules::{self, Cut};
@@ -35,7 +34,9 @@ impl RemoveGuards for My {
             Meaning::TableLock => protection.rule = Some(rules::table_lock("DO 0")),
             Meaning::Isolation(level) => {
                 protection.rule = Some(rules::isolation(SYNTAX, level, LOWERED));
-                protection.default_level = protection.narrowing.may_mean_default().then(|| default_level(level));
+                if protection.narrowing.may_mean_default() {
+                    protection.default_level = Some(default_level(level));
+                }
             }
             Meaning::LockFunction(_) => {
                 protection.rule = Some(Box::new(get_lock));

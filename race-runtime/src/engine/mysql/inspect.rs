@@ -45,7 +45,7 @@ pub(super) const HORIZON: &str = "INNODB_TRX";
 impl Inspect for My {
     fn inspect(&self, sql: &str, scope: &Scope, effects: SchemaEffects) -> Result<Inspection> {
         let tokens = SYNTAX.tokens(sql);
-        scope::check(&tokens, scope).map_err(|(_, error)| error)?;
+        scope::check(&tokens, scope).map_err(|refusal| refusal.error)?;
         let statements = sql::statements(&tokens);
         if statements.iter().any(|statement| sql::reads(statement, 0, &["XA", "PREPARE"])) {
             return Err(Error::new("`XA PREPARE` was refused: the transaction and its locks could outlive the test")
@@ -56,7 +56,7 @@ impl Inspect for My {
         let locks =
             !scope.keeps_lock_names && tokens.iter().any(|token| token.text.len() > 7 && token.is_any(LOCK_FUNCTIONS));
         Ok(Inspection {
-            text: locks.then(|| scope::map_lock_names(sql, &tokens, &scope.own)).flatten(),
+            text: if locks { scope::map_lock_names(sql, &tokens, &scope.own) } else { None },
             sets_timeout: locks || scope.keeps_lock_names || tokens.iter().any(|token| token.is_any(TIME_LIMITS)),
             // It may be in a string, for PREPARE.
             reads_horizon: sql.to_ascii_uppercase().contains(HORIZON),

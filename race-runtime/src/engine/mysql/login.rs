@@ -8,14 +8,19 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use super::My;
-use super::packet::{self, BASIC, EOF, ERR, OK, SSL, WITH_DATABASE};
+use super::codes::{auth, capability, errno};
+use super::packet::{self, EOF, ERR, OK};
 use crate::engine::fields::{Fields, text};
 use crate::engine::link::ANSWER_TIMEOUT;
-use crate::engine::{Address, Link, Profile, Socket};
+use crate::engine::{Address, Link, Profile, Socket, UserTimeouts};
 use crate::error::{Error, Kind, Result};
 
 pub(super) const SHA2: &str = "caching_sha2_password";
 const NATIVE: &str = "mysql_native_password";
+pub(super) const PROTOCOL_VERSION: u8 = 10;
+/// Zeros before the user's name in a client's response.
+pub(super) const RESERVED_BYTES: usize = 23;
+const MAX_PACKET_SIZE: u32 = 1 << 30;
 
 /// What a client chose at login that shapes its session.
 #[derive(Clone, Copy)]
@@ -30,8 +35,11 @@ impl LoginOptions {
     }
 
     pub fn of(profile: &Profile) -> Self {
-        let (flags, collation) = profile.first().map_or(("", ""), |(flags, collation)| (flags, collation));
-        Self { flags: flags.parse().unwrap_or_default(), collation: collation.parse().unwrap_or_default() }
+        let read = || {
+            let (flags, collation) = profile.first()?;
+            Some(Self { flags: flags.parse().ok()?, collation: collation.parse().ok()? })
+        };
+        read().expect("every MySQL profile comes from `LoginOptions::profile`")
     }
 }
 
@@ -44,11 +52,12 @@ struct Handshake {
 }
 
 fn handshake(payload: &[u8]) -> Option<Handshake> {
-    let mut fields = Fields(payload.strip_prefix(&[10])?);
-    let (version, id) = (fields.string()?, u32::from_le_bytes(fields.array()?));
+    let mut fields = Fields(payload.strip_prefix(&[PROTOCOL_VERSION])?);
+    let version = fields.string()?;
+    let id = u32::from_le_bytes(fields.array()?);
     let start = &fields.bytes(9)?[..8];
     let flags = u16::from_le_bytes(fields.array()?);
-    fields.bytes(16)?;
+    let _collation_status_and_reserved = fields.bytes(16)?;
     let nonce = [start, &fields.bytes(13)?[..12]].concat();
     Some(Handshake { version, id, nonce, flags, plugin: fields.string().unwrap_or(NATIVE.into()) })
 }
@@ -73,11 +82,18 @@ fn start_session(address: &Address, database: &str, options: LoginOptions) -> Re
         return Err(Error::new(format!("{name} {version} is not supported yet: it cannot show lock waits reliably"))
             .fix("Use MySQL 8 or later."));
     }
-    let encrypt = wants_tls && u32::from(flags) & SSL != 0;
-    let flags =
-        BASIC | options.flags | if encrypt { SSL } else { 0 } | if database.is_empty() { 0 } else { WITH_DATABASE };
-    let mut response =
-        [&flags.to_le_bytes()[..], &(1_u32 << 30).to_le_bytes(), &[options.collation], &[0; 23]].concat();
+    let encrypt = wants_tls && u32::from(flags) & capability::SSL != 0;
+    let mut flags = capability::BASIC | options.flags;
+    if encrypt {
+        flags |= capability::SSL;
+    }
+    if !database.is_empty() {
+        flags |= capability::CONNECT_WITH_DB;
+    }
+    let mut response = flags.to_le_bytes().to_vec();
+    response.extend(MAX_PACKET_SIZE.to_le_bytes());
+    response.push(options.collation);
+    response.extend([0; RESERVED_BYTES]);
     if encrypt {
         packet::put(&mut socket.outbox, 1, &response);
         socket.drain()?;
@@ -110,11 +126,11 @@ fn start_session(address: &Address, database: &str, options: LoginOptions) -> Re
                 }
                 scramble(&plugin, &address.password, &nonce)
             }
-            [1, 3] => continue,
+            [auth::MORE_DATA, auth::FAST_SUCCESS] => continue,
             // The server has not seen this password since it started, and needs it whole.
-            [1, 4] if socket.is_confidential => password.clone(),
-            [1, 4] => vec![2],
-            [1, key @ ..] => encrypted(&text(key), &xor(&password, &nonce))?,
+            [auth::MORE_DATA, auth::NEEDS_PASSWORD] if socket.is_confidential() => password.clone(),
+            [auth::MORE_DATA, auth::NEEDS_PASSWORD] => vec![auth::REQUEST_PUBLIC_KEY],
+            [auth::MORE_DATA, key @ ..] => encrypted(&text(key), &xor(&password, &nonce))?,
             _ => return Err(Error::protocol("an unknown step in the login")),
         };
         packet::put(&mut socket.outbox, sequence.wrapping_add(1), &answer);
@@ -127,7 +143,7 @@ fn start_session(address: &Address, database: &str, options: LoginOptions) -> Re
         profile: options.profile(),
         id: id.into(),
         login_info: version.into(),
-        own_limits: [0; 2],
+        user_timeouts: UserTimeouts::default(),
         unread: 0,
     })
 }
@@ -141,13 +157,19 @@ fn next(socket: &mut Socket) -> Result<(Vec<u8>, u8)> {
 
 fn explain(error: Error, address: &Address) -> Error {
     match error.sql().map_or(0, |sql| sql.number) {
-        1040 | 1203 | 1226 => error.kind(Kind::Full),
-        1053 => error.kind(Kind::Lost),
+        errno::CON_COUNT | errno::TOO_MANY_USER_CONNECTIONS | errno::USER_LIMIT_REACHED => error.kind(Kind::Full),
+        errno::SERVER_SHUTDOWN => error.kind(Kind::Lost),
         // An account with REQUIRE SSL is refused in the same words as a wrong password.
-        1045 | 3159 => error.fix(format!("Check the user and password in the URL.{}", address.tls_advice())),
-        1130 => error.fix("Use an account that may log in from this machine, such as 'user'@'%'."),
-        1524 => error.fix(other_plugin()),
-        1862 | 3118 => error.fix("Unlock the account, or renew its password, with ALTER USER."),
+        errno::ACCESS_DENIED | errno::SECURE_TRANSPORT_REQUIRED => {
+            error.fix(format!("Check the user and password in the URL.{}", address.tls_advice()))
+        }
+        errno::HOST_NOT_PRIVILEGED => {
+            error.fix("Use an account that may log in from this machine, such as 'user'@'%'.")
+        }
+        errno::PLUGIN_IS_NOT_LOADED => error.fix(other_plugin()),
+        errno::MUST_CHANGE_PASSWORD_LOGIN | errno::ACCOUNT_HAS_BEEN_LOCKED => {
+            error.fix("Unlock the account, or renew its password, with ALTER USER.")
+        }
         _ => error,
     }
 }

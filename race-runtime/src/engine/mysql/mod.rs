@@ -1,5 +1,7 @@
 //! MySQL 8 and later.
 
+mod capture;
+mod codes;
 mod connect;
 #[cfg(test)]
 mod fuzz;
@@ -10,11 +12,14 @@ mod launch;
 mod login;
 mod packet;
 mod params;
+mod query;
+mod requirements;
 mod reset;
 mod scope;
 mod script;
 mod snapshot;
 mod store;
+mod url;
 mod waits;
 mod wire;
 
@@ -28,6 +33,9 @@ use crate::sql::Syntax;
 
 struct My;
 
+/// The empty procedure that marks a database as this library's.
+const MARK: &str = "_race_test_mark";
+
 const SYNTAX: Syntax = Syntax { dollars: false, backslashes: true, backticks: true, hash_comments: true };
 
 impl Engine for MySql {}
@@ -39,6 +47,15 @@ impl Driver for MySql {
         let options = MySqlConnectOptions::new().host("127.0.0.1").port(endpoint.port);
         let options = options.socket(My.socket_in(endpoint.dir, endpoint.port)).ssl_mode(MySqlSslMode::Disabled);
         options.username(endpoint.user).password(endpoint.password).database(endpoint.database)
+    }
+
+    fn with_parameter(options: MySqlConnectOptions, name: &str, value: &str) -> MySqlConnectOptions {
+        match name {
+            url::TIMEZONE => options.timezone(value.to_owned()),
+            url::CHARSET => options.charset(value),
+            url::COLLATION => options.collation(value),
+            _ => options,
+        }
     }
 
     fn execute<'c, 'q: 'c>(
@@ -60,4 +77,10 @@ fn literal(text: &str) -> String {
 
 fn identifier(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
+}
+
+/// `CURRENT_USER()` as GRANT takes it.
+pub(super) fn account(user: &str) -> String {
+    let (name, host) = user.rsplit_once('@').unwrap_or((user, "%"));
+    format!("{}@{}", literal(name), literal(host))
 }

@@ -1,5 +1,6 @@
 //! MySQL's packets: a three-byte length, a sequence number and a payload.
 
+use super::codes::errno;
 use crate::engine::Socket;
 use crate::engine::fields::{Fields, text};
 use crate::error::{Result, SqlError};
@@ -12,37 +13,26 @@ pub(super) const OK: u8 = 0;
 pub(super) const EOF: u8 = 0xfe;
 pub(super) const ERR: u8 = 0xff;
 
-pub(super) const DEADLOCK: u16 = 1213;
-const NAMED_LOCK_DEADLOCK: u16 = 3058;
-/// A table, a column, an index or a routine: what a lost race to create it looks like.
-const ALREADY_EXISTS: [u16; 4] = [1050, 1060, 1061, 1304];
+/// What a lost race to create something looks like.
+const ALREADY_EXISTS: [u16; 4] =
+    [errno::TABLE_EXISTS, errno::DUP_FIELDNAME, errno::DUP_KEYNAME, errno::SP_ALREADY_EXISTS];
 
-pub(super) const QUERY: u8 = 3;
-pub(super) const RESET_CONNECTION: u8 = 0x1f;
-
-pub(super) const IN_TRANSACTION: u16 = 1;
-pub(super) const AUTOCOMMIT: u16 = 2;
-pub(super) const MORE_RESULTS: u16 = 8;
-
-pub(super) const WITH_DATABASE: u32 = 8;
-/// With zlib, and with zstd.
-pub(super) const COMPRESSION: u32 = 1 << 5 | 1 << 26;
-pub(super) const SSL: u32 = 1 << 11;
-pub(super) const LONG_AUTH: u32 = 1 << 21;
-pub(super) const NO_EOF: u32 = 1 << 24;
-/// Long passwords and flags, protocol 4.1, transactions, secure connection and auth plugins.
-pub(super) const BASIC: u32 = 1 | 4 | 1 << 9 | 1 << 13 | 1 << 15 | 1 << 19 | LONG_AUTH;
-/// Multiple statements and results.
-pub(super) const MULTIPLE: u32 = 7 << 16;
-/// What a client may choose, and its link then has too: also found rows, local files, spaces and interactive.
-pub(super) const CLIENT_OPTIONS: u32 = MULTIPLE | NO_EOF | 2 | 1 << 7 | 1 << 8 | 1 << 10;
+/// In place of a value in a text row.
+pub(super) const NULL: u8 = 0xfb;
+/// In place of a result: the server asks for the file of a LOAD DATA LOCAL.
+pub(super) const LOCAL_INFILE: u8 = 0xfb;
 
 pub(super) fn put(out: &mut Vec<u8>, mut sequence: u8, payload: &[u8]) {
-    let end = payload.len().is_multiple_of(MAX_PAYLOAD).then_some(&[][..]);
-    for part in payload.chunks(MAX_PAYLOAD).chain(end) {
-        out.extend_from_slice(&(part.len() as u32 | u32::from(sequence) << 24).to_le_bytes());
+    let mut put_part = |part: &[u8]| {
+        let [a, b, c, _] = (part.len() as u32).to_le_bytes();
+        out.extend_from_slice(&[a, b, c, sequence]);
         out.extend_from_slice(part);
         sequence = sequence.wrapping_add(1);
+    };
+    payload.chunks(MAX_PAYLOAD).for_each(&mut put_part);
+    // Only a packet that is not full ends a payload.
+    if payload.len().is_multiple_of(MAX_PAYLOAD) {
+        put_part(&[]);
     }
 }
 
@@ -65,7 +55,7 @@ pub(super) fn peek(bytes: &[u8]) -> Option<(usize, u8)> {
 pub(super) fn read(socket: &mut Socket) -> Result<(Vec<u8>, u8)> {
     let mut payload = Vec::new();
     loop {
-        let (length, sequence) = peek(&socket.take(HEADER)?).unwrap_or_default();
+        let (length, sequence) = peek(&socket.take(HEADER)?).expect("the header is whole");
         payload.append(&mut socket.take(length)?);
         if length < MAX_PAYLOAD {
             return Ok((payload, sequence));
@@ -79,22 +69,31 @@ pub(super) fn error(payload: &[u8]) -> SqlError {
         [_, a, b, message @ ..] => ([*a, *b], &b"HY000"[..], message),
         _ => Default::default(),
     };
-    let (number, state, message) = (u16::from_le_bytes(number), text(state), text(message));
-    let is_deadlock = matches!(number, DEADLOCK | NAMED_LOCK_DEADLOCK);
+    let number = u16::from_le_bytes(number);
+    let state = text(state);
+    let message = text(message);
+    let is_deadlock = matches!(number, errno::LOCK_DEADLOCK | errno::USER_LOCK_DEADLOCK);
     let is_invalid_sql = (state.starts_with("42") || state == "0A000") && !ALREADY_EXISTS.contains(&number);
     SqlError { number, state, message, is_deadlock, is_invalid_sql, ..SqlError::default() }
 }
 
-/// The rows changed and the status in a packet that ends a result.
-pub(super) fn ending(payload: &[u8], no_eof: bool) -> Option<(u64, u16)> {
+/// What the packet that ends a result says.
+pub(super) struct Ending {
+    pub changed: u64,
+    pub status: u16,
+}
+
+pub(super) fn ending(payload: &[u8], no_eof: bool) -> Option<Ending> {
     let mut fields = Fields(payload);
-    let changed = if fields.array()? == [EOF] && !no_eof {
-        fields.bytes(2).map(|_| 0)?
+    let mut changed = 0;
+    if fields.array()? == [EOF] && !no_eof {
+        let _warnings: [u8; 2] = fields.array()?;
     } else {
-        let changed = number(&mut fields)?;
-        number(&mut fields).map(|_| changed)?
-    };
-    Some((changed, u16::from_le_bytes(fields.array()?)))
+        changed = number(&mut fields)?;
+        let _last_insert_id = number(&mut fields)?;
+    }
+    let status = u16::from_le_bytes(fields.array()?);
+    Some(Ending { changed, status })
 }
 
 /// Whether a packet among the rows is the one that ends them.

@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::codes::field_type::{
+    DATE, DATETIME, DOUBLE, FLOAT, INT24, LONG, LONGLONG, SHORT, TIME, TIMESTAMP, TINY, YEAR,
+};
 use super::packet;
 use crate::engine::fields::{Fields, show_bytes};
 
@@ -36,24 +39,26 @@ pub(super) fn decode(bytes: &[u8], types: &[u32]) -> Vec<String> {
         _ => value(&mut fields, *kind),
     };
     let mut shown: Vec<_> = types.iter().enumerate().map_while(show).collect();
-    shown.extend((shown.len() < types.len()).then(|| "…".into()));
+    if shown.len() < types.len() {
+        shown.push("…".into());
+    }
     shown
 }
 
 fn value(fields: &mut Fields, kind: u32) -> Option<String> {
     let size = match kind as u8 {
-        1 => 1,
-        2 | 13 => 2,
-        3 | 9 => 4,
-        8 => 8,
-        4 => return Some(f32::from_le_bytes(fields.array()?).to_string()),
-        5 => return Some(f64::from_le_bytes(fields.array()?).to_string()),
-        7 | 10 | 12 => {
+        TINY => 1,
+        SHORT | YEAR => 2,
+        LONG | INT24 => 4,
+        LONGLONG => 8,
+        FLOAT => return Some(f32::from_le_bytes(fields.array()?).to_string()),
+        DOUBLE => return Some(f64::from_le_bytes(fields.array()?).to_string()),
+        TIMESTAMP | DATE | DATETIME => {
             let [low, high, month, day, hour, minute, second] = padded(fields)?;
             let date = format!("{:04}-{month:02}-{day:02}", u16::from_le_bytes([low, high]));
-            return Some(if kind as u8 == 10 { date } else { format!("{date} {hour:02}:{minute:02}:{second:02}") });
+            return Some(if kind as u8 == DATE { date } else { format!("{date} {hour:02}:{minute:02}:{second:02}") });
         }
-        11 => {
+        TIME => {
             let [negative, a, b, c, d, hour, minute, second] = padded(fields)?;
             let hours = 24 * u64::from(u32::from_le_bytes([a, b, c, d])) + u64::from(hour);
             return Some(format!("{}{hours:02}:{minute:02}:{second:02}", if negative == 0 { "" } else { "-" }));

@@ -6,14 +6,20 @@
 //! It takes two counters. That of written rows has every INSERT, but the server counts the rows of some UPDATEs and
 //! DELETEs as read, such as a join whose other tables are found by a unique key. That of write locks has every
 //! statement that may have written, and `FOR UPDATE` too.
+//!
+//! Invariants, besides those in `engine::reset`:
+//!
+//! - The snapshot's tables, the baseline and each reading of the counters have the same order.
+//! - A table with no counters counts as written.
+//! - The new baseline is read after the reload, whose own INSERTs count too.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::snapshot::{Snapshot, Table, analyze_and_checksum};
+use super::snapshot::{Snapshot, Table, analyze_and_checksum, checksum};
 use super::{identifier, literal};
 use crate::engine::pack::{list, numbers};
-use crate::engine::reset::Contents;
-use crate::engine::{Link, Reset, Resetter, SchemaEffects};
+use crate::engine::reset::{Contents, unreadable_snapshot};
+use crate::engine::{Link, Reset, Resetter, Row, SchemaEffects, row};
 use crate::error::Result;
 
 const CONNECTIONS: &str =
@@ -27,6 +33,9 @@ const SERVER: &str = "
                  WHERE NAME IN ('wait/io/table/sql/handler', 'wait/lock/table/sql/handler') AND ENABLED = 'YES') = 2
       FROM performance_schema.global_status WHERE VARIABLE_NAME = 'Uptime'";
 
+/// The time of the start is worked out from two clocks that tick in whole seconds.
+const MAX_START_DRIFT_SECONDS: u64 = 2;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Counters {
     written_rows: u64,
@@ -39,9 +48,10 @@ pub(super) struct MyResetter {
     database: String,
     /// When the server started, and its counters with it.
     started: u64,
-    counting: bool,
+    /// The counters can be trusted, and compared with the baseline.
+    has_counters: bool,
     /// Each table's counters after the last reset.
-    seen: Vec<Counters>,
+    baseline: Vec<Counters>,
 }
 
 impl MyResetter {
@@ -49,28 +59,32 @@ impl MyResetter {
         link.send("SET foreign_key_checks = 0, sql_mode = 'NO_AUTO_VALUE_ON_ZERO', sql_safe_updates = 0");
         let database = link.row("SELECT DATABASE()")?.text(0).into();
         let server = link.row(SERVER)?;
-        let snapshot = Snapshot::parse(snapshot);
+        let [started, counts_writes] = server.columns();
+        let snapshot = Snapshot::unpack(snapshot).ok_or_else(unreadable_snapshot)?;
         let mut resetter = Self {
             index: snapshot.tables.iter().enumerate().map(|(at, table)| (table.name.clone(), at)).collect(),
             database,
-            started: server.number(0),
-            counting: server.flag(1),
-            seen: vec![Counters::default(); snapshot.tables.len()],
+            started: row::number(started)?,
+            has_counters: row::flag(counts_writes),
+            baseline: vec![Counters::default(); snapshot.tables.len()],
             snapshot,
         };
         match baseline {
             Some(baseline) => resetter.resume(baseline),
-            None => resetter.seen = resetter.counters(link, "")?.into_iter().map(Option::unwrap_or_default).collect(),
+            None => {
+                resetter.baseline = resetter.counters(link, "")?.into_iter().map(Option::unwrap_or_default).collect()
+            }
         }
         Ok(resetter)
     }
 
     fn resume(&mut self, baseline: &str) {
         let mut stored = numbers(baseline);
-        self.counting &= stored.next().is_some_and(|started| started.abs_diff(self.started) <= 2);
+        self.has_counters &=
+            stored.next().is_some_and(|started| started.abs_diff(self.started) <= MAX_START_DRIFT_SECONDS);
         while let (Some(table), Some(written_rows), Some(write_locks)) = (stored.next(), stored.next(), stored.next()) {
-            if let Some(seen) = self.seen.get_mut(table as usize) {
-                *seen = Counters { written_rows, write_locks };
+            if let Some(counters) = self.baseline.get_mut(table as usize) {
+                *counters = Counters { written_rows, write_locks };
             }
         }
     }
@@ -84,12 +98,13 @@ impl MyResetter {
                 literal(&self.database)
             )
         };
-        let mut written_rows = vec![None; self.seen.len()];
-        let mut write_locks = vec![None; self.seen.len()];
-        for row in link.query(&format!("{}; {}", query("io"), query("lock")))? {
-            let counts = if row.text(0) == "io" { &mut written_rows } else { &mut write_locks };
-            if let Some(&at) = self.index.get(row.text(1)) {
-                counts[at] = row.text(2).parse().ok();
+        let mut written_rows = vec![None; self.baseline.len()];
+        let mut write_locks = vec![None; self.baseline.len()];
+        let rows = link.query(&format!("{}; {}", query("io"), query("lock")))?;
+        for [summary, table, count] in rows.iter().map(Row::columns) {
+            let counts = if summary == "io" { &mut written_rows } else { &mut write_locks };
+            if let Some(&at) = self.index.get(table) {
+                counts[at] = row::optional_number(count)?;
             }
         }
         let both = written_rows.into_iter().zip(write_locks);
@@ -99,9 +114,11 @@ impl MyResetter {
     /// The tables to reload, by index.
     fn written(&self, link: &mut Link, counters: &[Option<Counters>]) -> Result<BTreeSet<usize>> {
         let tables = &self.snapshot.tables;
+        assert_eq!(self.baseline.len(), tables.len());
+        assert_eq!(counters.len(), tables.len());
         let mut written = BTreeSet::new();
         for (at, table) in tables.iter().enumerate() {
-            if may_have_changed(link, table, self.seen[at], counters[at])? {
+            if may_have_changed(link, table, self.baseline[at], counters[at])? {
                 written.insert(at);
             }
         }
@@ -118,13 +135,13 @@ impl MyResetter {
     }
 }
 
-fn may_have_changed(link: &mut Link, table: &Table, seen: Counters, now: Option<Counters>) -> Result<bool> {
+fn may_have_changed(link: &mut Link, table: &Table, baseline: Counters, now: Option<Counters>) -> Result<bool> {
     let Some(now) = now.filter(|_| table.is_counted) else { return Ok(true) };
-    if now.written_rows != seen.written_rows {
+    if now.written_rows != baseline.written_rows {
         return Ok(true);
     }
     // With no INSERT, an empty table had nothing to update or delete.
-    if now.write_locks == seen.write_locks || !table.is_seeded() {
+    if now.write_locks == baseline.write_locks || !table.is_seeded() {
         return Ok(false);
     }
     Ok(table.is_untouched.is_empty() || !link.row(&table.is_untouched)?.flag(0))
@@ -139,7 +156,7 @@ fn reload(link: &mut Link, table: &Table) -> Result<Option<String>> {
     };
     let check = if table.is_seeded() { analyze_and_checksum(&table.name) } else { "DO 0".into() };
     let rows = link.query(&format!("TRUNCATE {name}; {restore} {check}"))?;
-    if rows.last().is_some_and(|row| row.text(1) != table.checksum) {
+    if rows.last().is_some_and(|row| checksum(row) != table.checksum) {
         return Ok(Some(format!("{name} did not reload to the same rows")));
     }
     Ok(None)
@@ -147,10 +164,10 @@ fn reload(link: &mut Link, table: &Table) -> Result<Option<String>> {
 
 impl Resetter for MyResetter {
     fn undo_writes(&mut self, link: &mut Link, links: usize) -> Result<Reset> {
-        if link.row(CONNECTIONS)?.number::<usize>(0) > links {
+        if link.row(CONNECTIONS)?.number::<usize>(0)? > links {
             return Ok(Reset::OtherClients);
         }
-        if !self.counting || self.snapshot.has_events {
+        if !self.has_counters || self.snapshot.has_events {
             return Ok(Reset::NeedsRebuild(
                 "it has events, or the server has restarted or does not count writes".into(),
             ));
@@ -170,8 +187,8 @@ impl Resetter for MyResetter {
         if !refilled.is_empty() {
             after = self.counters(link, &format!("AND OBJECT_NAME IN ({})", list(refilled)))?;
         }
-        for (at, seen) in self.seen.iter_mut().enumerate() {
-            *seen = after.get(at).copied().flatten().or(before[at]).unwrap_or_default();
+        for (at, baseline) in self.baseline.iter_mut().enumerate() {
+            *baseline = after.get(at).copied().flatten().or(before[at]).unwrap_or_default();
         }
         Ok(Reset::Done { rebased: false })
     }
@@ -185,8 +202,8 @@ impl Resetter for MyResetter {
     }
 
     fn baseline(&self) -> String {
-        let used = self.seen.iter().enumerate().filter(|(_, seen)| **seen != Counters::default());
-        let used = used.map(|(at, seen)| format!("{at}:{}:{}", seen.written_rows, seen.write_locks));
+        let used = self.baseline.iter().enumerate().filter(|(_, baseline)| **baseline != Counters::default());
+        let used = used.map(|(at, baseline)| format!("{at}:{}:{}", baseline.written_rows, baseline.write_locks));
         format!("{},{}", self.started, list(used))
     }
 

@@ -1,7 +1,7 @@
 //! Keeping statements inside their test: one MySQL connection can reach every database, and every lock name.
 
 use super::SYNTAX;
-use crate::engine::{Scope, names};
+use crate::engine::{Scope, ScriptError, names};
 use crate::error::Error;
 use crate::sql::{self, Edits, Kind, Token};
 
@@ -41,7 +41,7 @@ const VERBS: &[&str] = &[
 ];
 
 /// Refuses what reaches into another database, with the byte that does.
-pub(super) fn check(tokens: &[Token], scope: &Scope) -> Result<(), (usize, Error)> {
+pub(super) fn check(tokens: &[Token], scope: &Scope) -> Result<(), ScriptError> {
     // Every semicolon ends a piece, also in a routine's body: a name in one says nothing about the next.
     for statement in tokens.split(|token| token.text == ";") {
         check_statement(statement, scope)?;
@@ -55,21 +55,19 @@ pub(super) fn check(tokens: &[Token], scope: &Scope) -> Result<(), (usize, Error
             texts.map(|token| (token.start, SYNTAX.tokens(token.text[1..].trim_end_matches(['\'', '"'])))).collect();
         if texts.iter().any(|(_, inner)| inner.first().is_some_and(|first| first.is_any(VERBS))) {
             for (start, inner) in &texts {
-                check_statement(inner, scope).map_err(|(_, error)| (*start, error))?;
+                check_statement(inner, scope).map_err(|inner| ScriptError::at(*start, inner.error))?;
             }
         }
     }
     Ok(())
 }
 
-fn check_statement(statement: &[Token], scope: &Scope) -> Result<(), (usize, Error)> {
+fn check_statement(statement: &[Token], scope: &Scope) -> Result<(), ScriptError> {
     let refuse = |token: &Token, what: String| {
         let fix = "A test has a database of its own. Remove USE, CREATE DATABASE, DROP DATABASE and database names \
                    from the SQL; give mysqldump the database without --databases, and --set-gtid-purged=OFF.";
-        Err((
-            token.start,
-            Error::new(format!("{what} reaches outside the test's database, so it was refused")).fix(fix),
-        ))
+        let cause = format!("{what} reaches outside the test's database, so it was refused");
+        Err(ScriptError::at(token.start, Error::new(cause).fix(fix)))
     };
     for (at, token) in statement.iter().enumerate() {
         let next = statement.get(at + 1);
@@ -100,7 +98,8 @@ fn is_other(token: &Token, scope: &Scope) -> bool {
 
 /// Whether the qualifier at `at` is a database, and not a table or an alias with the same name as one.
 fn names_database(statement: &[Token], at: usize) -> bool {
-    let (name, before) = (&statement[at], &statement[..at]);
+    let name = &statement[at];
+    let before = &statement[..at];
     let only_reads = statement[0].is_any(&["SELECT", "SHOW"]) && name.is_named("mysql");
     if only_reads || before.last().is_some_and(|token| token.is_any(&["@", "."])) {
         return false;

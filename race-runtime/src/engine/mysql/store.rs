@@ -2,19 +2,22 @@
 //!
 //! A database has no comment, so its mark is an empty procedure, and the label is that procedure's comment.
 
-use super::connect::{HARNESS, account};
-use super::inspect::HORIZON;
+use super::connect::HARNESS;
+
+use super::codes::errno;
 use super::reset::MyResetter;
-use super::{My, literal, script, snapshot};
+use super::{MARK, My, account, capture, literal, script};
 use crate::engine::dialect::Store;
-use crate::engine::{Claim, Found, HeldClaim, Link, Profile, Resetter, Script, horizon};
+use crate::engine::{Claim, Found, HeldClaim, Link, Listed, Profile, Resetter, Row, Script, ScriptError};
 use crate::error::{Error, Result};
 
-pub(super) const MARK: &str = "_race_test_mark";
 const SNAPSHOT: &str = "_race_test_snapshot";
 
 /// Named locks cannot be shared, so each link has names of its own: this, the claim's number and the link's id.
 const CLAIMS: &str = "race_claim_";
+
+/// A comment holds 64 kB.
+const MAX_LABEL_BYTES: usize = 60_000;
 
 /// What `ALL` stands for on one database.
 const DATABASE_PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, REFERENCES, INDEX, ALTER, \
@@ -25,26 +28,14 @@ fn claim_name(link: &Link, claim: Claim) -> String {
     format!("{CLAIMS}{}_{}", claim as u8, link.id)
 }
 
-/// Whether a routine, a view or a trigger in `link`'s database reads the list of open transactions.
-fn reads_horizon(link: &mut Link) -> Result<bool> {
-    let places = [
-        ("ROUTINES", "ROUTINE_SCHEMA", "ROUTINE_DEFINITION"),
-        ("VIEWS", "TABLE_SCHEMA", "VIEW_DEFINITION"),
-        ("TRIGGERS", "TRIGGER_SCHEMA", "ACTION_STATEMENT"),
-    ];
-    let queries = places.map(|(table, schema, code)| {
-        format!(
-            "SELECT 1 FROM information_schema.{table} WHERE {schema} = DATABASE() AND INSTR(UPPER({code}), '{HORIZON}')"
-        )
-    });
-    Ok(!link.query(&queries.join(";"))?.is_empty())
-}
-
 /// The error for a user who may not create databases.
 fn missing_grant(link: &mut Link) -> Result<Error> {
     // Before 8.0.16 the variable does not exist, and so gives no row.
-    let has_partial_revokes =
-        link.query("SHOW GLOBAL VARIABLES LIKE 'partial_revokes'")?.iter().any(|row| row.text(1) == "ON");
+    let has_partial_revokes = link
+        .query("SHOW GLOBAL VARIABLES LIKE 'partial_revokes'")?
+        .iter()
+        .map(Row::columns)
+        .any(|[_name, value]| value == "ON");
     let user = account(link.row("SELECT CURRENT_USER()")?.text(0));
     let error =
         Error::new(format!("{user} may not create databases with all that is in them, and each test needs its own"));
@@ -104,13 +95,17 @@ impl Store for My {
         })
     }
 
-    fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<(String, String)>> {
+    fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<Listed>> {
         let rows = link.query(&format!(
             "SELECT ROUTINE_SCHEMA, LEFT(ROUTINE_COMMENT, 100) FROM information_schema.ROUTINES
               WHERE ROUTINE_NAME = '{MARK}' AND INSTR(ROUTINE_SCHEMA, {}) = 1",
             literal(prefix)
         ))?;
-        Ok(rows.iter().map(|row| (row.text(0).into(), row.text(1).into())).collect())
+        Ok(rows
+            .iter()
+            .map(Row::columns)
+            .map(|[name, label]| Listed { name: name.into(), label: label.into() })
+            .collect())
     }
 
     fn can_clone(&self) -> bool {
@@ -123,7 +118,7 @@ impl Store for My {
         else {
             return Ok(());
         };
-        let Some(refusal) = error.sql().filter(|sql| sql.number == 1044) else { return Err(error) };
+        let Some(refusal) = error.sql().filter(|sql| sql.number == errno::DBACCESS_DENIED) else { return Err(error) };
         if refusal.completed > 0 {
             let _ = self.remove(link, database);
         }
@@ -131,8 +126,12 @@ impl Store for My {
     }
 
     fn label(&self, link: &mut Link, database: &str, label: &str) -> Result<()> {
-        // A comment holds 64 kB. A baseline that is cut off only makes the next process reset more.
-        let label = if label.len() > 60_000 { label[..60_000].rsplit_once(',').unwrap_or_default().0 } else { label };
+        // A baseline that is cut off only makes the next process reset more.
+        let label = if label.len() > MAX_LABEL_BYTES {
+            label[..MAX_LABEL_BYTES].rsplit_once(',').unwrap_or_default().0
+        } else {
+            label
+        };
         link.execute(&format!("ALTER PROCEDURE {database}.{MARK} COMMENT {}", literal(label)))
     }
 
@@ -145,13 +144,17 @@ impl Store for My {
             "SELECT PROCESSLIST_ID FROM performance_schema.threads WHERE PROCESSLIST_DB = {} AND PROCESSLIST_ID IS NOT NULL",
             literal(database)
         ))?;
-        Ok(rows.iter().map(|row| row.number(0)).collect())
+        rows.iter().map(|row| row.number(0)).collect()
     }
 
     fn kill(&self, link: &mut Link, ids: &[u64]) -> Result<()> {
         ids.iter().try_for_each(|id| match link.execute(&format!("KILL {id}")) {
             // It has gone already, or is another account's.
-            Err(error) if error.sql().is_some_and(|sql| matches!(sql.number, 1094 | 1095)) => Ok(()),
+            Err(error)
+                if error.sql().is_some_and(|sql| matches!(sql.number, errno::NO_SUCH_THREAD | errno::KILL_DENIED)) =>
+            {
+                Ok(())
+            }
             result => result,
         })
     }
@@ -160,13 +163,12 @@ impl Store for My {
         HARNESS.profile()
     }
 
-    fn run_script(&self, link: &mut Link, script: &Script) -> Result<(), (Option<usize>, Error)> {
+    fn run_script(&self, link: &mut Link, script: &Script) -> Result<(), ScriptError> {
         script::run(link, script)
     }
 
     fn snapshot(&self, link: &mut Link) -> Result<String> {
-        let snapshot = snapshot::take(link)?;
-        Ok(if reads_horizon(link)? { horizon::marked(&snapshot) } else { snapshot })
+        capture::snapshot(link)
     }
 
     fn store_snapshot(&self, link: &mut Link, database: &str, _label: &str, snapshot: &str) -> Result<()> {

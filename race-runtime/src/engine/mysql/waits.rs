@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{My, SYNTAX};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::list;
-use crate::engine::{Blocking, Link, Row, StepKind};
+use crate::engine::{Blocking, Link, Row, StepKind, row};
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql;
@@ -14,6 +14,7 @@ use crate::timeline::{Lock, Reply};
 const THREADS: &str = "
     SELECT THREAD_ID, PROCESSLIST_ID, PROCESSLIST_STATE FROM performance_schema.threads
      WHERE PROCESSLIST_DB = DATABASE() AND PROCESSLIST_ID IS NOT NULL";
+const THREAD_COLUMNS: usize = 3;
 
 /// BLOCKING_THREAD_ID is left out: for a row that is only implicitly locked, it names the waiter.
 const ROW_WAITS: &str = "
@@ -61,45 +62,117 @@ const CONFLICTS: [&[u8; 11]; 11] = [
 /// After these, BEGIN may conflict too: it gives up the locks of LOCK TABLES, for one.
 const HIDE_FOOTPRINTS: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK"];
 
-/// Server connection ids by performance_schema thread. A thread outside the test's database gets 0.
-struct Threads(HashMap<u64, u64>);
+/// In place of the connection of a thread outside the test's database.
+const OUTSIDER: u64 = 0;
 
-impl Threads {
-    fn id(&self, row: &Row) -> u64 {
-        self.0.get(&row.number(0)).copied().unwrap_or_default()
+/// Connection ids by performance_schema's thread ids.
+struct Threads<'a>(HashMap<&'a str, u64>);
+
+impl Threads<'_> {
+    fn connection(&self, thread: &str) -> u64 {
+        self.0.get(thread).copied().unwrap_or(OUTSIDER)
     }
 }
 
-fn row_wait(waiter: u64, waits: &[Row], locks: &[Row], threads: &Threads) -> Option<Blocking> {
-    let own: Vec<_> = waits.iter().filter(|wait| threads.id(wait) == waiter).collect();
-    let waiting = |id: &str| locks.iter().find(|lock| lock.text(1) == id && lock.text(4) == "WAITING");
-    let requested = waiting(own.first()?.text(1))?;
-    let (mut holders, mut ahead) = (Vec::new(), Vec::new());
-    for wait in own {
-        let owner = locks.iter().find(|lock| lock.text(2) == wait.text(2) && lock.text(3) == "TABLE")?;
-        if waiting(wait.text(3)).is_some() { &mut ahead } else { &mut holders }.push(threads.id(owner));
+/// A row of [`ROW_WAITS`].
+struct RowWait<'a> {
+    waiter: u64,
+    requested_lock: &'a str,
+    blocking_transaction: &'a str,
+    blocking_lock: &'a str,
+}
+
+impl<'a> RowWait<'a> {
+    fn read(row: &'a Row, threads: &Threads) -> Self {
+        let [thread, requested_lock, blocking_transaction, blocking_lock] = row.columns();
+        Self { waiter: threads.connection(thread), requested_lock, blocking_transaction, blocking_lock }
     }
-    let lock = match (requested.text(3), requested.text(5)) {
-        ("TABLE", _) => Lock::Table,
-        (_, mode) if mode.contains("INSERT_INTENTION") => Lock::Gap,
-        _ => Lock::Row,
+}
+
+/// A row of [`ROW_LOCKS`].
+struct DataLock<'a> {
+    owner: u64,
+    id: &'a str,
+    transaction: &'a str,
+    is_on_table: bool,
+    is_waiting: bool,
+    mode: &'a str,
+}
+
+impl<'a> DataLock<'a> {
+    fn read(row: &'a Row, threads: &Threads) -> Self {
+        let [thread, id, transaction, kind, status, mode] = row.columns();
+        Self {
+            owner: threads.connection(thread),
+            id,
+            transaction,
+            is_on_table: kind == "TABLE",
+            is_waiting: status == "WAITING",
+            mode,
+        }
+    }
+}
+
+/// A row of [`METADATA_LOCKS`].
+struct MetadataLock<'a> {
+    owner: u64,
+    object_type: &'a str,
+    object: &'a str,
+    /// An index into [`MODES`].
+    mode: Option<usize>,
+    status: &'a str,
+}
+
+impl<'a> MetadataLock<'a> {
+    fn read(row: &'a Row, threads: &Threads) -> Self {
+        let [thread, object_type, object, mode, status] = row.columns();
+        Self {
+            owner: threads.connection(thread),
+            object_type,
+            object,
+            mode: MODES.iter().position(|known| *known == mode),
+            status,
+        }
+    }
+}
+
+fn row_wait(waiter: u64, waits: &[RowWait], locks: &[DataLock]) -> Option<Blocking> {
+    let own: Vec<_> = waits.iter().filter(|wait| wait.waiter == waiter).collect();
+    let waiting = |id: &str| locks.iter().find(|lock| lock.id == id && lock.is_waiting);
+    let requested = waiting(own.first()?.requested_lock)?;
+    let mut holders = Vec::new();
+    let mut ahead = Vec::new();
+    for wait in own {
+        let table_lock = locks.iter().find(|lock| lock.transaction == wait.blocking_transaction && lock.is_on_table)?;
+        if waiting(wait.blocking_lock).is_some() {
+            ahead.push(table_lock.owner);
+        } else {
+            holders.push(table_lock.owner);
+        }
+    }
+    let lock = if requested.is_on_table {
+        Lock::Table
+    } else if requested.mode.contains("INSERT_INTENTION") {
+        Lock::Gap
+    } else {
+        Lock::Row
     };
     Some(Blocking { waiter, lock, holders, ahead })
 }
 
-fn metadata_wait(waiter: u64, locks: &[Row], threads: &Threads) -> Option<Blocking> {
-    let mode = |row: &Row| MODES.iter().position(|mode| *mode == row.text(3));
-    let request = locks.iter().find(|row| threads.id(row) == waiter && row.text(4) == "PENDING")?;
-    let conflicts = CONFLICTS[mode(request)?];
-    let (mut holders, mut ahead) = (Vec::new(), Vec::new());
-    for other in locks.iter().filter(|row| row.text(2) == request.text(2) && threads.id(row) != waiter) {
-        match (other.text(4), conflicts[mode(other)?]) {
-            ("GRANTED", b'g' | b'B') => holders.push(threads.id(other)),
-            ("PENDING", b'B') => ahead.push(threads.id(other)),
+fn metadata_wait(waiter: u64, locks: &[MetadataLock]) -> Option<Blocking> {
+    let request = locks.iter().find(|lock| lock.owner == waiter && lock.status == "PENDING")?;
+    let conflicts = CONFLICTS[request.mode?];
+    let mut holders = Vec::new();
+    let mut ahead = Vec::new();
+    for other in locks.iter().filter(|lock| lock.object == request.object && lock.owner != waiter) {
+        match (other.status, conflicts[other.mode?]) {
+            ("GRANTED", b'g' | b'B') => holders.push(other.owner),
+            ("PENDING", b'B') => ahead.push(other.owner),
             _ => {}
         }
     }
-    let lock = match request.text(1) {
+    let lock = match request.object_type {
         "USER LEVEL LOCK" => Lock::Advisory,
         "TABLE" => Lock::Table,
         _ => Lock::Other,
@@ -110,17 +183,27 @@ fn metadata_wait(waiter: u64, locks: &[Row], threads: &Threads) -> Option<Blocki
 impl Observe for My {
     fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>> {
         // Joins of these tables cost more than reading each, and most calls need only the first two.
-        let (states, waits): (Vec<_>, Vec<_>) =
-            link.query(&format!("{THREADS}; {ROW_WAITS}"))?.into_iter().partition(|row| row.0.len() == 3);
-        let threads = Threads(states.iter().map(|row| (row.number(0), row.number(1))).collect());
-        let mut found = Vec::new();
-        if waits.iter().any(|wait| ids.contains(&threads.id(wait))) {
-            let locks = link.query(ROW_LOCKS)?;
-            found.extend(ids.iter().filter_map(|id| row_wait(*id, &waits, &locks, &threads)));
+        let rows = link.query(&format!("{THREADS}; {ROW_WAITS}"))?;
+        let (states, waits) = rows.split_at(rows.partition_point(|row| row.0.len() == THREAD_COLUMNS));
+        let mut threads = Threads(HashMap::new());
+        let mut may_wait_for_metadata = false;
+        for [thread, id, state] in states.iter().map(Row::columns) {
+            let id = row::number(id)?;
+            threads.0.insert(thread, id);
+            may_wait_for_metadata |= ids.contains(&id) && state.ends_with(" lock");
         }
-        if states.iter().any(|row| ids.contains(&row.number(1)) && row.text(2).ends_with(" lock")) {
-            let locks = link.query(METADATA_LOCKS)?;
-            found.extend(ids.iter().filter_map(|id| metadata_wait(*id, &locks, &threads)));
+        let waits: Vec<_> = waits.iter().map(|row| RowWait::read(row, &threads)).collect();
+
+        let mut found = Vec::new();
+        if waits.iter().any(|wait| ids.contains(&wait.waiter)) {
+            let rows = link.query(ROW_LOCKS)?;
+            let locks: Vec<_> = rows.iter().map(|row| DataLock::read(row, &threads)).collect();
+            found.extend(ids.iter().filter_map(|id| row_wait(*id, &waits, &locks)));
+        }
+        if may_wait_for_metadata {
+            let rows = link.query(METADATA_LOCKS)?;
+            let locks: Vec<_> = rows.iter().map(|row| MetadataLock::read(row, &threads)).collect();
+            found.extend(ids.iter().filter_map(|id| metadata_wait(*id, &locks)));
         }
         Ok(found)
     }
@@ -134,7 +217,7 @@ impl Observe for My {
         ];
         let counts = list(counts.map(|which| format!("EXISTS (SELECT 1 FROM performance_schema.{which})")));
         let row = link.row(&format!("SELECT {counts} FROM (SELECT PS_THREAD_ID({id}) t) own"))?;
-        let [named, table, record, meant_rows] = [0, 1, 2, 3].map(|column| row.flag(column));
+        let [named, table, record, meant_rows] = row.columns().map(row::flag);
         let tokens = SYNTAX.tokens(sql);
         if !sql::calls(&tokens, &["GET_LOCK"]).is_empty() {
             return Ok(named);
@@ -143,7 +226,9 @@ impl Observe for My {
         let is_lock = tokens.first().is_some_and(|first| first.is("LOCK"));
         let asks_for_rows =
             meant_rows || tokens.iter().any(|token| token.is_any(&["UPDATE", "SHARE", "DELETE", "INSERT"]));
-        Ok(named || record || reply.changed > Some(0) || table && (is_lock || reply.rows > Some(0) && !asks_for_rows))
+        let has_read_rows = reply.rows > Some(0) && !asks_for_rows;
+        let took_table = table && (is_lock || has_read_rows);
+        Ok(named || record || reply.changed > Some(0) || took_table)
     }
 
     fn hides_footprints(&self, _: &mut Link) -> Result<bool> {

@@ -1,13 +1,29 @@
 //! Finds the statements in MySQL's protocol, and their replies.
+//!
+//! The client sends one command and waits, so the state is what the server sends next:
+//!
+//! ```text
+//! Nothing -- a query ---> Result --> Columns(n) --> ColumnsEnd --> Rows --> Nothing or Result
+//!                         Result -- OK ----------------------------------> Nothing or Result
+//! Nothing -- a prepare -> Prepared --> Packets(n) --> Nothing
+//! any state -- ERR -----> Nothing
+//! ```
+//!
+//! `ColumnsEnd` is left out for a client that chose `DEPRECATE_EOF`. A result leads to another `Result` if its status says that more follow. During LOAD DATA LOCAL the state stays `Result` while the client sends its file.
+//!
+//! Invariants, besides those in `engine::wire`:
+//!
+//! - A command is looked at only at the start of a payload, and passed on only in `Nothing`.
+//! - `reply` is `Some` from a statement's release until its last packet has been passed on.
+//! - `status` is the last that the server sent. An error has none, so its effect on the transaction is inferred.
 
 mod socket_path;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::packet::{
-    self, AUTOCOMMIT, DEADLOCK, ERR, HEADER, IN_TRANSACTION, MAX_PAYLOAD, MORE_RESULTS, OK, QUERY, RESET_CONNECTION,
-};
+use super::codes::{command, errno, status};
+use super::packet::{self, ERR, HEADER, MAX_PAYLOAD, OK};
 use super::{SYNTAX, identifier, params};
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
@@ -15,24 +31,6 @@ use crate::engine::wire::{MAX_SQL_BYTES, bytes_of, stream, text_of, too_long};
 use crate::engine::{Next, Pipes, Request, Role, Status, Wire};
 use crate::error::{Error, Result};
 use crate::timeline::{Params, Reply};
-
-const QUIT: u8 = 1;
-const INIT_DB: u8 = 2;
-const FIELD_LIST: u8 = 4;
-const STATISTICS: u8 = 9;
-const PING: u8 = 0x0e;
-const CHANGE_USER: u8 = 0x11;
-const PREPARE: u8 = 0x16;
-const EXECUTE: u8 = 0x17;
-const LONG_DATA: u8 = 0x18;
-const CLOSE: u8 = 0x19;
-const RESET_STATEMENT: u8 = 0x1a;
-const SET_OPTION: u8 = 0x1b;
-const FETCH: u8 = 0x1c;
-
-const CURSOR_EXISTS: u16 = 0x40;
-/// What a status says about the session, and not about one result: also NO_BACKSLASH_ESCAPES and a read-only transaction.
-const SESSION: u16 = AUTOCOMMIT | IN_TRANSACTION | 0x200 | 0x2000;
 
 /// How much of a packet is looked at, unless it holds SQL. The rest streams through.
 const PEEK_BYTES: usize = 4096;
@@ -59,10 +57,19 @@ struct Prepared {
     sent_ahead: BTreeSet<u16>,
 }
 
+/// The request at the front of the client's bytes, if it has text or is answered here.
+#[derive(Clone, Copy, Default)]
+struct Front {
+    /// Of all its packets, with their headers.
+    size: usize,
+    last_sequence: u8,
+}
+
 #[derive(Default)]
 pub(super) struct MyWire {
     no_eof: bool,
     statements: BTreeMap<[u8; 4], Prepared>,
+    /// The text of the last statement that was released.
     released: Arc<str>,
     expect: Expect,
     /// Bytes of the current packet that are still to pass, and whether its payload goes on in the next one.
@@ -72,25 +79,27 @@ pub(super) struct MyWire {
     server_continues: bool,
     /// The client is sending a file for LOAD DATA LOCAL.
     uploading: bool,
-    /// The size of the request at the front if it holds text, and its last sequence number.
-    front: (usize, u8),
+    front: Front,
     /// A statement is out, and its end is to be reported.
     reply: Option<Reply>,
     status: u16,
-    set_up: bool,
+    /// The driver has finished setting the connection up.
+    is_set_up: bool,
     /// It may hold named locks or table locks, which outlast a transaction.
     has_locked: bool,
-    tainted: bool,
+    /// The client has changed an option that no reset restores.
+    is_tainted: bool,
 }
 
 impl MyWire {
     pub fn new(no_eof: bool) -> Self {
-        Self { no_eof, status: AUTOCOMMIT, ..Self::default() }
+        Self { no_eof, status: status::AUTOCOMMIT, ..Self::default() }
     }
 
     /// The text of the command at the front, once all its packets are there.
     fn text(&mut self, bytes: &[u8]) -> Result<Option<String>> {
-        let (mut parts, mut at) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut at = 0;
         while let Some((length, sequence)) = packet::peek(&bytes[at..]) {
             if at + length > MAX_SQL_BYTES {
                 return Err(too_long());
@@ -99,7 +108,7 @@ impl MyWire {
             parts.push(part);
             at += HEADER + length;
             if length < MAX_PAYLOAD {
-                self.front = (at, sequence);
+                self.front = Front { size: at, last_sequence: sequence };
                 return Ok(Some(text_of(&parts.concat()[1..])));
             }
         }
@@ -108,10 +117,10 @@ impl MyWire {
 
     fn role(&mut self, sql: &str) -> Role {
         const SET_UP: [&str; 5] = ["SET sql_mode=(SELECT CONCAT(", "SET NAMES", "SELECT @@", "select @@", "select $$"];
-        if !self.set_up && SET_UP.iter().any(|start| sql.starts_with(start)) {
+        if !self.is_set_up && SET_UP.iter().any(|start| sql.starts_with(start)) {
             return Role::Internal;
         }
-        self.set_up |= !sql.starts_with("/*");
+        self.is_set_up |= !sql.starts_with("/*");
         Role::Step
     }
 
@@ -120,7 +129,10 @@ impl MyWire {
         let mut unknown = Prepared::default();
         let statement = fields.array().and_then(|id| self.statements.get_mut(&id)).unwrap_or(&mut unknown);
         let mut params = Params::default();
-        if let (EXECUTE, Some(bytes)) = (payload[0], fields.0.get(5..)) {
+        if payload[0] == command::STMT_EXECUTE
+            && let Some(_flags_and_iterations) = fields.bytes(5)
+        {
+            let bytes = fields.0;
             if let Some(types) = params::types(bytes, statement.types.len()) {
                 statement.types = types.into();
             }
@@ -128,9 +140,9 @@ impl MyWire {
             let types = params::without(&statement.types, &std::mem::take(&mut statement.sent_ahead));
             params = Params { bytes, types, decode: Some(params::decode) };
         }
-        self.set_up = true;
+        self.is_set_up = true;
         // A cursor's rows were read when it opened, so fetching them is no step.
-        let role = if payload[0] == EXECUTE { Role::Step } else { Role::Internal };
+        let role = if payload[0] == command::STMT_EXECUTE { Role::Step } else { Role::Internal };
         Request { sql: statement.sql.clone(), params, role, has_text: false }
     }
 
@@ -143,26 +155,28 @@ impl MyWire {
     }
 
     fn end_result(&mut self, payload: &[u8]) -> Option<u64> {
-        let (changed, status) = packet::ending(payload, self.no_eof)?;
-        self.status = status;
-        self.expect = if status & MORE_RESULTS == 0 { Expect::Nothing } else { Expect::Result };
-        Some(changed)
+        let ending = packet::ending(payload, self.no_eof)?;
+        self.status = ending.status;
+        self.expect = if ending.status & status::MORE_RESULTS == 0 { Expect::Nothing } else { Expect::Result };
+        Some(ending.changed)
     }
 
     fn received(&mut self, payload: &[u8], length: usize) -> Option<()> {
-        let mut unreported = Reply::default();
         let first = payload.first().copied();
         match self.expect {
             _ if first == Some(ERR) => {
                 let error = packet::error(payload);
                 // An error has no status. Without autocommit, even a statement that fails begins a transaction.
-                if error.number == DEADLOCK {
-                    self.status &= !IN_TRANSACTION;
-                } else if self.status & AUTOCOMMIT == 0 {
-                    self.status |= IN_TRANSACTION;
+                if error.number == errno::LOCK_DEADLOCK {
+                    self.status &= !status::IN_TRANS;
+                } else if self.status & status::AUTOCOMMIT == 0 {
+                    self.status |= status::IN_TRANS;
                 }
-                self.reply.as_mut().unwrap_or(&mut unreported).error = Some(error);
-                (self.expect, self.uploading) = (Expect::Nothing, false);
+                if let Some(reply) = &mut self.reply {
+                    reply.error = Some(error);
+                }
+                self.expect = Expect::Nothing;
+                self.uploading = false;
             }
             Expect::Nothing => {}
             Expect::Result if first == Some(OK) => {
@@ -171,28 +185,37 @@ impl MyWire {
                 let verb = SYNTAX.lex(&self.released).next();
                 let writes =
                     changed > 0 || verb.is_some_and(|verb| verb.is_any(&["INSERT", "UPDATE", "DELETE", "REPLACE"]));
-                self.reply.as_mut().unwrap_or(&mut unreported).changed = writes.then_some(changed);
+                if let Some(reply) = &mut self.reply {
+                    reply.changed = writes.then_some(changed);
+                }
             }
-            Expect::Result if first == Some(0xfb) => self.uploading = true,
+            Expect::Result if first == Some(packet::LOCAL_INFILE) => self.uploading = true,
             Expect::Result => {
-                self.reply.as_mut().unwrap_or(&mut unreported).rows.get_or_insert(0);
+                if let Some(reply) = &mut self.reply {
+                    reply.rows.get_or_insert(0);
+                }
                 self.expect = Expect::Columns(packet::number(&mut Fields(payload))?);
             }
             Expect::Columns(0 | 1) => self.expect = if self.no_eof { Expect::Rows } else { Expect::ColumnsEnd },
             Expect::Columns(left) => self.expect = Expect::Columns(left - 1),
             Expect::ColumnsEnd => {
-                let has_cursor = packet::ending(payload, false)?.1 & CURSOR_EXISTS != 0;
+                let has_cursor = packet::ending(payload, false)?.status & status::CURSOR_EXISTS != 0;
                 self.expect = if has_cursor { Expect::Nothing } else { Expect::Rows };
             }
             Expect::Rows if packet::ends_rows(payload, length) => drop(self.end_result(payload)?),
-            Expect::Rows => self.reply.as_mut().unwrap_or(&mut unreported).add_row(payload),
+            Expect::Rows => {
+                if let Some(reply) = &mut self.reply {
+                    reply.add_row(payload);
+                }
+            }
             Expect::Prepared => {
                 let mut fields = Fields(payload.get(1..)?);
                 let id = fields.array()?;
-                let counts = [fields.array()?, fields.array()?].map(u16::from_le_bytes);
-                let types = vec![0; counts[1].into()].into();
+                let columns = u16::from_le_bytes(fields.array()?);
+                let parameters = u16::from_le_bytes(fields.array()?);
+                let types = vec![0; parameters.into()].into();
                 self.statements.insert(id, Prepared { sql: self.released.clone(), types, ..Prepared::default() });
-                let packets = counts.iter().map(|&count| u64::from(count) + u64::from(count > 0 && !self.no_eof)).sum();
+                let packets = self.definition_packets(columns) + self.definition_packets(parameters);
                 self.expect = if packets == 0 { Expect::Nothing } else { Expect::Packets(packets) };
             }
             Expect::Packets(0 | 1) => self.expect = Expect::Nothing,
@@ -201,8 +224,17 @@ impl MyWire {
         Some(())
     }
 
+    /// How many packets a list of `count` definitions takes.
+    fn definition_packets(&self, count: u16) -> u64 {
+        let has_eof = count > 0 && !self.no_eof;
+        u64::from(count) + u64::from(has_eof)
+    }
+
+    /// Lets the packet at the front stream to the server.
     fn pass(&mut self, length: usize) {
-        (self.client_remaining, self.client_continues) = (HEADER + length, length == MAX_PAYLOAD);
+        assert_eq!(self.client_remaining, 0, "the packet before it has passed");
+        self.client_remaining = HEADER + length;
+        self.client_continues = length == MAX_PAYLOAD;
     }
 }
 
@@ -218,81 +250,83 @@ impl Wire for MyWire {
             let Some(payload) = pipes.from_client.get(HEADER..HEADER + length.min(PEEK_BYTES)) else { break };
             let command = *payload.first().ok_or_else(|| Error::protocol("an empty command"))?;
             match command {
-                QUIT => return Ok(Next::Quit),
+                command::QUIT => return Ok(Next::Quit),
                 _ if self.status().busy => break,
-                QUERY | PREPARE | INIT_DB => {
+                command::QUERY | command::STMT_PREPARE | command::INIT_DB => {
                     let Some(text) = self.text(pipes.from_client)? else { break };
                     let (sql, role) = match command {
-                        QUERY => (text.as_str().into(), self.role(&text)),
-                        PREPARE => (text.into(), Role::Preparation),
+                        command::QUERY => (text.as_str().into(), self.role(&text)),
+                        command::STMT_PREPARE => (text.into(), Role::Preparation),
                         _ => (format!("USE {}", identifier(&text)).into(), Role::Internal),
                     };
                     return Ok(Next::Request(Request { sql, params: Params::default(), role, has_text: true }));
                 }
-                EXECUTE | FETCH => return Ok(Next::Request(self.execution(payload))),
-                RESET_CONNECTION => return Ok(Next::Request(self.reset())),
-                PING | CHANGE_USER => {
+                command::STMT_EXECUTE | command::STMT_FETCH => return Ok(Next::Request(self.execution(payload))),
+                command::RESET_CONNECTION => return Ok(Next::Request(self.reset())),
+                command::PING | command::CHANGE_USER => {
                     if pipes.from_client.len() < HEADER + length {
                         break;
                     }
-                    self.front = (HEADER + length, sequence);
-                    self.answer(
-                        pipes,
-                        (command == CHANGE_USER).then_some("a race test's connection cannot change its user"),
-                    );
+                    self.front = Front { size: HEADER + length, last_sequence: sequence };
+                    if command == command::CHANGE_USER {
+                        self.answer(pipes, Some("a race test's connection cannot change its user"));
+                    } else {
+                        self.answer(pipes, None);
+                    }
                     continue;
                 }
-                CLOSE => drop(Fields(&payload[1..]).array().and_then(|id| self.statements.remove(&id))),
-                LONG_DATA => {
+                command::STMT_CLOSE => drop(Fields(&payload[1..]).array().and_then(|id| self.statements.remove(&id))),
+                command::STMT_SEND_LONG_DATA => {
                     let mut fields = Fields(&payload[1..]);
-                    if let Some(statement) = fields.array().and_then(|id| self.statements.get_mut(&id)) {
-                        statement.sent_ahead.extend(fields.array().map(u16::from_le_bytes));
+                    if let Some(statement) = fields.array().and_then(|id| self.statements.get_mut(&id))
+                        && let Some(parameter) = fields.array()
+                    {
+                        statement.sent_ahead.insert(u16::from_le_bytes(parameter));
                     }
                 }
-                RESET_STATEMENT => {
+                command::STMT_RESET => {
                     if let Some(statement) = Fields(&payload[1..]).array().and_then(|id| self.statements.get_mut(&id)) {
                         statement.sent_ahead.clear();
                     }
                     self.expect = Expect::Result;
                 }
-                FIELD_LIST => self.expect = Expect::Rows,
-                STATISTICS | SET_OPTION => self.expect = Expect::Packets(1),
+                command::FIELD_LIST => self.expect = Expect::Rows,
+                command::STATISTICS | command::SET_OPTION => self.expect = Expect::Packets(1),
                 _ => self.expect = Expect::Result,
             }
-            self.tainted |= command == SET_OPTION;
+            self.is_tainted |= command == command::SET_OPTION;
             self.pass(length);
         }
         Ok(Next::Wait)
     }
 
     fn release(&mut self, pipes: &mut Pipes, request: &Request, text: Option<&str>) {
-        let (Some((length, _)), Some(&command)) = (packet::peek(pipes.from_client), pipes.from_client.get(HEADER))
-        else {
-            return;
-        };
-        self.reply = Some(Reply { resets_session: command == RESET_CONNECTION, ..Reply::default() });
+        assert!(request.has_text || text.is_none(), "only a request with text can be rewritten");
+        let Some((length, _)) = packet::peek(pipes.from_client) else { return };
+        let Some(&command) = pipes.from_client.get(HEADER) else { return };
+        self.reply = Some(Reply { resets_session: command == command::RESET_CONNECTION, ..Reply::default() });
         // Reading the tokens costs more than a search, which rules most statements out.
         self.has_locked |= request.sql.to_ascii_uppercase().contains("LOCK")
             && SYNTAX.lex(&request.sql).any(|token| token.is_any(&["GET_LOCK", "LOCK"]));
         self.expect = match command {
-            PREPARE => Expect::Prepared,
-            FETCH => Expect::Rows,
+            command::STMT_PREPARE => Expect::Prepared,
+            command::STMT_FETCH => Expect::Rows,
             _ => Expect::Result,
         };
         self.released = request.sql.clone();
-        let is_set_up = command == QUERY && request.role == Role::Internal;
+        let is_set_up = command == command::QUERY && request.role == Role::Internal;
         let hidden = if is_set_up { socket_path::hide(text.unwrap_or(&request.sql)) } else { None };
         let Some(text) = hidden.as_deref().or(text) else { return self.pass(length) };
         packet::put(pipes.to_server, 0, &[vec![command], bytes_of(text)].concat());
-        discard(pipes.from_client, self.front.0);
+        discard(pipes.from_client, self.front.size);
     }
 
     fn answer(&mut self, pipes: &mut Pipes, error: Option<&str>) {
-        let (size, sequence) = (self.front.0, self.front.1.wrapping_add(1));
-        discard(pipes.from_client, size);
+        discard(pipes.from_client, self.front.size);
+        let sequence = self.front.last_sequence.wrapping_add(1);
         match error {
-            Some(error) => packet::put_error(pipes.to_client, sequence, 1044, "42000", error),
-            None => packet::put_ok(pipes.to_client, sequence, self.status & SESSION),
+            Some(error) => packet::put_error(pipes.to_client, sequence, errno::DBACCESS_DENIED, "42000", error),
+            None => packet::put_ok(pipes.to_client, sequence, self.status & status::OF_SESSION),
         }
     }
 
@@ -317,8 +351,8 @@ impl Wire for MyWire {
         Status {
             busy,
             uploading: self.uploading,
-            in_transaction: self.status & IN_TRANSACTION != 0,
-            at_rest: !busy && self.client_remaining == 0 && !self.client_continues && !self.tainted,
+            in_transaction: self.status & status::IN_TRANS != 0,
+            at_rest: !busy && self.client_remaining == 0 && !self.client_continues && !self.is_tainted,
             ..Status::default()
         }
     }

@@ -1,7 +1,7 @@
 //! What a PostgreSQL schema's functions, views and defaults may do unseen.
 
 use super::transactions::Reads;
-use crate::engine::{Link, SchemaEffects};
+use crate::engine::{Link, SchemaEffects, row};
 use crate::error::Result;
 
 /// One flag for each of the effects below. The trees of views, defaults and SQL bodies name functions by oid.
@@ -19,7 +19,7 @@ const EFFECTS: &str = r"
                        OR prosrc ~* '\mexecute\M' AND prosrc ~* '[''$]\s*(re)?set\s'
                        OR prosrc ~* 'set_config|setseed|dblink|\mset\s+((local|session)\s+)?[^\s=]*[.%]')
         OR EXISTS (SELECT FROM called WHERE proname ~ 'set_config|setseed|dblink'),
-           -- Times out.
+           -- Sets timeouts.
            EXISTS (SELECT FROM routine WHERE concat(prosrc, proconfig) ~* '_timeout'),
            -- Hides footprints: a caught exception drops the locks of its block, a deferred trigger takes its own
            -- during COMMIT, and an unlock or a try-lock that says no leaves nothing.
@@ -27,18 +27,15 @@ const EFFECTS: &str = r"
         OR EXISTS (SELECT FROM called WHERE proname ~ 'advisory|dblink')
         OR EXISTS (SELECT FROM pg_trigger WHERE tgdeferrable) OR EXISTS (SELECT FROM pg_foreign_table)";
 
-/// The effects of the database that `link` is in, as a text for [`parse`].
-pub(super) fn read(link: &mut Link) -> Result<String> {
-    let row = link.row(EFFECTS)?;
-    let [taints_sessions, sets_timeouts, mut hides_footprints] = row.columns();
-    if Reads::of_schema(link)? != Reads::Nothing {
-        hides_footprints = "t";
-    }
-    Ok([taints_sessions, sets_timeouts, hides_footprints].concat())
-}
-
-pub(super) fn parse(text: &str) -> SchemaEffects {
-    let mut flags = text.chars();
-    let [taints_sessions, sets_timeouts, hides_footprints] = [(); 3].map(|()| flags.next() != Some('f'));
-    SchemaEffects { taints_sessions, sets_timeouts, hides_footprints, ..SchemaEffects::default() }
+/// The effects of the database that `link` is in.
+pub(super) fn read(link: &mut Link) -> Result<SchemaEffects> {
+    let [taints_sessions, sets_timeouts, hides_footprints] = link.row(EFFECTS)?.columns().map(row::flag);
+    let reads = Reads::of_schema(link)?;
+    Ok(SchemaEffects {
+        taints_sessions,
+        sets_timeouts,
+        hides_footprints: hides_footprints || reads != Reads::Nothing,
+        reads_horizon: reads == Reads::Horizon,
+        ..SchemaEffects::default()
+    })
 }

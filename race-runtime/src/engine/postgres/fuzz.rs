@@ -17,8 +17,11 @@ fn sized(value: &[u8]) -> Vec<u8> {
 
 #[test]
 fn statements_and_replies() {
-    let (sync, idle, open) = ((b'S', &b""[..]), (b'Z', &b"I"[..]), (b'Z', &b"T"[..]));
-    let (run, bound) = ((b'E', &[0; 5][..]), (b'2', &b""[..]));
+    let sync = (b'S', &b""[..]);
+    let idle = (b'Z', &b"I"[..]);
+    let open = (b'Z', &b"T"[..]);
+    let run = (b'E', &[0; 5][..]);
+    let bound = (b'2', &b""[..]);
     let bind = [b"\0a\0\0\x01\0\x01\0\x01", &sized(&[0, 0, 0, 7])[..], b"\0\0"].concat();
     let wide = [&[0, 1], &sized(&[b'x'; 6000])[..]].concat();
     let talk = [
@@ -52,7 +55,8 @@ fn statements_and_replies() {
 
 #[test]
 fn logins() {
-    let (mut login, mut cancel) = (Vec::new(), Vec::new());
+    let mut login = Vec::new();
+    let mut cancel = Vec::new();
     message::put_untagged(&mut login, &[&super::login::SSL_REQUEST.to_be_bytes()]);
     message::put_untagged(&mut login, &[&[0, 3, 0, 2], b"user\0ann\0_pq_.x\0y\0database\0shop\0TimeZone\0UTC\0\0"]);
     message::put(&mut login, b'p', &[b"secret\0"]);

@@ -1,5 +1,6 @@
 //! The proxy's side of a PostgreSQL client's login.
 
+use super::codes::{auth, backend, sqlstate, transaction};
 use super::login::{SSL_REQUEST, VERSION_3};
 use super::message;
 use super::wire::PgWire;
@@ -10,6 +11,7 @@ use crate::error::{Error, Result};
 
 const CANCEL_REQUEST: u32 = 80877102;
 const GSS_REQUEST: u32 = 80877104;
+const NO_ENCRYPTION: u8 = b'N';
 /// The server's own limit on a start-up message.
 const MAX_LOGIN_BYTES: usize = 10_000;
 
@@ -23,7 +25,7 @@ impl PgGreeting {
     fn start(&mut self, packet: &[u8], to_client: &mut Vec<u8>) -> Result<Option<Hello>> {
         let mut fields = Fields(&packet[4..]);
         match fields.array().map_or(0, u32::from_be_bytes) {
-            SSL_REQUEST | GSS_REQUEST => to_client.push(b'N'),
+            SSL_REQUEST | GSS_REQUEST => to_client.push(NO_ENCRYPTION),
             CANCEL_REQUEST => {
                 let id = fields.array().map_or(0, u32::from_be_bytes).into();
                 return Ok(Some(Hello::Cancel { id, request: packet.into() }));
@@ -34,10 +36,14 @@ impl PgGreeting {
                 if version != VERSION_3 || !extensions.is_empty() {
                     let names: String = extensions.iter().map(|(name, _)| format!("{name}\0")).collect();
                     let count = (extensions.len() as u32).to_be_bytes();
-                    message::put(to_client, b'v', &[&VERSION_3.to_be_bytes(), &count, names.as_bytes()]);
+                    message::put(
+                        to_client,
+                        backend::NEGOTIATE_VERSION,
+                        &[&VERSION_3.to_be_bytes(), &count, names.as_bytes()],
+                    );
                 }
                 // The password in the clear: it is good for one run, on this machine.
-                message::put(to_client, b'R', &[&3_u32.to_be_bytes()]);
+                message::put(to_client, backend::AUTHENTICATION, &[&auth::CLEARTEXT_PASSWORD.to_be_bytes()]);
                 self.startup = Some(startup);
             }
             _ => return Err(Error::protocol("an unknown protocol version")),
@@ -60,7 +66,8 @@ impl Greeting for PgGreeting {
             if let Some(mut profile) = self.startup.take() {
                 self.password = Fields(&packet[message::HEADER..]).zero_ended().unwrap_or_default().into();
                 let mut take = |wanted| profile.extract_if(.., |(name, _)| name == wanted).last().unwrap_or_default().1;
-                let (user, database) = (take("user"), take("database"));
+                let user = take("user");
+                let database = take("database");
                 return Ok(Some(Hello::Login { user, database, profile }));
             }
             if let Some(cancel) = self.start(&packet, to_client)? {
@@ -74,13 +81,13 @@ impl Greeting for PgGreeting {
     }
 
     fn refuse(&self, to_client: &mut Vec<u8>, why: &str) {
-        message::put_error(to_client, "FATAL", "28P01", why);
+        message::put_error(to_client, "FATAL", sqlstate::INVALID_PASSWORD, why);
     }
 
     fn accept(&self, to_client: &mut Vec<u8>, link: &Link) -> Box<dyn Wire> {
-        message::put(to_client, b'R', &[&[0; 4]]);
+        message::put(to_client, backend::AUTHENTICATION, &[&auth::OK.to_be_bytes()]);
         to_client.extend_from_slice(&link.login_info);
-        message::put(to_client, b'Z', &[b"I"]);
+        message::put(to_client, backend::READY_FOR_QUERY, &[&[transaction::IDLE]]);
         Box::<PgWire>::default()
     }
 }

@@ -50,7 +50,9 @@ impl RemoveGuards for Pg {
             }
             Meaning::Isolation(level) => {
                 protection.rule = Some(rules::isolation(SYNTAX, level, "'read committed'"));
-                protection.default_level = protection.narrowing.may_mean_default().then(|| default_level(level));
+                if protection.narrowing.may_mean_default() {
+                    protection.default_level = Some(default_level(level));
+                }
             }
             Meaning::LockFunction(function) => {
                 protection.rule = Some(lock_calls(function));

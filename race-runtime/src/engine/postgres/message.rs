@@ -1,5 +1,6 @@
 //! PostgreSQL's messages: a tag, a length that counts itself, and a body.
 
+use super::codes::{backend, error_field, sqlstate};
 use crate::engine::Socket;
 use crate::engine::fields::Fields;
 use crate::error::{Error, Result, SqlError};
@@ -16,12 +17,14 @@ pub(super) fn put(out: &mut Vec<u8>, tag: u8, parts: &[&[u8]]) {
 pub(super) fn put_untagged(out: &mut Vec<u8>, parts: &[&[u8]]) {
     let length: usize = parts.iter().map(|part| part.len()).sum();
     out.extend_from_slice(&(length as u32 + 4).to_be_bytes());
-    parts.iter().for_each(|part| out.extend_from_slice(part));
+    for part in parts {
+        out.extend_from_slice(part);
+    }
 }
 
 pub(super) fn put_error(out: &mut Vec<u8>, severity: &str, state: &str, message: &str) {
     let message = message.replace('\0', " ");
-    put(out, b'E', &[format!("S{severity}\0V{severity}\0C{state}\0M{message}\0\0").as_bytes()]);
+    put(out, backend::ERROR, &[format!("S{severity}\0V{severity}\0C{state}\0M{message}\0\0").as_bytes()]);
 }
 
 /// The tag and whole size of the message at the front, once its header is there.
@@ -35,31 +38,41 @@ pub(super) fn peek(bytes: &[u8]) -> Result<Option<(u8, usize)>> {
 
 /// Blocks for the next message, and gives its tag and body.
 pub(super) fn read(socket: &mut Socket) -> Result<(u8, Vec<u8>)> {
-    let (tag, size) = peek(&socket.take(HEADER)?)?.unwrap_or_default();
+    let (tag, size) = peek(&socket.take(HEADER)?)?.expect("the header is whole");
     Ok((tag, socket.take(size - HEADER)?))
 }
 
 pub(super) fn error(body: &[u8]) -> SqlError {
-    let (mut fields, mut error) = (Fields(body), SqlError::default());
+    let mut fields = Fields(body);
+    let mut error = SqlError::default();
     while let (Some([field]), Some(value)) = (fields.array(), fields.string()) {
         match field {
-            b'C' => error.state = value,
-            b'M' => error.message = value,
-            b'P' => error.position = value.parse().ok(),
+            error_field::CODE => error.state = value,
+            error_field::MESSAGE => error.message = value,
+            error_field::POSITION => error.position = value.parse().ok(),
             // Nothing else says which row of a COPY was at fault.
-            b'W' => {
-                let row = value.lines().find(|context| context.starts_with("COPY "));
-                error.message.extend(row.map(|row| format!("{IN_COPY}{}", &row[5..])));
+            error_field::CONTEXT => {
+                if let Some(row) = value.lines().find_map(|context| context.strip_prefix("COPY ")) {
+                    error.message += &format!("{IN_COPY}{row}");
+                }
             }
             _ => {}
         }
     }
-    error.is_deadlock = error.state == "40P01";
+    error.is_deadlock = error.state == sqlstate::DEADLOCK_DETECTED;
     error.is_invalid_sql = match &*error.state {
         // That something exists already is what a lost race to create it looks like.
-        "42P04" | "42P06" | "42P07" | "42701" | "42710" | "42723" => false,
-        // Not supported, the wrong number of parameters, a bad constant, and an object in the wrong state.
-        "0A000" | "08P01" | "22P02" | "55000" => true,
+        sqlstate::DUPLICATE_DATABASE
+        | sqlstate::DUPLICATE_SCHEMA
+        | sqlstate::DUPLICATE_TABLE
+        | sqlstate::DUPLICATE_COLUMN
+        | sqlstate::DUPLICATE_OBJECT
+        | sqlstate::DUPLICATE_FUNCTION => false,
+        // The wrong number of parameters is a protocol violation.
+        sqlstate::FEATURE_NOT_SUPPORTED
+        | sqlstate::PROTOCOL_VIOLATION
+        | sqlstate::INVALID_TEXT_REPRESENTATION
+        | sqlstate::NOT_IN_PREREQUISITE_STATE => true,
         state => state.starts_with("42"),
     };
     error

@@ -1,5 +1,7 @@
 //! PostgreSQL 15 and later.
 
+mod capture;
+mod codes;
 mod connect;
 mod effects;
 #[cfg(test)]
@@ -12,11 +14,15 @@ mod login;
 mod message;
 mod params;
 mod plan;
+mod query;
+mod requirements;
 mod reset;
+mod rights;
 mod script;
 mod snapshot;
 mod store;
 mod transactions;
+mod url;
 mod waits;
 mod wire;
 
@@ -50,6 +56,13 @@ impl Driver for Postgres {
             .password(endpoint.password)
             .database(endpoint.database)
             .ssl_mode(PgSslMode::Disable)
+    }
+
+    fn with_parameter(options: PgConnectOptions, name: &str, value: &str) -> PgConnectOptions {
+        match name {
+            url::APPLICATION_NAME => options.application_name(value),
+            _ => options,
+        }
     }
 
     fn execute<'c, 'q: 'c>(

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use super::codes::type_oid;
 use super::message;
 use crate::engine::fields::{Fields, show_bytes};
 
@@ -22,28 +23,32 @@ pub(super) fn decode(bytes: &[u8], types: &[u32]) -> Vec<String> {
     };
     let sent = Fields(fields.0).array().map_or(0, u16::from_be_bytes);
     let mut shown: Vec<_> = message::values(&mut fields).into_iter().enumerate().map(show).collect();
-    shown.extend((shown.len() < sent.into()).then(|| "…".into()));
+    if shown.len() < sent.into() {
+        shown.push("…".into());
+    }
     shown
 }
 
 fn show_binary(oid: u32, value: &[u8]) -> Option<String> {
     let mut fields = Fields(value);
     Some(match oid {
-        17 => format!("0x{}", hex::encode(value)),
-        26 => u32::from_be_bytes(fields.array()?).to_string(),
-        1700 => numeric(&mut fields)?,
-        1082 => moment(i64::from(i32::from_be_bytes(fields.array()?)) * DAY)?[..10].into(),
-        1083 => moment(i64::from_be_bytes(fields.array()?) / 1_000_000)?[11..19].into(),
-        1114 | 1184 => moment(i64::from_be_bytes(fields.array()?).div_euclid(1_000_000))?,
+        type_oid::BYTEA => format!("0x{}", hex::encode(value)),
+        type_oid::OID => u32::from_be_bytes(fields.array()?).to_string(),
+        type_oid::NUMERIC => numeric(&mut fields)?,
+        type_oid::DATE => moment(i64::from(i32::from_be_bytes(fields.array()?)) * DAY)?[..10].into(),
+        type_oid::TIME => moment(i64::from_be_bytes(fields.array()?) / 1_000_000)?[11..19].into(),
+        type_oid::TIMESTAMP | type_oid::TIMESTAMPTZ => {
+            moment(i64::from_be_bytes(fields.array()?).div_euclid(1_000_000))?
+        }
         _ if ARRAYS.contains(&oid) => array(&mut fields)?,
-        16 => (value != [0]).to_string(),
-        21 => i16::from_be_bytes(fields.array()?).to_string(),
-        23 => i32::from_be_bytes(fields.array()?).to_string(),
-        20 => i64::from_be_bytes(fields.array()?).to_string(),
-        700 => f32::from_be_bytes(fields.array()?).to_string(),
-        701 => f64::from_be_bytes(fields.array()?).to_string(),
-        2950 => [4, 2, 2, 2, 6].map(|part| hex::encode(fields.bytes(part).unwrap_or_default())).join("-"),
-        3802 => show_bytes(value.get(1..)?),
+        type_oid::BOOL => (value != [0]).to_string(),
+        type_oid::INT2 => i16::from_be_bytes(fields.array()?).to_string(),
+        type_oid::INT4 => i32::from_be_bytes(fields.array()?).to_string(),
+        type_oid::INT8 => i64::from_be_bytes(fields.array()?).to_string(),
+        type_oid::FLOAT4 => f32::from_be_bytes(fields.array()?).to_string(),
+        type_oid::FLOAT8 => f64::from_be_bytes(fields.array()?).to_string(),
+        type_oid::UUID => [4, 2, 2, 2, 6].map(|part| hex::encode(fields.bytes(part).unwrap_or_default())).join("-"),
+        type_oid::JSONB => show_bytes(value.get(1..)?),
         _ => return None,
     })
 }
@@ -58,23 +63,31 @@ fn moment(seconds: i64) -> Option<String> {
 
 /// Digits in base 10000, of which the first has the power `weight`.
 fn numeric(fields: &mut Fields) -> Option<String> {
+    const POSITIVE: i16 = 0;
+    const NEGATIVE: i16 = 0x4000;
     let mut next = || fields.array().map(i16::from_be_bytes);
-    let (count, weight, sign, scale) = (next()?, i32::from(next()?), next()?, usize::try_from(next()?).ok()?);
+    let count = next()?;
+    let weight = i32::from(next()?);
+    let sign = next()?;
+    let scale = usize::try_from(next()?).ok()?;
     let digits: Vec<_> = (0..count).map(|_| next()).collect::<Option<_>>()?;
-    if !matches!(sign, 0 | 0x4000) || weight > 50 || scale > 200 {
+    if !matches!(sign, POSITIVE | NEGATIVE) || weight > 50 || scale > 200 {
         return None;
     }
     let group =
         |power: i32| format!("{:04}", usize::try_from(weight - power).ok().and_then(|at| digits.get(at)).unwrap_or(&0));
     let whole: String = (0..=weight).rev().map(group).collect();
     let fraction: String = (1..=scale.div_ceil(4) as i32).map(|place| group(-place)).collect();
-    let (minus, point) = (if sign == 0 { "" } else { "-" }, if scale == 0 { "" } else { "." });
+    let minus = if sign == POSITIVE { "" } else { "-" };
+    let point = if scale == 0 { "" } else { "." };
     Some(format!("{minus}{:0>1}{point}{}", whole.trim_start_matches('0'), &fraction[..scale]))
 }
 
 fn array(fields: &mut Fields) -> Option<String> {
     let mut next = || fields.array().map(u32::from_be_bytes);
-    let (dimensions, _nulls, oid) = (next()?, next()?, next()?);
+    let dimensions = next()?;
+    let _nulls = next()?;
+    let oid = next()?;
     if dimensions > 1 || ARRAYS.contains(&oid) {
         return None;
     }

@@ -6,21 +6,12 @@
 use std::collections::BTreeSet;
 
 use super::FIRST_USER_OID;
+use super::rights::Rights;
 use super::snapshot::{Relation, Snapshot};
 use crate::engine::pack::list;
 
 /// Truncating more tables than this is slower than cloning the database.
 const MAX_TRUNCATED: usize = 60;
-
-/// What the role that resets the database may do. Each has the rights of those before it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rights {
-    Owner,
-    /// Triggers and foreign keys are off on its link.
-    Replica,
-    /// It may write statistics to `pg_class`, and so undo what VACUUM does to them.
-    Superuser,
-}
 
 /// How to undo the writes.
 #[derive(Default)]
@@ -67,6 +58,8 @@ impl Planner {
         for &oid in &plan.reloaded {
             self.check_reloadable(oid)?;
         }
+        assert!(plan.vacuumed.is_disjoint(must_truncate), "a reset would never end");
+        assert!(plan.vacuumed.is_subset(&plan.reloaded), "an emptied table must be refilled");
         plan.vacuum = self.vacuum(&plan.vacuumed);
         plan.reload = self.reload(&plan);
         Ok(plan)
@@ -116,7 +109,7 @@ impl Planner {
     }
 
     fn reload(&self, plan: &Plan) -> String {
-        let mut muted = Vec::new();
+        let mut with_triggers = Vec::new();
         let mut inserts = Vec::new();
         let mut afterwards = Vec::new();
         for relation in self.relations(&plan.reloaded) {
@@ -125,7 +118,7 @@ impl Planner {
                 continue;
             }
             if relation.has_triggers() && self.rights == Rights::Owner {
-                muted.push(relation.name);
+                with_triggers.push(relation.name);
             }
             if !relation.restore.is_empty() {
                 inserts.push(relation.restore);
@@ -137,15 +130,16 @@ impl Planner {
                 afterwards.push(relation.restore_statistics.to_owned());
             }
         }
-        let triggers =
-            |how| muted.iter().map(|name| format!("ALTER TABLE ONLY {name} {how} TRIGGER USER;")).collect::<String>();
+        let triggers = |how| {
+            with_triggers.iter().map(|name| format!("ALTER TABLE ONLY {name} {how} TRIGGER USER;")).collect::<String>()
+        };
         let mut sql = triggers("DISABLE");
         if !plan.truncated.is_empty() {
             let names = self.relations(&plan.truncated).map(|table| format!("ONLY {}", table.name));
             sql += &format!("TRUNCATE {};", list(names));
         }
         sql += &self.at_once(&inserts);
-        if !muted.is_empty() {
+        if !with_triggers.is_empty() {
             sql += &format!("SET CONSTRAINTS ALL IMMEDIATE; {}", triggers("ENABLE"));
         }
         sql + &afterwards.join(";")

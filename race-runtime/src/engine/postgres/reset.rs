@@ -2,16 +2,26 @@
 //!
 //! The server's own counters say which. They count rolled-back writes, triggers, cascades and writes to the
 //! catalog, and they only grow, so an old baseline makes a reset do more, never less.
+//!
+//! A reset probes the counters, has `plan` work out the SQL, and runs it. A second round truncates any table that VACUUM did not empty.
+//!
+//! Invariants, besides those in `engine::reset`:
+//!
+//! - Every link of a run has flushed its counters, or has gone, before the probe.
+//! - The reset's own writes are flushed and become part of the baseline, so the next reset does not take them for a run's.
+//! - A table that a round did not empty is never vacuumed in the next, so there is no third.
+//! - The first reload of a table in each way is compared with the snapshot. The same SQL is then trusted to give the same rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::connect::prepared;
-use super::plan::{Plan, Planner, Rights};
+use super::plan::{Plan, Planner};
+use super::query::prepared;
+use super::rights::claim_rights;
 use super::snapshot::{PAGE, Snapshot};
 use crate::engine::pack::{list, numbers};
-use crate::engine::reset::Contents;
-use crate::engine::{Link, Reset, Resetter, SchemaEffects};
-use crate::error::{Error, Result};
+use crate::engine::reset::{Contents, unreadable_snapshot};
+use crate::engine::{Link, Reset, Resetter, Row, SchemaEffects, row};
+use crate::error::Result;
 
 const PG_CLASS: u64 = 1259;
 /// Resets write to `pg_class`, and each reads all of it. It is vacuumed after this many writes.
@@ -37,9 +47,10 @@ const PROBE: &str = "
 
 pub(super) struct PgResetter {
     planner: Planner,
+    /// The hash in row 0 of [`PROBE`], after the last reset.
     summary: u64,
     /// Each relation's counter after the last reset.
-    seen: BTreeMap<u64, u64>,
+    counters: BTreeMap<u64, u64>,
     /// The tables that are known to reload exactly after a VACUUM, and after a TRUNCATE.
     exact_when_vacuumed: BTreeSet<u64>,
     exact_when_truncated: BTreeSet<u64>,
@@ -58,28 +69,20 @@ struct Probe {
 fn probe(link: &mut Link) -> Result<Probe> {
     let mut probe = Probe::default();
     for row in prepared(link, "probe", PROBE, "")? {
-        let oid = row.number(0);
+        let [oid, count, size] = row.columns();
+        let oid = row::number(oid)?;
         if oid == 0 {
-            probe.connections = row.number(1);
-            probe.summary = row.number(2);
+            let [_, connections, summary] = row.columns();
+            probe.connections = row::number(connections)?;
+            probe.summary = row::number(summary)?;
             continue;
         }
-        probe.counters.insert(oid, row.number(1));
-        if row.number::<u64>(2) > PAGE {
+        probe.counters.insert(oid, row::number(count)?);
+        if row::optional_number(size)? > Some(PAGE) {
             probe.grown.insert(oid);
         }
     }
     Ok(probe)
-}
-
-/// Switches triggers and foreign keys off on `link`, if its role may.
-pub(super) fn claim_rights(link: &mut Link) -> Result<Rights> {
-    match link.row("SET session_replication_role = replica; SHOW is_superuser") {
-        Ok(row) if row.text(0) == "on" => Ok(Rights::Superuser),
-        Ok(_) => Ok(Rights::Replica),
-        Err(error) if error.sql().is_some() => Ok(Rights::Owner),
-        Err(error) => Err(error),
-    }
 }
 
 impl PgResetter {
@@ -91,16 +94,16 @@ impl PgResetter {
             None => probe(link)?.summary,
         };
         Ok(Self {
-            planner: Planner { snapshot: Snapshot::parse(snapshot), rights },
+            planner: Planner { snapshot: Snapshot::unpack(snapshot).ok_or_else(unreadable_snapshot)?, rights },
             summary,
-            seen: std::iter::from_fn(|| Some((stored.next()?, stored.next()?))).collect(),
+            counters: std::iter::from_fn(|| Some((stored.next()?, stored.next()?))).collect(),
             exact_when_vacuumed: BTreeSet::new(),
             exact_when_truncated: BTreeSet::new(),
         })
     }
 
-    fn seen(&self, oid: u64) -> u64 {
-        self.seen.get(&oid).copied().unwrap_or_default()
+    fn last_count(&self, oid: u64) -> u64 {
+        self.counters.get(&oid).copied().unwrap_or_default()
     }
 
     /// Carries the plan out. Gives the tables that VACUUM did not empty, as when a replication slot holds rows back.
@@ -115,19 +118,20 @@ impl PgResetter {
         }
         let rows = link.query(&sql)?;
 
-        let catalog_writes = self.seen(PG_CLASS);
+        let catalog_writes = self.last_count(PG_CLASS);
         if plan.truncated.is_empty() {
             self.read_counters(link, plan)?;
         } else {
             // TRUNCATE writes to more of the catalog, and resets statistics that are no table's own.
             let after = probe(link)?;
             self.summary = after.summary;
-            self.seen = after.counters;
+            self.counters = after.counters;
         }
-        if catalog_writes / PG_CLASS_VACUUM_INTERVAL != self.seen(PG_CLASS) / PG_CLASS_VACUUM_INTERVAL {
+        if catalog_writes / PG_CLASS_VACUUM_INTERVAL != self.last_count(PG_CLASS) / PG_CLASS_VACUUM_INTERVAL {
             link.execute("VACUUM pg_catalog.pg_class")?;
         }
-        Ok(rows.iter().filter(|row| row.text(0) == "left").map(|row| row.number(1)).collect())
+        let left = rows.iter().map(Row::columns).filter(|[marker, _]| *marker == "left");
+        left.map(|[_, oid]| row::number(oid)).collect()
     }
 
     /// Notes the counters that a plan with no TRUNCATE has moved. It is quicker than a probe.
@@ -142,8 +146,7 @@ impl PgResetter {
         };
         let row = link.row(&format!("SELECT {}", list(oids().map(counter))))?;
         for (column, oid) in oids().enumerate() {
-            let count = row.text(column).parse().map_err(|_| Error::protocol("a counter is not a number"))?;
-            self.seen.insert(oid, count);
+            self.counters.insert(oid, row.number(column)?);
         }
         Ok(())
     }
@@ -173,7 +176,7 @@ impl Resetter for PgResetter {
         if before.summary != self.summary || before.summary == 0 {
             return Ok(Reset::NeedsRebuild("its statistics or settings changed, or track_counts is off".into()));
         }
-        let moved = before.counters.iter().filter(|(oid, count)| **count != self.seen(**oid));
+        let moved = before.counters.iter().filter(|(oid, count)| **count != self.last_count(**oid));
         let mut written: BTreeSet<u64> = moved.map(|(oid, _)| *oid).collect();
         let mut must_truncate = before.grown;
         let mut rebased = false;
@@ -200,7 +203,7 @@ impl Resetter for PgResetter {
         let leak = Contents::parse(&self.planner.snapshot.contents).first_changed(link)?;
         // Reading a sequence moves its counter. The next reset would restore it for that alone, and so go unchecked.
         link.execute(FLUSH)?;
-        self.seen = probe(link)?.counters;
+        self.counters = probe(link)?.counters;
         Ok(leak)
     }
 
@@ -209,7 +212,7 @@ impl Resetter for PgResetter {
     }
 
     fn baseline(&self) -> String {
-        format!("{},{}", self.summary, list(self.seen.iter().map(|(oid, count)| format!("{oid}:{count}"))))
+        format!("{},{}", self.summary, list(self.counters.iter().map(|(oid, count)| format!("{oid}:{count}"))))
     }
 
     fn effects(&self) -> SchemaEffects {

@@ -4,15 +4,14 @@ use std::ops::Range;
 
 use sqlx::migrate::Migration;
 
-use super::connect::receive;
+use super::codes::sqlstate;
 use super::message::IN_COPY;
+use super::query::receive;
 use super::{SYNTAX, literal};
-use crate::engine::script::{Framing, check_text, left_open, locate, next_line};
+use crate::engine::script::{Framing, Record, ScriptError, check_text, left_open, locate, next_line};
 use crate::engine::{Link, Script};
 use crate::error::{Error, Result, SqlError};
 use crate::sql::{self, Token};
-
-type Located = (Option<usize>, Error);
 
 /// SQL that goes to the server in one piece, and the rows for the COPY that ends it.
 struct Chunk {
@@ -20,8 +19,7 @@ struct Chunk {
     rows: Range<usize>,
 }
 
-pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), Located> {
-    let anywhere = |error| (None, error);
+pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), ScriptError> {
     let mut chunks = chunks(script.sql)?;
     let framing = match script.framing {
         Framing::TransactionWhereAllowed if allows_transaction(script.sql, &chunks) => Framing::Transaction,
@@ -32,36 +30,37 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), Located> {
         chunks = chunks.into_iter().flat_map(|chunk| split(script.sql, chunk)).collect();
     }
     // The migration itself may read or empty the table.
-    if let Some((_, table)) = script.record {
-        find_or_create_history(link, table).map_err(anywhere)?;
+    if let Some(Record { table, .. }) = script.record {
+        find_or_create_history(link, table)?;
     }
     if framing == Framing::Transaction {
-        link.execute("BEGIN").map_err(anywhere)?;
+        link.execute("BEGIN")?;
     }
-    let mut open = false;
+    let mut in_transaction = false;
     for Chunk { sql, rows } in chunks {
         let text = &script.sql[sql.clone()];
         link.dialect.send(link, text);
         let data = &script.sql[rows.clone()];
         let located = |error| {
             let in_data = bad_row(data, &error).map(|at| rows.start + at);
-            (in_data.or_else(|| locate(text, SYNTAX, &error).map(|at| sql.start + at)), explained(error))
+            let at = in_data.or_else(|| locate(text, SYNTAX, &error).map(|at| sql.start + at));
+            ScriptError { at, error: explained(error) }
         };
-        open = receive(link, data.as_bytes()).map_err(located)?.1;
+        in_transaction = receive(link, data.as_bytes()).map_err(located)?.in_transaction;
     }
     if framing == Framing::Transaction {
-        link.execute("COMMIT").map_err(anywhere)?;
-    } else if open {
-        return Err(anywhere(left_open()));
+        link.execute("COMMIT")?;
+    } else if in_transaction {
+        return Err(left_open().into());
     }
-    let was_dump = link.row("SELECT pg_catalog.current_setting('search_path') IN ('', '\"\"')").map_err(anywhere)?;
+    let was_dump = link.row("SELECT pg_catalog.current_setting('search_path') IN ('', '\"\"')")?;
     if was_dump.flag(0) {
-        link.execute("RESET ALL").map_err(anywhere)?;
+        link.execute("RESET ALL")?;
     }
-    match script.record {
-        Some((migration, table)) => record(link, migration, table).map_err(anywhere),
-        None => Ok(()),
+    if let Some(Record { migration, table }) = script.record {
+        record(link, migration, table)?;
     }
+    Ok(())
 }
 
 /// The full name of sqlx's table. A migration may have taken it off the search path, or put another schema first.
@@ -135,24 +134,28 @@ fn bad_row(data: &str, error: &Error) -> Option<usize> {
 fn explained(error: Error) -> Error {
     // Two databases that are built at once collide in the catalog's index.
     let role_exists = |sql: &SqlError| {
-        sql.state == "42710" && sql.message.starts_with("role") || sql.message.contains("pg_authid_rolname_index")
+        sql.state == sqlstate::DUPLICATE_OBJECT && sql.message.starts_with("role")
+            || sql.message.contains("pg_authid_rolname_index")
     };
     match error.sql() {
         Some(sql) if role_exists(sql) => error.fix(
             "Roles belong to the whole server, so this one is still there from an earlier database. Write it as:\n\
              DO $$ BEGIN CREATE ROLE ..; EXCEPTION WHEN duplicate_object OR unique_violation THEN NULL; END $$;",
         ),
-        Some(sql) if sql.state == "42704" && sql.message.starts_with("role") => {
+        Some(sql) if sql.state == sqlstate::UNDEFINED_OBJECT && sql.message.starts_with("role") => {
             error.fix("Create the role first, or give pg_dump --no-owner and --no-privileges.")
         }
         _ => error,
     }
 }
 
-fn chunks(text: &str) -> Result<Vec<Chunk>, Located> {
+fn chunks(text: &str) -> Result<Vec<Chunk>, ScriptError> {
     check_text(text)?;
-    let (mut chunks, mut start) = (Vec::new(), 0);
-    let (mut lexer, mut first, mut reads_stdin) = (SYNTAX.lex(text), None, false);
+    let mut chunks = Vec::new();
+    let mut start = 0;
+    let mut lexer = SYNTAX.lex(text);
+    let mut first = None;
+    let mut reads_stdin = false;
     while let Some(token) = lexer.next() {
         let copying = first.get_or_insert(token).is("COPY");
         reads_stdin |= copying && token.is("STDIN");
@@ -161,7 +164,10 @@ fn chunks(text: &str) -> Result<Vec<Chunk>, Located> {
             let command = text[token.start..lexer.at].split_whitespace().next().unwrap_or_default();
             if !matches!(command, "\\restrict" | "\\unrestrict") {
                 let error = Error::new(format!("`{command}` is a command of psql, not SQL"));
-                return Err((Some(token.start), error.fix("Remove the line. Dump with pg_dump, without --create.")));
+                return Err(ScriptError::at(
+                    token.start,
+                    error.fix("Remove the line. Dump with pg_dump, without --create."),
+                ));
             }
             chunks.push(Chunk { sql: start..token.start, rows: 0..0 });
             start = lexer.at;
@@ -177,7 +183,8 @@ fn chunks(text: &str) -> Result<Vec<Chunk>, Located> {
         } else if !token.is(";") {
             continue;
         }
-        (first, reads_stdin) = (None, false);
+        first = None;
+        reads_stdin = false;
     }
     chunks.push(Chunk { sql: start..text.len(), rows: 0..0 });
     Ok(chunks)

@@ -2,13 +2,14 @@
 
 mod settings;
 
+use super::codes::sqlstate;
 use super::reset::PgResetter;
-use super::transactions::Reads;
-use super::{Pg, literal, script, snapshot};
+
+use super::{Pg, capture, literal, script};
 use crate::engine::dialect::Store;
 use crate::engine::pack::list;
-use crate::engine::{Claim, Found, HeldClaim, Link, Profile, Resetter, Script, horizon};
-use crate::error::{Error, Result};
+use crate::engine::{Claim, Found, HeldClaim, Link, Listed, Profile, Resetter, Row, Script, ScriptError, row};
+use crate::error::Result;
 use crate::harness::Fnv;
 
 /// The mark is a connection limit that nobody would choose, because CREATE DATABASE can set it in the same breath.
@@ -29,6 +30,12 @@ fn labelled(condition: &str, length: &str) -> String {
            FROM pg_database LEFT JOIN pg_shdescription ON objoid = oid AND classoid = 'pg_database'::regclass WHERE {condition}",
         LABEL.len() + 1
     )
+}
+
+/// Reads a row of [`labelled`], unless the database is somebody else's.
+fn ours(row: &Row) -> Option<Listed> {
+    let [name, is_marked, label] = row.columns();
+    row::flag(is_marked).then(|| Listed { name: name.into(), label: label.into() })
 }
 
 impl Store for Pg {
@@ -60,14 +67,16 @@ impl Store for Pg {
     fn find(&self, link: &mut Link, database: &str) -> Result<Found> {
         Ok(match link.query(&labelled(&format!("datname = {}", literal(database)), ""))?.pop() {
             None => Found::Nothing,
-            Some(row) if row.flag(1) => Found::Ours(row.text(2).into()),
-            Some(_) => Found::Foreign,
+            Some(row) => match ours(&row) {
+                Some(listed) => Found::Ours(listed.label),
+                None => Found::Foreign,
+            },
         })
     }
 
-    fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<(String, String)>> {
+    fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<Listed>> {
         let rows = link.query(&labelled(&format!("starts_with(datname, {})", literal(prefix)), ", 100"))?;
-        Ok(rows.iter().filter(|row| row.flag(1)).map(|row| (row.text(0).into(), row.text(2).into())).collect())
+        Ok(rows.iter().filter_map(ours).collect())
     }
 
     fn can_clone(&self) -> bool {
@@ -94,7 +103,7 @@ impl Store for Pg {
               WHERE pg_stat_get_backend_dbid(id) = (SELECT oid FROM pg_database WHERE datname = {})",
             literal(database)
         ))?;
-        Ok(rows.iter().map(|row| row.number(0)).collect())
+        rows.iter().map(|row| row.number(0)).collect()
     }
 
     fn kill(&self, link: &mut Link, ids: &[u64]) -> Result<()> {
@@ -102,12 +111,8 @@ impl Store for Pg {
         let sql = format!("SET LOCAL ROLE NONE; SELECT pg_terminate_backend(unnest(ARRAY[{}]::int[]))", list(ids));
         match link.execute(&sql) {
             // Autovacuum is not ours to end, and leaves by itself.
-            Err(error) if error.sql().is_some_and(|sql| sql.state == "42501") => {
-                if ids.len() > 1 {
-                    ids.iter().try_for_each(|id| self.kill(link, &[*id]))
-                } else {
-                    Ok(())
-                }
+            Err(error) if error.sql().is_some_and(|sql| sql.state == sqlstate::INSUFFICIENT_PRIVILEGE) => {
+                if ids.len() > 1 { ids.iter().try_for_each(|id| self.kill(link, &[*id])) } else { Ok(()) }
             }
             result => result,
         }
@@ -123,13 +128,12 @@ impl Store for Pg {
         settings.map(|(name, value)| (name.into(), value.into())).into()
     }
 
-    fn run_script(&self, link: &mut Link, script: &Script) -> Result<(), (Option<usize>, Error)> {
+    fn run_script(&self, link: &mut Link, script: &Script) -> Result<(), ScriptError> {
         script::run(link, script)
     }
 
     fn snapshot(&self, link: &mut Link) -> Result<String> {
-        let snapshot = snapshot::take(link)?;
-        Ok(if Reads::of_schema(link)? == Reads::Horizon { horizon::marked(&snapshot) } else { snapshot })
+        capture::snapshot(link)
     }
 
     fn store_snapshot(&self, link: &mut Link, database: &str, label: &str, snapshot: &str) -> Result<()> {

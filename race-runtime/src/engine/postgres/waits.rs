@@ -1,11 +1,11 @@
 //! What PostgreSQL says about locks.
 
-use super::connect::prepared;
+use super::query::prepared;
 use super::transactions::Reads;
 use super::{FIRST_USER_OID, Pg, SYNTAX, effects};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::{list, numbers};
-use crate::engine::{Blocking, Link, Row, StepKind};
+use crate::engine::{Blocking, Link, Row, StepKind, row};
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql::{self, Token};
@@ -30,6 +30,60 @@ const QUERIES: &[&str] = &["SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "VALU
 const ENDINGS: &[&str] = &["COMMIT", "ROLLBACK", "END", "ABORT"];
 const HIDE_FOOTPRINTS: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK", "LISTEN", "DECLARE"];
 
+/// A row of [`WAITS`].
+struct LockRequest<'a> {
+    pid: u64,
+    kind: &'a str,
+    object: &'a str,
+    is_granted: bool,
+    /// An array of pids, if it is not granted.
+    blockers: &'a str,
+}
+
+impl<'a> LockRequest<'a> {
+    fn read(row: &'a Row) -> Result<Self> {
+        let [pid, kind, object, is_granted, blockers] = row.columns();
+        Ok(Self { pid: row::number(pid)?, kind, object, is_granted: row::flag(is_granted), blockers })
+    }
+
+    fn blocking(&self, all: &[Self]) -> Blocking {
+        let only_waits = |pid: u64| {
+            let own = || all.iter().filter(move |other| other.pid == pid && other.object == self.object);
+            own().any(|other| !other.is_granted) && !own().any(|other| other.is_granted)
+        };
+        let is_ahead = |pid: &u64| match self.kind {
+            // A tuple lock is only ever a place at the head of the queue for that row.
+            "tuple" => true,
+            "snapshot" => false,
+            _ => only_waits(*pid),
+        };
+        let (ahead, holders) = numbers(self.blockers).partition(is_ahead);
+        let lock = match self.kind {
+            "advisory" => Lock::Advisory,
+            "transactionid" | "tuple" | "spectoken" => Lock::Row,
+            "relation" => Lock::Table,
+            _ => Lock::Other,
+        };
+        Blocking { waiter: self.pid, lock, holders, ahead }
+    }
+}
+
+/// A row of [`LOCKS`].
+struct HeldLock<'a> {
+    kind: &'a str,
+    /// An oid, if it is on a relation.
+    relation: &'a str,
+    mode: &'a str,
+    is_on_sequence: bool,
+}
+
+impl<'a> HeldLock<'a> {
+    fn read(row: &'a Row) -> Self {
+        let [kind, relation, mode, is_on_sequence] = row.columns();
+        Self { kind, relation, mode, is_on_sequence: row::flag(is_on_sequence) }
+    }
+}
+
 fn is_advisory(sql: &str) -> bool {
     SYNTAX.lex(sql).any(|token| token.name().is_some_and(|name| name.to_ascii_lowercase().contains("_advisory_")))
 }
@@ -37,41 +91,27 @@ fn is_advisory(sql: &str) -> bool {
 impl Observe for Pg {
     fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>> {
         let rows = prepared(link, "waits", WAITS, &format!("('{{{}}}')", list(ids)))?;
-        let has = |id: u64, lock: &str, granted| {
-            rows.iter().any(|row| row.text(2) == lock && row.flag(3) == granted && row.number::<u64>(0) == id)
-        };
-        let blocking = |row: &Row| {
-            let (kind, object) = (row.text(1), row.text(2));
-            // A tuple lock is only ever a place at the head of the queue for that row.
-            let queued =
-                |id: &u64| kind == "tuple" || kind != "snapshot" && has(*id, object, false) && !has(*id, object, true);
-            let (ahead, holders) = numbers(row.text(4)).partition(queued);
-            let lock = match kind {
-                "advisory" => Lock::Advisory,
-                "transactionid" | "tuple" | "spectoken" => Lock::Row,
-                "relation" => Lock::Table,
-                _ => Lock::Other,
-            };
-            Blocking { waiter: row.number(0), lock, holders, ahead }
-        };
-        Ok(rows.iter().filter(|row| !row.flag(3)).map(blocking).collect())
+        let requests: Vec<_> = rows.iter().map(LockRequest::read).collect::<Result<_>>()?;
+        let waiting = requests.iter().filter(|request| !request.is_granted);
+        Ok(waiting.map(|request| request.blocking(&requests)).collect())
     }
 
     fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool> {
-        let mut locks = prepared(link, "locks", LOCKS, &format!("({id})"))?;
-        locks.retain(|row| row.text(0) != "snapshot");
+        let rows = prepared(link, "locks", LOCKS, &format!("({id})"))?;
+        let locks: Vec<_> = rows.iter().map(HeldLock::read).filter(|lock| lock.kind != "snapshot").collect();
         if is_advisory(sql) {
-            return Ok(locks.iter().any(|row| row.text(0) == "advisory"));
+            return Ok(locks.iter().any(|lock| lock.kind == "advisory"));
         }
         // Locking or writing rows marks the table even if none matched; only a transaction id shows that some did.
-        let meant_rows = |row: &Row| matches!(row.text(2), "RowShareLock" | "RowExclusiveLock");
+        let meant_rows = |lock: &HeldLock| matches!(lock.mode, "RowShareLock" | "RowExclusiveLock");
         let is_lock = sql::statements(&SYNTAX.tokens(sql)).iter().any(|statement| statement[0].is("LOCK"));
-        Ok(locks.iter().any(|row| row.text(0) != "relation")
-            || !locks.is_empty() && (is_lock || reply.rows > Some(0) && !locks.iter().any(meant_rows)))
+        let has_read_rows = reply.rows > Some(0) && !locks.iter().any(meant_rows);
+        let took_table = !locks.is_empty() && (is_lock || has_read_rows);
+        Ok(took_table || locks.iter().any(|lock| lock.kind != "relation"))
     }
 
     fn hides_footprints(&self, link: &mut Link) -> Result<bool> {
-        Ok(effects::parse(&effects::read(link)?).hides_footprints)
+        Ok(effects::read(link)?.hides_footprints)
     }
 
     fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>> {
@@ -80,16 +120,21 @@ impl Observe for Pg {
         }
         let mut touched = Touched::default();
         for row in prepared(link, "locks", LOCKS, &format!("({id})"))? {
-            let table = row.number(1);
-            match (row.text(0), row.text(2)) {
-                ("transactionid", _) => {}
+            let lock = HeldLock::read(&row);
+            match lock.kind {
+                "relation" => {}
+                "transactionid" => continue,
                 // A statement that is under way has a snapshot at any isolation level. Its end will tell.
-                ("snapshot" | "tuple", _) if is_blocked => {}
+                "snapshot" | "tuple" if is_blocked => continue,
+                _ => return Ok(None),
+            }
+            let table = row::number(lock.relation)?;
+            match lock.mode {
                 // The catalog's views show the state of the server, and its tables hold large objects.
-                ("relation", _) if table < FIRST_USER_OID => return Ok(None),
-                ("relation", "AccessShareLock") if !row.flag(3) => touched.read.push(table),
-                ("relation", "AccessShareLock" | "RowShareLock") => touched.locked.push(table),
-                ("relation", "RowExclusiveLock") => touched.written.push(table),
+                _ if table < FIRST_USER_OID => return Ok(None),
+                "AccessShareLock" if !lock.is_on_sequence => touched.read.push(table),
+                "AccessShareLock" | "RowShareLock" => touched.locked.push(table),
+                "RowExclusiveLock" => touched.written.push(table),
                 _ => return Ok(None),
             }
         }

@@ -1,10 +1,29 @@
 //! Finds the statements in PostgreSQL's protocol, and their replies.
+//!
+//! A statement is one Query, or the extended protocol's Parse, Bind and Execute. Its step starts at the first of those that the client sends for it, because Parse already takes locks and can fix a snapshot; the others continue that step. A Parse that only prepares a statement for later is no step.
+//!
+//! A client may send many messages before it reads, so the codec counts what the server owes:
+//!
+//! | while | the server | until |
+//! |---|---|---|
+//! | `unanswered > 0` | owes that many answers, and may keep them back | a Flush or a Sync |
+//! | `syncing` | owes a ReadyForQuery | it sends one |
+//! | `skipping` | ignores all messages, after an error | ReadyForQuery |
+//! | `CopyIn::Uploading` | takes rows, and ignores Sync and Flush | CopyDone, or an error |
+//!
+//! Invariants, besides those in `engine::wire`:
+//!
+//! - While `syncing`, only the data of a COPY is passed on.
+//! - While `executed`, no request comes up: the released statement has not had its reply.
+//! - Before a step comes up, a Flush asks for any answers that are kept back. A step may be held, and the server must not seem to be at work meanwhile.
+//! - The client never sees the answer to a Sync that it did not send.
 
 mod function_call;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use super::codes::{backend, frontend, sqlstate, target, transaction};
 use super::message::{self, HEADER};
 use super::params;
 use crate::engine::fields::Fields;
@@ -36,6 +55,19 @@ enum Batch {
     Running,
 }
 
+/// How far a `COPY .. FROM STDIN` is. A client may send all its rows before the server asks for them.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum CopyIn {
+    #[default]
+    Off,
+    /// The server has asked for the rows.
+    Uploading,
+    /// The client has ended its rows, and the server has not asked yet.
+    EndedEarly,
+    /// The same, with a Sync before that end, which the server will ignore.
+    EndedEarlyAfterSync,
+}
+
 #[derive(Default)]
 pub(super) struct PgWire {
     batch: Batch,
@@ -59,15 +91,45 @@ pub(super) struct PgWire {
     unflushed: bool,
     /// After an error, the server ignores everything up to the next Sync.
     skipping: bool,
-    copying_in: bool,
-    /// The client ended its COPY before the server asked for the data, with whether a Sync had gone before that.
-    copy_ended: Option<bool>,
+    copy_in: CopyIn,
     /// The released statement was executed or has failed, so it ends with the server's last answer.
     executed: bool,
     reply: Reply,
-    /// The last ReadyForQuery's status, or 0 before the first.
-    transaction: u8,
+    /// The last ReadyForQuery's status, unless there has been none.
+    transaction: Option<u8>,
     notified: bool,
+}
+
+fn has_text(tag: u8) -> bool {
+    matches!(tag, frontend::QUERY | frontend::PARSE)
+}
+
+/// Whether the message runs a statement and gets a ReadyForQuery, with no Sync.
+fn is_self_contained(tag: u8) -> bool {
+    matches!(tag, frontend::QUERY | frontend::FUNCTION_CALL)
+}
+
+fn may_start_request(tag: u8) -> bool {
+    is_self_contained(tag) || matches!(tag, frontend::PARSE | frontend::BIND | frontend::EXECUTE)
+}
+
+fn is_copy_message(tag: u8) -> bool {
+    matches!(tag, frontend::COPY_DATA | frontend::COPY_DONE | frontend::COPY_FAIL)
+}
+
+/// Whether the server's message ends its answer to one message of the extended protocol.
+fn is_last_answer(tag: u8) -> bool {
+    matches!(
+        tag,
+        backend::PARSE_COMPLETE
+            | backend::BIND_COMPLETE
+            | backend::CLOSE_COMPLETE
+            | backend::NO_DATA
+            | backend::ROW_DESCRIPTION
+            | backend::COMMAND_COMPLETE
+            | backend::EMPTY_QUERY
+            | backend::PORTAL_SUSPENDED
+    )
 }
 
 fn malformed() -> Error {
@@ -104,41 +166,46 @@ fn oids(fields: &mut Fields) -> Arc<[u32]> {
 }
 
 impl PgWire {
-    fn ready(&self, to_client: &mut Vec<u8>) {
-        message::put(to_client, b'Z', &[&[if self.transaction == 0 { b'I' } else { self.transaction }]]);
+    fn is_uploading(&self) -> bool {
+        self.copy_in == CopyIn::Uploading
+    }
+
+    fn put_ready(&self, to_client: &mut Vec<u8>) {
+        message::put(to_client, backend::READY_FOR_QUERY, &[&[self.transaction.unwrap_or(transaction::IDLE)]]);
     }
 
     /// Asks for the answers that the server keeps back until a Flush or a Sync.
     fn flush(&mut self, to_server: &mut Vec<u8>) {
         if self.unanswered > 0 && std::mem::take(&mut self.unflushed) {
-            message::put(to_server, b'H', &[]);
+            message::put(to_server, frontend::FLUSH, &[]);
         }
     }
 
     /// Whether the message would start a step, which may be held, while earlier Parses still have their locks.
     fn follows_preparations(&self, tag: u8, body: &[u8]) -> bool {
-        let prepares_more = tag == b'P' && !Fields(body).zero_ended().is_some_and(is_for_now);
+        let prepares_more = tag == frontend::PARSE && !Fields(body).zero_ended().is_some_and(is_for_now);
         self.batch == Batch::Prepared && !self.status().in_transaction && !prepares_more
     }
 
     /// Ends the implicit transaction that Parses have begun. It has done nothing else, so the client cannot tell.
     fn release_preparations(&mut self, to_server: &mut Vec<u8>) {
+        assert!(self.batch == Batch::Prepared, "a Sync must not end what the client has run");
         // If one of them fails, a Sync would stop the server from skipping what the client sent after it.
         if self.unanswered > 0 {
             return self.flush(to_server);
         }
-        message::put(to_server, b'S', &[]);
-        self.sent(b'S', &[]);
+        message::put(to_server, frontend::SYNC, &[]);
+        self.sent(frontend::SYNC, &[]);
         self.batch = Batch::Releasing;
     }
 
-    /// The request that the message starts, if it starts one.
+    /// The request that the message starts, if it starts one. The outer `None` is for a message that is cut short.
     fn request(&mut self, tag: u8, body: &[u8]) -> Option<Option<Request>> {
         let mut fields = Fields(body);
         let mut params = Params::default();
         let (statement, role) = match tag {
-            b'Q' => (prepared(fields.zero_ended()?, Arc::default()), Role::Step),
-            b'P' => {
+            frontend::QUERY => (prepared(fields.zero_ended()?, Arc::default()), Role::Step),
+            frontend::PARSE => {
                 let name = fields.zero_ended()?;
                 let statement = prepared(fields.zero_ended()?, oids(&mut fields));
                 let again = self.parsed.as_deref() == Some(name)
@@ -154,14 +221,16 @@ impl PgWire {
                     Role::Preparation
                 };
                 if for_now && !statement.is_internal {
-                    (self.parsed, self.bound) = (Some(name.into()), None);
+                    self.parsed = Some(name.into());
+                    self.bound = None;
                 }
                 params.types = statement.types.clone();
                 self.statements.insert(name.into(), statement.clone());
                 (statement, role)
             }
-            b'B' => {
-                let (portal, name) = (fields.zero_ended()?, fields.zero_ended()?);
+            frontend::BIND => {
+                let portal = fields.zero_ended()?;
+                let name = fields.zero_ended()?;
                 let statement = self.statements.get(name).cloned().unwrap_or_default();
                 let bytes = fields.0[..fields.0.len().min(Params::KEPT)].into();
                 params = Params { bytes, types: statement.types.clone(), decode: Some(params::decode) };
@@ -170,7 +239,7 @@ impl PgWire {
                 self.portals.insert(portal.into(), statement.clone());
                 (statement, if continues { Role::Continuation } else { Role::Step })
             }
-            b'E' => {
+            frontend::EXECUTE => {
                 let portal = fields.zero_ended()?;
                 if self.bound.take().as_deref() == Some(portal) {
                     return Some(None);
@@ -178,7 +247,7 @@ impl PgWire {
                 self.parsed = None;
                 (self.portals.get(portal).cloned().unwrap_or_default(), Role::Step)
             }
-            b'F' => {
+            frontend::FUNCTION_CALL => {
                 let sql = function_call::text(u32::from_be_bytes(fields.array()?)).into();
                 params.bytes = fields.0[..fields.0.len().min(Params::KEPT)].into();
                 params.decode = Some(params::decode);
@@ -188,36 +257,50 @@ impl PgWire {
         };
         let only_prepares = role == Role::Preparation && self.batch != Batch::Running;
         self.batch = if only_prepares { Batch::Prepared } else { Batch::Running };
-        if matches!(tag, b'Q' | b'F') && !statement.is_internal {
-            (self.parsed, self.bound) = (None, None);
+        if is_self_contained(tag) && !statement.is_internal {
+            self.parsed = None;
+            self.bound = None;
         }
         let role = if statement.is_internal { Role::Internal } else { role };
-        Some(Some(Request { sql: statement.sql, params, role, has_text: matches!(tag, b'Q' | b'P') }))
+        Some(Some(Request { sql: statement.sql, params, role, has_text: has_text(tag) }))
     }
 
     /// Notes what the server will owe for a message that is being sent.
     fn sent(&mut self, tag: u8, body: &[u8]) {
         match (tag, body) {
-            (b'D', [b'S', name @ .., 0]) => self.described.push_back(name.into()),
-            (b'C', [b'S', name @ .., 0]) => drop(self.statements.remove(name)),
-            (b'C', [b'P', name @ .., 0]) => drop(self.portals.remove(name)),
+            (frontend::DESCRIBE, [target::STATEMENT, name @ .., 0]) => self.described.push_back(name.into()),
+            (frontend::CLOSE, [target::STATEMENT, name @ .., 0]) => drop(self.statements.remove(name)),
+            (frontend::CLOSE, [target::PORTAL, name @ .., 0]) => drop(self.portals.remove(name)),
             _ => {}
         }
         match tag {
-            b'c' | b'f' => {
-                let is_early = !std::mem::take(&mut self.copying_in) && (self.syncing || self.unanswered > 0);
-                self.copy_ended = is_early.then_some(self.syncing);
+            frontend::COPY_DONE | frontend::COPY_FAIL => {
+                self.copy_in = match self.copy_in {
+                    CopyIn::Uploading => CopyIn::Off,
+                    _ if self.syncing => CopyIn::EndedEarlyAfterSync,
+                    _ if self.unanswered > 0 => CopyIn::EndedEarly,
+                    _ => CopyIn::Off,
+                };
                 self.unflushed = true;
             }
-            _ if self.copying_in => {}
-            b'S' => (self.syncing, self.unsynced, self.unflushed) = (true, false, false),
+            _ if self.is_uploading() => {}
+            frontend::SYNC => {
+                self.syncing = true;
+                self.unsynced = false;
+                self.unflushed = false;
+            }
             _ if self.skipping => {}
-            b'H' => self.unflushed = false,
-            b'Q' | b'F' => (self.syncing, self.unsynced, self.executed) = (true, false, true),
-            b'P' | b'B' | b'E' | b'D' | b'C' => {
+            frontend::FLUSH => self.unflushed = false,
+            frontend::QUERY | frontend::FUNCTION_CALL => {
+                self.syncing = true;
+                self.unsynced = false;
+                self.executed = true;
+            }
+            frontend::PARSE | frontend::BIND | frontend::EXECUTE | frontend::DESCRIBE | frontend::CLOSE => {
                 self.unanswered += 1;
-                (self.unsynced, self.unflushed) = (true, true);
-                self.executed |= tag == b'E';
+                self.unsynced = true;
+                self.unflushed = true;
+                self.executed |= tag == frontend::EXECUTE;
             }
             _ => {}
         }
@@ -225,51 +308,63 @@ impl PgWire {
 
     fn received(&mut self, tag: u8, body: &[u8]) {
         match tag {
-            b'D' => self.reply.add_row(body),
-            b'C' => {
+            backend::DATA_ROW => self.reply.add_row(body),
+            backend::COMMAND_COMPLETE => {
                 let tag = String::from_utf8_lossy(body.strip_suffix(&[0]).unwrap_or(body));
                 let count = tag.rsplit(' ').next().and_then(|count| count.parse().ok());
                 match tag.split(' ').next() {
                     // In a pipeline, no ReadyForQuery comes between the statements to say so.
-                    Some("BEGIN" | "START") => self.transaction = b'T',
-                    Some("COMMIT") => self.transaction = b'I',
+                    Some("BEGIN" | "START") => self.transaction = Some(transaction::OPEN),
+                    Some("COMMIT") => self.transaction = Some(transaction::IDLE),
                     Some("INSERT" | "UPDATE" | "DELETE" | "MERGE" | "COPY") => self.reply.changed = count,
                     Some("SELECT" | "FETCH") => self.reply.rows = count,
                     _ => {}
                 }
             }
-            b'E' => {
+            backend::ERROR => {
                 self.reply.error = Some(message::error(body));
-                (self.unanswered, self.executed, self.copying_in, self.parsed) = (0, true, false, None);
+                self.unanswered = 0;
+                self.executed = true;
+                self.parsed = None;
+                if self.is_uploading() {
+                    self.copy_in = CopyIn::Off;
+                }
                 self.skipping = !self.syncing;
             }
-            b't' => {
+            backend::PARAMETER_DESCRIPTION => {
                 if let Some(statement) = self.described.pop_front().and_then(|name| self.statements.get_mut(&name)) {
                     statement.types = oids(&mut Fields(body));
                 }
             }
-            b'G' => {
-                let ended = self.copy_ended.take();
-                self.copying_in = ended.is_none();
+            backend::COPY_IN_RESPONSE => {
                 // In the extended protocol, the server ignores the Sync that followed the Execute.
-                if self.unanswered > 0 && ended != Some(false) {
-                    (self.syncing, self.unsynced) = (false, true);
+                if self.unanswered > 0 && self.copy_in != CopyIn::EndedEarly {
+                    self.syncing = false;
+                    self.unsynced = true;
                 }
+                self.copy_in = match self.copy_in {
+                    CopyIn::Off | CopyIn::Uploading => CopyIn::Uploading,
+                    CopyIn::EndedEarly | CopyIn::EndedEarlyAfterSync => CopyIn::Off,
+                };
             }
-            b'Z' => {
-                (self.syncing, self.skipping, self.unanswered) = (false, false, 0);
+            backend::READY_FOR_QUERY => {
+                self.syncing = false;
+                self.skipping = false;
+                self.unanswered = 0;
                 self.batch = Batch::Empty;
                 self.described.clear();
-                self.copy_ended = None;
-                self.transaction = body.first().copied().unwrap_or_default();
-                if self.transaction == b'I' {
+                if !self.is_uploading() {
+                    self.copy_in = CopyIn::Off;
+                }
+                self.transaction = body.first().copied();
+                if self.transaction == Some(transaction::IDLE) {
                     self.portals.clear();
                 }
             }
-            b'A' => self.notified = true,
+            backend::NOTIFICATION => self.notified = true,
             _ => {}
         }
-        if matches!(tag, b'1' | b'2' | b'3' | b'n' | b'T' | b'C' | b'I' | b's') {
+        if is_last_answer(tag) {
             self.unanswered = self.unanswered.saturating_sub(1);
         }
     }
@@ -279,26 +374,27 @@ impl Wire for PgWire {
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next> {
         while stream(&mut self.client_remaining, pipes.from_client, pipes.to_server) {
             let Some((tag, size)) = message::peek(pipes.from_client)? else { break };
-            let has_text = matches!(tag, b'Q' | b'P');
-            if has_text && size > MAX_SQL_BYTES {
+
+            if has_text(tag) && size > MAX_SQL_BYTES {
                 return Err(too_long());
             }
-            let Some(body) = pipes.from_client.get(HEADER..if has_text { size } else { size.min(PEEK_BYTES) }) else {
+            let needed = if has_text(tag) { size } else { size.min(PEEK_BYTES) };
+            let Some(body) = pipes.from_client.get(HEADER..needed) else {
                 // The relay reads only so much ahead of a server that owes an answer.
-                if has_text && size > PEEK_BYTES {
+                if has_text(tag) && size > PEEK_BYTES {
                     self.flush(pipes.to_server);
                 }
                 break;
             };
-            if tag == b'X' {
+            if tag == frontend::TERMINATE {
                 return Ok(Next::Quit);
             }
             // One group of messages at a time, so that each reply has one statement to belong to.
-            if self.syncing && !self.copying_in && !matches!(tag, b'd' | b'c' | b'f') {
+            if self.syncing && !self.is_uploading() && !is_copy_message(tag) {
                 break;
             }
-            if matches!(tag, b'Q' | b'P' | b'B' | b'E' | b'F') && !self.skipping && !self.copying_in {
-                if self.executed || matches!(tag, b'Q' | b'F') && self.unanswered > 0 {
+            if may_start_request(tag) && !self.skipping && !self.is_uploading() {
+                if self.executed || is_self_contained(tag) && self.unanswered > 0 {
                     self.flush(pipes.to_server);
                     break;
                 }
@@ -314,10 +410,15 @@ impl Wire for PgWire {
                     return Ok(Next::Request(request));
                 }
             }
-            if tag == b'S' && !self.unsynced && !self.skipping && !self.copying_in && self.server_remaining == 0 {
+            if tag == frontend::SYNC
+                && !self.unsynced
+                && !self.skipping
+                && !self.is_uploading()
+                && self.server_remaining == 0
+            {
                 // A ping, which a pool sends after every use.
                 discard(pipes.from_client, size);
-                self.ready(pipes.to_client);
+                self.put_ready(pipes.to_client);
             } else {
                 self.sent(tag, body);
                 self.client_remaining = size;
@@ -326,12 +427,18 @@ impl Wire for PgWire {
         Ok(Next::Wait)
     }
 
-    fn release(&mut self, pipes: &mut Pipes, _: &Request, text: Option<&str>) {
+    fn release(&mut self, pipes: &mut Pipes, request: &Request, text: Option<&str>) {
+        assert!(request.has_text || text.is_none(), "only a request with text can be rewritten");
+        assert_eq!(self.client_remaining, 0, "the message before it has passed");
         let Ok(Some((tag, size))) = message::peek(pipes.from_client) else { return };
         self.sent(tag, &[]);
-        let Some(text) = text else { return self.client_remaining = size };
+        let Some(text) = text else {
+            self.client_remaining = size;
+            return;
+        };
         let mut fields = Fields(&pipes.from_client[HEADER..size]);
-        let name = if tag == b'P' { [fields.zero_ended().unwrap_or_default(), b"\0"].concat() } else { Vec::new() };
+        let name =
+            if tag == frontend::PARSE { [fields.zero_ended().unwrap_or_default(), b"\0"].concat() } else { Vec::new() };
         fields.zero_ended();
         message::put(pipes.to_server, tag, &[&name, &bytes_of(text), b"\0", fields.0]);
         discard(pipes.from_client, size);
@@ -341,10 +448,10 @@ impl Wire for PgWire {
         let Ok(Some((_, size))) = message::peek(pipes.from_client) else { return };
         discard(pipes.from_client, size);
         match error {
-            Some(error) => message::put_error(pipes.to_client, "ERROR", "42501", error),
-            None => message::put(pipes.to_client, b'I', &[]),
+            Some(error) => message::put_error(pipes.to_client, "ERROR", sqlstate::INSUFFICIENT_PRIVILEGE, error),
+            None => message::put(pipes.to_client, backend::EMPTY_QUERY, &[]),
         }
-        self.ready(pipes.to_client);
+        self.put_ready(pipes.to_client);
     }
 
     fn replies(&mut self, pipes: &mut Pipes) -> Result<Option<Reply>> {
@@ -352,7 +459,7 @@ impl Wire for PgWire {
         let mut at = self.server_remaining;
         while let Some((tag, size)) = message::peek(bytes.get(at..).unwrap_or_default())? {
             let Some(body) = bytes.get(at + HEADER..at + size.min(PEEK_BYTES)) else { break };
-            let is_hidden = tag == b'Z' && self.batch == Batch::Releasing && size <= PEEK_BYTES;
+            let is_hidden = tag == backend::READY_FOR_QUERY && self.batch == Batch::Releasing && size <= PEEK_BYTES;
             self.received(tag, body);
             if is_hidden {
                 bytes.drain(at..at + size);
@@ -373,8 +480,8 @@ impl Wire for PgWire {
         let busy = self.syncing || self.unanswered > 0 || self.server_remaining > 0;
         Status {
             busy,
-            uploading: self.copying_in,
-            in_transaction: matches!(self.transaction, b'T' | b'E'),
+            uploading: self.is_uploading(),
+            in_transaction: matches!(self.transaction, Some(transaction::OPEN | transaction::FAILED)),
             failing: self.syncing && self.reply.error.is_some(),
             at_rest: !busy && !self.unsynced && !self.skipping && self.client_remaining == 0,
             notified: self.notified,

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::folder::{Folder, has_extension, is_numbered, name};
-use super::{Step, Transaction, by_version, written_in_code};
+use super::step::{Step, by_version, written_in_code};
+use crate::engine::Framing;
 use crate::error::{Error, Result};
 use crate::sandbox::file::{File, shown};
 
@@ -114,14 +115,14 @@ fn callbacks(folder: &Folder, event: &str) -> Result<Vec<Step>> {
 /// A file `<its name>.conf` beside it can say how it runs.
 fn step(path: &Path) -> Result<Step> {
     let conf = path.with_added_extension("conf");
-    let mut transaction = Transaction::WhereAllowed;
+    let mut framing = Framing::TransactionWhereAllowed;
     if conf.exists() {
         let text = File::read(&conf)?.sql;
         for (key, value) in text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('=')) {
             if key.trim() == "executeInTransaction" && value.trim().eq_ignore_ascii_case("false") {
-                transaction = Transaction::Never;
+                framing = Framing::OneByOne;
             }
         }
     }
-    Ok(Step::unrecorded(File::read(path)?, transaction))
+    Ok(Step::unrecorded(File::read(path)?, framing))
 }

@@ -1,11 +1,11 @@
 //! The files in a folder of migrations.
 
 use std::borrow::Cow;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::error::{Error, Result};
+use crate::sys::files::Version;
 
 pub(super) struct Folder {
     pub path: PathBuf,
@@ -17,9 +17,7 @@ pub(super) struct Folder {
 #[derive(PartialEq)]
 pub(super) struct Stamp {
     path: PathBuf,
-    inode: u64,
-    size: u64,
-    changed: (i64, i64),
+    version: Version,
 }
 
 impl Folder {
@@ -53,9 +51,8 @@ impl Folder {
 
     pub fn stamps(&self) -> Vec<Stamp> {
         let stamp = |path: &PathBuf| {
-            let meta = fs::metadata(path).ok()?;
-            let changed = (meta.ctime(), meta.ctime_nsec());
-            Some(Stamp { path: path.clone(), inode: meta.ino(), size: meta.len(), changed })
+            let version = Version::of(&fs::metadata(path).ok()?);
+            Some(Stamp { path: path.clone(), version })
         };
         self.files.iter().filter_map(stamp).collect()
     }

@@ -1,6 +1,7 @@
 //! dbmate's and goose's files, in which comments mark the upward and the downward half.
 
-use super::{Step, Transaction};
+use super::step::Step;
+use crate::engine::Framing;
 use crate::error::{Error, Result};
 use crate::sandbox::file::File;
 
@@ -65,7 +66,7 @@ enum Section {
 pub(super) fn upward_half(file: File, tool: Tool) -> Result<Step> {
     // Its markers cannot be told apart. Running it says what is wrong with its line endings.
     if file.sql.contains('\r') && !file.sql.contains('\n') {
-        return Ok(Step::unrecorded(file, Transaction::Always));
+        return Ok(Step::unrecorded(file, Framing::Transaction));
     }
     let up_marker = if tool == Tool::Dbmate { "-- migrate:up" } else { "-- +goose Up" };
     let unmarked = |place: &str| {
@@ -75,7 +76,7 @@ pub(super) fn upward_half(file: File, tool: Tool) -> Result<Step> {
     let mut sql = String::new();
     let mut section = Section::Preamble;
     let mut has_up = false;
-    let mut transaction = Transaction::Always;
+    let mut framing = Framing::Transaction;
     for (index, line) in file.sql.trim_start_matches('\u{feff}').split_inclusive('\n').enumerate() {
         let place = || format!("{}:{}", file.name, index + 1);
         let is_sql = || !line.trim().is_empty() && !line.trim().starts_with("--");
@@ -83,10 +84,10 @@ pub(super) fn upward_half(file: File, tool: Tool) -> Result<Step> {
             Some(Marker::Up) => section = Section::Up,
             Some(Marker::UpWithoutTransaction) => {
                 section = Section::Up;
-                transaction = Transaction::Never;
+                framing = Framing::OneByOne;
             }
             Some(Marker::Down) => section = Section::Down,
-            Some(Marker::NoTransaction) => transaction = Transaction::Never,
+            Some(Marker::NoTransaction) => framing = Framing::OneByOne,
             Some(Marker::SubstituteVariables) if section != Section::Down => {
                 return Err(Error::new(format!("{}: ENVSUB is not supported", place()))
                     .fix("Set `migrations = false`, and run goose itself in `prepare`."));
@@ -100,5 +101,5 @@ pub(super) fn upward_half(file: File, tool: Tool) -> Result<Step> {
     if !has_up {
         return Err(unmarked(&file.name));
     }
-    Ok(Step::unrecorded(File { name: file.name, sql }, transaction))
+    Ok(Step::unrecorded(File { name: file.name, sql }, framing))
 }

@@ -5,6 +5,7 @@ mod folder;
 mod marked;
 mod nested;
 mod numbered;
+mod step;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -15,10 +16,12 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use super::file::{File, shown};
 use super::sqlx_toml::SqlxToml;
+use crate::engine::Framing;
 use crate::error::{Error, Result};
 use crate::harness::{fingerprint, lock};
 use crate::settings::crate_root;
 use folder::{Folder, Stamp};
+pub(super) use step::Step;
 
 pub(crate) struct Migrations {
     pub table: String,
@@ -27,34 +30,6 @@ pub(crate) struct Migrations {
     ignored_chars: Vec<char>,
     /// In the order that they are applied.
     pub(super) steps: Vec<Step>,
-}
-
-/// The upward half of one migration.
-pub(super) struct Step {
-    pub file: File,
-    pub transaction: Transaction,
-    /// What sqlx would record, if the migration is sqlx's. One from a folder has no checksum yet: that takes a debug
-    /// build long, and only a rebuild needs it.
-    record: Option<Migration>,
-}
-
-/// How a migration's tool runs it.
-#[derive(Clone, Copy, Hash)]
-pub(super) enum Transaction {
-    Always,
-    /// Unless it has a statement that the server refuses in one. These tools need no marker for that.
-    WhereAllowed,
-    /// As one query, with no BEGIN.
-    AsWritten,
-    /// Each statement by itself.
-    Never,
-}
-
-impl Step {
-    /// A migration of another tool than sqlx, which leaves no trace in sqlx's table.
-    fn unrecorded(file: File, transaction: Transaction) -> Self {
-        Self { file, transaction, record: None }
-    }
 }
 
 /// A folder as this process last read it.
@@ -71,7 +46,7 @@ impl Migrations {
                 name: format!("migration {} ({})", migration.version, migration.description),
                 sql: migration.sql.as_str().into(),
             },
-            transaction: if migration.no_tx { Transaction::AsWritten } else { Transaction::Always },
+            framing: if migration.no_tx { Framing::AsWritten } else { Framing::Transaction },
             record: Some(migration.clone()),
         };
         let steps = migrator.iter().filter(|migration| !migration.migration_type.is_down_migration()).map(step);
@@ -122,7 +97,7 @@ impl Migrations {
         // The text too: under `ignored-chars`, files that build different things can have one checksum.
         let each = steps.iter().map(|step| {
             let record = step.record.as_ref().map(|record| (record.version, &record.description, &record.checksum));
-            (&step.file.sql, step.transaction, record)
+            (&step.file.sql, step.framing, record)
         });
         let key = fingerprint((Vec::from_iter(each), &table, &schemas, &ignored_chars));
         Self { table, schemas, key, ignored_chars, steps }
@@ -148,24 +123,4 @@ fn read_steps(folder: &Folder, config: &SqlxToml) -> Result<Vec<Step>> {
         ));
     }
     Ok(steps)
-}
-
-/// Puts migrations in the order of their versions, which must differ.
-fn by_version<V: Ord>(mut versioned: Vec<(V, Step)>) -> Result<Vec<Step>> {
-    versioned.sort_by(|a, b| a.0.cmp(&b.0));
-    for pair in versioned.windows(2) {
-        if let [(version, first), (next_version, second)] = pair
-            && version == next_version
-        {
-            let cause = format!("{} and {} have the same version", first.file.name, second.file.name);
-            return Err(Error::new(cause).fix("Renumber one of them."));
-        }
-    }
-    Ok(versioned.into_iter().map(|(_, step)| step).collect())
-}
-
-/// Leaving such a migration out would build another schema than the application has.
-fn written_in_code(path: &Path) -> Error {
-    Error::new(format!("{} is a migration that is not written in SQL", shown(path)))
-        .fix("Set `migrations = false`, and run the migration tool itself in `prepare`.")
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 use toml::de::DeTable;
 
 use super::folder::{Folder, has_extension, is_numbered, name};
-use super::{Step, Transaction};
+use super::step::{Step, by_version};
+use crate::engine::Framing;
 use crate::error::{Error, Result};
 use crate::sandbox::file::{File, shown};
 
@@ -32,22 +33,24 @@ pub(super) fn read(folder: &Folder) -> Result<Vec<Step>> {
         let dir_name = name(dir);
         if dir.join(DIESEL).is_file() {
             let version = dir_name.split('_').next().unwrap_or_default().replace('-', "");
-            versioned.push((version, Step::unrecorded(File::read(&dir.join(DIESEL))?, diesel_transaction(dir)?)));
+            versioned.push((version, Step::unrecorded(File::read(&dir.join(DIESEL))?, diesel_framing(dir)?)));
         } else if dir.join(PRISMA).is_file() {
-            versioned
-                .push((dir_name.into(), Step::unrecorded(File::read(&dir.join(PRISMA))?, Transaction::WhereAllowed)));
+            versioned.push((
+                dir_name.into(),
+                Step::unrecorded(File::read(&dir.join(PRISMA))?, Framing::TransactionWhereAllowed),
+            ));
         } else if is_numbered(dir) {
             return Err(Error::new(format!("{} has SQL files, but neither {DIESEL} nor {PRISMA}", shown(dir)))
                 .fix("Name its file as the other migrations' are named, or move the folder away."));
         }
     }
-    super::by_version(versioned)
+    by_version(versioned)
 }
 
-fn diesel_transaction(dir: &Path) -> Result<Transaction> {
+fn diesel_framing(dir: &Path) -> Result<Framing> {
     let path = dir.join("metadata.toml");
     if !path.exists() {
-        return Ok(Transaction::Always);
+        return Ok(Framing::Transaction);
     }
     let unreadable = |why: &str| {
         Error::new(format!("cannot read {}: {why}", shown(&path)))
@@ -56,8 +59,8 @@ fn diesel_transaction(dir: &Path) -> Result<Transaction> {
     let text = std::fs::read_to_string(&path).map_err(|error| unreadable(&error.to_string()))?;
     let metadata = DeTable::parse(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(error.message()))?;
     match metadata.get_ref().get("run_in_transaction").map(|value| value.get_ref().as_bool()) {
-        None | Some(Some(true)) => Ok(Transaction::Always),
-        Some(Some(false)) => Ok(Transaction::Never),
+        None | Some(Some(true)) => Ok(Framing::Transaction),
+        Some(Some(false)) => Ok(Framing::OneByOne),
         Some(None) => Err(unreadable("`run_in_transaction` is neither true nor false")),
     }
 }

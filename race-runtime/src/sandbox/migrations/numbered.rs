@@ -7,7 +7,8 @@ use sqlx::migrate::{Migration, MigrationType};
 
 use super::folder::{Folder, has_extension, is_numbered, name};
 use super::marked::{self, Tool};
-use super::{Step, Transaction, by_version, written_in_code};
+use super::step::{Step, by_version, written_in_code};
+use crate::engine::Framing;
 use crate::error::{Error, Result};
 use crate::sandbox::file::{File, shown};
 use crate::sandbox::sqlx_toml::SqlxToml;
@@ -85,13 +86,13 @@ fn sqlx_or_golang_migrate(folder: &Folder, numbered: Vec<Numbered>, config: &Sql
             continue;
         };
         let kind = MigrationType::from_filename(&rest);
-        let transaction = match kind {
+        let framing = match kind {
             MigrationType::ReversibleDown => continue,
-            _ if file.sql.trim_start_matches('\u{feff}').starts_with("-- no-transaction") => Transaction::AsWritten,
-            MigrationType::ReversibleUp => Transaction::WhereAllowed,
-            MigrationType::Simple => Transaction::Always,
+            _ if file.sql.trim_start_matches('\u{feff}').starts_with("-- no-transaction") => Framing::AsWritten,
+            MigrationType::ReversibleUp => Framing::TransactionWhereAllowed,
+            MigrationType::Simple => Framing::Transaction,
         };
-        let mut step = Step::unrecorded(file, transaction);
+        let mut step = Step::unrecorded(file, framing);
         if !(kind.is_reversible() && is_in_go_module) {
             let description = rest.trim_end_matches(kind.suffix()).replace('_', " ");
             let mut record = Migration::new(version, description.into(), kind, "".into_sql_str(), false);

@@ -2,13 +2,15 @@
 
 use crate::engine::Link;
 use crate::engine::fields::Fields;
+use crate::engine::mysql::codes::field_type::{
+    DOUBLE, FLOAT, INT24, LONG, LONGLONG, SHORT, STRING, TINY, TINY_BLOB, VARCHAR,
+};
+use crate::engine::mysql::codes::{capability, command};
 use crate::engine::mysql::login::LoginOptions;
-use crate::engine::mysql::packet::{self, ERR, NO_EOF};
+use crate::engine::mysql::packet::{self, ERR};
 use crate::engine::wire::bytes_of;
 use crate::error::{Error, Result};
 
-const PREPARE: u8 = 0x16;
-const CLOSE: u8 = 0x19;
 const UNSIGNED_FLAG: u16 = 0x20;
 const BINARY_CHARSET: u16 = 63;
 
@@ -24,9 +26,9 @@ enum Family {
 
 pub(super) fn of_columns(link: &mut Link, sql: &str) -> Result<Vec<u32>> {
     let cut_short = || Error::protocol("a packet is cut short");
-    let has_eof = LoginOptions::of(&link.profile).flags & NO_EOF == 0;
+    let has_eof = LoginOptions::of(&link.profile).flags & capability::DEPRECATE_EOF == 0;
     link.receive()?;
-    packet::put(&mut link.socket.outbox, 0, &[vec![PREPARE], bytes_of(sql)].concat());
+    packet::put(&mut link.socket.outbox, 0, &[vec![command::STMT_PREPARE], bytes_of(sql)].concat());
     let answer = packet::read(&mut link.socket)?.0;
     if answer.first() == Some(&ERR) {
         return Err(packet::error(&answer).into());
@@ -45,7 +47,7 @@ pub(super) fn of_columns(link: &mut Link, sql: &str) -> Result<Vec<u32>> {
     };
     definitions(parameter_count)?;
     let columns = definitions(column_count)?;
-    packet::put(&mut link.socket.outbox, 0, &[&[CLOSE][..], &id].concat());
+    packet::put(&mut link.socket.outbox, 0, &[&[command::STMT_CLOSE][..], &id].concat());
     link.socket.drain()?;
     columns.iter().map(|column| type_of(column).ok_or_else(cut_short)).collect()
 }
@@ -62,13 +64,11 @@ fn type_of(definition: &[u8]) -> Option<u32> {
     let [code] = fields.array()?;
     let flags = u16::from_le_bytes(fields.array()?);
     let family = match code {
-        // TINYINT, SMALLINT, INT, BIGINT and MEDIUMINT.
-        1 | 2 | 3 | 8 | 9 if flags & UNSIGNED_FLAG == 0 => Family::Signed,
-        1 | 2 | 3 | 8 | 9 => Family::Unsigned,
-        4 | 5 => Family::Float,
-        // VARCHAR, the blobs and the strings.
-        15 | 249..=254 if charset == BINARY_CHARSET => Family::Bytes,
-        15 | 249..=254 => Family::Text,
+        TINY | SHORT | INT24 | LONG | LONGLONG if flags & UNSIGNED_FLAG == 0 => Family::Signed,
+        TINY | SHORT | INT24 | LONG | LONGLONG => Family::Unsigned,
+        FLOAT | DOUBLE => Family::Float,
+        VARCHAR | TINY_BLOB..=STRING if charset == BINARY_CHARSET => Family::Bytes,
+        VARCHAR | TINY_BLOB..=STRING => Family::Text,
         other => return Some(other.into()),
     };
     Some(family as u32)

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::engine::Link;
 use crate::engine::guard::rules::{Cut, Rule};
 use crate::engine::postgres::{SYNTAX, literal};
+use crate::engine::{Link, Row};
 use crate::error::Result;
 use crate::sql::{self, Site, Token};
 
@@ -25,7 +25,11 @@ pub(super) fn find(link: &mut Link, owner: Option<&str>, name: &str) -> Result<V
         query += &format!(" AND lower({}) IN (lower(t.relname), lower(n.nspname))", literal(owner));
     }
     let rows = link.query(&query)?;
-    Ok(rows.iter().map(|row| Site::Constraint { table: row.text(0).into(), name: row.text(1).into() }).collect())
+    Ok(rows
+        .iter()
+        .map(Row::columns)
+        .map(|[table, name]| Site::Constraint { table: table.into(), name: name.into() })
+        .collect())
 }
 
 /// Drops the rule, and says how to take out the clauses that need it.
@@ -39,7 +43,7 @@ pub(super) fn remove(link: &mut Link, table: &str, name: &str) -> Result<Rule> {
         literal(table),
         literal(name)
     ))?;
-    let [drop, schema, table, key] = [0, 1, 2, 3].map(|column| row.text(column).to_owned());
+    let [drop, schema, table, key] = row.columns().map(String::from);
     link.execute(&drop).map_err(|error| error.fix("Guard something else that the test depends on."))?;
     let index = Index { name: name.into(), schema, table, key };
     Ok(Box::new(move |tokens| index.conflict_clauses(tokens)))

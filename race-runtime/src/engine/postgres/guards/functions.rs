@@ -51,8 +51,7 @@ impl Stored {
     }
 
     fn from_row(row: &Row) -> Self {
-        let [oid, signature, name, definition, body, language, kind] =
-            std::array::from_fn(|column| row.text(column).to_owned());
+        let [oid, signature, name, definition, body, language, kind] = row.columns().map(String::from);
         let form = match (language.as_str(), kind.as_str()) {
             ("plpgsql", _) => Form::PlPgSql,
             (_, "p") => Form::SqlProcedure,
@@ -200,7 +199,7 @@ fn dispatcher(link: &mut Link, function: &Stored, is_application: &str, with: &s
           WHERE oid = {}",
         function.oid
     ))?;
-    let [head, result, volatility, arguments] = std::array::from_fn(|column| row.text(column));
+    let [head, result, volatility, arguments] = row.columns();
     Ok(if let Form::SqlProcedure = function.form {
         let body = format!(
             "BEGIN IF {is_application} THEN CALL {without}({arguments}); ELSE CALL {with}({arguments}); END IF; END"

@@ -1,7 +1,6 @@
 //! The `PG*` variables in `.env`. sqlx reads only the environment's.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use sqlx::postgres::PgConnectOptions;
 use url::Url;
@@ -9,6 +8,7 @@ use url::Url;
 use crate::engine::address::bad_url;
 use crate::error::{Error, Result};
 use crate::settings::{configured, var};
+use crate::sys::files;
 
 /// Reads `url` as sqlx would with `.env` in its environment.
 pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
@@ -71,7 +71,7 @@ fn password_in(path: &str, options: &PgConnectOptions) -> Result<Option<String>>
     let Some(fields) = text.lines().filter(|line| !line.starts_with('#')).map(split_fields).find(fits) else {
         return Ok(None);
     };
-    if fs::metadata(path)?.permissions().mode() & 0o077 != 0 {
+    if !files::is_private(&fs::metadata(path)?) {
         return Err(Error::new(format!("other users can read {path}, which PGPASSFILE in .env names"))
             .fix("Run `chmod 600` on it. PostgreSQL's clients take no password from such a file."));
     }
