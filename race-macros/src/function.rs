@@ -61,7 +61,11 @@ impl Function {
                 continue;
             };
             if matches!(*typed.ty, Type::Reference(_) | Type::ImplTrait(_)) {
-                errors.add(&typed.ty, "a race test's parameter must be an owned, named type, such as `Race` or `Gate`");
+                errors.add(
+                    &typed.ty,
+                    "a race test's parameter must be an owned, named type, \
+                     such as `Race` or `Gate`",
+                );
             }
             let name = match &*typed.pat {
                 Pat::Ident(binding) => binding.ident.unraw().to_string(),
@@ -72,7 +76,8 @@ impl Function {
         parameters
     }
 
-    /// Takes `#[should_panic]` off, since libtest would let a server that is down satisfy it. Gives its text.
+    /// Takes `#[should_panic]` off, since libtest would let a server that is down satisfy it. Gives
+    /// its text.
     pub fn take_should_panic(&mut self, errors: &mut Errors) -> Option<LitStr> {
         let attribute = self.attributes.extract_if(.., |attribute| attribute.path().is_ident("should_panic")).last()?;
         let pair = match &attribute.meta {
@@ -95,7 +100,8 @@ impl Function {
 }
 
 impl Parameter<'_> {
-    /// Whether the type is written as one of `names`, with any path before it and any arguments after.
+    /// Whether the type is written as one of `names`, with any path before it and any arguments
+    /// after.
     pub fn is_one_of(&self, names: &[&str]) -> bool {
         last_name(self.ty.to_token_stream()).is_some_and(|last| names.contains(&last.as_str()))
     }

@@ -10,12 +10,13 @@ use proc_macro::TokenStream;
 
 /// Turns an `async fn` into a race test on a clean database of its own.
 ///
-/// Each parameter is made by its type and named after the parameter; see `Inject`. The function returns `()` or a
-/// `Result<(), E>`. `#[should_panic]` beside it passes only on the test's own failure.
+/// Each parameter is made by its type and named after the parameter; see `Inject`. The function
+/// returns `()` or a `Result<(), E>`. `#[should_panic]` beside it passes only on the test's own
+/// failure.
 ///
 /// | option | meaning |
 /// |---|---|
-/// | `migrations = "dir"` or `false` | sqlx migrations, read at run time; by default `./migrations` if it exists |
+/// | `migrations = "dir"` or `false` | read at run time; by default `./migrations` if it exists |
 /// | `migrator = "PATH"` | a static `sqlx::migrate::Migrator` |
 /// | `schema = EXPR` | SQL to run after the migrations |
 /// | `prepare = path` | an `async fn(Race)` to run after that, once for each database |
@@ -24,8 +25,9 @@ use proc_macro::TokenStream;
 /// | `timeout = "10s"` | the ceiling on one run of the body |
 /// | `flavor = "multi_thread"` | the runtime for what the application spawns |
 /// | `stress = N` | run N times, with jitter |
-/// | `explore`, `explore(all)`, `explore(preemptions = N, schedules = N, reduce = false)` | run once for each order |
-/// | `guards("..", "from" => "to")` | the test must fail with each of these removed, at each of its sites |
+/// | `explore`, `explore(all)` | run once for each order |
+/// | `explore(preemptions = N, schedules = N, reduce = false)` | the same, with other bounds |
+/// | `guards("..", "from" => "to")` | the test must fail without each, at each of its sites |
 /// | `crate = "path"` | for a renamed dependency |
 #[proc_macro_attribute]
 pub fn race_test(options: TokenStream, item: TokenStream) -> TokenStream {

@@ -177,7 +177,9 @@ fn flavor(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
             options.calls.push(quote!(.multi_thread()));
             options.multi_thread = Some(flavor);
         }
-        _ => return Err(Error::new(flavor.span(), "expected \"current_thread\" or \"multi_thread\"")),
+        _ => {
+            return Err(Error::new(flavor.span(), "expected \"current_thread\" or \"multi_thread\""));
+        }
     }
     Ok(())
 }
@@ -204,7 +206,9 @@ fn fixtures(options: &mut Options, name: &Ident, input: ParseStream) -> Result<(
                 parenthesized!(list in item);
                 scripts.extend(Punctuated::<LitStr, Token![,]>::parse_terminated(&list)?);
             }
-            key => return Err(Error::new(key.span(), "expected a fixture's name, one `path` or `scripts`")),
+            key => {
+                return Err(Error::new(key.span(), "expected a fixture's name, one `path` or `scripts`"));
+            }
         }
         Ok(())
     })?;

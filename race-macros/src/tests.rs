@@ -13,7 +13,8 @@ fn the_expansion_is_one_builder_call() {
         },
     );
     let options = quote! {
-        migrations = "db", schema = SCHEMA, prepare = setup, fixtures("a", "b/c.sql"), pool_size = 2, timeout = "1min 30s",
+        migrations = "db", schema = SCHEMA, prepare = setup, fixtures("a", "b/c.sql"),
+        pool_size = 2, timeout = "1min 30s",
         explore(all, reduce = false), guards("FOR UPDATE", "a" => "b"), crate = "renamed",
     };
     let long = expand(

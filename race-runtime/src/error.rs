@@ -19,7 +19,8 @@ pub(crate) enum Kind {
     Lost,
     /// The server has no connection to spare.
     Full,
-    /// Other tests may have disturbed the work, which is to be done again with the server to itself.
+    /// Other tests may have disturbed the work, which is to be done again with the server to
+    /// itself.
     Disturbed,
     Sql(Box<SqlError>),
 }

@@ -15,8 +15,8 @@ use crate::error::{Error, Result};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(8);
 
-const URL_FORM: &str =
-    "Write it as scheme://user:password@host:port/database, with special characters percent-encoded.";
+const URL_FORM: &str = "Write it as scheme://user:password@host:port/database, \
+     with special characters percent-encoded.";
 const ADD_FEATURE: &str = "race-runtime = { version = \"0.1\", features = [\"tls\"] }";
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -56,9 +56,12 @@ pub(crate) enum TlsMode {
 }
 
 impl Address {
-    /// Refuses a URL whose password has a bare `/`, `?` or `#`. Part of it would be dialled, and shown, as the server.
+    /// Refuses a URL whose password has a bare `/`, `?` or `#`. Part of it would be dialled, and
+    /// shown, as the server.
     pub fn check(url: &str) -> Result<()> {
-        let Ok(url) = Url::parse(url) else { return Ok(()) };
+        let Ok(url) = Url::parse(url) else {
+            return Ok(());
+        };
         let may_have_at = |key: &str| {
             ["user", "password", "host", "socket", "ssl", "options", "app"].iter().any(|own| key.starts_with(own))
         };
@@ -95,7 +98,8 @@ impl Address {
         self.parameters.iter().find(|(own, _)| *own == name).map(|(_, value)| value.as_str())
     }
 
-    /// The query of a URL for the test's own clients: `start`, which may be empty, and then the parameters.
+    /// The query of a URL for the test's own clients: `start`, which may be empty, and then the
+    /// parameters.
     pub fn client_query(&self, start: &str) -> String {
         let mut query = start.to_owned();
         for (name, value) in &self.parameters {
@@ -144,7 +148,9 @@ impl Address {
     pub(super) fn tls_advice(&self) -> String {
         match self.tls.mode {
             _ if self.socket.is_some() => String::new(),
-            _ if !cfg!(feature = "tls") => format!(" If the server requires TLS, add the `tls` feature: {ADD_FEATURE}"),
+            _ if !cfg!(feature = "tls") => {
+                format!(" If the server requires TLS, add the `tls` feature: {ADD_FEATURE}")
+            }
             TlsMode::Off => " If the server requires TLS, do not disable it in the URL.".into(),
             _ => String::new(),
         }

@@ -2,7 +2,8 @@
 
 use super::row::Row;
 
-/// A lock that any number of links may hold. Links in every database see it, and it ends with its link.
+/// A lock that any number of links may hold. Links in every database see it, and it ends with its
+/// link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Claim {
     /// The test may have connections and transactions open.

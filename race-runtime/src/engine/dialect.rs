@@ -1,4 +1,5 @@
-//! All that differs between engines, as object-safe traits with one implementation in each engine's folder.
+//! All that differs between engines, as object-safe traits with one implementation in each engine's
+//! folder.
 
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
@@ -45,7 +46,8 @@ pub(crate) trait Connect {
     fn receive(&self, link: &mut Link) -> Result<Vec<Row>>;
     /// Sends what makes a used link as good as new, locks released.
     fn refresh(&self, link: &mut Link, in_transaction: bool);
-    /// Sends what makes the server give up on a statement after `limit`, unless the user's own limit is shorter.
+    /// Sends what makes the server give up on a statement after `limit`, unless the user's own
+    /// limit is shorter.
     fn set_timeouts(&self, link: &mut Link, limit: Duration);
     fn greeting(&self, server_info: &ServerInfo, to_client: &mut Vec<u8>) -> Box<dyn Greeting>;
     /// The id by which a client of `link` cancels a statement, if the link's login gave it one.
@@ -67,14 +69,16 @@ pub(crate) trait Launch {
     fn how_to_install(&self) -> &'static str;
     /// The account that installers make for a server that must not run as root.
     fn account(&self) -> Option<&'static CStr>;
-    /// A shell script that sets a server up in `$DIR` from the programs in `$BIN`, and becomes that server.
+    /// A shell script that sets a server up in `$DIR` from the programs in `$BIN`, and becomes that
+    /// server.
     fn launch_script(&self) -> &'static str;
     /// The signal that stops the server at once.
     fn stop_signal(&self) -> &'static str;
     fn private_address(&self, dir: &Path) -> Address;
 }
 
-/// The label of a database that must not be used again. It is not empty, because MySQL ignores an empty one.
+/// The label of a database that must not be used again. It is not empty, because MySQL ignores an
+/// empty one.
 pub(crate) const TAINTED: &str = "tainted";
 
 /// What a name on the server stands for.
@@ -114,7 +118,8 @@ pub(crate) trait Store {
     fn connections_to(&self, link: &mut Link, database: &str) -> Result<Vec<u64>>;
     /// Tells the server to end these connections.
     fn kill(&self, link: &mut Link, ids: &[u64]) -> Result<()>;
-    /// The statements that roll back what was prepared in `database` for a two-phase commit. They must be run in it.
+    /// The statements that roll back what was prepared in `database` for a two-phase commit. They
+    /// must be run in it.
     fn prepared_rollbacks(&self, _link: &mut Link, _database: &str) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
@@ -127,7 +132,8 @@ pub(crate) trait Store {
     /// Stores the snapshot of `database` on the server, for other processes.
     fn store_snapshot(&self, link: &mut Link, database: &str, label: &str, snapshot: &str) -> Result<()>;
     fn load_snapshot(&self, link: &mut Link, database: &str) -> Result<String>;
-    /// Takes charge of resetting the database that `link` is in. `baseline` is `None` if it is untouched.
+    /// Takes charge of resetting the database that `link` is in. `baseline` is `None` if it is
+    /// untouched.
     fn resetter(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Resetter>>;
 }
 

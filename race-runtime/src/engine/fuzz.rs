@@ -83,7 +83,8 @@ fn play(mut wire: impl Wire, talk: &[Exchange], seed: u64) -> Trace {
     trace
 }
 
-/// Requires `talk` to pass unchanged and give `events` however it is split, and no damage to it to cause a panic.
+/// Requires `talk` to pass unchanged and give `events` however it is split, and no damage to it to
+/// cause a panic.
 pub(super) fn wire<W: Wire>(new: impl Fn() -> W, talk: &[Exchange], events: &[&str]) {
     let [to_server, to_client] = [0, 1].map(|side| talk.iter().flat_map(|exchange| exchange[side].clone()).collect());
     let expected = Trace { events: events.iter().map(ToString::to_string).collect(), to_client, to_server };
@@ -96,7 +97,8 @@ pub(super) fn wire<W: Wire>(new: impl Fn() -> W, talk: &[Exchange], events: &[&s
         let side = random.usize(..2);
         damage(&mut damaged[at][side], &mut random);
         play(new(), &damaged, seed);
-        // Answers that nobody asked for have no one meaning, so compare only up to the damaged request.
+        // Answers that nobody asked for have no one meaning, so compare only up to the damaged
+        // request.
         if side == 0 {
             damaged.truncate(at + 1);
             damaged[at][1].clear();
@@ -122,7 +124,8 @@ fn greet(mut greeting: impl Greeting, bytes: &[u8], seed: u64) -> (String, usize
     (outcome.unwrap_or_default(), to_client.len())
 }
 
-/// Requires `login` to give `hello`, and any damaged form of it to give one result however it is split.
+/// Requires `login` to give `hello`, and any damaged form of it to give one result however it is
+/// split.
 pub(super) fn greeting<G: Greeting>(new: impl Fn() -> G, login: &[u8], hello: &str) {
     for seed in 0..SEEDS {
         assert_eq!(greet(new(), login, seed).0, hello, "seed {seed}");
@@ -132,7 +135,8 @@ pub(super) fn greeting<G: Greeting>(new: impl Fn() -> G, login: &[u8], hello: &s
     }
 }
 
-/// Requires `bytes` to show as `shown`, and any damaged form of them to show as a text of bounded size.
+/// Requires `bytes` to show as `shown`, and any damaged form of them to show as a text of bounded
+/// size.
 pub(super) fn params(decode: fn(&[u8], &[u32]) -> Vec<String>, bytes: &[u8], types: &[u32], shown: &str) {
     assert_eq!(decode(bytes, types).join(", "), shown);
     for seed in 0..SEEDS {

@@ -1,8 +1,9 @@
 //! Guards: what one means, where it is, and how it is taken out.
 //!
-//! A [`Guard`] is the user's text. Before the first run, the engine turns it into a [`Protection`], or refuses it.
-//! Each run then gets a [`Removal`]. While the guard has no site, that only notes the sites that the application
-//! uses. Once it has one, it takes the guard out there and nowhere else.
+//! A [`Guard`] is the user's text. Before the first run, the engine turns it into a [`Protection`],
+//! or refuses it. Each run then gets a [`Removal`]. While the guard has no site, that only notes
+//! the sites that the application uses. Once it has one, it takes the guard out there and nowhere
+//! else.
 
 pub(super) mod level;
 mod narrowing;
@@ -32,7 +33,8 @@ pub(crate) trait RemoveGuards {
     fn called_functions(&self, _link: &mut Link) -> Result<Vec<Site>> {
         Ok(Vec::new())
     }
-    /// The types that a driver must agree with to run `sql`, for comparing. `given` are those that it has declared.
+    /// The types that a driver must agree with to run `sql`, for comparing. `given` are those that
+    /// it has declared.
     fn statement_types(&self, link: &mut Link, sql: &str, given: &[u32]) -> Result<Vec<u32>>;
     /// Makes sqlx prepare each statement anew. `options` are the engine's connect options.
     fn disable_statement_cache(&self, options: &mut dyn Any);
@@ -79,8 +81,11 @@ impl Guard {
     }
 
     pub(super) fn unknown(&self) -> Error {
-        Error::new("it is not a lock function, a locking clause, an isolation level, or a unique index or constraint")
-            .fix(format!("Check the spelling, or say what replaces it: guards({:?} => \"..\").", self.text))
+        Error::new(
+            "it is not a lock function, a locking clause, an isolation level, \
+             or a unique index or constraint",
+        )
+        .fix(format!("Check the spelling, or say what replaces it: guards({:?} => \"..\").", self.text))
     }
 }
 

@@ -8,11 +8,12 @@ use super::pack::{pack, unpack};
 use super::{Address, Dialect, Row, Socket, UserTimeouts};
 use crate::error::{Error, Result};
 
-/// How long the harness waits for an answer before it takes the server to have frozen. Migrations have no limit.
+/// How long the harness waits for an answer before it takes the server to have frozen. Migrations
+/// have no limit.
 pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// What a client asked for when it connected, in the engine's own terms. Only links with the same profile can
-/// stand in for each other.
+/// What a client asked for when it connected, in the engine's own terms. Only links with the same
+/// profile can stand in for each other.
 pub(crate) type Profile = Vec<(String, String)>;
 
 pub(crate) struct Link {
@@ -22,7 +23,8 @@ pub(crate) struct Link {
     pub profile: Profile,
     /// The connection's id, as the server reports it.
     pub id: u64,
-    /// What the engine keeps of the login: PostgreSQL's messages for each client that gets this link, MySQL's version.
+    /// What the engine keeps of the login: PostgreSQL's messages for each client that gets this
+    /// link, MySQL's version.
     pub login_info: Vec<u8>,
     pub user_timeouts: UserTimeouts,
     /// Queries sent whose answers are still to be read.
@@ -70,7 +72,8 @@ impl Link {
         self.dialect.connect(&self.address, database, None)
     }
 
-    /// Takes the link's id from the server's answer, and says whether a proxy had made up the one at login.
+    /// Takes the link's id from the server's answer, and says whether a proxy had made up the one
+    /// at login.
     pub(super) fn correct_id(&mut self, answer: &str) -> Result<bool> {
         let id = answer.parse().map_err(|_| Error::protocol("a connection's id is not a number"))?;
         Ok(std::mem::replace(&mut self.id, id) != id)

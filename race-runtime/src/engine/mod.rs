@@ -1,6 +1,8 @@
 //! The database engines. No other module knows a dialect.
 //!
-//! A [`Link`] is a logged-in connection to the server. A [`Dialect`] is all that differs between engines, and works on links. The *harness* is this library, as opposed to the test's own clients.
+//! A [`Link`] is a logged-in connection to the server. A [`Dialect`] is all that differs between
+//! engines, and works on links. The *harness* is this library, as opposed to the test's own
+//! clients.
 
 mod address;
 mod claim;
@@ -92,7 +94,8 @@ pub trait Driver: Database {
     #[doc(hidden)]
     fn options(endpoint: &Endpoint) -> Options<Self>;
 
-    /// Gives a pool a session parameter of the server's URL, which a driver sets by itself once it is connected.
+    /// Gives a pool a session parameter of the server's URL, which a driver sets by itself once it
+    /// is connected.
     #[doc(hidden)]
     fn with_parameter(options: Options<Self>, name: &str, value: &str) -> Options<Self>;
 

@@ -8,8 +8,8 @@ const USER_BYTES: usize = 3;
 /// A recipe's part is a `u64` in hex.
 const RECIPE_BYTES: usize = 8;
 
-/// A lock is good only within the URL's database, so each such database has its own sandboxes. So has each choice of
-/// session settings, since migrations run with them.
+/// A lock is good only within the URL's database, so each such database has its own sandboxes. So
+/// has each choice of session settings, since migrations run with them.
 pub(crate) fn prefix(address: &Address) -> String {
     let settings = address.options.clone() + &address.client_query("");
     let parts = [&address.user, &address.database].into_iter().chain(Some(&settings).filter(|text| !text.is_empty()));

@@ -8,9 +8,11 @@ pub(super) fn refusal() -> Error {
         .fix("Race tests hold locks on connections of their own. Put the server's own port in the URL.")
 }
 
-/// Fails unless `link` keeps one session, which a second link does not share. `session_id` asks for a session's id.
+/// Fails unless `link` keeps one session, which a second link does not share. `session_id` asks for
+/// a session's id.
 ///
-/// A pooler that lends its latest session gives both links the same. One that lends them in turn gives a link another.
+/// A pooler that lends its latest session gives both links the same. One that lends them in turn
+/// gives a link another.
 pub(super) fn check(link: &mut Link, database: &str, session_id: &str) -> Result<()> {
     let keeps_session = |link: &mut Link| Ok::<_, Error>(link.row(session_id)?.text(0) == link.id.to_string());
     if !keeps_session(link)? {

@@ -1,6 +1,8 @@
 //! Undoing a run's writes, whatever the engine.
 //!
-//! A database is built once, and a *snapshot* of its tables is stored with it. The server counts the writes to each table. A *baseline* is those counters as they were after the last reset, so a reset reloads from the snapshot each table whose counter has left the baseline.
+//! A database is built once, and a *snapshot* of its tables is stored with it. The server counts
+//! the writes to each table. A *baseline* is those counters as they were after the last reset, so a
+//! reset reloads from the snapshot each table whose counter has left the baseline.
 //!
 //! | a reset ends as | the database is | the lease then |
 //! |---|---|---|
@@ -12,7 +14,8 @@
 //!
 //! - Counters only grow, so a stale baseline makes a reset do more, never less.
 //! - Nobody else is connected during a reset, so no write can come after the counters are read.
-//! - What the counters do not show *taints* the database before it is sent, and a tainted database is never reset.
+//! - What the counters do not show *taints* the database before it is sent, and a tainted database
+//!   is never reset.
 
 use super::pack::{pack, unpack};
 use super::{Link, Row, SchemaEffects, TAINTED};
@@ -21,9 +24,11 @@ use crate::settings::flag;
 
 /// Knows what one database looked like when it was new.
 pub(crate) trait Resetter: Send {
-    /// Undoes the writes that the server's counters tell of. `links` of ours are connected to the database.
+    /// Undoes the writes that the server's counters tell of. `links` of ours are connected to the
+    /// database.
     fn undo_writes(&mut self, link: &mut Link, links: usize) -> Result<Reset>;
-    /// Reads every table, whatever the counters say, and names the first that is not as it was when new.
+    /// Reads every table, whatever the counters say, and names the first that is not as it was when
+    /// new.
     fn find_leak(&mut self, link: &mut Link) -> Result<Option<String>>;
     fn database(&self, link: &mut Link) -> Result<String>;
     /// What the next process needs to tell what has changed since the last reset.
@@ -34,7 +39,8 @@ pub(crate) trait Resetter: Send {
     ///
     /// # Panics
     ///
-    /// If resets are checked and this one missed a write. An error would only cause a rebuild, which hides the bug.
+    /// If resets are checked and this one missed a write. An error would only cause a rebuild,
+    /// which hides the bug.
     fn reset(&mut self, link: &mut Link, links: usize) -> Result<Reset> {
         let reset = self.undo_writes(link, links)?;
         if !matches!(reset, Reset::Done { .. }) || !Reset::is_checked() {
@@ -43,15 +49,18 @@ pub(crate) trait Resetter: Send {
         let evidence = match self.find_leak(link) {
             Ok(None) => return Ok(reset),
             Ok(Some(table)) => format!("{table} is not as it was in the new database"),
-            Err(error) if error.sql().is_some() => format!("a table can no longer be read: {}", error.cause),
+            Err(error) if error.sql().is_some() => {
+                format!("a table can no longer be read: {}", error.cause)
+            }
             Err(error) => return Err(error),
         };
         // The next test gets a new database, so that one leak fails one test.
         let _ = self.database(link).and_then(|database| link.dialect.label(link, &database, TAINTED));
         panic!(
-            "{CHECK_RESETS}: the reset missed a write: {evidence}\n\n\
-             The write came from the last run on this database, which may be another test's. Unless that run switched \
-             the server's counters off, this is a bug in race-test: please report it with the run's statements."
+            "{CHECK_RESETS}: the reset missed a write: {evidence}\n\nThe write came from the last \
+             run on this database, which may be another test's. Unless that run switched the \
+             server's counters off, this is a bug in race-test: please report it with the run's \
+             statements."
         );
     }
 }
@@ -80,7 +89,8 @@ impl Reset {
     }
 }
 
-/// A query that sums up every table, and what it gave in the new database. Each row starts with a table's name.
+/// A query that sums up every table, and what it gave in the new database. Each row starts with a
+/// table's name.
 pub(super) struct Contents {
     query: String,
     rows: Vec<String>,

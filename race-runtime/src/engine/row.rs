@@ -1,6 +1,7 @@
 //! The rows of the harness's own queries, in text form.
 //!
-//! A query with several columns names them with [`Row::columns`], and reads each with the functions here.
+//! A query with several columns names them with [`Row::columns`], and reads each with the functions
+//! here.
 
 use std::str::FromStr;
 

@@ -70,14 +70,15 @@ impl<'a> Script<'a> {
         Self { framing, ..self }
     }
 
-    /// Whether `sql` may leave something in its session that a later script relies on, such as a search path.
-    /// A needless yes only makes a build slower.
+    /// Whether `sql` may leave something in its session that a later script relies on, such as a
+    /// search path. A needless yes only makes a build slower.
     pub fn may_change_session(sql: &str, syntax: Syntax) -> bool {
         // What a dump sets is undone after it.
         if sql.contains("set_config('search_path', '', false)") {
             return false;
         }
-        // A function's body or a DO block. What is set for a database or a role reaches only new sessions.
+        // A function's body or a DO block. What is set for a database or a role reaches only new
+        // sessions.
         let sets_in_code = |token: &Token| {
             let text = token.text.to_ascii_lowercase();
             let sets_defaults = text.contains("alter database") || text.contains("alter role");
@@ -97,7 +98,8 @@ impl<'a> Script<'a> {
     }
 }
 
-/// The byte of `chunk` that `error` is about: its position if it has one, or else the start of its statement.
+/// The byte of `chunk` that `error` is about: its position if it has one, or else the start of its
+/// statement.
 pub(super) fn locate(chunk: &str, syntax: Syntax, error: &Error) -> Option<usize> {
     let error = error.sql()?;
     match error.position {

@@ -9,7 +9,8 @@ pub(crate) struct ServerInfo {
     pub version: String,
     /// How many connections this user may have.
     pub max_connections: usize,
-    /// Changes when the server restarts or recovers from a crash, which may empty a template's unlogged tables.
+    /// Changes when the server restarts or recovers from a crash, which may empty a template's
+    /// unlogged tables.
     pub boot_id: String,
     /// Why each deadlock takes long here, if it does.
     pub slow_deadlocks: Option<String>,

@@ -24,8 +24,10 @@ type Failure = Box<dyn std::error::Error>;
 impl Address {
     pub(super) fn encrypt(&self, socket: Socket) -> Result<Socket> {
         self.start_tls(socket).map_err(|error| {
-            Error::new(format!("TLS failed: {error}"))
-                .fix("Use the host name that is on the server's certificate, and name its authority's file in the URL.")
+            Error::new(format!("TLS failed: {error}")).fix(
+                "Use the host name that is on the server's certificate, \
+                     and name its authority's file in the URL.",
+            )
         })
     }
 
@@ -65,7 +67,9 @@ fn handshake(
     timeout: Option<Duration>,
 ) -> io::Result<Box<dyn Stream>> {
     while session.is_handshaking() {
-        let Err(error) = session.complete_io(&mut stream) else { continue };
+        let Err(error) = session.complete_io(&mut stream) else {
+            continue;
+        };
         if error.kind() != io::ErrorKind::WouldBlock {
             return Err(error);
         }
@@ -103,7 +107,8 @@ impl std::fmt::Debug for Verifier {
 type Checked<T = HandshakeSignatureValid> = Result<T, rustls::Error>;
 
 impl Verifier {
-    /// A signature by an unchecked certificate proves nothing, and checking it would refuse X.509 version 1.
+    /// A signature by an unchecked certificate proves nothing, and checking it would refuse X.509
+    /// version 1.
     fn when_verifying(&self, check: impl FnOnce() -> Checked) -> Checked {
         if self.mode >= TlsMode::VerifyCa { check() } else { Ok(HandshakeSignatureValid::assertion()) }
     }

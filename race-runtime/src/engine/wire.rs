@@ -1,6 +1,8 @@
-//! The seam between the proxy and a wire protocol. A codec does no I/O: it moves bytes between buffers.
+//! The seam between the proxy and a wire protocol. A codec does no I/O: it moves bytes between
+//! buffers.
 //!
-//! A connection starts as a [`Greeting`], and becomes a [`Wire`] once its login is accepted. Each statement then takes one of two ways:
+//! A connection starts as a [`Greeting`], and becomes a [`Wire`] once its login is accepted. Each
+//! statement then takes one of two ways:
 //!
 //! ```text
 //! advance gives Next::Request --> release --> replies gives its Reply
@@ -9,8 +11,10 @@
 //!
 //! Invariants, which hold for both engines:
 //!
-//! - One statement of a connection is at the server at a time, so each reply has one statement to belong to.
-//! - Between `advance` and `release` or `answer`, the request starts at the front of `from_client`, and none of it has been sent.
+//! - One statement of a connection is at the server at a time, so each reply has one statement to
+//!   belong to.
+//! - Between `advance` and `release` or `answer`, the request starts at the front of `from_client`,
+//!   and none of it has been sent.
 //! - Only a request that [`Request::has_text`] can be released with other text.
 //! - How the bytes are split into reads changes nothing, and no bytes cause a panic.
 
@@ -20,7 +24,8 @@ use super::{Link, Profile, Socket};
 use crate::error::{Error, Result};
 use crate::timeline::{Params, Reply};
 
-/// The longest statement text that the proxy accepts. Parameters and results stream, and have no limit.
+/// The longest statement text that the proxy accepts. Parameters and results stream, and have no
+/// limit.
 pub(crate) const MAX_SQL_BYTES: usize = 256 << 20;
 
 pub(super) fn too_long() -> Error {
@@ -79,8 +84,9 @@ impl<'a> Pipes<'a> {
 }
 
 pub(crate) trait Wire: Send {
-    /// Passes the client's messages on, up to one that starts a statement. That one stays at the front until
-    /// `release` or `answer`. A statement comes up only after the one before it has its reply.
+    /// Passes the client's messages on, up to one that starts a statement. That one stays at the
+    /// front until `release` or `answer`. A statement comes up only after the one before it has its
+    /// reply.
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next>;
     /// Sends the statement at the front, with other text if that is given.
     fn release(&mut self, pipes: &mut Pipes, request: &Request, text: Option<&str>);
@@ -132,7 +138,8 @@ pub(crate) struct Status {
     pub notified: bool,
 }
 
-/// Moves up to `remaining` bytes of a message that is streaming through. Returns whether it is complete.
+/// Moves up to `remaining` bytes of a message that is streaming through. Returns whether it is
+/// complete.
 pub(super) fn stream(remaining: &mut usize, from: &mut Vec<u8>, to: &mut Vec<u8>) -> bool {
     let count = (*remaining).min(from.len());
     if count > 0 {
@@ -146,7 +153,8 @@ pub(super) fn stream(remaining: &mut usize, from: &mut Vec<u8>, to: &mut Vec<u8>
 /// Bytes that are not UTF-8 stand in a statement's text as these private-use characters.
 const INVALID_BYTE_BASE: u32 = 0x10_fe00;
 
-/// A statement's text, such that [`bytes_of`] gives it back. Drivers put binary values straight into their SQL.
+/// A statement's text, such that [`bytes_of`] gives it back. Drivers put binary values straight
+/// into their SQL.
 pub(super) fn text_of(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {

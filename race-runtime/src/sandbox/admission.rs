@@ -2,17 +2,19 @@
 //!
 //! A *slot* is a lock on the server that stands for one test's share of its connections.
 //!
-//! A test's control link holds [`Claim`]s. Whoever makes a claim then reads the others', so of two tests that come at
-//! once, at least one sees the other.
+//! A test's control link holds [`Claim`]s. Whoever makes a claim then reads the others', so of two
+//! tests that come at once, at least one sees the other.
 //!
 //! - A test that shares the server claims `Running`. It leaves again if another is `Alone`.
-//! - A test that needs the server claims `Waiting`, which only one may do at a time. When nobody is `Running` it claims
-//!   `Alone`, and keeps that if still nobody is.
+//! - A test that needs the server claims `Waiting`, which only one may do at a time. When nobody is
+//!   `Running` it claims `Alone`, and keeps that if still nobody is.
 //!
-//! That keeps them apart. `Waiting` only asks the others to stay away, and to leave between their runs. They ignore it
-//! while some run goes on and on: the waiter cannot start anyway, and that run's body may be waiting for one of them.
+//! That keeps them apart. `Waiting` only asks the others to stay away, and to leave between their
+//! runs. They ignore it while some run goes on and on: the waiter cannot start anyway, and that
+//! run's body may be waiting for one of them.
 //!
-//! Only the test that is `Waiting` keeps a connection while it waits. Of the rest, the first in each process polls.
+//! Only the test that is `Waiting` keeps a connection while it waits. Of the rest, the first in
+//! each process polls.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -28,9 +30,11 @@ use crate::server::{Refusal, Server};
 /// The connections that a test is counted as using, the harness's two included.
 pub(super) const CONNECTIONS_PER_SLOT: usize = 10;
 const MAX_SLOTS: usize = 64;
-/// How often a lease in use asks whether another test is waiting. Asking before every run would slow short tests.
+/// How often a lease in use asks whether another test is waiting. Asking before every run would
+/// slow short tests.
 const ASK_EVERY: Duration = Duration::from_millis(50);
-/// A run counts as long once it has kept a waiting test out for this long. An idle lease ends sooner.
+/// A run counts as long once it has kept a waiting test out for this long. An idle lease ends
+/// sooner.
 const LONG_RUN: Duration = Duration::from_secs(1);
 
 /// A control link that has no lease yet.
@@ -63,7 +67,9 @@ pub(super) fn should_make_way(lease: &mut Lease) -> bool {
     }
     lease.asked_at = Some(Instant::now());
     // If the link is lost, so is the lease, and its next use says so.
-    let Ok(others) = Others::read(&lease.server, &mut lease.control) else { return false };
+    let Ok(others) = Others::read(&lease.server, &mut lease.control) else {
+        return false;
+    };
     others.any(Claim::Waiting) && !lease.server.admission.any_is_long(&others.running())
 }
 
@@ -96,7 +102,9 @@ fn admit_shared(server: &Arc<Server>, key: &str) -> Result<Admitted> {
 }
 
 fn take_slot(server: &Arc<Server>, deferral: &mut Option<Deferral>) -> Result<Option<Box<Connected>>> {
-    let Some(mut connected) = connect(server)? else { return Ok(None) };
+    let Some(mut connected) = connect(server)? else {
+        return Ok(None);
+    };
     let control = &mut connected.control;
     // Reading first keeps those who only poll from looking as if they ran.
     if must_stay_out(server, &Others::read(server, control)?, deferral) {
@@ -129,7 +137,9 @@ fn must_stay_out(server: &Server, others: &Others, deferral: &mut Option<Deferra
     if others.any(Claim::Alone) {
         return true;
     }
-    let Some(waiter) = others.holders(Claim::Waiting).min() else { return false };
+    let Some(waiter) = others.holders(Claim::Waiting).min() else {
+        return false;
+    };
     deferral.take_if(|deferral| deferral.waiter != waiter);
     let deferral = deferral.get_or_insert(Deferral { waiter, since: Instant::now() });
     let running = others.running();
@@ -143,7 +153,9 @@ fn admit_alone(server: &Arc<Server>) -> Result<Box<Connected>> {
     let dialect = server.dialect;
     let _first_in_line = lock(&server.admission.alone_queue);
     let become_waiter = || {
-        let Some(mut connected) = connect(server)? else { return Ok(None) };
+        let Some(mut connected) = connect(server)? else {
+            return Ok(None);
+        };
         let is_first = |control: &mut Link| Ok::<_, Error>(!Others::read(server, control)?.any(Claim::Waiting));
         if is_first(&mut connected.control)? {
             dialect.claim(&mut connected.control, Claim::Waiting)?;

@@ -82,7 +82,8 @@ impl Builder<'_> {
         self.server.dialect.create(self.control, name, template)
     }
 
-    /// Applies the recipe to a new database. It gets its label last, so a half-built one is never used.
+    /// Applies the recipe to a new database. It gets its label last, so a half-built one is never
+    /// used.
     fn migrate(&mut self, name: &str, recipe: &Recipe) -> Result<Built> {
         let dialect = self.server.dialect;
         let base = if dialect.can_clone() { recipe.base(dialect.about().syntax) } else { None };

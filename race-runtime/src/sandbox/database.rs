@@ -1,11 +1,15 @@
 //! A database that this process holds, with its links.
 //!
-//! A client's link is *warm* while no run is using it: it stays open, and is refreshed so that it cannot be told from a new one. The refresh is sent when the link is given back, and its answer may be read only when the link is next taken.
+//! A client's link is *warm* while no run is using it: it stays open, and is refreshed so that it
+//! cannot be told from a new one. The refresh is sent when the link is given back, and its answer
+//! may be read only when the link is next taken.
 //!
 //! Two things can go wrong, and neither is ever undone:
 //!
-//! - The database is *tainted*: a statement may have changed what a reset would not notice. It is rebuilt before the next run.
-//! - The run is *void*: other tests may have disturbed it. It gives no verdict, and is repeated with the server to itself.
+//! - The database is *tainted*: a statement may have changed what a reset would not notice. It is
+//!   rebuilt before the next run.
+//! - The run is *void*: other tests may have disturbed it. It gives no verdict, and is repeated
+//!   with the server to itself.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -91,7 +95,8 @@ impl Database {
         })
     }
 
-    /// Its own link and up to `max_warm` others, for another process. `None` if it must be rebuilt, or a link cannot be passed on.
+    /// Its own link and up to `max_warm` others, for another process. `None` if it must be rebuilt,
+    /// or a link cannot be passed on.
     pub(super) fn pack(&self, max_warm: usize) -> Option<Vec<PackedLink>> {
         if self.is_tainted() {
             return None;
@@ -150,7 +155,8 @@ impl Database {
                 return Ok(link);
             }
         }
-        // A link of another kind gives its place up, so that the lease stays within its share of connections.
+        // A link of another kind gives its place up, so that the lease stays within its share of
+        // connections.
         lock(&self.warm).pop();
         let mut link = self.open_link(profile)?;
         self.dialect().set_timeouts(&mut link, timeout);
@@ -177,7 +183,8 @@ impl Database {
         opened.map_err(|error| if error.is_full() { self.make_void(error) } else { error })
     }
 
-    /// Called before a statement that reads which transactions are open on the server. An error makes the run void.
+    /// Called before a statement that reads which transactions are open on the server. An error
+    /// makes the run void.
     pub fn require_server_alone(&self) -> Result<()> {
         match self.server_info.access {
             Access::Alone => Ok(()),
@@ -197,12 +204,14 @@ impl Database {
         lock(&self.void).clone().map_or(Ok(()), Err)
     }
 
-    /// Lets the other tests of this process go on as if this one had ended. Its thread may be waiting for one of them.
+    /// Lets the other tests of this process go on as if this one had ended. Its thread may be
+    /// waiting for one of them.
     pub fn note_stuck(&self) {
         self.server.admission.note_stuck(self.server_info.control_id);
     }
 
-    /// Closes the links that no run is using, even if the user's code still keeps the database from being dropped.
+    /// Closes the links that no run is using, even if the user's code still keeps the database from
+    /// being dropped.
     pub(super) fn close_warm_links(&self) {
         lock(&self.warm).clear();
     }
@@ -224,14 +233,16 @@ impl Database {
                 return;
             }
         }
-        // Closing the socket would not stop a statement. If this fails, the next reset meets the connection.
+        // Closing the socket would not stop a statement. If this fails, the next reset meets the
+        // connection.
         let id = link.id;
         let _ = self.dialect().kill(&mut self.own(), &[id]);
         drop(link);
         let _ = self.evict(|other| other == id);
     }
 
-    /// Waits until every link that was given back is as good as new, and no transaction of the run is left.
+    /// Waits until every link that was given back is as good as new, and no transaction of the run
+    /// is left.
     pub fn settle(&self) {
         lock(&self.warm).retain_mut(|warm| warm.link.receive().is_ok());
         if self.is_tainted() {
@@ -248,7 +259,8 @@ impl Database {
         Ok(())
     }
 
-    /// After a test, closes the links beyond `max_links` that it did not need. The next test may well need as many.
+    /// After a test, closes the links beyond `max_links` that it did not need. The next test may
+    /// well need as many.
     pub(super) fn trim(&self, max_links: usize) {
         let mut warm = lock(&self.warm);
         warm.sort_by_key(|warm| !warm.is_recent);

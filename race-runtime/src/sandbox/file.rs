@@ -16,10 +16,12 @@ pub(crate) struct File {
 }
 
 impl File {
-    /// Reads a fixture as `#[sqlx::test]` finds it from the source file `source`, or else from the package's folder.
+    /// Reads a fixture as `#[sqlx::test]` finds it from the source file `source`, or else from the
+    /// package's folder.
     pub fn fixture(path: &Path, source: &str) -> Result<Self> {
         let root = crate_root();
-        // The compiler gives source paths from the workspace's folder, which is this one or above it.
+        // The compiler gives source paths from the workspace's folder, which is this one or above
+        // it.
         let source =
             root.ancestors().map(|dir| dir.join(source)).find(|source| source.exists()).unwrap_or(root.join(source));
         let beside = source.parent().unwrap_or(&root);
@@ -39,7 +41,8 @@ impl File {
         };
         let found = places.iter().find(|place| place.is_file()).ok_or_else(|| {
             Error::new(format!("there is no fixture at {expected}")).fix(
-                "A name stands for fixtures/<name>.sql beside the test's source file; a path is relative to that file.",
+                "A name stands for fixtures/<name>.sql beside the test's source file; \
+                 a path is relative to that file.",
             )
         })?;
         Self::read(found)

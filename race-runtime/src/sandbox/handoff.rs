@@ -1,4 +1,5 @@
-//! Where a process that exits leaves its idle lease for the next: a socket file in the user's private folder.
+//! Where a process that exits leaves its idle lease for the next: a socket file in the user's
+//! private folder.
 
 use std::fs;
 use std::time::Duration;

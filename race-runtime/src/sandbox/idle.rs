@@ -1,6 +1,7 @@
 //! Leases that no test is using, kept for a moment for the next one.
 //!
-//! Under nextest the next test is another process. Connecting would be most of its cost, so it inherits the links.
+//! Under nextest the next test is another process. Connecting would be most of its cost, so it
+//! inherits the links.
 
 use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
@@ -74,7 +75,9 @@ fn inherit(server: &Arc<Server>, key: &str) -> Option<Lease> {
 }
 
 extern "C" fn hand_off_latest() {
-    let Some(Idle { lease, .. }) = lock(&UNUSED).pop() else { return };
+    let Some(Idle { lease, .. }) = lock(&UNUSED).pop() else {
+        return;
+    };
     let name = format!("{}{}", lease.server.identity, lease.key);
     if let Some(packed) = lease.pack() {
         let _ = handoff::leave(&name, &packed, MAX_IDLE_TIME);

@@ -1,19 +1,23 @@
 //! One database, leased by a lock on the server and made clean for each run.
 //!
-//! The lock has the database's name, and lives on the lease's *control link*. So a lease ends with its process, however that dies, and holds across machines.
+//! The lock has the database's name, and lives on the lease's *control link*. So a lease ends with
+//! its process, however that dies, and holds across machines.
 //!
 //! | state | `open` | next |
 //! |---|---|---|
 //! | claimed: the database is missing or unusable | `None` | `clean` builds it |
 //! | open: it may have a run's writes | `Some` | `clean` resets it, or builds it anew |
 //!
-//! Between tests a lease is idle (see `idle`), and may be packed for another process. It ends when it is dropped or abandoned.
+//! Between tests a lease is idle (see `idle`), and may be packed for another process. It ends when
+//! it is dropped or abandoned.
 //!
 //! Invariants:
 //!
-//! - Only the holder of the lock connects to the database, labels it or drops it. The database's links close before the control link does.
+//! - Only the holder of the lock resets the database, labels it or drops it. The database's links
+//!   close before the control link does.
 //! - The snapshot starts with the id in the label, so the two come from the same build.
-//! - A database gets its label last and loses it first, so one that is half built or half dropped is never used.
+//! - A database gets its label last and loses it first, so one that is half built or half dropped
+//!   is never used.
 //! - The baseline in the label may be stale, which only makes the next holder reset more.
 //! - Only a lease that shares the server is passed on.
 
@@ -34,7 +38,8 @@ use crate::sys::handoff::{Handoff, MAX_SOCKETS};
 /// The control link, and the database's own.
 pub(super) const HARNESS_LINKS: usize = 2;
 
-/// How many seconds old the label on the server may be. Writing it is a cost, and a stale one is safe.
+/// How many seconds old the label on the server may be. Writing it is a cost, and a stale one is
+/// safe.
 const MAX_LABEL_AGE: u64 = 10;
 
 pub(super) struct Lease {
@@ -192,9 +197,12 @@ impl Lease {
         Ok(rebuild_reason)
     }
 
-    /// Reads the rules that the proxy holds statements to. Says whether this schema shares lock names with others.
+    /// Reads the rules that the proxy holds statements to. Says whether this schema shares lock
+    /// names with others.
     pub fn read_rules(&mut self) -> Result<bool> {
-        let Some(open) = &self.open else { return Ok(false) };
+        let Some(open) = &self.open else {
+            return Ok(false);
+        };
         let effects = open.resetter.effects();
         open.database.set_rules(effects)?;
         Ok(effects.uses_global_lock_names)

@@ -104,7 +104,8 @@ impl Sandbox {
         Ok(Clean { database, rebuild_reason })
     }
 
-    /// If other tests may have caused `error`, gives every connection back and waits to have the server to itself.
+    /// If other tests may have caused `error`, gives every connection back and waits to have the
+    /// server to itself.
     pub fn go_alone(&mut self, error: Error) -> Result<()> {
         if !error.needs_server_alone() {
             return Err(error);
@@ -141,7 +142,9 @@ impl Checkout {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        let Some(checkout) = self.checkout.take() else { return };
+        let Some(checkout) = self.checkout.take() else {
+            return;
+        };
         if self.access == Access::Alone {
             return checkout.end();
         }
@@ -165,7 +168,8 @@ fn too_many_connections(refusal: &Error) -> Error {
         refusal.cause
     ))
     .fix(
-        "Raise max_connections or the user's own limit, or close the server's other clients. Or use fewer actors or a \
-         smaller `pool_size`: a test needs two connections more than it opens itself.",
+        "Raise max_connections or the user's own limit, or close the server's other clients. \
+         Or use fewer actors or a smaller `pool_size`: a test needs two connections more than it \
+         opens itself.",
     )
 }

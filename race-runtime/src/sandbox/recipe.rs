@@ -31,7 +31,8 @@ impl Recipe {
         format!("{:016x}", fingerprint((format, migrations, &self.prepare, texts)))
     }
 
-    /// The migrations alone, if the rest can be applied to a copy of what they built. Many recipes share that part.
+    /// The migrations alone, if the rest can be applied to a copy of what they built. Many recipes
+    /// share that part.
     pub fn base(&self, syntax: Syntax) -> Option<Self> {
         let migrations = self.migrations.as_ref()?;
         if self.schema.is_empty() && self.prepare.is_none() && self.fixtures.is_empty() {

@@ -42,7 +42,9 @@ impl SqlxToml {
             |byte, why: &str| format!("line {}: {why}", text.bytes().take(byte).filter(|c| *c == b'\n').count() + 1);
         let file = DeTable::parse(text).map_err(|error| at(error.span().unwrap_or_default().start, error.message()))?;
         let mut config = Self::usual();
-        let Some(migrate) = file.get_ref().get("migrate") else { return Ok(config) };
+        let Some(migrate) = file.get_ref().get("migrate") else {
+            return Ok(config);
+        };
         let table =
             migrate.get_ref().as_table().ok_or_else(|| at(migrate.span().start, "`migrate` must be a table"))?;
         for (key, value) in table {

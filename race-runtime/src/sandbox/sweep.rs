@@ -11,7 +11,8 @@ use crate::server::Server;
 /// How many databases, templates included, one user keeps on a server.
 const MAX_DATABASES: usize = 48;
 
-/// Drops the databases that have expired, and the least recently used beyond the limit. `own` is in use.
+/// Drops the databases that have expired, and the least recently used beyond the limit. `own` is in
+/// use.
 pub(super) fn sweep(server: &Server, control: &mut Link, own: &str) -> Result<()> {
     let dialect = control.dialect;
     let mut all: Vec<_> = dialect

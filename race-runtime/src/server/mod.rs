@@ -16,8 +16,8 @@ use admission_state::AdmissionState;
 pub(crate) use admission_state::Refusal;
 use private::PrivateServer;
 
-/// How long a full server may take to have room again: a closed connection counts until its backend has gone, and
-/// tests that wait for their turn connect for a moment.
+/// How long a full server may take to have room again: a closed connection counts until its backend
+/// has gone, and tests that wait for their turn connect for a moment.
 const FULL_RETRY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Server {
@@ -69,7 +69,10 @@ impl Server {
             if !error.is_lost() {
                 return error;
             }
-            error.fix("Start the server, or correct its URL. With no URL set, tests start a private server.")
+            error.fix(
+                "Start the server, or correct its URL. With no URL set, \
+                 tests start a private server.",
+            )
         })
     }
 

@@ -17,10 +17,11 @@ use crate::sys::{command, files};
 
 /// Runs the server, and removes it once nobody has used it for 30 s.
 ///
-/// Each user holds the pipe on stdin open, so `cat` returns when the last one has gone, however it died. A new user
-/// also puts a file in `alive`, which `rmdir` cannot race with.
+/// Each user holds the pipe on stdin open, so `cat` returns when the last one has gone, however it
+/// died. A new user also puts a file in `alive`, which `rmdir` cannot race with.
 const WATCHER: &str = r#"
-( sh -c "$LAUNCH" & echo $! > "$DIR/pid"; wait $!; : > "$DIR/stopped" ) < /dev/null > "$DIR/log" 2>&1 &
+( sh -c "$LAUNCH" & echo $! > "$DIR/pid"; wait $!; : > "$DIR/stopped" ) \
+    < /dev/null > "$DIR/log" 2>&1 &
 left=30
 while [ -d "$DIR/alive" ]; do
     [ -e "$DIR/alive/used" ] && rm -f "$DIR/alive/used" && [ $left -lt 30 ] && left=30

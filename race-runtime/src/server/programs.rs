@@ -18,12 +18,14 @@ pub(super) fn programs(dialect: &dyn Dialect) -> Result<PathBuf> {
             ))
         });
     }
-    // A link to a program of another name, as MariaDB's `mysqld` is, comes last: it serves to say what is wrong.
+    // A link to a program of another name, as MariaDB's `mysqld` is, comes last: it serves to say
+    // what is wrong.
     let is_itself = |path: &PathBuf| path.ends_with(program);
     let found = installed(dialect).find(is_itself).or_else(|| installed(dialect).next());
     found.and_then(|path| path.parent().map(Path::to_owned)).ok_or_else(|| {
         Error::new(format!("no {} is installed, and no URL names one", about.name)).fix(format!(
-            "Install one: {}. Or set {} to the folder of `{program}`, or DATABASE_URL to a running server.",
+            "Install one: {}. Or set {} to the folder of `{program}`, \
+             or DATABASE_URL to a running server.",
             dialect.how_to_install(),
             about.bin_variable
         ))

@@ -22,7 +22,8 @@ pub(super) fn choose(dialect: &dyn Dialect, given: Option<&str>) -> Result<Optio
     }
     match configured("DATABASE_URL")? {
         None => Ok(None),
-        // Another engine's URL is not for this test. A misspelt one must not lead to the private server.
+        // Another engine's URL is not for this test. A misspelt one must not lead to the private
+        // server.
         Some(url) if is_other_engine(&scheme(&url), about.schemes) => Ok(None),
         Some(url) => checked("DATABASE_URL", url),
     }

@@ -25,7 +25,8 @@ impl Edits {
         self.0.extend(other.0);
     }
 
-    /// The edited text, or `None` if there was no edit. An edit inside a replaced range is dropped with it.
+    /// The edited text, or `None` if there was no edit. An edit inside a replaced range is dropped
+    /// with it.
     pub fn apply(mut self, sql: &str) -> Option<String> {
         if self.0.is_empty() {
             return None;

@@ -9,7 +9,8 @@ pub(crate) struct Syntax {
     pub backslashes: bool,
     /// Names are quoted with backticks, and `".."` is a string.
     pub backticks: bool,
-    /// `#` starts a comment, `--` needs a space after it, and `/*! .. */` is code. Otherwise comments nest.
+    /// `#` starts a comment, `--` needs a space after it, and `/*! .. */` is code. Otherwise
+    /// comments nest.
     pub hash_comments: bool,
 }
 

@@ -24,7 +24,8 @@ pub(crate) fn reads(tokens: &[Token], at: usize, words: &[&str]) -> bool {
     at + words.len() <= tokens.len() && words.iter().zip(&tokens[at..]).all(|(word, token)| token.is(word))
 }
 
-/// The first token from `from` on, outside any brackets opened since, that passes `test` or closes an earlier bracket.
+/// The first token from `from` on, outside any brackets opened since, that passes `test` or closes
+/// an earlier bracket.
 pub(crate) fn seek(tokens: &[Token], from: usize, test: impl Fn(&Token) -> bool) -> usize {
     let mut depth = 0;
     for (at, token) in tokens.iter().enumerate().skip(from) {

@@ -76,11 +76,17 @@ fn a_pattern_matches_tokens_and_not_text() {
 fn a_routines_body_stays_one_statement() {
     let count = |sql| statements(&BACKTICKS.tokens(sql)).len();
     assert_eq!(
-        count("CREATE PROCEDURE p() BEGIN IF a THEN DO 1; END IF; CASE a WHEN 1 THEN DO 2; END CASE; END; DO 3"),
+        count(
+            "CREATE PROCEDURE p() BEGIN IF a THEN DO 1; END IF; CASE a WHEN 1 THEN DO 2; END CASE; \
+             END; DO 3"
+        ),
         2
     );
     assert_eq!(
-        count("CREATE TABLE t (begin int); CREATE VIEW v AS SELECT begin FROM t; BEGIN; /*!40000 USE x */;;"),
+        count(
+            "CREATE TABLE t (begin int); CREATE VIEW v AS SELECT begin FROM t; BEGIN; \
+             /*!40000 USE x */;;"
+        ),
         4
     );
 }

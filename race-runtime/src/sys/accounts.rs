@@ -16,7 +16,8 @@ impl Account {
         let mut entry = MaybeUninit::uninit();
         let mut texts = [0; 4096];
         let mut found = std::ptr::null_mut();
-        // SAFETY: each pointer is to a live local of the right size, and `found` is either null or the filled entry.
+        // SAFETY: each pointer is to a live local of the right size, and `found` is either null or
+        // the filled entry.
         unsafe {
             libc::getpwnam_r(name.as_ptr(), entry.as_mut_ptr(), texts.as_mut_ptr(), texts.len(), &raw mut found);
             found.as_ref().map(|entry| Self { user_id: entry.pw_uid, group_id: entry.pw_gid })

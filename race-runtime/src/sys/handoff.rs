@@ -1,4 +1,5 @@
-//! Leaving open sockets for another process: a forked child holds them for a moment, and gives them to the first who asks.
+//! Leaving open sockets for another process: a forked child holds them for a moment, and gives them
+//! to the first who asks.
 
 use std::ffi::CString;
 use std::fs;
@@ -24,7 +25,8 @@ pub(crate) struct Handoff {
     pub note: String,
 }
 
-/// Offers `handoff` at the new socket file `path`, for `lifetime`. No copy of its sockets may be used here again.
+/// Offers `handoff` at the new socket file `path`, for `lifetime`. No copy of its sockets may be
+/// used here again.
 pub(crate) fn offer(path: &Path, handoff: &Handoff, lifetime: Duration) -> io::Result<()> {
     let listener = UnixListener::bind(path)?;
     let path = CString::new(path.as_os_str().as_encoded_bytes())?;
@@ -35,7 +37,8 @@ pub(crate) fn offer(path: &Path, handoff: &Handoff, lifetime: Duration) -> io::R
     let mut rights = SendAncillaryBuffer::new(&mut space);
     rights.push(SendAncillaryMessage::ScmRights(&sockets));
 
-    // The child must not keep this process's ports or file locks. Its output closes last, since a parent may wait for that.
+    // The child must not keep this process's ports or file locks. Its output closes last, since a
+    // parent may wait for that.
     let mut others = open_descriptors()?;
     others.retain(|fd| *fd != listener.as_raw_fd() && sockets.iter().all(|socket| socket.as_raw_fd() != *fd));
     others.sort_unstable();

@@ -30,7 +30,8 @@ impl Narrowing {
         is_bare.then(|| name.iter().map(|token| token.text).collect())
     }
 
-    /// Whether the guard means the protection at `tokens[at]`. The name of the `function` that it is in narrows too.
+    /// Whether the guard means the protection at `tokens[at]`. The name of the `function` that it
+    /// is in narrows too.
     pub fn fit(&self, tokens: &[Token], at: usize, function: Option<&str>) -> Option<Fit> {
         if self.is_empty()
             || sql::find(tokens, &self.syntax.tokens(&self.whole)).iter().any(|found| found.contains(&at))

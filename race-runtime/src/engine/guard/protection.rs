@@ -28,7 +28,8 @@ pub(crate) struct Function {
 }
 
 impl Protection {
-    /// The uses that the guard means in one statement, or in the body of `function`, and how well they fit it.
+    /// The uses that the guard means in one statement, or in the body of `function`, and how well
+    /// they fit it.
     pub fn find(&self, tokens: &[Token], function: Option<&str>) -> Option<(Fit, Vec<Cut>)> {
         let fit_of = |cut: &Cut| self.narrowing.fit(tokens, cut.at, function);
         let mut cuts = self.rule.as_ref()?(tokens);

@@ -11,7 +11,8 @@ use crate::engine::{Link, Profile, Request, Role};
 use crate::error::{Error, Result};
 use crate::sql::{self, Fit, Kind, Sender, Site, Statement, Syntax, Token, Usage};
 
-/// Takes a guard out at its site, and notes whether the run got there. With no site, it notes every site instead.
+/// Takes a guard out at its site, and notes whether the run got there. With no site, it notes every
+/// site instead.
 pub(crate) struct Removal {
     guard: Guard,
     syntax: Syntax,
@@ -66,9 +67,12 @@ impl Removal {
         self.change.tag.is_some()
     }
 
-    /// Looks at a session that is new, or was reset. Gives a profile if a new one must log in again with that.
+    /// Looks at a session that is new, or was reset. Gives a profile if a new one must log in again
+    /// with that.
     pub fn start_session(&mut self, conn: u64, link: &mut Link) -> Result<Option<Profile>> {
-        let Some(level) = &self.protection.default_level else { return Ok(None) };
+        let Some(level) = &self.protection.default_level else {
+            return Ok(None);
+        };
         let is_new = !self.sessions.contains_key(&conn);
         if is_new && !link.row(&level.query)?.flag(0) {
             return Ok(None);
@@ -85,8 +89,12 @@ impl Removal {
 
     /// Gives an idle session the default level that `sender` is to have.
     pub fn hand_session_to(&mut self, sender: Sender, conn: u64, link: &mut Link) -> Result<()> {
-        let Some(level) = self.removed_level() else { return Ok(()) };
-        let Some(session) = self.sessions.get(&conn) else { return Ok(()) };
+        let Some(level) = self.removed_level() else {
+            return Ok(());
+        };
+        let Some(session) = self.sessions.get(&conn) else {
+            return Ok(());
+        };
         if session.set_for != sender && session.choice != Choice::ForSession {
             link.execute(match sender {
                 Sender::Application => &level.lower,
@@ -110,11 +118,14 @@ impl Removal {
             cuts.extend(self.application_cuts(request, &tokens));
         }
         let mut text = rules::apply(&request.sql, cuts);
-        // A driver that is told the number of parameters would fail by itself, and the server never say why.
+        // A driver that is told the number of parameters would fail by itself, and the server never
+        // say why.
         let parameters = |sql| count_parameters(sql, self.syntax).max(request.params.types.len());
         if text.as_deref().is_some_and(|text| parameters(text) != parameters(&request.sql)) {
-            return Err(Error::new("the statement is not valid without it, because its number of parameters changes")
-                .fix("Keep each parameter in the replacement, as in \"AND version = ?\" => \"AND ? IS NOT NULL\"."));
+            let cause = "the statement is not valid without it, because its number of parameters changes";
+            let fix = "Keep each parameter in the replacement, as in \"AND version = ?\" => \"AND \
+                 ? IS NOT NULL\".";
+            return Err(Error::new(cause).fix(fix));
         }
         if sender == Sender::Application
             && let Some(tag) = self.change.tag
@@ -144,7 +155,9 @@ impl Removal {
     }
 
     fn statement_cuts(&mut self, request: &Request, tokens: &[Token]) -> Vec<Cut> {
-        let Some((fit, cuts)) = self.protection.find(tokens, None) else { return Vec::new() };
+        let Some((fit, cuts)) = self.protection.find(tokens, None) else {
+            return Vec::new();
+        };
         let site = Site::Statement(Statement::new(&request.sql, tokens));
         let is_removed_here = self.guard.site.as_ref() == Some(&site);
         self.usage.add(site, fit);
@@ -161,7 +174,8 @@ impl Removal {
         cuts
     }
 
-    /// This looks in strings too, since a `DO` block is one. The run without the guard shows what is really called.
+    /// This looks in strings too, since a `DO` block is one. The run without the guard shows what
+    /// is really called.
     fn note_named_functions(&mut self, sql: &str) {
         for function in &self.protection.functions {
             if sql.to_lowercase().contains(&function.name) {
@@ -172,8 +186,12 @@ impl Removal {
 
     fn follow_level(&mut self, tokens: &[Token], role: Role, conn: u64, sender: Sender) {
         let is_removed = self.removed_level().is_some();
-        let Some(level) = &self.protection.default_level else { return };
-        let Some(session) = self.sessions.get_mut(&conn) else { return };
+        let Some(level) = &self.protection.default_level else {
+            return;
+        };
+        let Some(session) = self.sessions.get_mut(&conn) else {
+            return;
+        };
         for statement in sql::statements(tokens) {
             let runs_at_default = session.choice.follow(statement, level) && role != Role::Internal;
             if sender == Sender::Application && (!is_removed || session.set_for == sender) {
@@ -183,7 +201,8 @@ impl Removal {
         }
     }
 
-    /// What the run has shown. Its connections must have gone, so that none holds a lock or keeps counters back.
+    /// What the run has shown. Its connections must have gone, so that none holds a lock or keeps
+    /// counters back.
     pub fn finish(&mut self, link: &mut Link) -> Result<Usage> {
         let dialect = link.dialect;
         if self.changes_functions() {

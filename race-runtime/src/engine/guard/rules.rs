@@ -53,7 +53,8 @@ pub fn row_lock(syntax: Syntax, clause: &'static str) -> Rule {
     })
 }
 
-/// The end of the `OF`, `NOWAIT` and `SKIP LOCKED` of a locking clause whose own words end at `from`.
+/// The end of the `OF`, `NOWAIT` and `SKIP LOCKED` of a locking clause whose own words end at
+/// `from`.
 pub fn after_lock_options(tokens: &[Token], from: usize) -> usize {
     let mut end = from;
     if sql::reads(tokens, end, &["OF"]) {

@@ -1,4 +1,5 @@
-//! Reading a guard as the user spelt it: one protection, and any tokens around it that narrow it to a site.
+//! Reading a guard as the user spelt it: one protection, and any tokens around it that narrow it to
+//! a site.
 
 use std::ops::Range;
 
@@ -26,7 +27,8 @@ pub enum Meaning {
     TableLock,
     Isolation(&'static str),
     LockFunction(&'static str),
-    /// An index or a constraint, if the schema has one of that name. Its table or schema may be given too.
+    /// An index or a constraint, if the schema has one of that name. Its table or schema may be
+    /// given too.
     Constraint {
         owner: Option<String>,
         name: String,
@@ -97,7 +99,10 @@ fn protections(tokens: &[Token], vocabulary: &Vocabulary) -> Vec<(Meaning, Range
 /// `name`, `owner.name` or `name ON table`, after any keywords that declare it.
 fn constraint(mut tokens: &[Token]) -> Option<Meaning> {
     const DECLARES: &[&str] = &["CREATE", "ADD", "CONSTRAINT", "UNIQUE", "INDEX", "KEY"];
-    while matches!(tokens, [first, second, ..] if first.is_any(DECLARES) && !second.is_any(&[".", "ON"])) {
+    while let [first, second, ..] = tokens
+        && first.is_any(DECLARES)
+        && !second.is_any(&[".", "ON"])
+    {
         tokens = &tokens[1..];
     }
     let (owner, name) = match tokens {

@@ -87,7 +87,8 @@ pub(super) fn snapshot(link: &mut Link) -> Result<String> {
         let columns: Vec<_> = columns.get(name).into_iter().flatten().map(|row| Column::read(row)).collect();
         let next_id = row::optional_number(next_id)?;
         let Seeds { has_rows, mut restore } = read_seeds(link, name, next_id, &columns, room)?;
-        // MySQL cannot switch a trigger off, and other engines keep their rows in other tables or on other servers.
+        // MySQL cannot switch a trigger off, and other engines keep their rows in other tables or
+        // on other servers.
         let fires_on_insert = |[_code, table, event]: [&str; 3]| table == name && event == "INSERT";
         let reacts = has_rows && triggers.iter().map(Row::columns).any(fires_on_insert);
         if reacts || !matches!(engine, "InnoDB" | "MyISAM" | "MEMORY") {
@@ -130,7 +131,8 @@ impl<'a> Column<'a> {
     }
 }
 
-/// An expression that changes with any value in the table. CHECKSUM TABLE can miss two rows that swap values.
+/// An expression that changes with any value in the table. CHECKSUM TABLE can miss two rows that
+/// swap values.
 fn hash_of_rows(table: &str, columns: &[Column]) -> String {
     let row_hash = format!("CAST(CONV(LEFT(SHA2({}, 256), 16), 16, 10) AS UNSIGNED)", row_constant(columns));
     format!("(SELECT CONCAT_WS(' ', COUNT(*), SUM({row_hash})) FROM {})", identifier(table))

@@ -73,7 +73,8 @@ impl Connect for My {
     fn open(&self, address: &Address, database: &str, profile: &Profile, _: &ServerInfo) -> Result<Link> {
         let mut link = self.connect(address, database, Some(profile))?;
         let row = link.row(&format!(
-            "{SESSION_ID}, NULLIF(@@innodb_lock_wait_timeout, {DEFAULT_ROW_WAIT_SECONDS}), @@lock_wait_timeout"
+            "{SESSION_ID}, NULLIF(@@innodb_lock_wait_timeout, {DEFAULT_ROW_WAIT_SECONDS}), \
+             @@lock_wait_timeout"
         ))?;
         let [id, row_wait, table_wait] = row.columns();
         link.correct_id(id)?;

@@ -18,8 +18,8 @@ use crate::harness::secret;
 const MAX_LOGIN_BYTES: usize = 1 << 17;
 const UTF8MB4_0900_AI_CI: u8 = 255;
 
-const NO_COMPRESSION: &str = "a race test cannot see the statements of a connection that is compressed: \
-                              turn compression off in the client's options or URL";
+const NO_COMPRESSION: &str = "a race test cannot see the statements of a connection that is \
+                              compressed: turn compression off in the client's options or URL";
 
 pub(super) struct MyGreeting {
     /// The server speaks first, so the client is told an id before it has a link.
@@ -32,7 +32,8 @@ pub(super) struct MyGreeting {
     sequence: u8,
 }
 
-/// sqlx up to 0.8 hashes the nonce first. A server then asks for the whole password, which needs TLS or an RSA key.
+/// sqlx up to 0.8 hashes the nonce first. A server then asks for the whole password, which needs
+/// TLS or an RSA key.
 fn swapped_scramble(password: &str, nonce: &[u8]) -> Vec<u8> {
     let once = Sha256::digest(password);
     let mask = Sha256::new().chain_update(nonce).chain_update(Sha256::digest(once)).finalize();
@@ -95,11 +96,15 @@ impl MyGreeting {
 
 impl Greeting for MyGreeting {
     fn advance(&mut self, from_client: &mut Vec<u8>, to_client: &mut Vec<u8>) -> Result<Option<Hello>> {
-        let Some((length, sequence)) = packet::peek(from_client) else { return Ok(None) };
+        let Some((length, sequence)) = packet::peek(from_client) else {
+            return Ok(None);
+        };
         if length > MAX_LOGIN_BYTES {
             return Err(Error::protocol("a login packet has an impossible length"));
         }
-        let Some(payload) = from_client.get(HEADER..HEADER + length).map(<[u8]>::to_vec) else { return Ok(None) };
+        let Some(payload) = from_client.get(HEADER..HEADER + length).map(<[u8]>::to_vec) else {
+            return Ok(None);
+        };
         discard(from_client, HEADER + length);
         self.sequence = sequence.wrapping_add(1);
         if self.hello.is_some() {
@@ -127,7 +132,8 @@ impl Greeting for MyGreeting {
 
     fn accept(&self, to_client: &mut Vec<u8>, link: &Link) -> Box<dyn Wire> {
         let mut sequence = self.sequence;
-        // Those versions of sqlx would stop at "the proof is good", and take the OK for their first query's answer.
+        // Those versions of sqlx would stop at "the proof is good", and take the OK for their first
+        // query's answer.
         if !self.swapped.get() {
             packet::put(to_client, sequence, &[auth::MORE_DATA, auth::FAST_SUCCESS]);
             sequence = sequence.wrapping_add(1);

@@ -53,7 +53,9 @@ impl RemoveGuards for My {
     }
 
     fn remove_guard(&self, link: &mut Link, _: &Protection, site: &Site) -> Result<SchemaChange> {
-        let Site::Constraint { table, name } = site else { return Ok(SchemaChange::default()) };
+        let Site::Constraint { table, name } = site else {
+            return Ok(SchemaChange::default());
+        };
         drop_index(link, table, name)?;
         Ok(SchemaChange { taints_database: true, ..SchemaChange::default() })
     }
@@ -123,12 +125,17 @@ fn find_indexes(link: &mut Link, table: Option<&str>, name: &str) -> Result<Vec<
     Ok(meant.map(|table| Site::Constraint { table: table.into(), name: name.into() }).collect())
 }
 
-/// A plain index takes the unique one's place, because which rows MySQL locks depends on the indexes.
+/// A plain index takes the unique one's place, because which rows MySQL locks depends on the
+/// indexes.
 fn drop_index(link: &mut Link, table: &str, name: &str) -> Result<()> {
     let key = link.row(&format!(
-        "SELECT GROUP_CONCAT(IF(COLUMN_NAME IS NULL, CONCAT('(', REPLACE(EXPRESSION, CHAR(92, 39), CHAR(39)), ')'),
-                CONCAT('`', REPLACE(COLUMN_NAME, '`', '``'), '`', IFNULL(CONCAT('(', SUB_PART, ')'), ''))) ORDER BY SEQ_IN_INDEX)
-           FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {} AND INDEX_NAME = {}",
+        "SELECT GROUP_CONCAT(IF(COLUMN_NAME IS NULL,
+                                CONCAT('(', REPLACE(EXPRESSION, CHAR(92, 39), CHAR(39)), ')'),
+                                CONCAT('`', REPLACE(COLUMN_NAME, '`', '``'), '`',
+                                       IFNULL(CONCAT('(', SUB_PART, ')'), '')))
+                             ORDER BY SEQ_IN_INDEX)
+           FROM information_schema.STATISTICS
+          WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {} AND INDEX_NAME = {}",
         literal(table),
         literal(name)
     ))?;

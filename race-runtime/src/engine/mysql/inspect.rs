@@ -1,4 +1,5 @@
-//! Keeping MySQL statements inside their test, and noticing those that leave something behind which no reset sees.
+//! Keeping MySQL statements inside their test, and noticing those that leave something behind which
+//! no reset sees.
 
 use super::scope::{self, LOCK_FUNCTIONS};
 use super::{My, SYNTAX};
@@ -7,7 +8,8 @@ use crate::engine::{Address, Link, SchemaEffects, Scope};
 use crate::error::{Error, Result};
 use crate::sql::{self, Edits, Token};
 
-/// Statements that change only rows and the session. Functions and triggers cannot change the schema.
+/// Statements that change only rows and the session. Functions and triggers cannot change the
+/// schema.
 const HARMLESS: &[&str] = &[
     "SELECT",
     "INSERT",

@@ -9,23 +9,31 @@ use crate::engine::dialect::{Connect, Launch};
 
 /// Most of MySQL's memory is performance_schema's, for histories that nothing here reads.
 const SCRIPT: &str = r#"
-case "$("$BIN/mysqld" --version)" in *MariaDB*|*"Ver 5."*) echo "This is not supported yet: $("$BIN/mysqld" --version)"; exit 1; esac
-set -- --no-defaults --datadir="$DIR/data" --tmpdir="$DIR" --skip-log-bin --innodb-buffer-pool-size=64M \
-    --loose-innodb-redo-log-capacity=32M --innodb-log-buffer-size=4M --innodb-doublewrite=0 --innodb-flush-log-at-trx-commit=0 \
-    --innodb-flush-method=nosync --innodb-use-native-aio=0 --loose-innodb-log-writer-threads=0 --auto-generate-certs=0 \
-    --loose-sha256-password-auto-generate-rsa-keys=0 --caching-sha2-password-auto-generate-rsa-keys=0 \
-    --character-set-server=utf8mb4 --collation-server=utf8mb4_0900_ai_ci
+version=$("$BIN/mysqld" --version)
+case "$version" in *MariaDB*|*"Ver 5."*) echo "This is not supported yet: $version"; exit 1; esac
+set -- --no-defaults --datadir="$DIR/data" --tmpdir="$DIR" --skip-log-bin \
+    --innodb-buffer-pool-size=64M --loose-innodb-redo-log-capacity=32M \
+    --innodb-log-buffer-size=4M --innodb-doublewrite=0 --innodb-flush-log-at-trx-commit=0 \
+    --innodb-flush-method=nosync --innodb-use-native-aio=0 --loose-innodb-log-writer-threads=0 \
+    --auto-generate-certs=0 --loose-sha256-password-auto-generate-rsa-keys=0 \
+    --caching-sha2-password-auto-generate-rsa-keys=0 --character-set-server=utf8mb4 \
+    --collation-server=utf8mb4_0900_ai_ci
 [ "$OWNER" = 0 ] && set -- "$@" --user=root
 "$BIN/mysqld" "$@" --initialize-insecure --performance-schema=0 || exit
-exec "$BIN/mysqld" "$@" --socket="$DIR/mysql.sock" --pid-file="$DIR/mysqld.pid" --skip-networking --loose-mysqlx=0 \
-    --tls-version= --max-connections=300 --key-buffer-size=1M --secure-file-priv=NULL --local-infile=1 \
-    --innodb-buffer-pool-dump-at-shutdown=0 --innodb-buffer-pool-load-at-startup=0 \
-    --performance-schema-digests-size=0 --performance-schema-error-size=0 --performance-schema-max-digest-length=0 \
-    --performance-schema-max-sql-text-length=0 --performance-schema-accounts-size=0 --performance-schema-hosts-size=0 \
-    --performance-schema-users-size=0 --performance-schema-events-statements-history-long-size=0 \
-    --performance-schema-events-statements-history-size=0 --performance-schema-events-stages-history-long-size=0 \
-    --performance-schema-events-waits-history-long-size=0 --performance-schema-events-transactions-history-long-size=0 \
-    --performance-schema-instrument='memory/%=OFF' --performance-schema-instrument='statement/%=OFF'
+exec "$BIN/mysqld" "$@" --socket="$DIR/mysql.sock" --pid-file="$DIR/mysqld.pid" --skip-networking \
+    --loose-mysqlx=0 --tls-version= --max-connections=300 --key-buffer-size=1M \
+    --secure-file-priv=NULL --local-infile=1 --innodb-buffer-pool-dump-at-shutdown=0 \
+    --innodb-buffer-pool-load-at-startup=0 --performance-schema-digests-size=0 \
+    --performance-schema-error-size=0 --performance-schema-max-digest-length=0 \
+    --performance-schema-max-sql-text-length=0 --performance-schema-accounts-size=0 \
+    --performance-schema-hosts-size=0 --performance-schema-users-size=0 \
+    --performance-schema-events-statements-history-long-size=0 \
+    --performance-schema-events-statements-history-size=0 \
+    --performance-schema-events-stages-history-long-size=0 \
+    --performance-schema-events-waits-history-long-size=0 \
+    --performance-schema-events-transactions-history-long-size=0 \
+    --performance-schema-instrument='memory/%=OFF' \
+    --performance-schema-instrument='statement/%=OFF'
 "#;
 
 impl Launch for My {

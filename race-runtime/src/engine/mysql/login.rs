@@ -176,7 +176,10 @@ fn explain(error: Error, address: &Address) -> Error {
 
 /// For a user that it does not know, the server pretends to use a plugin picked at random.
 fn other_plugin() -> String {
-    format!("Check the user and password in the URL. The account must exist, and be IDENTIFIED WITH {SHA2}.")
+    format!(
+        "Check the user and password in the URL. The account must exist, \
+         and be IDENTIFIED WITH {SHA2}."
+    )
 }
 
 pub(super) fn scramble(plugin: &str, password: &str, nonce: &[u8]) -> Vec<u8> {

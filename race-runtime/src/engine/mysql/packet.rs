@@ -45,9 +45,12 @@ pub(super) fn put_error(out: &mut Vec<u8>, sequence: u8, number: u16, state: &st
     put(out, sequence, &[&[ERR][..], &number.to_le_bytes(), b"#", state.as_bytes(), message.as_bytes()].concat());
 }
 
-/// The payload's length and the sequence number of the packet at the front, once its header is there.
+/// The payload's length and the sequence number of the packet at the front, once its header is
+/// there.
 pub(super) fn peek(bytes: &[u8]) -> Option<(usize, u8)> {
-    let [a, b, c, sequence, ..] = *bytes else { return None };
+    let [a, b, c, sequence, ..] = *bytes else {
+        return None;
+    };
     Some((u32::from_le_bytes([a, b, c, 0]) as usize, sequence))
 }
 

@@ -13,7 +13,8 @@ const UNSIGNED: u32 = 0x8000;
 /// In place of a type: the value is not in the packet.
 const ABSENT: u32 = u32::MAX;
 
-/// The types that the packet gives for its `count` parameters, if it gives any. `bytes` start at its NULL bitmap.
+/// The types that the packet gives for its `count` parameters, if it gives any. `bytes` start at
+/// its NULL bitmap.
 pub(super) fn types(bytes: &[u8], count: usize) -> Option<Vec<u32>> {
     let mut fields = Fields(bytes.get(count.div_ceil(8)..)?.strip_prefix(&[1])?);
     (0..count).map(|_| fields.array().map(|bytes| u16::from_le_bytes(bytes).into())).collect()
@@ -29,7 +30,9 @@ pub(super) fn without(types: &Arc<[u32]>, sent_ahead: &BTreeSet<u16>) -> Arc<[u3
 
 pub(super) fn decode(bytes: &[u8], types: &[u32]) -> Vec<String> {
     let mut fields = Fields(bytes);
-    let Some(nulls) = fields.bytes(types.len().div_ceil(8)) else { return Vec::new() };
+    let Some(nulls) = fields.bytes(types.len().div_ceil(8)) else {
+        return Vec::new();
+    };
     if fields.array() == Some([1]) && fields.bytes(2 * types.len()).is_none() {
         return Vec::new();
     }

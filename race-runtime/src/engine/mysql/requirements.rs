@@ -5,16 +5,21 @@ use super::codes::errno;
 use crate::engine::{Link, row};
 use crate::error::{Error, Result};
 
-/// Every table that waits are read from, so that a missing grant shows now and not as "nobody is blocked".
+/// Every table that waits are read from, so that a missing grant shows now and not as "nobody is
+/// blocked".
 const INSTRUMENTS: &str = "
-    SELECT 1 FROM performance_schema.data_locks, performance_schema.data_lock_waits, performance_schema.metadata_locks,
+    SELECT 1 FROM performance_schema.data_locks, performance_schema.data_lock_waits,
+                  performance_schema.metadata_locks,
                   performance_schema.table_io_waits_summary_by_table WHERE FALSE;
-    SELECT (SELECT COUNT(*) FROM performance_schema.setup_instruments WHERE NAME = 'wait/lock/metadata/sql/mdl' AND ENABLED = 'YES')
+    SELECT (SELECT COUNT(*) FROM performance_schema.setup_instruments
+             WHERE NAME = 'wait/lock/metadata/sql/mdl' AND ENABLED = 'YES')
          + (SELECT COUNT(*) FROM performance_schema.setup_consumers
              WHERE NAME IN ('global_instrumentation', 'thread_instrumentation') AND ENABLED = 'YES')
-         + (SELECT COUNT(*) FROM performance_schema.threads WHERE PROCESSLIST_ID = CONNECTION_ID() AND INSTRUMENTED = 'YES')";
+         + (SELECT COUNT(*) FROM performance_schema.threads
+             WHERE PROCESSLIST_ID = CONNECTION_ID() AND INSTRUMENTED = 'YES')";
 
-/// The rows that [`INSTRUMENTS`] counts when all is on: an instrument, two consumers and the thread.
+/// The rows that [`INSTRUMENTS`] counts when all is on: an instrument, two consumers and the
+/// thread.
 const ALL_ENABLED: u8 = 4;
 
 /// Gives the number of connections that this user may have.
@@ -27,7 +32,8 @@ pub(super) fn check(link: &mut Link) -> Result<usize> {
     }
     let enabled = link.row(INSTRUMENTS).map_err(|error| explain(error, user))?;
     if enabled.number::<u8>(0)? != ALL_ENABLED {
-        let cause = "performance_schema does not record locks, so the server cannot show who waits for whom";
+        let cause = "performance_schema does not record locks, so the server cannot show who waits \
+             for whom";
         return Err(Error::new(cause).fix(
             "Enable the instrument wait/lock/metadata/sql/mdl, the consumers \
              global_instrumentation and thread_instrumentation, and this user in setup_actors. \

@@ -1,11 +1,12 @@
 //! Resetting a MySQL database by truncating and reloading the tables that were written.
 //!
-//! performance_schema's counters say which. They only grow while the server is up, so an old baseline makes a
-//! reset do more, never less. DELETE is never used: the rows that it leaves behind change which statements block.
+//! performance_schema's counters say which. They only grow while the server is up, so an old
+//! baseline makes a reset do more, never less. DELETE is never used: the rows that it leaves behind
+//! change which statements block.
 //!
-//! It takes two counters. That of written rows has every INSERT, but the server counts the rows of some UPDATEs and
-//! DELETEs as read, such as a join whose other tables are found by a unique key. That of write locks has every
-//! statement that may have written, and `FOR UPDATE` too.
+//! It takes two counters. That of written rows has every INSERT, but the server counts the rows of
+//! some UPDATEs and DELETEs as read, such as a join whose other tables are found by a unique key.
+//! That of write locks has every statement that may have written, and `FOR UPDATE` too.
 //!
 //! Invariants, besides those in `engine::reset`:
 //!
@@ -22,15 +23,16 @@ use crate::engine::reset::{Contents, unreadable_snapshot};
 use crate::engine::{Link, Reset, Resetter, Row, SchemaEffects, row};
 use crate::error::Result;
 
-const CONNECTIONS: &str =
-    "SELECT COUNT(*) FROM performance_schema.threads WHERE PROCESSLIST_DB = DATABASE() AND PROCESSLIST_ID IS NOT NULL";
+const CONNECTIONS: &str = "SELECT COUNT(*) FROM performance_schema.threads WHERE PROCESSLIST_DB = \
+     DATABASE() AND PROCESSLIST_ID IS NOT NULL";
 
 /// When the server started, and whether it keeps both counters for any number of tables.
 const SERVER: &str = "
     SELECT UNIX_TIMESTAMP() - VARIABLE_VALUE,
            @@performance_schema_max_table_lock_stat < 0 AND @@performance_schema_max_index_stat < 0
            AND (SELECT COUNT(*) FROM performance_schema.setup_instruments
-                 WHERE NAME IN ('wait/io/table/sql/handler', 'wait/lock/table/sql/handler') AND ENABLED = 'YES') = 2
+                 WHERE NAME IN ('wait/io/table/sql/handler', 'wait/lock/table/sql/handler')
+                     AND ENABLED = 'YES') = 2
       FROM performance_schema.global_status WHERE VARIABLE_NAME = 'Uptime'";
 
 /// The time of the start is worked out from two clocks that tick in whole seconds.
@@ -93,7 +95,8 @@ impl MyResetter {
     fn counters(&self, link: &mut Link, condition: &str) -> Result<Vec<Option<Counters>>> {
         let query = |summary: &str| {
             format!(
-                "SELECT '{summary}', OBJECT_NAME, COUNT_WRITE FROM performance_schema.table_{summary}_waits_summary_by_table
+                "SELECT '{summary}', OBJECT_NAME, COUNT_WRITE
+                  FROM performance_schema.table_{summary}_waits_summary_by_table
                   WHERE OBJECT_TYPE = 'TABLE' AND OBJECT_SCHEMA = {} {condition}",
                 literal(&self.database)
             )
@@ -122,7 +125,8 @@ impl MyResetter {
                 written.insert(at);
             }
         }
-        // MySQL 8 does not count a cascade. It cannot reach a table that was empty and is not written to.
+        // MySQL 8 does not count a cascade. It cannot reach a table that was empty and is not
+        // written to.
         let mut parents = Vec::from_iter(written.iter().copied());
         while let Some(parent) = parents.pop() {
             for &child in &tables[parent].children {
@@ -136,7 +140,9 @@ impl MyResetter {
 }
 
 fn may_have_changed(link: &mut Link, table: &Table, baseline: Counters, now: Option<Counters>) -> Result<bool> {
-    let Some(now) = now.filter(|_| table.is_counted) else { return Ok(true) };
+    let Some(now) = now.filter(|_| table.is_counted) else {
+        return Ok(true);
+    };
     if now.written_rows != baseline.written_rows {
         return Ok(true);
     }

@@ -1,4 +1,5 @@
-//! Keeping statements inside their test: one MySQL connection can reach every database, and every lock name.
+//! Keeping statements inside their test: one MySQL connection can reach every database, and every
+//! lock name.
 
 use super::SYNTAX;
 use crate::engine::{Scope, ScriptError, names};
@@ -42,7 +43,8 @@ const VERBS: &[&str] = &[
 
 /// Refuses what reaches into another database, with the byte that does.
 pub(super) fn check(tokens: &[Token], scope: &Scope) -> Result<(), ScriptError> {
-    // Every semicolon ends a piece, also in a routine's body: a name in one says nothing about the next.
+    // Every semicolon ends a piece, also in a routine's body: a name in one says nothing about the
+    // next.
     for statement in tokens.split(|token| token.text == ";") {
         check_statement(statement, scope)?;
         let sets_variable = statement.windows(2).any(|pair| pair[0].is("SET") && pair[1].is("@"));
@@ -64,8 +66,9 @@ pub(super) fn check(tokens: &[Token], scope: &Scope) -> Result<(), ScriptError> 
 
 fn check_statement(statement: &[Token], scope: &Scope) -> Result<(), ScriptError> {
     let refuse = |token: &Token, what: String| {
-        let fix = "A test has a database of its own. Remove USE, CREATE DATABASE, DROP DATABASE and database names \
-                   from the SQL; give mysqldump the database without --databases, and --set-gtid-purged=OFF.";
+        let fix = "A test has a database of its own. Remove USE, CREATE DATABASE, \
+                   DROP DATABASE and database names from the SQL; give mysqldump the database \
+                   without --databases, and --set-gtid-purged=OFF.";
         let cause = format!("{what} reaches outside the test's database, so it was refused");
         Err(ScriptError::at(token.start, Error::new(cause).fix(fix)))
     };
@@ -92,11 +95,14 @@ fn check_statement(statement: &[Token], scope: &Scope) -> Result<(), ScriptError
 }
 
 fn is_other(token: &Token, scope: &Scope) -> bool {
-    let Some(name) = token.name().filter(|name| *name != scope.own) else { return false };
+    let Some(name) = token.name().filter(|name| *name != scope.own) else {
+        return false;
+    };
     names::is_sandbox(name) || scope.others.iter().any(|other| token.is_named(other))
 }
 
-/// Whether the qualifier at `at` is a database, and not a table or an alias with the same name as one.
+/// Whether the qualifier at `at` is a database, and not a table or an alias with the same name as
+/// one.
 fn names_database(statement: &[Token], at: usize) -> bool {
     let name = &statement[at];
     let before = &statement[..at];
@@ -126,7 +132,8 @@ fn names_database(statement: &[Token], at: usize) -> bool {
     stands_for_object || has_more_parts || !is_row && !(0..statement.len()).any(stands_alone)
 }
 
-/// Gives each lock name a hash of the database and the name. A name that the server would refuse stays as it is.
+/// Gives each lock name a hash of the database and the name. A name that the server would refuse
+/// stays as it is.
 pub(super) fn map_lock_names(sql: &str, tokens: &[Token], database: &str) -> Option<String> {
     let mut edits = Edits::default();
     for call in sql::calls(tokens, LOCK_FUNCTIONS) {

@@ -25,9 +25,9 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), ScriptError> {
     link.execute(&sqlx_session(&link.address))?;
     if let Some(Record { table, .. }) = script.record {
         link.execute(&format!(
-            "CREATE TABLE IF NOT EXISTS {table} (version BIGINT PRIMARY KEY, description TEXT NOT NULL, \
-                 installed_on TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, success BOOLEAN NOT NULL, \
-                 checksum BLOB NOT NULL, execution_time BIGINT NOT NULL)"
+            "CREATE TABLE IF NOT EXISTS {table} (version BIGINT PRIMARY KEY, \
+             description TEXT NOT NULL, installed_on TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, \
+             success BOOLEAN NOT NULL, checksum BLOB NOT NULL, execution_time BIGINT NOT NULL)"
         ))?;
     }
     let mut in_transaction = false;
@@ -59,14 +59,15 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), ScriptError> {
 fn explained(error: Error) -> Error {
     match error.sql() {
         Some(sql) if sql.number == errno::CANNOT_USER && sql.message.contains("CREATE") => error.fix(
-            "Users and roles belong to the whole server, so this one is still there from an earlier database. \
-             Write CREATE USER IF NOT EXISTS, or CREATE ROLE IF NOT EXISTS.",
+            "Users and roles belong to the whole server, so this one is still there from an \
+             earlier database. Write CREATE USER IF NOT EXISTS, or CREATE ROLE IF NOT EXISTS.",
         ),
         _ => error,
     }
 }
 
-/// A syntax error gives its line, counted from the start of its statement or of the comments before it.
+/// A syntax error gives its line, counted from the start of its statement or of the comments before
+/// it.
 fn place(text: &str, error: &Error) -> Option<usize> {
     let start = locate(text, SYNTAX, error)?;
     let line = error.sql()?.message.rsplit_once("' at line ").and_then(|(_, line)| line.parse::<u32>().ok());
@@ -76,7 +77,8 @@ fn place(text: &str, error: &Error) -> Option<usize> {
     Some((1..line).fold(origin, |at, _| next_line(text, at)))
 }
 
-/// The pieces of a script that go to the server one at a time. `DELIMITER` is the mysql program's, not the server's.
+/// The pieces of a script that go to the server one at a time. `DELIMITER` is the mysql program's,
+/// not the server's.
 fn chunks(text: &str) -> Vec<Range<usize>> {
     let mut chunks = Vec::new();
     let mut lexer = SYNTAX.lex(text);
@@ -98,7 +100,8 @@ fn chunks(text: &str) -> Vec<Range<usize>> {
             if end > token.start {
                 chunk_start.get_or_insert(after_delimiter);
             }
-            // Plain statements go together, because a routine's body may hold semicolons; but not a whole dump at once.
+            // Plain statements go together, because a routine's body may hold semicolons; but not a
+            // whole dump at once.
             let ends_line = text[lexer.at..].starts_with(['\n', '\r']);
             if let Some(start) = chunk_start
                 && (delimiter != ";" || ends_line && end - start > MAX_CHUNK_BYTES)

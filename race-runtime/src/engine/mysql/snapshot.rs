@@ -17,8 +17,9 @@ pub(super) struct Table {
     pub checksum: String,
     /// The server's counter tells every write to it, which is so for InnoDB alone.
     pub is_counted: bool,
-    /// A query that gives true if its rows are still the seeds. Empty where that would not prove it untouched: a
-    /// value that is changed and changed back leaves a deleted entry in a secondary index, which others can lock.
+    /// A query that gives true if its rows are still the seeds. Empty where that would not prove it
+    /// untouched: a value that is changed and changed back leaves a deleted entry in a secondary
+    /// index, which others can lock.
     pub is_untouched: String,
 }
 
@@ -84,7 +85,8 @@ impl Snapshot {
 
 /// The statements for a table that has just been filled. The last gives its checksum.
 ///
-/// InnoDB would compute its statistics a moment later. They choose the plan, and with it the rows that are locked.
+/// InnoDB would compute its statistics a moment later. They choose the plan, and with it the rows
+/// that are locked.
 pub(super) fn analyze_and_checksum(table: &str) -> String {
     format!("ANALYZE LOCAL TABLE {0}; CHECKSUM TABLE {0}", identifier(table))
 }

@@ -1,6 +1,7 @@
 //! MySQL's databases: marks, labels and the locks that lease them.
 //!
-//! A database has no comment, so its mark is an empty procedure, and the label is that procedure's comment.
+//! A database has no comment, so its mark is an empty procedure, and the label is that procedure's
+//! comment.
 
 use super::connect::HARNESS;
 
@@ -13,16 +14,17 @@ use crate::error::{Error, Result};
 
 const SNAPSHOT: &str = "_race_test_snapshot";
 
-/// Named locks cannot be shared, so each link has names of its own: this, the claim's number and the link's id.
+/// Named locks cannot be shared, so each link has names of its own: this, the claim's number and
+/// the link's id.
 const CLAIMS: &str = "race_claim_";
 
 /// A comment holds 64 kB.
 const MAX_LABEL_BYTES: usize = 60_000;
 
 /// What `ALL` stands for on one database.
-const DATABASE_PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, REFERENCES, INDEX, ALTER, \
-    CREATE TEMPORARY TABLES, LOCK TABLES, EXECUTE, CREATE VIEW, SHOW VIEW, CREATE ROUTINE, ALTER ROUTINE, \
-    EVENT, TRIGGER";
+const DATABASE_PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, REFERENCES, \
+    INDEX, ALTER, CREATE TEMPORARY TABLES, LOCK TABLES, EXECUTE, CREATE VIEW, SHOW VIEW, \
+    CREATE ROUTINE, ALTER ROUTINE, EVENT, TRIGGER";
 
 fn claim_name(link: &Link, claim: Claim) -> String {
     format!("{CLAIMS}{}_{}", claim as u8, link.id)
@@ -43,9 +45,10 @@ fn missing_grant(link: &mut Link) -> Result<Error> {
         return Ok(error.fix(format!("As root, run: GRANT ALL ON `race\\_%`.* TO {user};")));
     }
     Ok(error.fix(format!(
-        "The server has partial_revokes=ON, so a grant on `race\\_%` matches no database. Turn that off, or grant on \
-         all databases and revoke for each that tests must not reach. As root, run: \
-         GRANT {DATABASE_PRIVILEGES} ON *.* TO {user}; REVOKE {DATABASE_PRIVILEGES} ON mysql.* FROM {user};"
+        "The server has partial_revokes=ON, so a grant on `race\\_%` matches no database. \
+         Turn that off, or grant on all databases and revoke for each that tests must not reach. \
+         As root, run: GRANT {DATABASE_PRIVILEGES} ON *.* TO {user}; \
+         REVOKE {DATABASE_PRIVILEGES} ON mysql.* FROM {user};"
     )))
 }
 
@@ -86,7 +89,8 @@ impl Store for My {
         let name = literal(database);
         let rows = link.query(&format!(
             "SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {name};
-             SELECT ROUTINE_COMMENT FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = {name} AND ROUTINE_NAME = '{MARK}'"
+             SELECT ROUTINE_COMMENT FROM information_schema.ROUTINES
+              WHERE ROUTINE_SCHEMA = {name} AND ROUTINE_NAME = '{MARK}'"
         ))?;
         Ok(match &rows[..] {
             [] => Found::Nothing,
@@ -118,7 +122,9 @@ impl Store for My {
         else {
             return Ok(());
         };
-        let Some(refusal) = error.sql().filter(|sql| sql.number == errno::DBACCESS_DENIED) else { return Err(error) };
+        let Some(refusal) = error.sql().filter(|sql| sql.number == errno::DBACCESS_DENIED) else {
+            return Err(error);
+        };
         if refusal.completed > 0 {
             let _ = self.remove(link, database);
         }
@@ -141,7 +147,8 @@ impl Store for My {
 
     fn connections_to(&self, link: &mut Link, database: &str) -> Result<Vec<u64>> {
         let rows = link.query(&format!(
-            "SELECT PROCESSLIST_ID FROM performance_schema.threads WHERE PROCESSLIST_DB = {} AND PROCESSLIST_ID IS NOT NULL",
+            "SELECT PROCESSLIST_ID FROM performance_schema.threads WHERE PROCESSLIST_DB = {} AND \
+             PROCESSLIST_ID IS NOT NULL",
             literal(database)
         ))?;
         rows.iter().map(|row| row.number(0)).collect()
@@ -177,8 +184,10 @@ impl Store for My {
 
     fn load_snapshot(&self, link: &mut Link, database: &str) -> Result<String> {
         let rows = link.query(&format!(
-            "SELECT CONVERT(UNHEX(TRIM(TRAILING CHAR(39) FROM SUBSTR(ROUTINE_DEFINITION, 5))) USING utf8mb4)
-               FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = {} AND ROUTINE_NAME = '{SNAPSHOT}'",
+            "SELECT CONVERT(UNHEX(TRIM(TRAILING CHAR(39)
+              FROM SUBSTR(ROUTINE_DEFINITION, 5))) USING utf8mb4)
+               FROM information_schema.ROUTINES
+                WHERE ROUTINE_SCHEMA = {} AND ROUTINE_NAME = '{SNAPSHOT}'",
             literal(database)
         ))?;
         Ok(rows.first().map_or("", |row| row.text(0)).into())

@@ -37,7 +37,9 @@ pub(super) fn parse(url: &str) -> Result<Address> {
 
 /// The session parameters in `url`. sqlx's options do not tell them all.
 fn parameters(url: &str) -> Vec<(&'static str, String)> {
-    let Ok(url) = Url::parse(url) else { return Vec::new() };
+    let Ok(url) = Url::parse(url) else {
+        return Vec::new();
+    };
     let last_given = |name: &'static str| {
         let given = url.query_pairs().filter(|(key, _)| key == name || name == TIMEZONE && key == "time-zone").last();
         given.map(|(_, value)| (name, value.into_owned()))

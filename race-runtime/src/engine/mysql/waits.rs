@@ -18,16 +18,19 @@ const THREAD_COLUMNS: usize = 3;
 
 /// BLOCKING_THREAD_ID is left out: for a row that is only implicitly locked, it names the waiter.
 const ROW_WAITS: &str = "
-    SELECT REQUESTING_THREAD_ID, REQUESTING_ENGINE_LOCK_ID, BLOCKING_ENGINE_TRANSACTION_ID, BLOCKING_ENGINE_LOCK_ID
+    SELECT REQUESTING_THREAD_ID, REQUESTING_ENGINE_LOCK_ID,
+           BLOCKING_ENGINE_TRANSACTION_ID, BLOCKING_ENGINE_LOCK_ID
       FROM performance_schema.data_lock_waits";
 
 /// A transaction's table locks do name its own thread.
 const ROW_LOCKS: &str = "
-    SELECT THREAD_ID, ENGINE_LOCK_ID, ENGINE_TRANSACTION_ID, LOCK_TYPE, LOCK_STATUS, LOCK_MODE FROM performance_schema.data_locks
+    SELECT THREAD_ID, ENGINE_LOCK_ID, ENGINE_TRANSACTION_ID, LOCK_TYPE, LOCK_STATUS, LOCK_MODE
+     FROM performance_schema.data_locks
      WHERE OBJECT_SCHEMA = DATABASE() AND (LOCK_TYPE = 'TABLE' OR LOCK_STATUS = 'WAITING')";
 
 const METADATA_LOCKS: &str = "
-    SELECT OWNER_THREAD_ID, OBJECT_TYPE, CONCAT_WS('.', OBJECT_TYPE, OBJECT_SCHEMA, OBJECT_NAME), LOCK_TYPE, LOCK_STATUS
+    SELECT OWNER_THREAD_ID, OBJECT_TYPE, CONCAT_WS('.', OBJECT_TYPE, OBJECT_SCHEMA, OBJECT_NAME),
+        LOCK_TYPE, LOCK_STATUS
       FROM performance_schema.metadata_locks";
 
 const MODES: [&str; 11] = [
@@ -44,7 +47,8 @@ const MODES: [&str; 11] = [
     "INTENTION_EXCLUSIVE",
 ];
 
-/// For a request in each of `MODES`, the modes that stop it: `g` when granted, `B` when granted or requested.
+/// For a request in each of `MODES`, the modes that stop it: `g` when granted, `B` when granted or
+/// requested.
 const CONFLICTS: [&[u8; 11]; 11] = [
     b".........Bg",
     b".........g.",
@@ -182,7 +186,8 @@ fn metadata_wait(waiter: u64, locks: &[MetadataLock]) -> Option<Blocking> {
 
 impl Observe for My {
     fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>> {
-        // Joins of these tables cost more than reading each, and most calls need only the first two.
+        // Joins of these tables cost more than reading each, and most calls need only the first
+        // two.
         let rows = link.query(&format!("{THREADS}; {ROW_WAITS}"))?;
         let (states, waits) = rows.split_at(rows.partition_point(|row| row.0.len() == THREAD_COLUMNS));
         let mut threads = Threads(HashMap::new());

@@ -9,13 +9,17 @@
 //! any state -- ERR -----> Nothing
 //! ```
 //!
-//! `ColumnsEnd` is left out for a client that chose `DEPRECATE_EOF`. A result leads to another `Result` if its status says that more follow. During LOAD DATA LOCAL the state stays `Result` while the client sends its file.
+//! `ColumnsEnd` is left out for a client that chose `DEPRECATE_EOF`. A result leads to another
+//! `Result` if its status says that more follow. During LOAD DATA LOCAL the state stays `Result`
+//! while the client sends its file.
 //!
 //! Invariants, besides those in `engine::wire`:
 //!
-//! - A command is looked at only at the start of a payload, and passed on only in `Nothing`.
+//! - A command is looked for only at the start of a payload, and only QUIT is taken while the
+//!   server owes an answer.
 //! - `reply` is `Some` from a statement's release until its last packet has been passed on.
-//! - `status` is the last that the server sent. An error has none, so its effect on the transaction is inferred.
+//! - `status` is the last that the server sent. An error has none, so its effect on the transaction
+//!   is inferred.
 
 mod socket_path;
 
@@ -72,7 +76,8 @@ pub(super) struct MyWire {
     /// The text of the last statement that was released.
     released: Arc<str>,
     expect: Expect,
-    /// Bytes of the current packet that are still to pass, and whether its payload goes on in the next one.
+    /// Bytes of the current packet that are still to pass, and whether its payload goes on in the
+    /// next one.
     client_remaining: usize,
     client_continues: bool,
     server_remaining: usize,
@@ -104,7 +109,9 @@ impl MyWire {
             if at + length > MAX_SQL_BYTES {
                 return Err(too_long());
             }
-            let Some(part) = bytes.get(at + HEADER..at + HEADER + length) else { break };
+            let Some(part) = bytes.get(at + HEADER..at + HEADER + length) else {
+                break;
+            };
             parts.push(part);
             at += HEADER + length;
             if length < MAX_PAYLOAD {
@@ -146,7 +153,8 @@ impl MyWire {
         Request { sql: statement.sql.clone(), params, role, has_text: false }
     }
 
-    /// A pool may reset a connection after each use, so it is a step only if it may release something.
+    /// A pool may reset a connection after each use, so it is a step only if it may release
+    /// something.
     fn reset(&mut self) -> Request {
         self.statements.clear();
         let releases = std::mem::take(&mut self.has_locked) || self.status().in_transaction;
@@ -166,7 +174,8 @@ impl MyWire {
         match self.expect {
             _ if first == Some(ERR) => {
                 let error = packet::error(payload);
-                // An error has no status. Without autocommit, even a statement that fails begins a transaction.
+                // An error has no status. Without autocommit, even a statement that fails begins a
+                // transaction.
                 if error.number == errno::LOCK_DEADLOCK {
                     self.status &= !status::IN_TRANS;
                 } else if self.status & status::AUTOCOMMIT == 0 {
@@ -241,19 +250,25 @@ impl MyWire {
 impl Wire for MyWire {
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next> {
         while stream(&mut self.client_remaining, pipes.from_client, pipes.to_server) {
-            let Some((length, sequence)) = packet::peek(pipes.from_client) else { break };
+            let Some((length, sequence)) = packet::peek(pipes.from_client) else {
+                break;
+            };
             if self.client_continues || self.uploading {
                 self.uploading &= length > 0 || self.client_continues;
                 self.pass(length);
                 continue;
             }
-            let Some(payload) = pipes.from_client.get(HEADER..HEADER + length.min(PEEK_BYTES)) else { break };
+            let Some(payload) = pipes.from_client.get(HEADER..HEADER + length.min(PEEK_BYTES)) else {
+                break;
+            };
             let command = *payload.first().ok_or_else(|| Error::protocol("an empty command"))?;
             match command {
                 command::QUIT => return Ok(Next::Quit),
                 _ if self.status().busy => break,
                 command::QUERY | command::STMT_PREPARE | command::INIT_DB => {
-                    let Some(text) = self.text(pipes.from_client)? else { break };
+                    let Some(text) = self.text(pipes.from_client)? else {
+                        break;
+                    };
                     let (sql, role) = match command {
                         command::QUERY => (text.as_str().into(), self.role(&text)),
                         command::STMT_PREPARE => (text.into(), Role::Preparation),
@@ -261,7 +276,9 @@ impl Wire for MyWire {
                     };
                     return Ok(Next::Request(Request { sql, params: Params::default(), role, has_text: true }));
                 }
-                command::STMT_EXECUTE | command::STMT_FETCH => return Ok(Next::Request(self.execution(payload))),
+                command::STMT_EXECUTE | command::STMT_FETCH => {
+                    return Ok(Next::Request(self.execution(payload)));
+                }
                 command::RESET_CONNECTION => return Ok(Next::Request(self.reset())),
                 command::PING | command::CHANGE_USER => {
                     if pipes.from_client.len() < HEADER + length {
@@ -302,8 +319,12 @@ impl Wire for MyWire {
 
     fn release(&mut self, pipes: &mut Pipes, request: &Request, text: Option<&str>) {
         assert!(request.has_text || text.is_none(), "only a request with text can be rewritten");
-        let Some((length, _)) = packet::peek(pipes.from_client) else { return };
-        let Some(&command) = pipes.from_client.get(HEADER) else { return };
+        let Some((length, _)) = packet::peek(pipes.from_client) else {
+            return;
+        };
+        let Some(&command) = pipes.from_client.get(HEADER) else {
+            return;
+        };
         self.reply = Some(Reply { resets_session: command == command::RESET_CONNECTION, ..Reply::default() });
         // Reading the tokens costs more than a search, which rules most statements out.
         self.has_locked |= request.sql.to_ascii_uppercase().contains("LOCK")
@@ -316,7 +337,9 @@ impl Wire for MyWire {
         self.released = request.sql.clone();
         let is_set_up = command == command::QUERY && request.role == Role::Internal;
         let hidden = if is_set_up { socket_path::hide(text.unwrap_or(&request.sql)) } else { None };
-        let Some(text) = hidden.as_deref().or(text) else { return self.pass(length) };
+        let Some(text) = hidden.as_deref().or(text) else {
+            return self.pass(length);
+        };
         packet::put(pipes.to_server, 0, &[vec![command], bytes_of(text)].concat());
         discard(pipes.from_client, self.front.size);
     }
@@ -334,7 +357,9 @@ impl Wire for MyWire {
         let bytes = &pipes.from_server[..];
         let mut at = self.server_remaining;
         while let Some((length, _)) = bytes.get(at..).and_then(packet::peek) {
-            let Some(payload) = bytes.get(at + HEADER..at + HEADER + length.min(PEEK_BYTES)) else { break };
+            let Some(payload) = bytes.get(at + HEADER..at + HEADER + length.min(PEEK_BYTES)) else {
+                break;
+            };
             if !std::mem::replace(&mut self.server_continues, length == MAX_PAYLOAD) {
                 self.received(payload, length).ok_or_else(|| Error::protocol("a packet is cut short"))?;
             }

@@ -14,30 +14,38 @@ use crate::error::Result;
 /// Reloading a table larger than this is slower than cloning the database.
 const MAX_SEED_BYTES: u64 = 256 << 10;
 
-/// A partitioned table has no rows of its own, so it counts as a child only if emptying it would set something off.
+/// A partitioned table has no rows of its own, so it counts as a child only if emptying it would
+/// set something off.
 ///
-/// An emptied B-tree of two pages, its head and one leaf, works like a new one. Other indexes keep their shape.
+/// An emptied B-tree of two pages, its head and one leaf, works like a new one. Other indexes keep
+/// their shape.
 const RELATIONS: &str = "
     SELECT c.oid, c.relkind = 'S', format('%I.%I', nspname, relname), pg_relation_size(c.oid),
            CASE WHEN reltuples >= 0 THEN concat(reltuples, ' ', relpages, ' ', relallvisible) END,
-           (SELECT string_agg(DISTINCT conrelid::text, ',') FROM pg_constraint JOIN pg_class k ON k.oid = conrelid
+           (SELECT string_agg(DISTINCT conrelid::text, ',')
+              FROM pg_constraint JOIN pg_class k ON k.oid = conrelid
              WHERE confrelid = c.oid AND (k.relkind <> 'p' OR k.relhasrules
                    OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = k.oid AND NOT tgisinternal))),
-           (SELECT string_agg(tgenabled::text, '') FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal),
+           (SELECT string_agg(tgenabled::text, '') FROM pg_trigger
+             WHERE tgrelid = c.oid AND NOT tgisinternal),
            (SELECT string_agg(ev_enabled::text, '') FROM pg_rewrite WHERE ev_class = c.oid),
            (SELECT string_agg(quote_ident(attname), ',' ORDER BY attnum) FROM pg_attribute
              WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
-           pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid) + pg_stat_get_dead_tuples(c.oid) > 0,
+           pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid)
+               + pg_stat_get_dead_tuples(c.oid) > 0,
            can_vacuum, is_emptied, restore_statistics
       FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
            SELECT bool_and(amname IN ('heap', 'btree')) AS can_vacuum,
-                  string_agg(format('pg_relation_size(%s) <= %s', p.oid, (p.relkind = 'i')::int * 2 * 8192), ' AND ')
+                  string_agg(format('pg_relation_size(%s) <= %s',
+                                    p.oid, (p.relkind = 'i')::int * 2 * 8192), ' AND ')
                       AS is_emptied,
-                  string_agg(format('UPDATE pg_class SET reltuples = %s, relpages = %s, relallvisible = %s WHERE oid = %s',
-                                    p.reltuples, p.relpages, p.relallvisible, p.oid), ';') FILTER (WHERE p.relkind <> 't')
-                      AS restore_statistics
+                  string_agg(format('UPDATE pg_class SET reltuples = %s, relpages = %s, \
+                                     relallvisible = %s WHERE oid = %s',
+                                    p.reltuples, p.relpages, p.relallvisible, p.oid), ';')
+                      FILTER (WHERE p.relkind <> 't') AS restore_statistics
              FROM pg_class p JOIN pg_am m ON m.oid = p.relam
-            WHERE p.oid = ANY (ARRAY[c.oid, c.reltoastrelid] || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))
+            WHERE p.oid = ANY (ARRAY[c.oid, c.reltoastrelid]
+                               || ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))
            ) parts
      WHERE c.oid >= 16384 AND relkind IN ('r', 'S') AND relpersistence <> 't' ORDER BY c.oid";
 
@@ -63,7 +71,8 @@ struct Described {
     oid: u64,
     /// The fields of its [`Relation`].
     packed: String,
-    /// A reload may lay its pages out differently: they have dead rows, or gaps that the server knows of.
+    /// A reload may lay its pages out differently: they have dead rows, or gaps that the server
+    /// knows of.
     is_uneven: bool,
     /// A query for [`Contents`].
     contents: String,
@@ -102,11 +111,13 @@ fn assemble(effects: SchemaEffects, relations: &[Described], contents: String) -
     Snapshot::new(effects, relations, contents)
 }
 
-/// Reloads a table now, so that the first run finds the same pages as every later one. Says whether that worked;
-/// if not, nothing has changed.
+/// Reloads a table now, so that the first run finds the same pages as every later one. Says whether
+/// that worked; if not, nothing has changed.
 fn even_out(link: &mut Link, planner: &Planner, oid: u64) -> Result<bool> {
     let table = BTreeSet::from([oid]);
-    let Ok(plan) = planner.plan(&table, &table) else { return Ok(false) };
+    let Ok(plan) = planner.plan(&table, &table) else {
+        return Ok(false);
+    };
     let mut checks = vec!["true"];
     checks.extend(planner.relations(&plan.reloaded).map(|table| table.check).filter(|check| !check.is_empty()));
     let is_exact = match link.row(&format!("BEGIN; {}; SELECT {}", plan.reload, checks.join(" AND "))) {
@@ -145,8 +156,10 @@ fn describe(link: &mut Link, relation: &Row) -> Result<Described> {
     } else if (1..=MAX_SEED_BYTES).contains(&size) {
         seeds = read_seeds(link, name, relation.text(column::COLUMNS))?;
     }
-    let statistics_now =
-        format!("(SELECT concat(reltuples, ' ', relpages, ' ', relallvisible) FROM pg_class WHERE oid = {oid})");
+    let statistics_now = format!(
+        "(SELECT concat(reltuples, ' ', relpages, ' ', relallvisible) FROM pg_class WHERE oid = \
+         {oid})"
+    );
     if !statistics.is_empty() && !is_sequence {
         seeds.checks.push(format!("{statistics_now} = '{statistics}'"));
     }
@@ -178,7 +191,10 @@ fn describe(link: &mut Link, relation: &Row) -> Result<Described> {
     let summary = if is_sequence {
         "last_value, is_called".into()
     } else {
-        format!("sum(hashtextextended(concat(ctid, ROW(t.*)), 0)), pg_relation_size({oid}), {statistics_now}")
+        format!(
+            "sum(hashtextextended(concat(ctid, ROW(t.*)), 0)), pg_relation_size({oid}), \
+             {statistics_now}"
+        )
     };
     let mut contents = format!("SELECT {}, {summary} FROM ONLY {name} t;", literal(name));
     // An empty or a large table has not been read so far, and may be closed to this role.
@@ -195,9 +211,12 @@ fn read_seeds(link: &mut Link, table: &str, columns: &str) -> Result<Seeds> {
     }
     let value = |value: &Option<String>| value.as_deref().map_or("NULL".into(), literal);
     let values = list(rows.iter().map(|row| format!("({})", list(row.0.iter().map(value)))));
-    // Text does not carry every value exactly, and a short row may land in a gap on an earlier page.
-    let hash =
-        format!("(SELECT encode(sha256(string_agg(record_send(t.*), '' ORDER BY ctid)), 'hex') FROM ONLY {table} t)");
+    // Text does not carry every value exactly, and a short row may land in a gap on an earlier
+    // page.
+    let hash = format!(
+        "(SELECT encode(sha256(string_agg(record_send(t.*), '' ORDER BY ctid)), \
+         'hex') FROM ONLY {table} t)"
+    );
     let found = link.row(&format!("SELECT {hash}, max(ctid) <> '(0,{})' FROM ONLY {table}", rows.len()))?;
     let [seeded_hash, has_gaps] = found.columns();
     Ok(Seeds {

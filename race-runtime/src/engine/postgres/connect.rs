@@ -89,7 +89,9 @@ impl Connect for Pg {
         }
         // SHOW needs no catalog, which a new session would have to load.
         let rows = link.query("SHOW statement_timeout; SHOW lock_timeout")?;
-        let [statement, lock] = &rows[..] else { return Err(Error::protocol("SHOW gave no row")) };
+        let [statement, lock] = &rows[..] else {
+            return Err(Error::protocol("SHOW gave no row"));
+        };
         link.user_timeouts.statement = parse_timeout(statement.text(0))?;
         link.user_timeouts.lock = parse_timeout(lock.text(0))?;
         Ok(link)
@@ -107,10 +109,12 @@ impl Connect for Pg {
         if in_transaction {
             link.send("ROLLBACK");
         }
-        // DISCARD ALL, but for the plans of foreign keys and functions. The flush publishes what the session wrote.
+        // DISCARD ALL, but for the plans of foreign keys and functions. The flush publishes what
+        // the session wrote.
         link.send(
-            "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; \
-             DISCARD SEQUENCES; SELECT pg_catalog.pg_advisory_unlock_all(), pg_catalog.pg_stat_force_next_flush()",
+            "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DEALLOCATE ALL; \
+             UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; SELECT \
+             pg_catalog.pg_advisory_unlock_all(), pg_catalog.pg_stat_force_next_flush()",
         );
     }
 

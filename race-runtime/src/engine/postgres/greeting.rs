@@ -56,12 +56,16 @@ impl Greeting for PgGreeting {
     fn advance(&mut self, from_client: &mut Vec<u8>, to_client: &mut Vec<u8>) -> Result<Option<Hello>> {
         loop {
             let tag = usize::from(self.startup.is_some());
-            let Some(length) = Fields(from_client.get(tag..).unwrap_or_default()).array() else { return Ok(None) };
+            let Some(length) = Fields(from_client.get(tag..).unwrap_or_default()).array() else {
+                return Ok(None);
+            };
             let size = tag + u32::from_be_bytes(length) as usize;
             if !(tag + 4..=MAX_LOGIN_BYTES).contains(&size) {
                 return Err(Error::protocol("a login message has an impossible length"));
             }
-            let Some(packet) = from_client.get(..size).map(<[u8]>::to_vec) else { return Ok(None) };
+            let Some(packet) = from_client.get(..size).map(<[u8]>::to_vec) else {
+                return Ok(None);
+            };
             discard(from_client, size);
             if let Some(mut profile) = self.startup.take() {
                 self.password = Fields(&packet[message::HEADER..]).zero_ended().unwrap_or_default().into();

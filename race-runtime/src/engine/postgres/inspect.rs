@@ -15,7 +15,8 @@ impl Inspect for Pg {
         let sets_timeout = lower.contains("_timeout");
         let reads_horizon = Reads::of(&lower) == Reads::Horizon;
         let mut inspection = Inspection { taints_database, sets_timeout, reads_horizon, ..Inspection::default() };
-        // `SET` in an UPDATE is by far the most common, so look at tokens only if a statement can start with it.
+        // `SET` in an UPDATE is by far the most common, so look at tokens only if a statement can
+        // start with it.
         let first = SYNTAX.lex(sql).next();
         if sql.contains(';') || first.is_some_and(|first| first.is_any(&["SET", "RESET", "DO", "LOAD"])) {
             inspection.taints_session = sql::statements(&SYNTAX.tokens(sql)).iter().any(|statement| {

@@ -9,10 +9,12 @@ use crate::engine::Address;
 use crate::engine::dialect::{Connect, Launch};
 use crate::engine::pack::numbers;
 
-/// Root's server runs as another user, who must not be let in; anyone else's folder is theirs alone.
+/// Root's server runs as another user, who must not be let in; anyone else's folder is theirs
+/// alone.
 ///
-/// Text is compared as on a usual server, whose locale is en_US.UTF-8. On a machine without that, ICU comes closest:
-/// `ka-shifted` makes it pass over spaces and punctuation, as glibc does. Messages stay in English.
+/// Text is compared as on a usual server, whose locale is en_US.UTF-8. On a machine without that,
+/// ICU comes closest: `ka-shifted` makes it pass over spaces and punctuation, as glibc does.
+/// Messages stay in English.
 const SCRIPT: &str = r#"
 init() { "$BIN/initdb" -D "$DIR/data" -U postgres -A trust -E UTF8 --no-locale --no-sync "$@"; }
 installed() { locale -a 2> /dev/null | grep -i -x "$1\.utf-\{0,1\}8" | head -n 1; }
@@ -25,11 +27,13 @@ if [ "$OWNER" = 0 ]; then
     echo 'local all all peer map=owner' > "$DIR/data/pg_hba.conf"
     printf 'owner root postgres\n' > "$DIR/data/pg_ident.conf"
 fi
-exec "$BIN/postgres" -D "$DIR/data" -k "$DIR" -p 5432 -c listen_addresses= -c fsync=off -c synchronous_commit=off \
-    -c full_page_writes=off -c autovacuum=off -c deadlock_timeout=10ms -c jit=off -c max_connections=300 \
-    -c shared_buffers=64MB -c wal_level=minimal -c max_wal_senders=0 -c min_wal_size=32MB -c max_wal_size=128MB \
-    -c max_locks_per_transaction=64 -c dynamic_shared_memory_type=mmap -c update_process_title=off \
-    -c timezone=UTC -c log_min_messages=fatal -c log_min_error_statement=panic -c log_checkpoints=off
+exec "$BIN/postgres" -D "$DIR/data" -k "$DIR" -p 5432 -c listen_addresses= -c fsync=off \
+    -c synchronous_commit=off -c full_page_writes=off -c autovacuum=off -c deadlock_timeout=10ms \
+    -c jit=off -c max_connections=300 -c shared_buffers=64MB -c wal_level=minimal \
+    -c max_wal_senders=0 -c min_wal_size=32MB -c max_wal_size=128MB \
+    -c max_locks_per_transaction=64 -c dynamic_shared_memory_type=mmap \
+    -c update_process_title=off -c timezone=UTC -c log_min_messages=fatal \
+    -c log_min_error_statement=panic -c log_checkpoints=off
 "#;
 
 impl Launch for Pg {

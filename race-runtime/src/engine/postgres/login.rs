@@ -125,15 +125,18 @@ fn authenticate(socket: &mut Socket, address: &Address, body: &[u8]) -> Result<(
         }
         Some(auth::SASL) => return scram(socket, &address.password),
         _ => {
-            return Err(Error::new("the server asks for a kind of login that is not supported")
-                .fix("Allow scram-sha-256, md5, password, cert, peer or trust for this user in pg_hba.conf."));
+            return Err(Error::new("the server asks for a kind of login that is not supported").fix(
+                "Allow scram-sha-256, md5, password, cert, peer or trust for this user in \
+                     pg_hba.conf.",
+            ));
         }
     };
     message::put(&mut socket.outbox, frontend::PASSWORD, &[answer.as_bytes(), b"\0"]);
     Ok(())
 }
 
-/// SCRAM-SHA-256. Libraries derive the key for each login, which is most of a debug build's cost; this keeps it.
+/// SCRAM-SHA-256. Libraries derive the key for each login, which is most of a debug build's cost;
+/// this keeps it.
 fn scram(socket: &mut Socket, password: &str) -> Result<()> {
     let nonce = secret(12);
     let first = format!("n=,r={nonce}");

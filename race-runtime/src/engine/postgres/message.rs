@@ -29,7 +29,9 @@ pub(super) fn put_error(out: &mut Vec<u8>, severity: &str, state: &str, message:
 
 /// The tag and whole size of the message at the front, once its header is there.
 pub(super) fn peek(bytes: &[u8]) -> Result<Option<(u8, usize)>> {
-    let [tag, a, b, c, d, ..] = *bytes else { return Ok(None) };
+    let [tag, a, b, c, d, ..] = *bytes else {
+        return Ok(None);
+    };
     match i32::from_be_bytes([a, b, c, d]) {
         length @ 4.. => Ok(Some((tag, length as usize + 1))),
         _ => Err(Error::protocol("a message has an impossible length")),

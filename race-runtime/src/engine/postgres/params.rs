@@ -17,7 +17,9 @@ pub(super) fn decode(bytes: &[u8], types: &[u32]) -> Vec<String> {
     let count = fields.array().map_or(0, u16::from_be_bytes);
     let binary: Vec<bool> = (0..count).map_while(|_| fields.array()).map(|format| format == [0, 1]).collect();
     let show = |(at, value): (usize, Option<&[u8]>)| {
-        let Some(value) = value else { return "NULL".into() };
+        let Some(value) = value else {
+            return "NULL".into();
+        };
         let typed = types.get(at).filter(|_| binary.get(at).or(binary.first()) == Some(&true));
         typed.and_then(|oid| show_binary(*oid, value)).unwrap_or_else(|| show_bytes(value))
     };
@@ -93,7 +95,9 @@ fn array(fields: &mut Fields) -> Option<String> {
     }
     fields.bytes(8 * dimensions as usize)?;
     let element = || {
-        let Ok(length) = usize::try_from(i32::from_be_bytes(fields.array()?)) else { return Some("NULL".into()) };
+        let Ok(length) = usize::try_from(i32::from_be_bytes(fields.array()?)) else {
+            return Some("NULL".into());
+        };
         let value = fields.bytes(length)?;
         Some(show_binary(oid, value).unwrap_or_else(|| show_bytes(value)))
     };

@@ -1,7 +1,8 @@
 //! Which SQL puts PostgreSQL tables and sequences back as they were. Nothing here does I/O.
 //!
-//! A table is always refilled from a file of no pages. DELETE alone would leave dead rows, which fill the page sooner
-//! than in a new database; the server then reuses their places, and later rows come back in another order.
+//! A table is always refilled from a file of no pages. DELETE alone would leave dead rows, which
+//! fill the page sooner than in a new database; the server then reuses their places, and later rows
+//! come back in another order.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +17,8 @@ const MAX_TRUNCATED: usize = 60;
 /// How to undo the writes.
 #[derive(Default)]
 pub(super) struct Plan {
-    /// The queries that empty the vacuumed tables. They are sent one by one, since VACUUM runs in no transaction.
+    /// The queries that empty the vacuumed tables. They are sent one by one, since VACUUM runs in
+    /// no transaction.
     pub vacuum: Vec<String>,
     /// The statements that truncate the other tables, and then refill all.
     pub reload: String,
@@ -32,10 +34,11 @@ pub(super) struct Planner {
 }
 
 impl Planner {
-    /// Plans to reload `written`, of which the tables in `must_truncate` are beyond VACUUM. The error says why there
-    /// is no plan.
+    /// Plans to reload `written`, of which the tables in `must_truncate` are beyond VACUUM. The
+    /// error says why there is no plan.
     ///
-    /// VACUUM comes first because it makes no new files, and spares the tables whose foreign keys lead to this one.
+    /// VACUUM comes first because it makes no new files, and spares the tables whose foreign keys
+    /// lead to this one.
     pub fn plan(&self, written: &BTreeSet<u64>, must_truncate: &BTreeSet<u64>) -> Result<Plan, String> {
         let mut plan = Plan::default();
         for &oid in written {
@@ -145,7 +148,8 @@ impl Planner {
         sql + &afterwards.join(";")
     }
 
-    /// Foreign keys are checked at the end of a statement, so one statement needs no order, even in a cycle.
+    /// Foreign keys are checked at the end of a statement, so one statement needs no order, even in
+    /// a cycle.
     fn at_once(&self, inserts: &[&str]) -> String {
         if self.rights >= Rights::Replica || inserts.len() < 2 {
             return inserts.join(";") + ";";

@@ -6,12 +6,14 @@ use crate::error::{Error, Result};
 
 const MIN_VERSION: u32 = 150_000;
 
-/// A login role may become another at once. Limits and start-up parameters go by the first, and rights by the second.
+/// A login role may become another at once. Limits and start-up parameters go by the first, and
+/// rights by the second.
 const SERVER_INFO: &str = "
     SELECT current_setting('server_version_num'), current_setting('server_version'), current_user,
            (SELECT rolsuper OR rolcreatedb FROM pg_roles WHERE rolname = current_user),
            CASE WHEN NOT rolsuper THEN rolconnlimit END,
-           current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int,
+           current_setting('max_connections')::int -
+               current_setting('superuser_reserved_connections')::int,
            current_setting('deadlock_timeout'), rolsuper,
            to_hex(hashtext(concat(extract(epoch FROM pg_postmaster_start_time()),
                                   extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))))
@@ -36,8 +38,9 @@ pub(super) fn check(link: &mut Link) -> Result<ServerInfo> {
     if !may_shorten {
         let role = identifier(&link.address.user);
         slow_deadlocks = Some(format!(
-            "Each deadlock took the server's deadlock_timeout ({deadlock_timeout}), which role {role} may not \
-                 shorten. As a superuser, run: GRANT SET ON PARAMETER deadlock_timeout TO {role};"
+            "Each deadlock took the server's deadlock_timeout ({deadlock_timeout}), \
+             which role {role} may not shorten. As a superuser, run: \
+             GRANT SET ON PARAMETER deadlock_timeout TO {role};"
         ));
     }
     let mut max_connections: usize = row::number(server_limit)?;

@@ -1,16 +1,19 @@
 //! Resetting a PostgreSQL database by reloading the tables that were written.
 //!
-//! The server's own counters say which. They count rolled-back writes, triggers, cascades and writes to the
-//! catalog, and they only grow, so an old baseline makes a reset do more, never less.
+//! The server's own counters say which. They count rolled-back writes, triggers, cascades and
+//! writes to the catalog, and they only grow, so an old baseline makes a reset do more, never less.
 //!
-//! A reset probes the counters, has `plan` work out the SQL, and runs it. A second round truncates any table that VACUUM did not empty.
+//! A reset probes the counters, has `plan` work out the SQL, and runs it. A second round truncates
+//! any table that VACUUM did not empty.
 //!
 //! Invariants, besides those in `engine::reset`:
 //!
 //! - Every link of a run has flushed its counters, or has gone, before the probe.
-//! - The reset's own writes are flushed and become part of the baseline, so the next reset does not take them for a run's.
+//! - The reset's own writes are flushed and become part of the baseline, so the next reset does not
+//!   take them for a run's.
 //! - A table that a round did not empty is never vacuumed in the next, so there is no third.
-//! - The first reload of a table in each way is compared with the snapshot. The same SQL is then trusted to give the same rows.
+//! - The first reload of a table in each way is compared with the snapshot. The same SQL is then
+//!   trusted to give the same rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,20 +33,24 @@ const PG_CLASS_VACUUM_INTERVAL: u64 = 1000;
 /// Makes the link's own writes show in the counters once this query has ended.
 const FLUSH: &str = "SELECT pg_stat_force_next_flush()";
 
-/// Row 0 counts the connections, and sums up what changes without a counter: planner statistics, the database's
-/// settings, and the loss of the counters themselves.
+/// Row 0 counts the connections, and sums up what changes without a counter: planner statistics,
+/// the database's settings, and the loss of the counters themselves.
 const PROBE: &str = "
     WITH c AS (SELECT oid, reltuples, relpages,
-                      CASE relkind WHEN 'S' THEN pg_stat_get_blocks_fetched(oid) ELSE pg_stat_get_tuples_inserted(oid)
-                           + pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid) END AS n
+                      CASE relkind WHEN 'S' THEN pg_stat_get_blocks_fetched(oid)
+                           ELSE pg_stat_get_tuples_inserted(oid) + pg_stat_get_tuples_updated(oid)
+                                + pg_stat_get_tuples_deleted(oid) END AS n
                  FROM pg_class WHERE relkind IN ('r', 'S', 'm') AND NOT relisshared)
-    SELECT 0::oid, pg_stat_get_db_numbackends(oid)::int8, current_setting('track_counts')::bool::int * (1 + abs(hashtext(concat(
+    SELECT 0::oid, pg_stat_get_db_numbackends(oid)::int8,
+           current_setting('track_counts')::bool::int * (1 + abs(hashtext(concat(
            (SELECT sum((reltuples::int8 + 1 + relpages) * oid::int8) FROM c WHERE oid >= 16384),
-           (SELECT array_agg((setrole, setconfig)) FROM pg_db_role_setting WHERE setdatabase IN (0, d.oid)),
+           (SELECT array_agg((setrole, setconfig)) FROM pg_db_role_setting
+             WHERE setdatabase IN (0, d.oid)),
            datacl, datconnlimit, datdba, extract(epoch FROM pg_stat_get_db_stat_reset_time(oid)),
            extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())))::int8))
       FROM pg_database d WHERE datname = current_database()
-    UNION ALL SELECT oid, n, CASE WHEN oid >= 16384 THEN pg_relation_size(oid) END FROM c WHERE n > 0";
+    UNION ALL
+    SELECT oid, n, CASE WHEN oid >= 16384 THEN pg_relation_size(oid) END FROM c WHERE n > 0";
 
 pub(super) struct PgResetter {
     planner: Planner,
@@ -106,7 +113,8 @@ impl PgResetter {
         self.counters.get(&oid).copied().unwrap_or_default()
     }
 
-    /// Carries the plan out. Gives the tables that VACUUM did not empty, as when a replication slot holds rows back.
+    /// Carries the plan out. Gives the tables that VACUUM did not empty, as when a replication slot
+    /// holds rows back.
     fn reload(&mut self, link: &mut Link, plan: &Plan) -> Result<BTreeSet<u64>> {
         let mut sql = String::new();
         for table in self.planner.relations(&plan.vacuumed) {
@@ -122,7 +130,8 @@ impl PgResetter {
         if plan.truncated.is_empty() {
             self.read_counters(link, plan)?;
         } else {
-            // TRUNCATE writes to more of the catalog, and resets statistics that are no table's own.
+            // TRUNCATE writes to more of the catalog, and resets statistics that are no table's
+            // own.
             let after = probe(link)?;
             self.summary = after.summary;
             self.counters = after.counters;
@@ -201,7 +210,8 @@ impl Resetter for PgResetter {
 
     fn find_leak(&mut self, link: &mut Link) -> Result<Option<String>> {
         let leak = Contents::parse(&self.planner.snapshot.contents).first_changed(link)?;
-        // Reading a sequence moves its counter. The next reset would restore it for that alone, and so go unchecked.
+        // Reading a sequence moves its counter. The next reset would restore it for that alone, and
+        // so go unchecked.
         link.execute(FLUSH)?;
         self.counters = probe(link)?.counters;
         Ok(leak)

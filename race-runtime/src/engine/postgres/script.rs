@@ -63,7 +63,8 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), ScriptError> {
     Ok(())
 }
 
-/// The full name of sqlx's table. A migration may have taken it off the search path, or put another schema first.
+/// The full name of sqlx's table. A migration may have taken it off the search path, or put another
+/// schema first.
 fn find_or_create_history(link: &mut Link, table: &str) -> Result<String> {
     let find = format!(
         "SELECT pg_catalog.format('%s.%I', relnamespace::pg_catalog.regnamespace, relname)
@@ -75,8 +76,8 @@ fn find_or_create_history(link: &mut Link, table: &str) -> Result<String> {
     }
     link.execute(&format!(
         "CREATE TABLE {table} (version BIGINT PRIMARY KEY, description TEXT NOT NULL, \
-             installed_on TIMESTAMPTZ NOT NULL DEFAULT now(), success BOOLEAN NOT NULL, checksum BYTEA NOT NULL, \
-             execution_time BIGINT NOT NULL)"
+         installed_on TIMESTAMPTZ NOT NULL DEFAULT now(), success BOOLEAN NOT NULL, \
+         checksum BYTEA NOT NULL, execution_time BIGINT NOT NULL)"
     ))?;
     Ok(table.into())
 }
@@ -139,8 +140,9 @@ fn explained(error: Error) -> Error {
     };
     match error.sql() {
         Some(sql) if role_exists(sql) => error.fix(
-            "Roles belong to the whole server, so this one is still there from an earlier database. Write it as:\n\
-             DO $$ BEGIN CREATE ROLE ..; EXCEPTION WHEN duplicate_object OR unique_violation THEN NULL; END $$;",
+            "Roles belong to the whole server, so this one is still there from an earlier \
+             database. Write it as:\nDO $$ BEGIN CREATE ROLE ..; EXCEPTION WHEN duplicate_object \
+             OR unique_violation THEN NULL; END $$;",
         ),
         Some(sql) if sql.state == sqlstate::UNDEFINED_OBJECT && sql.message.starts_with("role") => {
             error.fix("Create the role first, or give pg_dump --no-owner and --no-privileges.")

@@ -30,9 +30,11 @@ pub(super) struct Relation<'a> {
     pub children: &'a str,
     /// The statement that puts back its rows, if it has any, or a sequence's value.
     pub restore: &'a str,
-    /// A condition that holds if the reload gave the same values, order and statistics. Empty if it cannot fail to.
+    /// A condition that holds if the reload gave the same values, order and statistics. Empty if it
+    /// cannot fail to.
     pub check: &'a str,
-    /// A condition that holds if VACUUM has left nothing of the table, its indexes and its long values.
+    /// A condition that holds if VACUUM has left nothing of the table, its indexes and its long
+    /// values.
     pub is_emptied: &'a str,
     /// The statements that put back its own and its indexes' entries in `pg_class`.
     pub restore_statistics: &'a str,
@@ -51,7 +53,8 @@ impl Relation<'_> {
         self.flags.contains(flag::LARGE)
     }
 
-    /// TRUNCATE loses them. Most come from building an index on the seed rows, so REINDEX brings them back.
+    /// TRUNCATE loses them. Most come from building an index on the seed rows, so REINDEX brings
+    /// them back.
     pub fn has_statistics(&self) -> bool {
         self.flags.contains(flag::STATISTICS)
     }
@@ -76,7 +79,8 @@ impl Relation<'_> {
 
 pub(super) struct Snapshot {
     pub effects: SchemaEffects,
-    /// Each relation's oid and where it starts, in order. Every process reads a snapshot, but few of its relations.
+    /// Each relation's oid and where it starts, in order. Every process reads a snapshot, but few
+    /// of its relations.
     index: String,
     relations: String,
     /// For `Contents::parse`. Empty unless resets are checked.

@@ -12,7 +12,8 @@ use crate::engine::{Claim, Found, HeldClaim, Link, Listed, Profile, Resetter, Ro
 use crate::error::Result;
 use crate::harness::Fnv;
 
-/// The mark is a connection limit that nobody would choose, because CREATE DATABASE can set it in the same breath.
+/// The mark is a connection limit that nobody would choose, because CREATE DATABASE can set it in
+/// the same breath.
 const MARK: i32 = 1_918_985_061;
 /// A test may change the limit, so a label counts as a mark too.
 const LABEL: &str = "race-test ";
@@ -26,8 +27,11 @@ fn key(name: &str) -> i64 {
 
 fn labelled(condition: &str, length: &str) -> String {
     format!(
-        "SELECT datname, datconnlimit = {MARK} OR starts_with(description, '{LABEL}'), substr(description, {}{length})
-           FROM pg_database LEFT JOIN pg_shdescription ON objoid = oid AND classoid = 'pg_database'::regclass WHERE {condition}",
+        "SELECT datname, datconnlimit = {MARK} OR starts_with(description, '{LABEL}'),
+                substr(description, {}{length})
+           FROM pg_database
+           LEFT JOIN pg_shdescription ON objoid = oid AND classoid = 'pg_database'::regclass
+          WHERE {condition}",
         LABEL.len() + 1
     )
 }
@@ -100,7 +104,8 @@ impl Store for Pg {
     fn connections_to(&self, link: &mut Link, database: &str) -> Result<Vec<u64>> {
         let rows = link.query(&format!(
             "SELECT pg_stat_get_backend_pid(id) FROM pg_stat_get_backend_idset() id
-              WHERE pg_stat_get_backend_dbid(id) = (SELECT oid FROM pg_database WHERE datname = {})",
+              WHERE pg_stat_get_backend_dbid(id) = (SELECT oid FROM pg_database
+               WHERE datname = {})",
             literal(database)
         ))?;
         rows.iter().map(|row| row.number(0)).collect()

@@ -23,7 +23,8 @@ const HORIZON: &[&str] = &[
     "xact_start",
 ];
 
-/// Functions that show in which order transactions got their ids, or ended. Other tests cannot change that order.
+/// Functions that show in which order transactions got their ids, or ended. Other tests cannot
+/// change that order.
 const IDS: &[&str] = &[
     "pg_current_xact_id",
     "pg_current_xact_id_if_assigned",
@@ -37,8 +38,8 @@ const IDS: &[&str] = &[
 /// Every name above has one of these in it, as does `age(xmin)`. Most statements have none.
 const PARTS: &[&str] = &["_snapshot", "xact", "xid", "xmin"];
 
-/// The user's code in a database, and the functions that it calls. The trees of views, defaults and SQL bodies name
-/// functions by oid.
+/// The user's code in a database, and the functions that it calls. The trees of views, defaults and
+/// SQL bodies name functions by oid.
 const CODE: &str = r"
     WITH tree AS (SELECT concat(prosqlbody, proargdefaults) FROM pg_proc WHERE oid >= 16384
                   UNION ALL SELECT adbin::text FROM pg_attrdef
@@ -51,9 +52,11 @@ const CODE: &str = r"
                   SELECT prosrc FROM pg_proc WHERE oid >= 16384
                   UNION ALL SELECT encode(tgargs, 'escape') FROM pg_trigger
                   UNION ALL SELECT text FROM tree t (text) WHERE text ~ 'backend_xmin'
-                  UNION ALL SELECT CASE WHEN oid = 'pg_catalog.age(xid)'::regprocedure THEN 'age(xmin)' ELSE proname END
+                  UNION ALL SELECT CASE WHEN oid = 'pg_catalog.age(xid)'::regprocedure
+                                        THEN 'age(xmin)' ELSE proname END
                     FROM pg_proc
-                   WHERE oid IN (SELECT (regexp_matches(text, ':funcid (\d+) ', 'g'))[1]::oid FROM tree t (text)))
+                   WHERE oid IN (SELECT (regexp_matches(text, ':funcid (\d+) ', 'g'))[1]::oid
+                                   FROM tree t (text)))
     SELECT lower(text) FROM code WHERE text ~* ";
 
 /// How much of other transactions some SQL can see, from the least to the most.
@@ -74,7 +77,8 @@ impl Reads {
         }
         let words: Vec<_> =
             sql.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
-        // A row's age counts the transactions of the whole server. `xmin` may have a table's name before it.
+        // A row's age counts the transactions of the whole server. `xmin` may have a table's name
+        // before it.
         let is_age = |at: usize| words[at] == "age" && words[at..].iter().take(3).any(|word| *word == "xmin");
         if words.iter().any(|word| HORIZON.contains(word)) || (0..words.len()).any(is_age) {
             Self::Horizon

@@ -11,20 +11,25 @@ use crate::search::Touched;
 use crate::sql::{self, Token};
 use crate::timeline::{Lock, Reply};
 
-/// The lock tables are live. `wait_event` is not: it still shows a wait after the holder's COMMIT has returned.
+/// The lock tables are live. `wait_event` is not: it still shows a wait after the holder's COMMIT
+/// has returned.
 const WAITS: &str = "
-    SELECT pid, locktype, concat_ws(':', locktype, relation, page, tuple, virtualxid, transactionid, classid, objid, objsubid),
+    SELECT pid, locktype,
+           concat_ws(':', locktype, relation, page, tuple, virtualxid, transactionid,
+                     classid, objid, objsubid),
            granted, CASE WHEN NOT granted THEN pg_blocking_pids(pid) END
       FROM pg_lock_status() WHERE pid = ANY($1::int[]) AND NOT fastpath
     UNION ALL
     SELECT pid, 'snapshot', 'snapshot', false, holders
-      FROM unnest($1::int[]) pid, pg_safe_snapshot_blocking_pids(pid) holders WHERE holders <> '{}'";
+      FROM unnest($1::int[]) pid, pg_safe_snapshot_blocking_pids(pid) holders
+     WHERE holders <> '{}'";
 
 const LOCKS: &str = "
     SELECT locktype, relation, mode, relkind = 'S' FROM pg_lock_status() l,
            LATERAL (SELECT (SELECT relkind FROM pg_class WHERE oid = relation)) c (relkind)
      WHERE pid = $1::int AND locktype <> 'virtualxid' AND relkind IS DISTINCT FROM 'i'
-    UNION ALL SELECT 'snapshot', NULL, NULL, NULL FROM pg_stat_get_activity($1::int) WHERE backend_xmin IS NOT NULL";
+    UNION ALL SELECT 'snapshot', NULL, NULL, NULL FROM pg_stat_get_activity($1::int)
+     WHERE backend_xmin IS NOT NULL";
 
 const QUERIES: &[&str] = &["SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "VALUES", "TABLE", "MERGE"];
 const ENDINGS: &[&str] = &["COMMIT", "ROLLBACK", "END", "ABORT"];
@@ -102,7 +107,8 @@ impl Observe for Pg {
         if is_advisory(sql) {
             return Ok(locks.iter().any(|lock| lock.kind == "advisory"));
         }
-        // Locking or writing rows marks the table even if none matched; only a transaction id shows that some did.
+        // Locking or writing rows marks the table even if none matched; only a transaction id shows
+        // that some did.
         let meant_rows = |lock: &HeldLock| matches!(lock.mode, "RowShareLock" | "RowExclusiveLock");
         let is_lock = sql::statements(&SYNTAX.tokens(sql)).iter().any(|statement| statement[0].is("LOCK"));
         let has_read_rows = reply.rows > Some(0) && !locks.iter().any(meant_rows);
@@ -124,13 +130,15 @@ impl Observe for Pg {
             match lock.kind {
                 "relation" => {}
                 "transactionid" => continue,
-                // A statement that is under way has a snapshot at any isolation level. Its end will tell.
+                // A statement that is under way has a snapshot at any isolation level. Its end will
+                // tell.
                 "snapshot" | "tuple" if is_blocked => continue,
                 _ => return Ok(None),
             }
             let table = row::number(lock.relation)?;
             match lock.mode {
-                // The catalog's views show the state of the server, and its tables hold large objects.
+                // The catalog's views show the state of the server, and its tables hold large
+                // objects.
                 _ if table < FIRST_USER_OID => return Ok(None),
                 "AccessShareLock" if !lock.is_on_sequence => touched.read.push(table),
                 "AccessShareLock" | "RowShareLock" => touched.locked.push(table),
@@ -142,7 +150,8 @@ impl Observe for Pg {
     }
 
     fn classify(&self, sql: &str, _in_transaction: bool) -> StepKind {
-        // It conflicts with every step that gives a transaction its id, or ends one, whatever tables those touch.
+        // It conflicts with every step that gives a transaction its id, or ends one, whatever
+        // tables those touch.
         if Reads::of(&sql.to_ascii_lowercase()) != Reads::Nothing {
             return StepKind::HidesFootprints;
         }

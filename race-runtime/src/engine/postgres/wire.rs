@@ -1,6 +1,9 @@
 //! Finds the statements in PostgreSQL's protocol, and their replies.
 //!
-//! A statement is one Query, or the extended protocol's Parse, Bind and Execute. Its step starts at the first of those that the client sends for it, because Parse already takes locks and can fix a snapshot; the others continue that step. A Parse that only prepares a statement for later is no step.
+//! A statement is one Query, or the extended protocol's Parse, Bind and Execute. Its step starts at
+//! the first of those that the client sends for it, because Parse already takes locks and can fix a
+//! snapshot; the others continue that step. A Parse that only prepares a statement for later is no
+//! step.
 //!
 //! A client may send many messages before it reads, so the codec counts what the server owes:
 //!
@@ -15,7 +18,8 @@
 //!
 //! - While `syncing`, only the data of a COPY is passed on.
 //! - While `executed`, no request comes up: the released statement has not had its reply.
-//! - Before a step comes up, a Flush asks for any answers that are kept back. A step may be held, and the server must not seem to be at work meanwhile.
+//! - Before a step comes up, a Flush asks for any answers that are kept back. A step may be held,
+//!   and the server must not seem to be at work meanwhile.
 //! - The client never sees the answer to a Sync that it did not send.
 
 mod function_call;
@@ -55,7 +59,8 @@ enum Batch {
     Running,
 }
 
-/// How far a `COPY .. FROM STDIN` is. A client may send all its rows before the server asks for them.
+/// How far a `COPY .. FROM STDIN` is. A client may send all its rows before the server asks for
+/// them.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum CopyIn {
     #[default]
@@ -150,7 +155,8 @@ fn is_type_lookup(sql: &str) -> bool {
         && (sql.starts_with("SELECT pg_type.oid,") || MARKS.iter().any(|mark| sql.contains(mark)))
 }
 
-/// Whether a Parse that gives its statement this name is followed by the execution, also outside a transaction.
+/// Whether a Parse that gives its statement this name is followed by the execution, also outside a
+/// transaction.
 fn is_for_now(name: &[u8]) -> bool {
     name.is_empty() || name.starts_with(b"sqlx_s_")
 }
@@ -181,16 +187,19 @@ impl PgWire {
         }
     }
 
-    /// Whether the message would start a step, which may be held, while earlier Parses still have their locks.
+    /// Whether the message would start a step, which may be held, while earlier Parses still have
+    /// their locks.
     fn follows_preparations(&self, tag: u8, body: &[u8]) -> bool {
         let prepares_more = tag == frontend::PARSE && !Fields(body).zero_ended().is_some_and(is_for_now);
         self.batch == Batch::Prepared && !self.status().in_transaction && !prepares_more
     }
 
-    /// Ends the implicit transaction that Parses have begun. It has done nothing else, so the client cannot tell.
+    /// Ends the implicit transaction that Parses have begun. It has done nothing else, so the
+    /// client cannot tell.
     fn release_preparations(&mut self, to_server: &mut Vec<u8>) {
         assert!(self.batch == Batch::Prepared, "a Sync must not end what the client has run");
-        // If one of them fails, a Sync would stop the server from skipping what the client sent after it.
+        // If one of them fails, a Sync would stop the server from skipping what the client sent
+        // after it.
         if self.unanswered > 0 {
             return self.flush(to_server);
         }
@@ -199,7 +208,8 @@ impl PgWire {
         self.batch = Batch::Releasing;
     }
 
-    /// The request that the message starts, if it starts one. The outer `None` is for a message that is cut short.
+    /// The request that the message starts, if it starts one. The outer `None` is for a message
+    /// that is cut short.
     fn request(&mut self, tag: u8, body: &[u8]) -> Option<Option<Request>> {
         let mut fields = Fields(body);
         let mut params = Params::default();
@@ -210,8 +220,8 @@ impl PgWire {
                 let statement = prepared(fields.zero_ended()?, oids(&mut fields));
                 let again = self.parsed.as_deref() == Some(name)
                     && self.statements.get(name).is_some_and(|old| old.sql == statement.sql);
-                // Outside a transaction a Parse leaves no trace, and other drivers prepare long before they execute.
-                // Of several in a row, only the first can be the next to run.
+                // Outside a transaction a Parse leaves no trace, and other drivers prepare long
+                // before they execute. Of several in a row, only the first can be the next to run.
                 let for_now = is_for_now(name) || self.status().in_transaction && self.parsed.is_none();
                 let role = if again {
                     Role::Continuation
@@ -373,7 +383,9 @@ impl PgWire {
 impl Wire for PgWire {
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next> {
         while stream(&mut self.client_remaining, pipes.from_client, pipes.to_server) {
-            let Some((tag, size)) = message::peek(pipes.from_client)? else { break };
+            let Some((tag, size)) = message::peek(pipes.from_client)? else {
+                break;
+            };
 
             if has_text(tag) && size > MAX_SQL_BYTES {
                 return Err(too_long());
@@ -430,7 +442,9 @@ impl Wire for PgWire {
     fn release(&mut self, pipes: &mut Pipes, request: &Request, text: Option<&str>) {
         assert!(request.has_text || text.is_none(), "only a request with text can be rewritten");
         assert_eq!(self.client_remaining, 0, "the message before it has passed");
-        let Ok(Some((tag, size))) = message::peek(pipes.from_client) else { return };
+        let Ok(Some((tag, size))) = message::peek(pipes.from_client) else {
+            return;
+        };
         self.sent(tag, &[]);
         let Some(text) = text else {
             self.client_remaining = size;
@@ -445,7 +459,9 @@ impl Wire for PgWire {
     }
 
     fn answer(&mut self, pipes: &mut Pipes, error: Option<&str>) {
-        let Ok(Some((_, size))) = message::peek(pipes.from_client) else { return };
+        let Ok(Some((_, size))) = message::peek(pipes.from_client) else {
+            return;
+        };
         discard(pipes.from_client, size);
         match error {
             Some(error) => message::put_error(pipes.to_client, "ERROR", sqlstate::INSUFFICIENT_PRIVILEGE, error),
@@ -458,7 +474,9 @@ impl Wire for PgWire {
         let bytes = &mut *pipes.from_server;
         let mut at = self.server_remaining;
         while let Some((tag, size)) = message::peek(bytes.get(at..).unwrap_or_default())? {
-            let Some(body) = bytes.get(at + HEADER..at + size.min(PEEK_BYTES)) else { break };
+            let Some(body) = bytes.get(at + HEADER..at + size.min(PEEK_BYTES)) else {
+                break;
+            };
             let is_hidden = tag == backend::READY_FOR_QUERY && self.batch == Batch::Releasing && size <= PEEK_BYTES;
             self.received(tag, body);
             if is_hidden {

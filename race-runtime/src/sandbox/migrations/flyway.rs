@@ -16,7 +16,8 @@ type Version = Vec<u128>;
 enum Kind {
     /// `V`
     Versioned(Version),
-    /// `U`: Flyway's undoing of the `V` with this version, or, if there is none, refinery's unordered migration.
+    /// `U`: Flyway's undoing of the `V` with this version, or, if there is none, refinery's
+    /// unordered migration.
     UndoOrUnordered(Version),
     /// `B`: stands for all migrations up to its version.
     Baseline(Version),
@@ -82,8 +83,10 @@ pub(super) fn read(folder: &Folder) -> Result<Vec<Step>> {
             Kind::Baseline(version) if Some(&version) == baseline.as_ref() => versioned.push((version, step(file)?)),
             Kind::Repeatable(description) => repeatable.push((description, step(file)?)),
             Kind::Other(_) if is_misnamed(file) => {
-                return Err(Error::new(format!("{} is not named as a migration", shown(file)))
-                    .fix("Name it V<version>__<description>.sql, with a capital V and two underscores."));
+                return Err(Error::new(format!("{} is not named as a migration", shown(file))).fix(
+                    "Name it V<version>__<description>.sql, with a capital V and two \
+                         underscores.",
+                ));
             }
             _ => {}
         }

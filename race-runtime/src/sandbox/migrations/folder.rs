@@ -9,7 +9,8 @@ use crate::sys::files::Version;
 
 pub(super) struct Folder {
     pub path: PathBuf,
-    /// In the order of their paths. Those in subfolders too, unless the folder itself has numbered SQL files.
+    /// In the order of their paths. Those in subfolders too, unless the folder itself has numbered
+    /// SQL files.
     pub files: Vec<PathBuf>,
 }
 

@@ -45,7 +45,8 @@ fn markers(file: &File) -> impl Iterator<Item = (Tool, Marker)> {
     text.lines().filter_map(marker)
 }
 
-/// The tool that wrote these files. A project that has moved to sqlx may have kept the upward markers of its old files.
+/// The tool that wrote these files. A project that has moved to sqlx may have kept the upward
+/// markers of its old files.
 pub(super) fn tool(files: &[&File]) -> Option<Tool> {
     let downward = files.iter().flat_map(|file| markers(file)).find(|(_, marker)| *marker == Marker::Down);
     if downward.is_none() && !files.iter().all(|file| markers(file).next().is_some()) {
@@ -70,8 +71,11 @@ pub(super) fn upward_half(file: File, tool: Tool) -> Result<Step> {
     }
     let up_marker = if tool == Tool::Dbmate { "-- migrate:up" } else { "-- +goose Up" };
     let unmarked = |place: &str| {
-        Error::new(format!("{place}: there is no `{up_marker}` above this SQL, as there is in the other migrations"))
-            .fix("Put it on a line of its own, above the first statement.")
+        Error::new(format!(
+            "{place}: there is no `{up_marker}` above this SQL, as there is in the other \
+             migrations"
+        ))
+        .fix("Put it on a line of its own, above the first statement.")
     };
     let mut sql = String::new();
     let mut section = Section::Preamble;

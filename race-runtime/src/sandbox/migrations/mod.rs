@@ -75,7 +75,8 @@ impl Migrations {
         Some(record)
     }
 
-    /// Reads a folder of migrations, unless none of its files has changed since this process last did.
+    /// Reads a folder of migrations, unless none of its files has changed since this process last
+    /// did.
     fn resolve(dir: &Path, config: SqlxToml) -> Result<Arc<Self>> {
         static CACHE: LazyLock<Mutex<HashMap<PathBuf, Cached>>> = LazyLock::new(Mutex::default);
         let folder = Folder::list(crate_root().join(dir))?;
@@ -94,7 +95,8 @@ impl Migrations {
     }
 
     fn new(steps: Vec<Step>, table: String, schemas: Vec<String>, ignored_chars: Vec<char>) -> Self {
-        // The text too: under `ignored-chars`, files that build different things can have one checksum.
+        // The text too: under `ignored-chars`, files that build different things can have one
+        // checksum.
         let each = steps.iter().map(|step| {
             let record = step.record.as_ref().map(|record| (record.version, &record.description, &record.checksum));
             (&step.file.sql, step.framing, record)
@@ -118,8 +120,9 @@ fn read_steps(folder: &Folder, config: &SqlxToml) -> Result<Vec<Step>> {
     {
         let cause = format!("{} has SQL files, such as {}, but no migration", shown(&folder.path), shown(&unread));
         return Err(Error::new(cause).fix(
-            "Give the folder that holds the migrations, or set `migrations = false`. They are named as 1_name.sql, \
-             1_name.up.sql, V1__name.sql, 1_name/up.sql or 1_name/migration.sql.",
+            "Give the folder that holds the migrations, or set `migrations = false`. \
+             They are named as 1_name.sql, 1_name.up.sql, V1__name.sql, \
+             1_name/up.sql or 1_name/migration.sql.",
         ));
     }
     Ok(steps)

@@ -1,4 +1,5 @@
-//! A folder for each migration: diesel's `<version>_<name>/up.sql` and Prisma's `<name>/migration.sql`.
+//! A folder for each migration: diesel's `<version>_<name>/up.sql` and Prisma's
+//! `<name>/migration.sql`.
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! Files that are named `<version>_<description>.sql`: sqlx's, golang-migrate's, dbmate's and goose's.
+//! Files that are named `<version>_<description>.sql`: sqlx's, golang-migrate's, dbmate's and
+//! goose's.
 
 use std::path::Path;
 
@@ -76,7 +77,8 @@ fn goose(folder: &Folder, numbered: Vec<Numbered>) -> Result<Vec<Step>> {
     by_version(versioned)
 }
 
-/// golang-migrate's names are those of sqlx's reversible migrations, so these are run in a way that suits both.
+/// golang-migrate's names are those of sqlx's reversible migrations, so these are run in a way that
+/// suits both.
 fn sqlx_or_golang_migrate(folder: &Folder, numbered: Vec<Numbered>, config: &SqlxToml) -> Result<Vec<Step>> {
     let is_in_go_module = is_in_go_module(&folder.path);
     let mut versioned = Vec::new();

@@ -12,8 +12,8 @@ use crate::sandbox::file::{File, shown};
 pub(crate) struct Step {
     pub file: File,
     pub framing: Framing,
-    /// What sqlx would record, if the migration is sqlx's. One from a folder has no checksum yet: that takes a debug
-    /// build long, and only a rebuild needs it.
+    /// What sqlx would record, if the migration is sqlx's. One from a folder has no checksum yet:
+    /// that takes a debug build long, and only a rebuild needs it.
     pub(super) record: Option<Migration>,
 }
 

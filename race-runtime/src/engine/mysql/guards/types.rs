@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 const UNSIGNED_FLAG: u16 = 0x20;
 const BINARY_CHARSET: u16 = 63;
 
-/// Drivers read any type of a family into the same Rust type. The numbers are beyond the protocol's own.
+/// Drivers read any type of a family into the same Rust type. The numbers are beyond the protocol's
+/// own.
 #[derive(Clone, Copy)]
 enum Family {
     Signed = 256,

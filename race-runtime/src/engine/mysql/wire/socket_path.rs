@@ -1,4 +1,5 @@
-//! Keeping the path of the server's socket from drivers, which would connect there and so get past the proxy.
+//! Keeping the path of the server's socket from drivers, which would connect there and so get past
+//! the proxy.
 
 use crate::engine::mysql::{SYNTAX, identifier};
 use crate::sql::{self, Edits};
@@ -10,7 +11,9 @@ pub(super) fn hide(sql: &str) -> Option<String> {
     let tokens = SYNTAX.tokens(sql);
     let mut edits = Edits::default();
     for start in 1..tokens.len() {
-        let Some(spelling) = SPELLINGS.iter().find(|spelling| sql::reads(&tokens, start, spelling)) else { continue };
+        let Some(spelling) = SPELLINGS.iter().find(|spelling| sql::reads(&tokens, start, spelling)) else {
+            continue;
+        };
         let end = start + spelling.len();
         // Drivers find the column by its name, which is its text.
         let names_column = tokens[start - 1].is_any(&["SELECT", ","])

@@ -36,9 +36,11 @@ pub(super) fn find(link: &mut Link, owner: Option<&str>, name: &str) -> Result<V
 pub(super) fn remove(link: &mut Link, table: &str, name: &str) -> Result<Rule> {
     let row = link.row(&format!(
         "SELECT CASE WHEN conname IS NULL THEN format('DROP INDEX %s', indexrelid::regclass)
-                     ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', indrelid::regclass, conname) END,
+                     ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', indrelid::regclass,
+                         conname) END,
                 n.nspname, t.relname,
-                (SELECT string_agg(pg_get_indexdef(indexrelid, k, true), ',') FROM generate_series(1, indnkeyatts) k)
+                (SELECT string_agg(pg_get_indexdef(indexrelid, k, true), ',')
+                 FROM generate_series(1, indnkeyatts) k)
            FROM {INDEXES} AND {TABLE} = {} AND i.relname = {}",
         literal(table),
         literal(name)
@@ -103,7 +105,8 @@ mod tests {
     fn only_the_conflict_clause_that_needs_the_index_goes() {
         let index =
             Index { name: "once".into(), schema: "s".into(), table: "t".into(), key: "a,lower(b::text)".into() };
-        let with = "WITH x AS (INSERT INTO t VALUES ($1) ON CONFLICT (lower(b), a) WHERE a > 0 DO UPDATE SET a = (SELECT 1)) TABLE x";
+        let with = "WITH x AS (INSERT INTO t VALUES ($1) ON CONFLICT (lower(b), \
+             a) WHERE a > 0 DO UPDATE SET a = (SELECT 1)) TABLE x";
         rewrites(
             SYNTAX,
             &|tokens| index.conflict_clauses(tokens),

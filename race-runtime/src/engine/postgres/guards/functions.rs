@@ -1,8 +1,8 @@
 //! Guards inside SQL and PL/pgSQL functions.
 //!
-//! The test's own calls must keep the guard, even on a connection that it shares with the application. So a function
-//! gets both bodies, and picks one by whether the client's statement has [`TAG`]. What it needs for that is in a
-//! schema of its own, named after its oid.
+//! The test's own calls must keep the guard, even on a connection that it shares with the
+//! application. So a function gets both bodies, and picks one by whether the client's statement has
+//! [`TAG`]. What it needs for that is in a schema of its own, named after its oid.
 
 use crate::engine::guard::SchemaChange;
 use crate::engine::guard::protection::{Function, Protection};
@@ -18,7 +18,8 @@ const TAG: &str = "/* race-test: application */";
 const SIGNATURE: &str = "
     format('%s.%I(%s)', p.pronamespace::regnamespace, p.proname,
            (SELECT string_agg(typname, ', ' ORDER BY n)
-              FROM unnest(p.proargtypes) WITH ORDINALITY a (type, n) JOIN pg_type t ON t.oid = type))";
+              FROM unnest(p.proargtypes) WITH ORDINALITY a (type, n) JOIN pg_type t
+                  ON t.oid = type))";
 
 const USERS_FUNCTIONS: &str = "
     pg_proc p JOIN pg_language l ON l.oid = prolang
@@ -45,7 +46,8 @@ enum Form {
 impl Stored {
     fn all(link: &mut Link) -> Result<Vec<Self>> {
         let rows = link.query(&format!(
-            "SELECT p.oid, {SIGNATURE}, proname, pg_get_functiondef(p.oid), prosrc, lanname, prokind FROM {USERS_FUNCTIONS}"
+            "SELECT p.oid, {SIGNATURE}, proname, pg_get_functiondef(p.oid), prosrc, lanname, \
+             prokind FROM {USERS_FUNCTIONS}"
         ))?;
         Ok(rows.iter().map(Self::from_row).collect())
     }
@@ -78,14 +80,17 @@ pub(super) fn find(link: &mut Link, protection: &Protection) -> Result<Vec<Funct
     let all = Stored::all(link)?;
     let mut found = Vec::new();
     for function in &all {
-        let Some((fit, _)) = protection.find(&SYNTAX.tokens(&function.source), Some(&function.name)) else { continue };
+        let Some((fit, _)) = protection.find(&SYNTAX.tokens(&function.source), Some(&function.name)) else {
+            continue;
+        };
         let name = function.name.to_lowercase();
         let may_call_it = |other: &Stored| {
             let is_dynamic = SYNTAX.lex(&other.source).any(|token| token.is("EXECUTE"));
             other.oid != function.oid && (is_dynamic || other.source.to_lowercase().contains(&name))
         };
         let has_dependents = format!(
-            "SELECT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND refobjid = {})",
+            "SELECT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND \
+             refobjid = {})",
             function.oid
         );
         let is_called_indirectly = all.iter().any(may_call_it) || link.row(&has_dependents)?.flag(0);
@@ -118,7 +123,8 @@ pub(super) fn remove_guard(link: &mut Link, protection: &Protection, site: &Site
         if found.is_none() && cuts.is_empty() {
             continue;
         }
-        // The other functions with the guard keep it. They only count their calls, which spares runs without them.
+        // The other functions with the guard keep it. They only count their calls, which spares
+        // runs without them.
         if *site == Site::Function(function.signature.clone()) {
             cuts.extend(found.into_iter().flat_map(|(_, cuts)| cuts));
         }
@@ -140,11 +146,16 @@ pub(super) fn called(link: &mut Link) -> Result<Vec<Site>> {
 
 fn give_both_bodies(link: &mut Link, function: &Stored, without: &str) -> Result<()> {
     let schema = format!("race_test_{}", function.oid);
-    // A deferred trigger may run after its statement, when only the activity view still has the text.
+    // A deferred trigger may run after its statement, when only the activity view still has the
+    // text.
     link.execute(&format!(
-        "CREATE SCHEMA {schema}; GRANT USAGE ON SCHEMA {schema} TO PUBLIC; CREATE TABLE {schema}.calls ();
-         CREATE FUNCTION {schema}.is_application() RETURNS bool STABLE SECURITY DEFINER LANGUAGE plpgsql AS $$ BEGIN
-             IF starts_with(coalesce(current_query(), (SELECT query FROM pg_stat_get_activity(pg_backend_pid()))), '{TAG}')
+        "CREATE SCHEMA {schema}; GRANT USAGE ON SCHEMA {schema} TO PUBLIC;
+         CREATE TABLE {schema}.calls ();
+         CREATE FUNCTION {schema}.is_application() RETURNS bool
+         STABLE SECURITY DEFINER LANGUAGE plpgsql AS $$ BEGIN
+             IF starts_with(coalesce(current_query(),
+                                     (SELECT query FROM pg_stat_get_activity(pg_backend_pid()))),
+                            '{TAG}')
              THEN PERFORM FROM {schema}.calls; RETURN true; END IF;
              RETURN false;
          END $$;
@@ -172,7 +183,8 @@ fn split_block(body: &str) -> (&str, &str) {
     (&body[..start], &body[start..end.max(start)])
 }
 
-/// Copies the function into a new schema, and gives the copy's name. Its body may use its own name, so that stays.
+/// Copies the function into a new schema, and gives the copy's name. Its body may use its own name,
+/// so that stays.
 fn copy(link: &mut Link, function: &Stored, schema: &str, source: &str) -> Result<String> {
     let definition = function.definition_with(source);
     let arguments = SYNTAX.lex(&definition).find(|token| token.is("(")).expect("a definition has arguments");
@@ -190,24 +202,30 @@ fn copy(link: &mut Link, function: &Stored, schema: &str, source: &str) -> Resul
 /// SQL has no IF, so this replaces the function with one that calls one of its two copies.
 fn dispatcher(link: &mut Link, function: &Stored, is_application: &str, with: &str, without: &str) -> Result<String> {
     let row = link.row(&format!(
-        "SELECT format('%s.%I(%s)', pronamespace::regnamespace, proname, pg_get_function_arguments(oid)),
+        "SELECT format('%s.%I(%s)', pronamespace::regnamespace, proname,
+             pg_get_function_arguments(oid)),
                 pg_get_function_result(oid),
-                CASE provolatile WHEN 'v' THEN 'VOLATILE' WHEN 's' THEN 'STABLE' ELSE 'IMMUTABLE' END,
-                (SELECT string_agg(CASE WHEN provariadic <> 0 AND n = last THEN 'VARIADIC $' ELSE '$' END || n, ', ')
+                CASE provolatile WHEN 'v' THEN 'VOLATILE' WHEN 's'
+                    THEN 'STABLE' ELSE 'IMMUTABLE' END,
+                (SELECT string_agg(CASE WHEN provariadic <> 0 AND n = last
+                    THEN 'VARIADIC $' ELSE '$' END || n, ', ')
                    FROM generate_series(1, last) n)
-           FROM pg_proc, coalesce(CASE prokind WHEN 'p' THEN cardinality(proallargtypes) END, pronargs) last
+           FROM pg_proc, coalesce(CASE prokind WHEN 'p'
+               THEN cardinality(proallargtypes) END, pronargs) last
           WHERE oid = {}",
         function.oid
     ))?;
     let [head, result, volatility, arguments] = row.columns();
     Ok(if let Form::SqlProcedure = function.form {
         let body = format!(
-            "BEGIN IF {is_application} THEN CALL {without}({arguments}); ELSE CALL {with}({arguments}); END IF; END"
+            "BEGIN IF {is_application} THEN CALL {without}({arguments}); \
+             ELSE CALL {with}({arguments}); END IF; END"
         );
         format!("CREATE OR REPLACE PROCEDURE {head} LANGUAGE plpgsql AS {}", literal(&body))
     } else {
         let body = format!(
-            "SELECT {without}({arguments}) WHERE {is_application} UNION ALL SELECT {with}({arguments}) WHERE NOT {is_application}"
+            "SELECT {without}({arguments}) WHERE {is_application} UNION ALL SELECT \
+             {with}({arguments}) WHERE NOT {is_application}"
         );
         format!("CREATE OR REPLACE FUNCTION {head} RETURNS {result} {volatility} LANGUAGE sql AS {}", literal(&body))
     })

@@ -27,7 +27,9 @@ pub(super) fn of_statement(link: &mut Link, sql: &str, given: &[u32]) -> Result<
             backend::PARAMETER_DESCRIPTION => types.extend(read_list(&body, parameter_type)?),
             backend::ROW_DESCRIPTION => types.extend(read_list(&body, column_type)?),
             backend::ERROR => failure = Some(message::error(&body)),
-            backend::READY_FOR_QUERY => return failure.map_or(Ok(types), |error| Err(error.into())),
+            backend::READY_FOR_QUERY => {
+                return failure.map_or(Ok(types), |error| Err(error.into()));
+            }
             _ => {}
         }
     }

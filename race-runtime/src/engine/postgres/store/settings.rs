@@ -1,10 +1,12 @@
-//! Giving a clone its template's `ALTER DATABASE .. SET` and grants, which CREATE DATABASE leaves behind.
+//! Giving a clone its template's `ALTER DATABASE .. SET` and grants, which CREATE DATABASE leaves
+//! behind.
 
 use crate::engine::Link;
 use crate::engine::postgres::{identifier, literal};
 use crate::error::Result;
 
-/// The server stores these as lists of quoted names, and would quote such a list again if it were given as one value.
+/// The server stores these as lists of quoted names, and would quote such a list again if it were
+/// given as one value.
 const LISTS: &[&str] = &["search_path", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries"];
 
 /// One function from each extension's library.

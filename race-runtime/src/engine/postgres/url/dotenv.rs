@@ -13,7 +13,9 @@ use crate::sys::files;
 /// Reads `url` as sqlx would with `.env` in its environment.
 pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
     let own: PgConnectOptions = url.parse().map_err(bad_url)?;
-    let Ok(mut full) = Url::parse(url) else { return Ok(own) };
+    let Ok(mut full) = Url::parse(url) else {
+        return Ok(own);
+    };
     let own_pairs: Vec<_> = full.query_pairs().into_owned().collect();
     let defaults = [
         ("PGHOST", "host", full.host().is_none() && !own_pairs.iter().any(|(key, _)| key == "host")),
@@ -29,7 +31,8 @@ pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
         ("PGOPTIONS", "options", true),
         ("PGAPPNAME", "application_name", true),
     ];
-    // The URL's own pairs go last, where they override these, or add to them in the case of `options`.
+    // The URL's own pairs go last, where they override these, or add to them in the case of
+    // `options`.
     full.set_query(None);
     for (variable, key, is_open) in defaults {
         if is_open && let Some(value) = only_in_dotenv(variable)? {
@@ -62,7 +65,9 @@ fn only_in_dotenv(variable: &str) -> Result<Option<String>> {
 
 /// The password on the first line of a password file that fits `options`. A missing file has none.
 fn password_in(path: &str, options: &PgConnectOptions) -> Result<Option<String>> {
-    let Ok(text) = fs::read_to_string(path) else { return Ok(None) };
+    let Ok(text) = fs::read_to_string(path) else {
+        return Ok(None);
+    };
     let port = options.get_port().to_string();
     let wanted = [options.get_host(), &port, options.get_database().unwrap_or_default(), options.get_username()];
     let fits = |fields: &Vec<String>| {
