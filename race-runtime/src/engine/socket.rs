@@ -28,7 +28,7 @@ pub(crate) struct Socket {
 enum Transport {
     Tcp,
     Unix,
-    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+
     Tls,
 }
 

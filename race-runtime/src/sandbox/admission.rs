@@ -115,7 +115,7 @@ fn take_slot(server: &Arc<Server>, deferral: &mut Option<Deferral>) -> Result<Op
     let slots = (connected.server_info.max_connections / CONNECTIONS_PER_SLOT).clamp(1, MAX_SLOTS);
     let first = fastrand::usize(..slots);
     for slot in (first..slots).chain(0..first) {
-        if server.dialect.try_lock(control, &format!("{}seat_{slot}", server.prefix))? {
+        if server.dialect.try_lock(control, &format!("{}slot_{slot}", server.prefix))? {
             server.dialect.claim(control, Claim::Running)?;
             if Others::read(server, control)?.any(Claim::Alone) {
                 return Ok(None);

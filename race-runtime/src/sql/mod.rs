@@ -11,7 +11,9 @@ pub(crate) mod tests;
 
 pub(crate) use edits::Edits;
 pub(crate) use lexer::{Kind, Syntax, Token};
-pub(crate) use scan::{Call, calls, clause, find, reads, seek};
+#[cfg(feature = "mysql")]
+pub(crate) use scan::clause;
+pub(crate) use scan::{Call, calls, find, reads, seek};
 pub(crate) use shape::shape;
 pub(crate) use site::{Fit, Sender, Site, Statement, Usage};
 pub(crate) use split::statements;

@@ -17,6 +17,7 @@ pub(crate) enum Site {
         name: String,
     },
     /// With its schema and the types of its arguments.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     Function(String),
 }
 
