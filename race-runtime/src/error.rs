@@ -19,7 +19,8 @@ pub(crate) enum Kind {
     Lost,
     /// The server has no connection to spare.
     Full,
-    /// Other tests may have disturbed the work, which is to be done again with the server to itself.
+    /// Other tests may have disturbed the work, which is to be done again with the server to
+    /// itself.
     Disturbed,
     Sql(Box<SqlError>),
 }
@@ -102,6 +103,9 @@ impl From<SqlError> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "\n\n{fix}"))
+        match &self.fix {
+            Some(fix) => write!(f, "\n\n{fix}"),
+            None => Ok(()),
+        }
     }
 }

@@ -1,8 +1,7 @@
 //! What the tests of one process share: a housekeeping thread, a private folder and a few helpers.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::hash::{BuildHasher, Hash};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant, SystemTime};
@@ -12,7 +11,7 @@ use sha2::{Digest, Sha256};
 use crate::error::{Error, Result};
 pub(crate) use crate::sys::lock;
 pub(crate) use crate::sys::process::at_exit;
-use crate::sys::{process, threads};
+use crate::sys::{accounts, files, threads};
 
 /// Calls `chore` ten times a second on the housekeeping thread, from the first call with this `once` on.
 pub(crate) fn regularly(once: &'static Once, chore: fn()) {
@@ -53,11 +52,11 @@ pub(crate) fn poll_until<T>(limit: Duration, mut ask: impl FnMut() -> Result<Opt
 
 /// A folder that only this user can enter, short enough for a socket's path.
 pub(crate) fn private_dir() -> Result<PathBuf> {
-    let uid = process::user_id();
+    let uid = accounts::current_user_id();
     let dir = short_temp_dir().join(format!("race-test-{uid}"));
-    let _ = DirBuilder::new().mode(0o700).create(&dir);
+    let _ = files::create_private_dir(&dir);
     match fs::symlink_metadata(&dir) {
-        Ok(meta) if meta.is_dir() && meta.uid() == uid && meta.mode() & 0o077 == 0 => Ok(dir),
+        Ok(meta) if meta.is_dir() && files::owner_id(&meta) == uid && files::is_private(&meta) => Ok(dir),
         _ => Err(Error::new(format!("{} cannot be made a folder that only you can enter", dir.display()))
             .fix("Remove it, or set TMPDIR to a folder that you can write to.")),
     }

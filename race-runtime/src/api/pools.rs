@@ -36,13 +36,13 @@ enum Handover {
 impl Lender {
     fn on_acquire(&self, is_new: bool) -> Handover {
         let current = self.hub.current();
-        if current.as_ref().is_some_and(|current| current.scope.has_crashed()) {
+        if current.as_ref().is_some_and(|current| current.tag.has_crashed()) {
             return Handover::Never;
         }
         let mut run = self.hub.run();
         let caller = self.hub.caller(&run);
         let is_nobodys =
-            current.as_ref().is_none_or(|current| current.task.is_none() && current.scope.actor == ActorId::NOBODY);
+            current.as_ref().is_none_or(|current| current.task.is_none() && current.tag.actor == ActorId::NOBODY);
         let actor = match self.home {
             ActorId::BODY if is_nobodys => ActorId::NOBODY,
             ActorId::BODY => run.actor_of(&caller).unwrap_or(ActorId::NOBODY),
@@ -57,9 +57,9 @@ impl Lender {
             _ => None,
         };
         let is_checking = current.as_ref().is_some_and(|current| current.is_checking);
-        let scope = current.as_ref().map(|current| &current.scope);
-        let opener = scope.filter(|scope| is_new && ![self.home, ActorId::NOBODY].contains(&scope.actor));
-        let opener = opener.map(|scope| scope.runtime);
+        let tag = current.as_ref().map(|current| &current.tag);
+        let opener = tag.filter(|tag| is_new && ![self.home, ActorId::NOBODY].contains(&tag.actor));
+        let opener = opener.map(|tag| tag.runtime);
 
         if tells_tasks_apart || is_checking || opener.is_some() {
             self.has_marked.store(true, Ordering::Relaxed);
@@ -117,7 +117,7 @@ pub(super) fn options<DB: Engine>(context: &Context, home: ActorId) -> PoolOptio
 }
 
 pub(super) fn connect_options<DB: Engine>(context: &Context, actor: ActorId) -> Options<DB> {
-    let mut options = context.proxy.entrance(actor, DB::options);
+    let mut options = context.proxy.endpoint(actor, DB::options);
     for (name, value) in &context.proxy.database().server.address.parameters {
         options = DB::with_parameter(options, name, value);
     }

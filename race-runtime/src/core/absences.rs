@@ -180,7 +180,7 @@ impl Absences {
         let drivers = now.url_connections - before.url_connections;
         let spawned = now.helpers.saturating_sub(before.helpers).saturating_sub(drivers);
         let ended = before.tasks.saturating_sub(now.tasks) + before.helpers.saturating_sub(now.helpers);
-        // What a lent actor does on another thread is not counted, so only an inspection can close its last absence.
+        // What a lent actor does on another thread is not counted, so only a look outside can close its last absence.
         let fewest = usize::from(is_lent);
         for _ in 0..ended {
             if self.of(actor).count() > fewest {

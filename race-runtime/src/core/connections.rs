@@ -320,6 +320,7 @@ impl Connections {
             conn.sent_at = traffic;
         }
         conn.status = status;
+        conn.is_listening |= status.notified;
     }
 
     /// Gives the connection a new statement. Outside a transaction it takes the first column that is free.

@@ -225,7 +225,7 @@ pub(crate) struct Rest {
     pub is_restless: bool,
     /// The actors, the body included, all of whose pool's connections are out.
     pub exhausted_pools: Vec<ActorId>,
-    /// Given once [`Next::Inspect`] has asked for it.
+    /// Given once [`Next::LookOutside`] has asked for it.
     pub outside: Option<Outside>,
     /// Given once [`Next::PeekAtTimers`] has asked for it.
     pub real_timers: Option<RealTimers>,
@@ -298,7 +298,7 @@ pub(crate) enum Next {
     Go,
     Ask(Question),
     /// Come back with [`Rest::outside`].
-    Inspect,
+    LookOutside,
     /// Come back with [`Rest::real_timers`].
     PeekAtTimers,
     /// Fire all the runtime's timers and run no task, to see which wakers were theirs.

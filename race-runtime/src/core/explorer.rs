@@ -385,7 +385,7 @@ impl Run {
         if waiting.enabled.is_empty() && waiting.due.is_empty() {
             return waiting.stale.first().map(|lane| self.release(*lane, Vec::new(), rest));
         }
-        let Some(outside) = &rest.outside else { return Some(Next::Inspect) };
+        let Some(outside) = &rest.outside else { return Some(Next::LookOutside) };
         if outside.may_act() && self.progress.waited(rest) < self.patience() {
             return Some(Next::Wait);
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::Question;
 use super::connections::Connections;
 use super::locks::Blocked;
-use crate::engine::StepSort;
+use crate::engine::StepKind;
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId};
 use crate::search::{Answers, Footprint, Touched};
@@ -20,7 +20,7 @@ use crate::timeline::Reply;
 pub(crate) type Touch = Option<Touched>;
 
 /// What a statement's text says about its footprint, given whether it was sent in a transaction.
-pub(crate) type Classifier = Arc<dyn Fn(&str, bool) -> StepSort + Send + Sync>;
+pub(crate) type Classifier = Arc<dyn Fn(&str, bool) -> StepKind + Send + Sync>;
 
 /// A scheduled statement that has been answered.
 pub(super) struct Answered {
@@ -126,16 +126,16 @@ impl Attempt<'_> {
             return Ok(());
         };
         let sort = (self.store.classify)(&statement.sql, statement.was_in_transaction);
-        self.result.has_changed_schema |= sort == StepSort::Blinding;
+        self.result.has_changed_schema |= sort == StepKind::HidesFootprints;
         match sort {
             _ if statement.reply.error.is_some() => self.may_do_anything(statement.conn),
-            StepSort::Private if statement.was_in_transaction => {}
-            StepSort::Private => drop(self.open.insert(statement.conn, Touched::default())),
-            StepSort::Query => {
+            StepKind::Private if statement.was_in_transaction => {}
+            StepKind::Private => drop(self.open.insert(statement.conn, Touched::default())),
+            StepKind::Query => {
                 let reply = statement.reply.digest().0.to_le_bytes();
                 self.add_query(statement.conn, &statement.sql, statement.values.map(|values| values.with(reply)))?;
             }
-            StepSort::Ending if self.are_shown() && !conn.is_in_transaction() => self.add_ending(statement.conn),
+            StepKind::Ending if self.are_shown() && !conn.is_in_transaction() => self.add_ending(statement.conn),
             _ => self.may_do_anything(statement.conn),
         }
         Ok(())
@@ -173,7 +173,7 @@ impl Attempt<'_> {
 
     fn add_blocked(&mut self, id: ConnId) -> Result<(), Question> {
         let conn = self.facts.connections.get(id).expect("a blocked connection is open");
-        if (self.store.classify)(conn.sql(), conn.is_in_transaction()) == StepSort::Query {
+        if (self.store.classify)(conn.sql(), conn.is_in_transaction()) == StepKind::Query {
             return self.add_query(id, conn.sql(), conn.values());
         }
         self.may_do_anything(id);

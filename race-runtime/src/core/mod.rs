@@ -56,8 +56,8 @@ pub(crate) use actors::{ActorKind, Actors, TaskKind};
 pub(crate) use connections::{Connection, Connections, Flow, Origin, Owner, Usage};
 pub(crate) use coverage::Doubt;
 pub(crate) use event::{
-    Answer, Command, Event, Loan, Next, Outside, Place, ProbedTask, Problem, Question, RealTimers, Rest, RuntimeState, TaskState,
-    WaitKind,
+    Answer, Command, Event, Loan, Next, Outside, Place, ProbedTask, Problem, Question, RealTimers, Rest, RuntimeState,
+    TaskState, WaitKind,
 };
 pub(crate) use explorer::{MAX_STEPS, Order, Reduction, Trace};
 pub(crate) use footprints::Touch;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
-use crate::engine::{Blocking, Request, Role, Status, StepSort};
+use crate::engine::{Blocking, Request, Role, Status, StepKind};
 use crate::ids::RuntimeId;
 use crate::search::toy::{Op, Toy};
 use crate::search::{Footprint, Touched};
@@ -63,11 +63,11 @@ pub(super) struct Model<'a> {
     now: Duration,
 }
 
-pub(super) fn classify(sql: &str, _: bool) -> StepSort {
+pub(super) fn classify(sql: &str, _: bool) -> StepKind {
     match sql {
-        "BEGIN" => StepSort::Private,
-        "COMMIT" => StepSort::Ending,
-        _ => StepSort::Query,
+        "BEGIN" => StepKind::Private,
+        "COMMIT" => StepKind::Ending,
+        _ => StepKind::Query,
     }
 }
 
@@ -84,7 +84,8 @@ fn sql(op: Op) -> Arc<str> {
 
 impl<'a> Model<'a> {
     pub fn new(cast: &'a Cast, scheduling: Scheduling, lessons: Lessons, seed: u64) -> Self {
-        let config = Config { syntax: crate::sql::tests::DOLLARS, timeout: Duration::from_secs(10), is_multi_thread: false };
+        let config =
+            Config { syntax: crate::sql::tests::DOLLARS, timeout: Duration::from_secs(10), is_multi_thread: false };
         let mut model = Self {
             run: Run::new(config, scheduling, lessons),
             server: Toy::new(&cast.programs),
@@ -100,7 +101,15 @@ impl<'a> Model<'a> {
             let conn = model.run.add_connection(actor, Origin::Pool);
             model.tell(Event::Linked { conn, server_id: at as u64, alias: None });
             model.tell(Event::StatusChanged { conn, status: Status::default() });
-            model.clients.push(Client { actor, task, conn, state: State::Running, answered: 0, has_slept: false, polls: 0 });
+            model.clients.push(Client {
+                actor,
+                task,
+                conn,
+                state: State::Running,
+                answered: 0,
+                has_slept: false,
+                polls: 0,
+            });
             model.due.push((at, Due::Continue));
         }
         model
@@ -227,7 +236,12 @@ impl<'a> Model<'a> {
         let blocking = |at: usize| {
             let table = self.wanted(at)?;
             let holders = (0..self.clients.len()).filter(|other| self.server.actors[*other].locked.contains(&table));
-            Some(Blocking { waiter: at as u64, lock: Lock::Row, holders: holders.map(|other| other as u64).collect(), ahead: Vec::new() })
+            Some(Blocking {
+                waiter: at as u64,
+                lock: Lock::Row,
+                holders: holders.map(|other| other as u64).collect(),
+                ahead: Vec::new(),
+            })
         };
         let blocking = (0..self.clients.len()).filter_map(blocking).collect();
         let traffic = self.run.connections().traffic();
@@ -242,7 +256,12 @@ impl<'a> Model<'a> {
             is_background: false,
             helpers: 0,
             blocking: 0,
-            tasks: vec![TaskState { id: client.task, polls: client.polls, wakers: 1, site: u64::from(client.state == State::Asleep) }],
+            tasks: vec![TaskState {
+                id: client.task,
+                polls: client.polls,
+                wakers: 1,
+                site: u64::from(client.state == State::Asleep),
+            }],
         };
         alive.map(state).collect()
     }
@@ -265,7 +284,8 @@ impl<'a> Model<'a> {
                 let at = server_id as usize;
                 let own = &self.server.actors[at];
                 let locked = own.locked.iter().copied().chain(self.wanted(at)).collect();
-                let touched = Touched { read: own.read.clone(), locked, written: own.written.keys().copied().collect() };
+                let touched =
+                    Touched { read: own.read.clone(), locked, written: own.written.keys().copied().collect() };
                 self.tell(Event::Answered(Answer::Touched { conn, touch: Some(touched) }));
             }
             Next::Probe(runtime) => {
@@ -279,7 +299,11 @@ impl<'a> Model<'a> {
                 assert!(self.clients[at].state == State::Asleep, "only a sleeper has a timer");
                 self.clients[at].state = State::Running;
                 self.due.push((at, Due::Continue));
-                self.tell(Event::Skipped { runtime, by: Some(Duration::from_secs(30)), woken: vec![self.clients[at].task] });
+                self.tell(Event::Skipped {
+                    runtime,
+                    by: Some(Duration::from_secs(30)),
+                    woken: vec![self.clients[at].task],
+                });
             }
             end => return Some(end),
         }

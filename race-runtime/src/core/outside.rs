@@ -83,7 +83,7 @@ impl Run {
         if !is_away && expected.is_empty() && rest.runtimes.iter().all(|runtime| runtime.blocking == 0) {
             return None;
         }
-        let Some(outside) = &rest.outside else { return Some(Next::Inspect) };
+        let Some(outside) = &rest.outside else { return Some(Next::LookOutside) };
         if outside.is_in_flight {
             return Some(Next::Wait);
         }
@@ -137,7 +137,7 @@ impl Run {
         if fresh.is_empty() {
             return None;
         }
-        let Some(outside) = &rest.outside else { return Some(Next::Inspect) };
+        let Some(outside) = &rest.outside else { return Some(Next::LookOutside) };
         for (actor, point) in fresh {
             if !self.may_be_remote(actor, outside) {
                 self.forget_if_gone(actor, rest);

@@ -98,7 +98,7 @@ impl Progress {
             | Event::WokenFromOutside { .. } => {}
             Event::Replied { role, .. } => {
                 self.stirred.clear();
-                self.has_had_replies |= *role != Role::Aside;
+                self.has_had_replies |= *role != Role::Internal;
                 self.note_change();
             }
             Event::WaitBegan { kind, .. } if kind.observes() => {
@@ -269,7 +269,7 @@ impl Run {
         let is_shared = match &rest.outside {
             _ if lent.is_empty() => false,
             Some(outside) => outside.has_relatives(),
-            None => return Some(Next::Inspect),
+            None => return Some(Next::LookOutside),
         };
         let body = rest.runtimes.iter().find(|runtime| runtime.actor == ActorId::BODY);
         let body_has_helpers = body.is_some_and(|body| body.helpers + body.blocking > 0);
@@ -344,7 +344,7 @@ impl Run {
         if may_move {
             return Some(Next::Wait);
         }
-        let Some(outside) = &rest.outside else { return Some(Next::Inspect) };
+        let Some(outside) = &rest.outside else { return Some(Next::LookOutside) };
         let has_helpers = rest.runtimes.iter().any(|runtime| runtime.helpers > 0);
         // The workers of a multi-thread runtime wait for data when they have nothing to do.
         let readers_are_workers = self.config.is_multi_thread && !has_helpers && self.are_waits_explained(rest);
@@ -354,12 +354,14 @@ impl Run {
         let Some(timers) = &rest.real_timers else { return Some(Next::PeekAtTimers) };
         // A task that may only be asleep would go on, given a longer timeout.
         let may_be_asleep = |runtime: &RuntimeState| {
-            timers.late.contains(&runtime.id) && runtime.tasks.iter().any(|task| task.wakers == 1 && !self.is_explained(task, rest))
+            timers.late.contains(&runtime.id)
+                && runtime.tasks.iter().any(|task| task.wakers == 1 && !self.is_explained(task, rest))
         };
         if timers.is_any_in_time || rest.runtimes.iter().any(may_be_asleep) {
             return Some(Next::Wait);
         }
-        self.progress.is_probably_stuck = outside.may_hear_from_strangers && (has_helpers || !self.are_waits_explained(rest))
+        self.progress.is_probably_stuck = outside.may_hear_from_strangers
+            && (has_helpers || !self.are_waits_explained(rest))
             || outside.has_other_tests && body.is_some_and(|body| !self.is_explained(body, rest));
         self.progress.is_probably_stuck.then_some(Next::Wait)
     }

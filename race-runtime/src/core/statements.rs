@@ -40,7 +40,7 @@ impl Run {
         let state = conn.state();
         self.actors.count_request(owner.actor);
         match (request.role, state) {
-            (Role::Aside | Role::Preparation, _) => {}
+            (Role::Internal | Role::Preparation, _) => {}
             _ if owner.usage == Usage::Checking => self.note_conflict(Conflict::UnscheduledStatement),
             (Role::Continuation, Some(State::Sent { entry, .. })) => {
                 if let Some(Action::Statement { params, .. }) = self.timeline.action(entry) {
@@ -61,7 +61,8 @@ impl Run {
             self.pauses.uncount(actor, &earlier.sql, syntax);
         }
         let conn = self.connections.get_mut(id);
-        if syntax.lex(&request.sql).next().is_some_and(|verb| verb.is("LISTEN")) {
+        let may_listen = request.sql.contains("LISTEN") || request.sql.contains("listen");
+        if may_listen && syntax.lex(&request.sql).any(|token| token.is("LISTEN")) {
             conn.note_listening();
         }
         let statement = Statement {

@@ -17,7 +17,8 @@ fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
     let mut lessons = Lessons::default();
     let mut runs = Vec::new();
     while let Some(schedule) = search.next(usize::MAX) {
-        let reduction = Reduction { classify: Arc::new(classify), are_footprints_hidden: None, remembered: schedule.answers };
+        let reduction =
+            Reduction { classify: Arc::new(classify), are_footprints_hidden: None, remembered: schedule.answers };
         let order = Order::Schedule { lanes: schedule.lanes, reduction: reduce.then_some(reduction) };
         let mut model = Model::new(cast, Scheduling::Follow(order), lessons, random.u64(..));
         // The model server leaves a deadlock as it is.

@@ -84,7 +84,7 @@ impl Run {
             self.skips.end_sweep(self.activity(), count == 0);
             return None;
         }
-        let Some(outside) = &rest.outside else { return Some(Next::Inspect) };
+        let Some(outside) = &rest.outside else { return Some(Next::LookOutside) };
         let is_sweeping = matches!(self.skips.trip().map(|trip| &trip.purpose), Some(Purpose::Sweep(_)));
         let movable = runtimes.len();
         if is_winding_down {

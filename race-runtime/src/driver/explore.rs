@@ -153,7 +153,7 @@ impl Driver<'_> {
         let dialect = self.runner.plan.dialect;
         // Without reduction, nothing is taken on trust.
         let reduction = attempt.reduces.then(|| Reduction {
-            classify: Arc::new(move |sql, is_in_transaction| dialect.sort(sql, is_in_transaction)),
+            classify: Arc::new(move |sql, is_in_transaction| dialect.classify(sql, is_in_transaction)),
             are_footprints_hidden: attempt.are_footprints_hidden,
             remembered: schedule.answers,
         });

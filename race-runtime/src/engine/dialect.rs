@@ -1,21 +1,27 @@
-//! All that differs between engines, as object-safe traits with one implementation in each engine's folder.
+//! All that differs between engines, as object-safe traits with one implementation in each engine's
+//! folder.
 
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::guard::Unguard;
+use super::guard::RemoveGuards;
 use super::wire::Greeting;
-use super::{Access, Address, Claim, Fence, Habits, HeldClaim, Keeper, Link, Profile, Row, Script, pack, unpack};
+use super::{
+    Address, Claim, HeldClaim, Link, Profile, Resetter, Row, SchemaEffects, Scope, Script, ScriptError, ServerInfo,
+};
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql::Syntax;
 use crate::timeline::{Lock, Reply};
 
-pub(crate) trait Dialect: Connect + Launch + Store + Observe + Screen + Unguard + Send + Sync + 'static {}
-impl<D: Connect + Launch + Store + Observe + Screen + Unguard + Send + Sync + 'static> Dialect for D {}
+pub(crate) trait Dialect:
+    Connect + Launch + Store + Observe + Inspect + RemoveGuards + Send + Sync + 'static
+{
+}
+impl<D: Connect + Launch + Store + Observe + Inspect + RemoveGuards + Send + Sync + 'static> Dialect for D {}
 
-pub(crate) struct About {
+pub(crate) struct EngineInfo {
     pub name: &'static str,
     /// The first is the one that the library's own URLs use.
     pub schemes: &'static [&'static str],
@@ -23,72 +29,39 @@ pub(crate) struct About {
     pub bin_variable: &'static str,
     pub syntax: Syntax,
     /// What turns TLS off in a URL.
-    pub plain: &'static str,
+    pub no_tls_query: &'static str,
 }
 
 /// Connections to the server, and from clients.
 pub(crate) trait Connect {
-    fn about(&self) -> &'static About;
+    fn about(&self) -> &'static EngineInfo;
     fn address(&self, url: &str) -> Result<Address>;
     /// Logs in to `database`: for a client with its profile, or with none for the harness.
     fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>) -> Result<Link>;
-    /// Checks that race tests can run on this server.
-    fn survey(&self, address: &Address) -> Result<(Link, Survey)>;
+    /// Opens the link that a lease lives on, and checks that race tests can run on this server.
+    fn connect_control(&self, address: &Address) -> Result<(Link, ServerInfo)>;
     /// Opens a link for a client.
-    fn open(&self, address: &Address, database: &str, profile: &Profile, survey: &Survey) -> Result<Link>;
+    fn open(&self, address: &Address, database: &str, profile: &Profile, server_info: &ServerInfo) -> Result<Link>;
     fn send(&self, link: &mut Link, sql: &str);
     fn receive(&self, link: &mut Link) -> Result<Vec<Row>>;
     /// Sends what makes a used link as good as new, locks released.
     fn refresh(&self, link: &mut Link, in_transaction: bool);
-    /// Sends what makes the server give up on a statement after `limit`, unless the user's own limit is shorter.
-    fn backstop(&self, link: &mut Link, limit: Duration);
-    fn greeting(&self, survey: &Survey, to_client: &mut Vec<u8>) -> Box<dyn Greeting>;
+    /// Sends what makes the server give up on a statement after `limit`, unless the user's own
+    /// limit is shorter.
+    fn set_timeouts(&self, link: &mut Link, limit: Duration);
+    fn greeting(&self, server_info: &ServerInfo, to_client: &mut Vec<u8>) -> Box<dyn Greeting>;
     /// The id by which a client of `link` cancels a statement, if the link's login gave it one.
     fn cancel_id(&self, _link: &Link) -> Option<u64> {
         None
+    }
+    /// Blocks until an idle link has in its inbox every notification that has been committed for it.
+    fn collect_notifications(&self, _link: &mut Link) -> Result<()> {
+        Ok(())
     }
     /// The socket file in `dir` that a client told `port` will look for.
     fn socket_in(&self, dir: &Path, port: u16) -> PathBuf;
     /// The command that opens `database` in the engine's own client.
     fn shell(&self, address: &Address, database: &str) -> String;
-}
-
-/// What a server can do, as one control link found it.
-#[derive(Clone, Default)]
-pub(crate) struct Survey {
-    pub version: String,
-    /// How many connections this user may have.
-    pub connections: usize,
-    /// Changes when the server restarts or recovers from a crash, which may empty a template's unlogged tables.
-    pub life: String,
-    /// Why each deadlock takes long here, if it does.
-    pub slow_deadlocks: Option<String>,
-    /// A proxy makes up the ids that connections are told at login.
-    pub is_proxied: bool,
-    /// The control link, and how its test was admitted.
-    pub control_id: u64,
-    pub access: Access,
-}
-
-impl Survey {
-    /// Only a lease that shares the server is passed on, so `access` is left out.
-    pub fn pack(&self) -> String {
-        let numbers = [self.connections.to_string(), self.is_proxied.to_string(), self.control_id.to_string()];
-        pack([&self.version, &self.life].into_iter().chain(&numbers).chain(&self.slow_deadlocks))
-    }
-
-    pub fn unpack(packed: &str) -> Option<Self> {
-        let mut fields = unpack(packed);
-        Some(Self {
-            version: fields.next()?.into(),
-            life: fields.next()?.into(),
-            connections: fields.next()?.parse().ok()?,
-            is_proxied: fields.next()?.parse().ok()?,
-            control_id: fields.next()?.parse().ok()?,
-            slow_deadlocks: fields.next().map(String::from),
-            access: Access::Shared,
-        })
-    }
 }
 
 /// Starting a private server.
@@ -100,15 +73,17 @@ pub(crate) trait Launch {
     fn how_to_install(&self) -> &'static str;
     /// The account that installers make for a server that must not run as root.
     fn account(&self) -> Option<&'static CStr>;
-    /// A shell script that sets a server up in `$DIR` from the programs in `$BIN`, and becomes that server.
+    /// A shell script that sets a server up in `$DIR` from the programs in `$BIN`, and becomes that
+    /// server.
     fn launch_script(&self) -> &'static str;
     /// The signal that stops the server at once.
     fn stop_signal(&self) -> &'static str;
     fn private_address(&self, dir: &Path) -> Address;
 }
 
-/// The label of a database that must not be used again. It is not empty, because MySQL ignores an empty one.
-pub(crate) const SPOILED: &str = "spoiled";
+/// The label of a database that must not be used again. It is not empty, because MySQL ignores an
+/// empty one.
+pub(crate) const TAINTED: &str = "tainted";
 
 /// What a name on the server stands for.
 pub(crate) enum Found {
@@ -117,6 +92,13 @@ pub(crate) enum Found {
     Foreign,
     /// One of ours, with the label that it was last given.
     Ours(String),
+}
+
+/// One of our databases.
+pub(crate) struct Listed {
+    pub name: String,
+    /// Only its start.
+    pub label: String,
 }
 
 /// Making, marking and dropping databases, on a link that is in none of them unless said otherwise.
@@ -129,32 +111,34 @@ pub(crate) trait Store {
     /// The claims of all links on the server, whatever their user and database.
     fn claims(&self, link: &mut Link) -> Result<Vec<HeldClaim>>;
     fn find(&self, link: &mut Link, database: &str) -> Result<Found>;
-    /// Our databases whose names start with `prefix`, each with the start of its label.
-    fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<(String, String)>>;
+    /// Our databases whose names start with `prefix`.
+    fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<Listed>>;
     fn can_clone(&self) -> bool;
     /// Creates a marked database with no label, empty or as a copy.
     fn create(&self, link: &mut Link, database: &str, template: Option<&str>) -> Result<()>;
     fn label(&self, link: &mut Link, database: &str, label: &str) -> Result<()>;
     fn remove(&self, link: &mut Link, database: &str) -> Result<()>;
     /// The connections to `database`.
-    fn occupants(&self, link: &mut Link, database: &str) -> Result<Vec<u64>>;
+    fn connections_to(&self, link: &mut Link, database: &str) -> Result<Vec<u64>>;
     /// Tells the server to end these connections.
     fn kill(&self, link: &mut Link, ids: &[u64]) -> Result<()>;
-    /// The statements that roll back what was prepared in `database` for a two-phase commit. They must be run in it.
-    fn unprepare(&self, _link: &mut Link, _database: &str) -> Result<Vec<String>> {
+    /// The statements that roll back what was prepared in `database` for a two-phase commit. They
+    /// must be run in it.
+    fn prepared_rollbacks(&self, _link: &mut Link, _database: &str) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
     /// The session that sqlx would run migrations in.
     fn script_profile(&self) -> Profile;
-    /// Runs a file's SQL on a link in the database. An error comes with the byte that it is at, if known.
-    fn run_script(&self, link: &mut Link, script: &Script) -> Result<(), (Option<usize>, crate::error::Error)>;
+    /// Runs a file's SQL on a link in the database.
+    fn run_script(&self, link: &mut Link, script: &Script) -> Result<(), ScriptError>;
     /// Reads what it takes to reset the freshly built database that `link` is in.
     fn snapshot(&self, link: &mut Link) -> Result<String>;
     /// Stores the snapshot of `database` on the server, for other processes.
     fn store_snapshot(&self, link: &mut Link, database: &str, label: &str, snapshot: &str) -> Result<()>;
     fn load_snapshot(&self, link: &mut Link, database: &str) -> Result<String>;
-    /// Takes charge of resetting the database that `link` is in. `baseline` is `None` if it is untouched.
-    fn keeper(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Keeper>>;
+    /// Takes charge of resetting the database that `link` is in. `baseline` is `None` if it is
+    /// untouched.
+    fn resetter(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Resetter>>;
 }
 
 /// One connection that waits, as the server tells it.
@@ -173,16 +157,16 @@ pub(crate) trait Observe {
     fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>>;
     /// Whether connection `id` got the lock that it asked for with `sql`.
     fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool>;
-    /// [`Habits::hides_footprints`], of the schema as it is now.
+    /// [`SchemaEffects::hides_footprints`], of the schema as it is now.
     fn hides_footprints(&self, link: &mut Link) -> Result<bool>;
     /// What the transaction of connection `id` has touched, or `None` if that is more than tables.
     fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>>;
-    fn sort(&self, sql: &str, in_transaction: bool) -> StepSort;
+    fn classify(&self, sql: &str, in_transaction: bool) -> StepKind;
 }
 
 /// What a statement's text says about its footprint.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum StepSort {
+pub(crate) enum StepKind {
     /// It does nothing that another connection could notice.
     Private,
     /// One query, whose tables `touched` can tell.
@@ -192,28 +176,28 @@ pub(crate) enum StepSort {
     /// It may do anything.
     Other,
     /// After it, the footprints of other steps cannot be trusted either.
-    Blinding,
+    HidesFootprints,
 }
 
-/// What the tap must do about a statement.
+/// What the proxy must do about a statement.
 #[derive(Default)]
-pub(crate) struct Screened {
+pub(crate) struct Inspection {
     pub text: Option<String>,
     /// The session cannot be made as good as new afterwards.
-    pub soils_session: bool,
+    pub taints_session: bool,
     /// A reset would not notice what this does.
-    pub soils_database: bool,
+    pub taints_database: bool,
     /// It sets a limit on waiting, so a blocked statement may end by itself.
-    pub impatient: bool,
+    pub sets_timeout: bool,
     /// Its result depends on which transactions are open on the whole server.
     pub reads_horizon: bool,
 }
 
 /// Reading and changing statements on their way to the server.
-pub(crate) trait Screen {
+pub(crate) trait Inspect {
     /// Keeps a statement inside its test. An error refuses it.
-    fn screen(&self, sql: &str, fence: &Fence, habits: Habits) -> Result<Screened>;
-    fn fence(&self, link: &mut Link, address: &Address, own: &str) -> Result<Fence>;
+    fn inspect(&self, sql: &str, scope: &Scope, effects: SchemaEffects) -> Result<Inspection>;
+    fn scope(&self, link: &mut Link, address: &Address, own: &str) -> Result<Scope>;
     /// `sql` with the connection ids that clients were told replaced by the server's.
     fn unalias(&self, _sql: &str, _real: &dyn Fn(u64) -> Option<u64>) -> Option<String> {
         None

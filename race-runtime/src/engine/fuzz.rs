@@ -20,8 +20,8 @@ struct Trace {
 fn pieces(mut bytes: &[u8], seed: u64) -> impl Iterator<Item = &[u8]> {
     let mut random = Rng::with_seed(seed);
     std::iter::from_fn(move || {
-        let most = [1, 7, 5000][random.usize(..3)];
-        let size = if seed == 0 { bytes.len() } else { random.usize(1..=most).min(bytes.len()) };
+        let max_size = [1, 7, 5000][random.usize(..3)];
+        let size = if seed == 0 { bytes.len() } else { random.usize(1..=max_size).min(bytes.len()) };
         bytes.split_off(..size).filter(|piece| !piece.is_empty())
     })
 }
@@ -59,7 +59,9 @@ fn pump(wire: &mut dyn Wire, pipes: &mut Pipes, events: &mut Vec<String>) -> cra
 }
 
 fn play(mut wire: impl Wire, talk: &[Exchange], seed: u64) -> Trace {
-    let (mut trace, mut inboxes, mut fed) = (Trace::default(), [Vec::new(), Vec::new()], 0);
+    let mut trace = Trace::default();
+    let mut inboxes = [Vec::new(), Vec::new()];
+    let mut fed = 0;
     for (side, bytes) in talk.iter().flat_map(|exchange| exchange.iter().enumerate()) {
         for piece in pieces(bytes, seed) {
             inboxes[side].extend_from_slice(piece);
@@ -75,22 +77,28 @@ fn play(mut wire: impl Wire, talk: &[Exchange], seed: u64) -> Trace {
             }
         }
     }
-    trace.events.extend(wire.status().at_rest.then(|| "at rest".into()));
+    if wire.status().at_rest {
+        trace.events.push("at rest".into());
+    }
     trace
 }
 
-/// Requires `talk` to pass unchanged and give `events` however it is split, and no damage to it to cause a panic.
+/// Requires `talk` to pass unchanged and give `events` however it is split, and no damage to it to
+/// cause a panic.
 pub(super) fn wire<W: Wire>(new: impl Fn() -> W, talk: &[Exchange], events: &[&str]) {
     let [to_server, to_client] = [0, 1].map(|side| talk.iter().flat_map(|exchange| exchange[side].clone()).collect());
     let expected = Trace { events: events.iter().map(ToString::to_string).collect(), to_client, to_server };
     assert_eq!(play(new(), talk, 0).events, events);
     for seed in 0..SEEDS {
         assert_eq!(play(new(), talk, seed), expected, "seed {seed}");
-        let (mut damaged, mut random) = (talk.to_vec(), Rng::with_seed(seed));
-        let (at, side) = (random.usize(..talk.len()), random.usize(..2));
+        let mut damaged = talk.to_vec();
+        let mut random = Rng::with_seed(seed);
+        let at = random.usize(..talk.len());
+        let side = random.usize(..2);
         damage(&mut damaged[at][side], &mut random);
         play(new(), &damaged, seed);
-        // Answers that nobody asked for have no one meaning, so compare only up to the damaged request.
+        // Answers that nobody asked for have no one meaning, so compare only up to the damaged
+        // request.
         if side == 0 {
             damaged.truncate(at + 1);
             damaged[at][1].clear();
@@ -100,7 +108,8 @@ pub(super) fn wire<W: Wire>(new: impl Fn() -> W, talk: &[Exchange], events: &[&s
 }
 
 fn greet(mut greeting: impl Greeting, bytes: &[u8], seed: u64) -> (String, usize) {
-    let (mut from_client, mut to_client) = (Vec::new(), Vec::new());
+    let mut from_client = Vec::new();
+    let mut to_client = Vec::new();
     let outcome = pieces(bytes, seed).find_map(|piece| {
         from_client.extend_from_slice(piece);
         let hello = greeting.advance(&mut from_client, &mut to_client).transpose();
@@ -115,7 +124,8 @@ fn greet(mut greeting: impl Greeting, bytes: &[u8], seed: u64) -> (String, usize
     (outcome.unwrap_or_default(), to_client.len())
 }
 
-/// Requires `login` to give `hello`, and any damaged form of it to give one result however it is split.
+/// Requires `login` to give `hello`, and any damaged form of it to give one result however it is
+/// split.
 pub(super) fn greeting<G: Greeting>(new: impl Fn() -> G, login: &[u8], hello: &str) {
     for seed in 0..SEEDS {
         assert_eq!(greet(new(), login, seed).0, hello, "seed {seed}");
@@ -125,7 +135,8 @@ pub(super) fn greeting<G: Greeting>(new: impl Fn() -> G, login: &[u8], hello: &s
     }
 }
 
-/// Requires `bytes` to show as `shown`, and any damaged form of them to show as a text of bounded size.
+/// Requires `bytes` to show as `shown`, and any damaged form of them to show as a text of bounded
+/// size.
 pub(super) fn params(decode: fn(&[u8], &[u32]) -> Vec<String>, bytes: &[u8], types: &[u32], shown: &str) {
     assert_eq!(decode(bytes, types).join(", "), shown);
     for seed in 0..SEEDS {

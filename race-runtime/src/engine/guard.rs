@@ -1,10 +1,12 @@
 //! Guards: what one means, where it is, and how it is taken out.
 //!
-//! A [`Guard`] is the user's text. Before the first run, the engine turns it into a [`Protection`], or refuses it.
-//! Each run then gets a [`Removal`]. While the guard has no site, that only notes the sites that the application
-//! uses. Once it has one, it takes the guard out there and nowhere else.
+//! A [`Guard`] is the user's text. Before the first run, the engine turns it into a [`Protection`],
+//! or refuses it. Each run then gets a [`Removal`]. While the guard has no site, that only notes
+//! the sites that the application uses. Once it has one, it takes the guard out there and nowhere
+//! else.
 
 pub(super) mod level;
+mod narrowing;
 pub(super) mod protection;
 mod removal;
 pub(super) mod rules;
@@ -22,7 +24,7 @@ use crate::sql::Site;
 use protection::Protection;
 
 /// What each engine knows about guards. Every link is in the test's database.
-pub(crate) trait Unguard {
+pub(crate) trait RemoveGuards {
     /// Works out what the guard means, and where the schema has it. Changes nothing.
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection>;
     /// Changes the schema for a run without the guard at `site`.
@@ -31,7 +33,8 @@ pub(crate) trait Unguard {
     fn called_functions(&self, _link: &mut Link) -> Result<Vec<Site>> {
         Ok(Vec::new())
     }
-    /// The types that a driver must agree with to run `sql`, for comparing. `given` are those that it has declared.
+    /// The types that a driver must agree with to run `sql`, for comparing. `given` are those that
+    /// it has declared.
     fn statement_types(&self, link: &mut Link, sql: &str, given: &[u32]) -> Result<Vec<u32>>;
     /// Makes sqlx prepare each statement anew. `options` are the engine's connect options.
     fn disable_statement_cache(&self, options: &mut dyn Any);
@@ -45,7 +48,7 @@ pub(crate) struct SchemaChange {
     /// Functions were rewritten. They tell the application's statements by this comment.
     pub tag: Option<&'static str>,
     /// A reset would not notice the change.
-    pub soils_database: bool,
+    pub taints_database: bool,
 }
 
 /// A protection that the test must notice the loss of.
@@ -78,14 +81,20 @@ impl Guard {
     }
 
     pub(super) fn unknown(&self) -> Error {
-        Error::new("it is not a lock function, a locking clause, an isolation level, or a unique index or constraint")
-            .fix(format!("Check the spelling, or say what replaces it: guards({:?} => \"..\").", self.text))
+        Error::new(
+            "it is not a lock function, a locking clause, an isolation level, \
+             or a unique index or constraint",
+        )
+        .fix(format!("Check the spelling, or say what replaces it: guards({:?} => \"..\").", self.text))
     }
 }
 
 impl fmt::Display for Guard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", self.text)?;
-        self.replacement.iter().filter(|to| !to.is_empty()).try_for_each(|to| write!(f, " => `{to}`"))
+        match &self.replacement {
+            Some(to) if !to.is_empty() => write!(f, " => `{to}`"),
+            _ => Ok(()),
+        }
     }
 }

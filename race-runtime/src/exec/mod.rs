@@ -7,8 +7,8 @@
 //! So a rest is a fact about this thread and the server, and no timer stands in for it. The times in this module
 //! say when to look again. Only the test's own timeout says when to stop.
 
-mod inspection;
 mod lock_poller;
+mod outside;
 mod panics;
 mod parking;
 mod real_time;

@@ -32,8 +32,8 @@ pub(super) fn listen() {
             if is_in_task {
                 let backtrace = Some(Backtrace::capture()).filter(|trace| trace.status() == BacktraceStatus::Captured);
                 LATEST.set(Some(Fault { backtrace: backtrace.map(Arc::new), ..describe(info) }));
-            } else if let Some(current) = current.filter(|current| current.scope.actor != ActorId::NOBODY) {
-                lock(&current.scope.helper_panic).get_or_insert(describe(info));
+            } else if let Some(current) = current.filter(|current| current.tag.actor != ActorId::NOBODY) {
+                lock(&current.tag.helper_panic).get_or_insert(describe(info));
             }
         }));
     });

@@ -143,7 +143,8 @@ impl Parking {
     }
 
     pub async fn wait(&self) {
-        poll_fn(|cx| Poll::Ready(self.listen_for_marker(cx.waker()))).await;
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        self.listen_for_marker(&waker);
         self.park(Mode::Wait).await;
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::inspection::{self, Sockets};
+use super::outside::{self, Sockets};
 use super::runtime::Runtime;
 use super::{Executor, Then};
 use crate::core::{Answer, Event, Next, Outside, Question, RealTimers, Rest};
@@ -45,6 +45,10 @@ impl Executor<'_> {
         let version = run.version();
         let is_multi_thread = run.config().is_multi_thread;
         drop(run);
+        // The server tells a listener some time after it has answered the notifier.
+        if self.proxy.clients().pass_notifications() {
+            return Then::Go;
+        }
         if is_multi_thread && self.are_workers_running() {
             return self.look_later(now);
         }
@@ -105,10 +109,10 @@ impl Executor<'_> {
                     }
                     continue;
                 }
-                Next::Inspect => {
+                Next::LookOutside => {
                     drop(run);
                     rest.exhausted_pools = self.hub.pools.exhausted();
-                    rest.outside = self.inspect(now);
+                    rest.outside = self.look_outside(now);
                     if rest.outside.is_some() && !self.has_moved(&rest) {
                         continue;
                     }
@@ -150,7 +154,7 @@ impl Executor<'_> {
     fn are_workers_running(&self) -> bool {
         // A worker that computes without end would otherwise keep every wait from ending.
         let is_endless = self.time.moved_at.elapsed() > self.hub.run().config().timeout / 10;
-        !is_endless && inspection::is_any_thread_running(self.lineage)
+        !is_endless && outside::is_any_thread_running(self.lineage)
     }
 
     fn move_clock(&mut self, how: impl FnOnce(&mut Runtime) -> Event, id: crate::ids::RuntimeId) {
@@ -165,7 +169,7 @@ impl Executor<'_> {
             Question::HidesFootprints if self.hub.run().has_had_replies() => {
                 Answer::HidesFootprints(database.dialect().hides_footprints(&mut database.own())?)
             }
-            Question::HidesFootprints => Answer::HidesFootprints(database.rules().1.hides_footprints),
+            Question::HidesFootprints => Answer::HidesFootprints(database.rules().effects.hides_footprints),
             Question::Touched { conn, server_id, sql, is_blocked } => {
                 let touch = database.dialect().touched(&mut database.own(), server_id, &sql, is_blocked)?;
                 Answer::Touched { conn, touch }
@@ -174,9 +178,9 @@ impl Executor<'_> {
     }
 
     /// Gives `None` if some socket has moved meanwhile.
-    fn inspect(&mut self, now: Instant) -> Option<Outside> {
+    fn look_outside(&mut self, now: Instant) -> Option<Outside> {
         // Threads come first: what one of them has done by the time that it is seen idle shows in the sockets.
-        let threads = inspection::threads(self.lineage, &self.runtimes, self.deadline - now);
+        let threads = outside::threads(self.lineage, &self.runtimes, self.deadline - now);
         let sockets = Sockets::read(&self.runtimes, self.proxy);
         // A runtime's last look for I/O may have taken an answer in, and left a helper to run.
         let open = sockets.open();

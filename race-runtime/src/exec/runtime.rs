@@ -16,7 +16,7 @@ use super::parking::{Hooks, Parking, Turned};
 use super::task::{Flag, Setting, Task};
 use crate::core::{Event, RuntimeState};
 use crate::harness::lock;
-use crate::hub::{Current, Hub, Scope};
+use crate::hub::{Current, Hub, RuntimeTag};
 use crate::ids::{ActorId, RuntimeId, TaskId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +43,7 @@ pub(super) struct Runtime<'a> {
     pub actor: ActorId,
     pub flavor: Flavor,
     pub is_background: bool,
-    pub scope: Arc<Scope>,
+    pub tag: Arc<RuntimeTag>,
     pub tasks: Vec<Task<'a>>,
     pub parking: Parking,
     /// It may have something to run that no flag shows.
@@ -63,10 +63,10 @@ pub(super) struct Runtime<'a> {
 }
 
 /// Has each thread of `spawn_blocking` counted from before it starts until its work is done.
-fn count_blocking_threads(builder: &mut Builder, count: &Arc<AtomicUsize>, scope: &Arc<Scope>, hub: &Hub) {
+fn count_blocking_threads(builder: &mut Builder, count: &Arc<AtomicUsize>, tag: &Arc<RuntimeTag>, hub: &Hub) {
     let starting = count.clone();
     let stopping = count.clone();
-    let scope = scope.clone();
+    let tag = tag.clone();
     let bell = hub.bell.clone();
     builder
         .thread_keep_alive(Duration::ZERO)
@@ -74,7 +74,7 @@ fn count_blocking_threads(builder: &mut Builder, count: &Arc<AtomicUsize>, scope
             starting.fetch_add(1, Ordering::SeqCst);
             "tokio-rt-worker".into()
         })
-        .on_thread_start(move || Current::new(&scope, None).adopt_thread())
+        .on_thread_start(move || Current::new(&tag, None).adopt_thread())
         .on_thread_stop(move || {
             stopping.fetch_sub(1, Ordering::SeqCst);
             bell.ring();
@@ -92,7 +92,7 @@ impl Tokio {
 
 impl Runtime<'_> {
     pub fn new(hub: &Arc<Hub>, id: RuntimeId, actor: ActorId, flavor: Flavor) -> std::io::Result<Self> {
-        let scope = Scope::new(hub, id, if actor == ActorId::BODY { ActorId::NOBODY } else { actor });
+        let tag = RuntimeTag::new(hub, id, if actor == ActorId::BODY { ActorId::NOBODY } else { actor });
         let blocking_threads = Arc::default();
         let hooks = Hooks::new()?;
         let tokio = if flavor == Flavor::MultiThread {
@@ -107,7 +107,7 @@ impl Runtime<'_> {
             let mut builder = Builder::new_current_thread();
             builder.enable_all().start_paused(flavor == Flavor::Paused);
             hooks.install(&mut builder);
-            count_blocking_threads(&mut builder, &blocking_threads, &scope, hub);
+            count_blocking_threads(&mut builder, &blocking_threads, &tag, hub);
             Tokio::Local(builder.build_local(LocalOptions::default())?)
         };
         let entered = tokio.handle().enter();
@@ -117,7 +117,7 @@ impl Runtime<'_> {
             actor,
             flavor,
             is_background: false,
-            scope,
+            tag,
             tasks: Vec::new(),
             parking,
             is_due: false,
@@ -133,7 +133,7 @@ impl Runtime<'_> {
     }
 
     pub fn id(&self) -> RuntimeId {
-        self.scope.runtime
+        self.tag.runtime
     }
 
     pub fn handle(&self) -> &Handle {
@@ -156,7 +156,7 @@ impl Runtime<'_> {
 
     pub fn has_work(&self) -> bool {
         let has_own_work = match &self.tokio {
-            Tokio::Local(_) => self.metrics.global_queue_depth() > 0 || lock(&self.scope.helper_panic).is_some(),
+            Tokio::Local(_) => self.metrics.global_queue_depth() > 0 || lock(&self.tag.helper_panic).is_some(),
             Tokio::MultiThread(multi) => multi.locals_flag.is_raised(),
         };
         self.is_due || has_own_work || self.tasks.iter().any(Task::is_woken)
@@ -178,16 +178,16 @@ impl Runtime<'_> {
     /// Runs a future of the executor's on a current-thread runtime. Helpers may run meanwhile.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
         let Tokio::Local(runtime) = &self.tokio else { unreachable!("a multi-thread runtime keeps its own time") };
-        let _current = Current::new(&self.scope, None).enter();
+        let _current = Current::new(&self.tag, None).enter();
         runtime.block_on(future)
     }
 
     /// Gives the runtime one turn. Says whether any task was polled.
     pub fn turn(&mut self) -> bool {
-        let _current = Current::new(&self.scope, None).enter();
+        let _current = Current::new(&self.tag, None).enter();
         let is_stirred = std::mem::take(&mut self.is_stirred);
         let setting =
-            Setting { hub: &self.hub, scope: &self.scope, tracks_sites: self.flavor == Flavor::Paused, is_stirred };
+            Setting { hub: &self.hub, tag: &self.tag, tracks_sites: self.flavor == Flavor::Paused, is_stirred };
         let mut has_polled = false;
         match &mut self.tokio {
             Tokio::Local(runtime) => {
@@ -228,8 +228,8 @@ impl Runtime<'_> {
     /// Drops these tasks, and runs no helper.
     pub fn cancel(&mut self, which: impl Fn(TaskId) -> bool) {
         let _runtime = self.tokio.handle().enter();
-        let _current = Current::new(&self.scope, None).enter();
-        let setting = Setting { hub: &self.hub, scope: &self.scope, tracks_sites: false, is_stirred: false };
+        let _current = Current::new(&self.tag, None).enter();
+        let setting = Setting { hub: &self.hub, tag: &self.tag, tracks_sites: false, is_stirred: false };
         for mut task in self.tasks.extract_if(.., |task| which(task.id)) {
             task.cancel(setting);
             // What it owned may have spawned or woken helpers.
@@ -265,8 +265,8 @@ fn poll_tasks(tasks: &mut [Task], setting: Setting) -> bool {
 }
 
 fn report_helper_panic(setting: Setting) {
-    let Some(noted) = lock(&setting.scope.helper_panic).take() else { return };
-    let actor = setting.scope.actor;
+    let Some(noted) = lock(&setting.tag.helper_panic).take() else { return };
+    let actor = setting.tag.actor;
     let mut run = setting.hub.run();
     let fault = panics::of_helper(run.actors().get(actor).name(), noted);
     run.handle(Event::HelperPanicked { actor, fault });

@@ -65,7 +65,7 @@ impl<'a> Runtimes<'a> {
     }
 
     pub fn states(&self) -> Vec<RuntimeState> {
-        self.all.iter().filter(|runtime| !runtime.scope.has_crashed()).filter_map(Runtime::state).collect()
+        self.all.iter().filter(|runtime| !runtime.tag.has_crashed()).filter_map(Runtime::state).collect()
     }
 
     /// Gives each runtime that has work one turn. Says whether any task was polled.
@@ -100,7 +100,7 @@ impl<'a> Runtimes<'a> {
                 }
                 Command::Kill(actor) => {
                     for runtime in self.all.iter_mut().filter(|runtime| runtime.actor == actor) {
-                        runtime.scope.note_crash();
+                        runtime.tag.note_crash();
                         runtime.cancel(|_| true);
                     }
                 }
@@ -123,7 +123,7 @@ impl<'a> Runtimes<'a> {
             let mut opened = run.connections().all().filter(|conn| conn.opener() == Some(runtime.id()));
             opened.any(|conn| conn.owner().usage != Usage::Unknown && conn.owner().actor != runtime.actor)
         };
-        for runtime in self.all.extract_if(.., |runtime| runtime.scope.has_crashed() && !is_needed(runtime)) {
+        for runtime in self.all.extract_if(.., |runtime| runtime.tag.has_crashed() && !is_needed(runtime)) {
             self.hub.handle(Event::RuntimeGone { runtime: runtime.id() });
             runtime.shut_down();
         }
@@ -147,7 +147,7 @@ impl<'a> Runtimes<'a> {
         }
         let fits = |at: &usize| {
             let runtime = &self.all[*at];
-            runtime.actor == actor && runtime.is_background == is_background && !runtime.scope.has_crashed()
+            runtime.actor == actor && runtime.is_background == is_background && !runtime.tag.has_crashed()
         };
         let own: Vec<_> = (0..self.all.len()).filter(fits).collect();
         let least_used = own.iter().copied().min_by_key(|at| self.all[*at].tasks.len());

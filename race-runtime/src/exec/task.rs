@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::panics;
 use crate::core::{Event, TaskState};
-use crate::hub::{Current, Hub, Scope, ThreadKey, drop_deferred};
+use crate::hub::{Current, Hub, RuntimeTag, ThreadKey, drop_deferred};
 use crate::ids::TaskId;
 use crate::report::Fault;
 use crate::sys::poll::Bell;
@@ -111,7 +111,7 @@ pub(super) struct Task<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Setting<'s> {
     pub hub: &'s Hub,
-    pub scope: &'s Arc<Scope>,
+    pub tag: &'s Arc<RuntimeTag>,
     /// The runtime's clock is paused, so it matters where the task waits.
     pub tracks_sites: bool,
     /// What has woken the task came from outside the run.
@@ -175,7 +175,7 @@ impl<'a> Task<'a> {
 
     /// Runs the user's code. Dropping a future is such code too, and may panic.
     fn run(&mut self, setting: Setting, code: impl FnOnce(&mut Self) -> Poll<Result<End, Fault>>) {
-        let entered = Current::new(setting.scope, Some(self.id)).enter();
+        let entered = Current::new(setting.tag, Some(self.id)).enter();
         let caught = panic::catch_unwind(AssertUnwindSafe(|| code(self)));
         drop(entered);
         match caught {

@@ -11,7 +11,7 @@ use crate::ids::{ActorId, RuntimeId, TaskId};
 use crate::report::Fault;
 
 /// One of a run's runtimes, as the code on it knows it.
-pub(crate) struct Scope {
+pub(crate) struct RuntimeTag {
     /// The address of its hub, which tells one run from another.
     hub: usize,
     pub runtime: RuntimeId,
@@ -24,7 +24,7 @@ pub(crate) struct Scope {
 
 #[derive(Clone)]
 pub(crate) struct Current {
-    pub scope: Arc<Scope>,
+    pub tag: Arc<RuntimeTag>,
     /// `None` in a helper.
     pub task: Option<TaskId>,
     /// Inside the check of an `until`.
@@ -53,7 +53,7 @@ impl ThreadKey {
     }
 }
 
-impl Scope {
+impl RuntimeTag {
     pub fn new(hub: &Hub, runtime: RuntimeId, actor: ActorId) -> Arc<Self> {
         let hub = std::ptr::from_ref(hub).addr();
         Arc::new(Self { hub, runtime, actor, has_crashed: AtomicBool::new(false), helper_panic: Mutex::default() })
@@ -78,8 +78,8 @@ impl Drop for Restore {
 }
 
 impl Current {
-    pub fn new(scope: &Arc<Scope>, task: Option<TaskId>) -> Self {
-        Self { scope: scope.clone(), task, is_checking: false }
+    pub fn new(tag: &Arc<RuntimeTag>, task: Option<TaskId>) -> Self {
+        Self { tag: tag.clone(), task, is_checking: false }
     }
 
     /// Of whichever run.
@@ -101,14 +101,14 @@ impl Current {
 impl Hub {
     /// What this thread is running, if that is part of this run.
     pub fn current(&self) -> Option<Current> {
-        Current::get().filter(|current| current.scope.hub == std::ptr::from_ref(self).addr())
+        Current::get().filter(|current| current.tag.hub == std::ptr::from_ref(self).addr())
     }
 
     /// Whose code is running on this thread, as far as that is known.
     pub fn caller(&self, run: &Run) -> Who {
         match self.current() {
             Some(Current { task: Some(task), .. }) => Who::Task(task),
-            Some(Current { scope, .. }) if scope.actor != ActorId::NOBODY => Who::Actor(scope.actor),
+            Some(Current { tag, .. }) if tag.actor != ActorId::NOBODY => Who::Actor(tag.actor),
             _ => tokio::task::try_id().and_then(|task| run.actors().borrower(task)).map_or(Who::Anyone, Who::Actor),
         }
     }

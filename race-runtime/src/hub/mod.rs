@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
-pub(crate) use current::{Current, Scope, ThreadKey, checking, defer_drop, drop_deferred};
+pub(crate) use current::{Current, RuntimeTag, ThreadKey, checking, defer_drop, drop_deferred};
 pub use waiting::Waiting;
 
 use crate::core::{Command, Event, Run};

@@ -39,6 +39,8 @@ pub(crate) struct Clients {
     guests: BTreeMap<usize, Guest>,
     guests_so_far: usize,
     relays: BTreeMap<ConnId, Relay>,
+    /// The run's traffic when notifications were last passed on.
+    notified_at: u64,
 }
 
 impl Clients {
@@ -55,6 +57,7 @@ impl Clients {
             guests: BTreeMap::new(),
             guests_so_far: 0,
             relays: BTreeMap::new(),
+            notified_at: 0,
         }
     }
 
@@ -109,6 +112,23 @@ impl Clients {
             self.pump(*id);
         }
         !due.is_empty()
+    }
+
+    /// Passes on the notifications that the run's statements have caused so far. Says whether there were any.
+    pub fn pass_notifications(&mut self) -> bool {
+        let run = self.sessions.hub.run();
+        let traffic = run.connections().traffic();
+        if std::mem::replace(&mut self.notified_at, traffic) == traffic {
+            return false;
+        }
+        let mut listeners: Vec<_> =
+            run.connections().iter().filter(|(_, conn)| conn.is_listening()).map(|(id, _)| id).collect();
+        drop(run);
+        listeners.retain(|id| self.relays.get_mut(id).is_some_and(Relay::collect_notifications));
+        for id in &listeners {
+            self.pump(*id);
+        }
+        !listeners.is_empty()
     }
 
     pub(super) fn close_all(&mut self) {

@@ -9,7 +9,7 @@ use crate::engine::{Guard, Link, Removal, Request, Status};
 use crate::error::Result;
 use crate::harness::lock;
 use crate::ids::{ActorId, ConnId};
-use crate::sandbox::Database;
+use crate::sandbox::{Database, Disposal};
 use crate::sql::{Sender, Usage};
 
 /// What one run does about the test's guards: it looks for all of them, or it removes one.
@@ -22,13 +22,13 @@ impl Guards {
         removals.collect::<Result<_>>().map(Self)
     }
 
-    /// Takes `guard` out of the database, at its site. The server gives up on that after `backstop`.
-    pub fn without(guard: &Guard, database: &Database, backstop: Duration) -> Result<Self> {
-        let mut link = database.take_link(&database.dialect().script_profile(), backstop)?;
+    /// Takes `guard` out of the database, at its site. The server gives up on that after `server_timeout`.
+    pub fn without(guard: &Guard, database: &Database, server_timeout: Duration) -> Result<Self> {
+        let mut link = database.take_link(&database.dialect().script_profile(), server_timeout)?;
         let removal = Removal::new(&mut link, guard);
-        database.give_back(link, at_rest(), true, backstop, true);
-        if removal.as_ref().map_or(true, Removal::soils_database) {
-            database.spoil()?;
+        database.give_back(link, at_rest(), server_timeout, Disposal::Reuse);
+        if removal.as_ref().map_or(true, Removal::taints_database) {
+            database.taint()?;
         }
         Ok(Self(vec![Mutex::new(removal?)]))
     }
@@ -39,7 +39,7 @@ impl Guards {
     }
 
     /// Whether the run's sessions cannot be made as good as new afterwards.
-    pub(super) fn soils_sessions(&self) -> bool {
+    pub(super) fn taints_sessions(&self) -> bool {
         self.0.iter().any(|removal| lock(removal).changes_functions())
     }
 }
@@ -64,8 +64,8 @@ impl Sessions {
         for removal in &self.guards.0 {
             let profile = lock(removal).start_session(conn.index() as u64, link)?;
             if let Some(profile) = profile {
-                let first = std::mem::replace(link, self.database.take_link(&profile, self.backstop)?);
-                self.database.give_back(first, at_rest(), true, self.backstop, true);
+                let first = std::mem::replace(link, self.database.take_link(&profile, self.server_timeout)?);
+                self.database.give_back(first, at_rest(), self.server_timeout, Disposal::Reuse);
             }
         }
         self.hand_session_over(conn, link)

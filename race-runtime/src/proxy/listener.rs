@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, Once};
 
 use super::login::Login;
 use crate::core::Origin;
-use crate::engine::{Socket, Survey};
+use crate::engine::{ServerInfo, Socket};
 use crate::error::{Error, Result};
 use crate::harness::{at_exit, background, lock, private_dir, regularly, secret};
 use crate::sandbox::Database;
@@ -25,7 +25,7 @@ static IDLE: Mutex<Vec<Arc<Listener>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Listener {
     server: Arc<Server>,
-    survey: Survey,
+    server_info: ServerInfo,
     folder: PathBuf,
     port: u16,
     unix: UnixListener,
@@ -101,7 +101,7 @@ impl Listener {
         descriptors::allow_long_queue(tcp.as_fd());
         tcp.set_nonblocking(true)?;
         unix.set_nonblocking(true)?;
-        Ok(Self { server: database.server.clone(), survey: database.survey.clone(), folder, port, unix, tcp })
+        Ok(Self { server: database.server.clone(), server_info: database.server_info.clone(), folder, port, unix, tcp })
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -126,7 +126,7 @@ impl Listener {
             Origin::Url => self.tcp.accept().and_then(|(stream, _)| Socket::tcp(stream)),
         };
         match client {
-            Ok(client) => Ok(Some(Login::new(client, origin, self.server.dialect, &self.survey))),
+            Ok(client) => Ok(Some(Login::new(client, origin, self.server.dialect, &self.server_info))),
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => Ok(None),
             Err(error) => Err(error),
         }

@@ -4,9 +4,9 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use crate::core::Origin;
-use crate::engine::{Dialect, Greeting, Hello, Socket, Survey};
+use crate::engine::{Dialect, Greeting, Hello, ServerInfo, Socket};
 use crate::error::Result;
-use crate::sys::poll::{Interest, PollSet};
+use crate::sys::poll::{self, Interest};
 
 pub(super) const STRANGER: &str = "this password belongs to no running race test: each run has its own URLs, \
                                    so a pool or URL cannot be kept in a static or from an earlier test";
@@ -21,8 +21,8 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub fn new(mut client: Socket, origin: Origin, dialect: &dyn Dialect, survey: &Survey) -> Self {
-        let greeting = dialect.greeting(survey, &mut client.outbox);
+    pub fn new(mut client: Socket, origin: Origin, dialect: &dyn Dialect, server_info: &ServerInfo) -> Self {
+        let greeting = dialect.greeting(server_info, &mut client.outbox);
         Self { client, origin, greeting }
     }
 
@@ -54,9 +54,7 @@ impl Login {
             if hello.is_some() {
                 return self.refuse(STRANGER);
             }
-            let mut sockets = PollSet::new();
-            sockets.add((), self.client.as_fd(), self.interest());
-            if sockets.wait(PATIENCE).is_empty() {
+            if !poll::wait_for(self.client.as_fd(), self.interest(), Some(PATIENCE)) {
                 return;
             }
         }

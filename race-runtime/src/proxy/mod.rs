@@ -24,7 +24,7 @@ pub(crate) use listener::{Listener, ListenerLease};
 pub(crate) use sessions::Sessions;
 
 use crate::core::{Event, Loan};
-use crate::engine::{Entrance, url_encoded};
+use crate::engine::{Endpoint, url_encoded};
 use crate::harness::{lock, secret};
 use crate::hub::Hub;
 use crate::ids::ActorId;
@@ -41,15 +41,15 @@ pub(crate) struct Proxy {
 }
 
 impl Proxy {
-    /// The server gives up on a statement after `backstop`.
+    /// The server gives up on a statement after `server_timeout`.
     pub fn open(
         hub: &Arc<Hub>,
         database: &Arc<Database>,
         listener: &Arc<Listener>,
-        backstop: Duration,
+        server_timeout: Duration,
         guards: Guards,
     ) -> Arc<Self> {
-        let sessions = Sessions::new(hub, database, backstop, guards);
+        let sessions = Sessions::new(hub, database, server_timeout, guards);
         let passwords = Arc::default();
         let clients = Arc::new(Mutex::new(Clients::new(sessions.clone(), listener, &passwords)));
         let standby = Standby::new(hub, &clients);
@@ -70,9 +70,9 @@ impl Proxy {
     }
 
     /// How one of the run's own pools connects as `actor`.
-    pub fn entrance<T>(&self, actor: ActorId, with: impl FnOnce(&Entrance) -> T) -> T {
+    pub fn endpoint<T>(&self, actor: ActorId, with: impl FnOnce(&Endpoint) -> T) -> T {
         let password = lock(&self.passwords).entry(actor).or_insert_with(|| secret(12)).clone();
-        with(&Entrance {
+        with(&Endpoint {
             dir: self.folder(),
             port: self.port(),
             user: &self.database().server.address.user,
@@ -87,8 +87,8 @@ impl Proxy {
         self.expect_blocking_clients();
         let about = self.database().dialect().about();
         let scheme = about.schemes[0];
-        let query = self.database().server.address.client_query(about.plain);
-        self.entrance(actor, |Entrance { port, user, password, database, .. }| {
+        let query = self.database().server.address.client_query(about.no_tls_query);
+        self.endpoint(actor, |Endpoint { port, user, password, database, .. }| {
             format!("{scheme}://{}:{password}@127.0.0.1:{port}/{database}{query}", url_encoded(user))
         })
     }

@@ -77,7 +77,7 @@ impl Relay {
             client_side: Side::default(),
             server_side: Side::default(),
             held: None,
-            role: Role::Aside,
+            role: Role::Internal,
             withheld: Vec::new(),
             told: None,
             request_bytes: 0,
@@ -103,6 +103,17 @@ impl Relay {
         sessions.hub.handle(Event::Disconnected { conn: self.id });
         self.client.outbox.append(&mut self.withheld);
         self.client
+    }
+
+    /// Has the server send the notifications that it owes. Says whether there were any.
+    pub fn collect_notifications(&mut self) -> bool {
+        let link = &mut self.session.link;
+        if !self.session.status.at_rest || self.session.status.in_transaction || !link.socket.outbox.is_empty() {
+            return false;
+        }
+        // A link that has broken is found by the next read.
+        self.server_side.is_readable |= link.dialect.collect_notifications(link).is_err();
+        self.server_side.is_readable || !link.socket.inbox.is_empty()
     }
 
     pub fn pump(&mut self, sessions: &Sessions) -> Result<Pumped> {
@@ -140,8 +151,9 @@ impl Relay {
                 }
             }
             let has_more = self.may_read_server() && self.server_side.is_readable
-                || self.may_read_client(flow) && self.client_side.is_readable;
-            if !has_more && !(has_moved && self.has_unread_input()) {
+                || self.may_read_client(flow) && self.client_side.is_readable
+                || has_moved && self.has_unread_input();
+            if !has_more {
                 self.client_side.interest =
                     Interest { read: self.may_read_client(flow), write: !self.client.outbox.is_empty() };
                 self.server_side.interest.read = self.may_read_server();

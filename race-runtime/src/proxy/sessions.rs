@@ -5,20 +5,19 @@ use std::time::Duration;
 
 use super::Guards;
 use crate::core::{Connection, Event};
-use crate::engine::{Fence, Habits, Link, Profile, Request, Status};
+use crate::engine::{Link, Profile, Request, Status};
 use crate::error::Result;
 use crate::hub::Hub;
 use crate::ids::ConnId;
-use crate::sandbox::Database;
+use crate::sandbox::{Database, Disposal, Rules};
 
 #[derive(Clone)]
 pub(crate) struct Sessions {
     pub(super) hub: Arc<Hub>,
     pub(super) database: Arc<Database>,
-    fence: Arc<Fence>,
-    habits: Habits,
+    rules: Rules,
     /// When the server gives up on a statement.
-    pub(super) backstop: Duration,
+    pub(super) server_timeout: Duration,
     pub guards: Arc<Guards>,
 }
 
@@ -31,41 +30,46 @@ pub(super) struct Session {
 }
 
 impl Sessions {
-    pub(super) fn new(hub: &Arc<Hub>, database: &Arc<Database>, backstop: Duration, guards: Guards) -> Self {
-        let (fence, habits) = database.rules();
-        if habits.times_out {
+    pub(super) fn new(hub: &Arc<Hub>, database: &Arc<Database>, server_timeout: Duration, guards: Guards) -> Self {
+        let rules = database.rules();
+        if rules.effects.sets_timeouts {
             hub.handle(Event::LockTimeoutSet);
         }
-        Self { hub: hub.clone(), database: database.clone(), fence, habits, backstop, guards: Arc::new(guards) }
+        Self { hub: hub.clone(), database: database.clone(), rules, server_timeout, guards: Arc::new(guards) }
     }
 
     pub(super) fn open(&self, conn: ConnId, profile: &Profile) -> Result<Session> {
-        let mut link = self.database.take_link(profile, self.backstop).inspect_err(|error| {
+        let mut link = self.database.take_link(profile, self.server_timeout).inspect_err(|error| {
             // The server refusing a client's own settings is the client's to handle.
             if error.sql().is_none() {
                 self.hub.fail(error.clone().context("cannot open a connection for the test"));
             }
         })?;
         self.unguard_session(conn, &mut link)?;
-        let is_shorter = |limit: &u64| (1..self.backstop.as_millis()).contains(&u128::from(*limit));
-        if link.own_limits.iter().any(is_shorter) {
+        if link.user_timeouts.shortest().is_some_and(|own| own < self.server_timeout) {
             self.hub.handle(Event::LockTimeoutSet);
         }
         let status = Status { at_rest: true, ..Status::default() };
-        Ok(Session { link, status, is_reusable: !self.habits.soils_sessions })
+        Ok(Session { link, status, is_reusable: !self.rules.effects.taints_sessions })
     }
 
     /// Gives a session that its client has reset what [`Self::open`] gave it.
     pub(super) fn restore(&self, conn: ConnId, link: &mut Link) -> Result<()> {
-        self.database.dialect().backstop(link, self.backstop);
+        self.database.dialect().set_timeouts(link, self.server_timeout);
         link.receive()?;
         self.unguard_session(conn, link)
     }
 
     /// Its locks are gone on return, unless the run is over.
     pub(super) fn close(&self, session: Session) {
-        let is_needed_now = !self.hub.run().is_over();
-        self.database.give_back(session.link, session.status, session.is_reusable, self.backstop, is_needed_now);
+        let disposal = if !session.is_reusable {
+            Disposal::Close
+        } else if self.hub.run().is_over() {
+            Disposal::ReuseLater
+        } else {
+            Disposal::Reuse
+        };
+        self.database.give_back(session.link, session.status, self.server_timeout, disposal);
     }
 
     /// Has the server end those of these connections that have a statement running.
@@ -88,21 +92,22 @@ impl Sessions {
             Some(text) => Some(text),
             None => self.unguarded(request, conn)?,
         };
-        let screened = dialect.screen(text.as_deref().unwrap_or(&request.sql), &self.fence, self.habits)?;
-        if screened.soils_session || self.guards.soils_sessions() {
+        let inspection =
+            dialect.inspect(text.as_deref().unwrap_or(&request.sql), &self.rules.scope, self.rules.effects)?;
+        if inspection.taints_session || self.guards.taints_sessions() {
             *is_reusable = false;
         }
-        if screened.impatient {
+        if inspection.sets_timeout {
             self.hub.handle(Event::LockTimeoutSet);
         }
-        if screened.reads_horizon
+        if inspection.reads_horizon
             && let Err(void) = self.database.require_server_alone()
         {
             self.hub.fail(void);
         }
-        if screened.soils_database {
-            self.database.spoil()?;
+        if inspection.taints_database {
+            self.database.taint()?;
         }
-        Ok(screened.text.or(text))
+        Ok(inspection.text.or(text))
     }
 }

@@ -23,7 +23,7 @@ use crate::sql::Usage;
 use crate::sys::threads::Lineage;
 
 /// How much longer than the test's timeout the server waits before it gives up on a statement.
-const BACKSTOP: Duration = Duration::from_secs(10);
+const SERVER_MARGIN: Duration = Duration::from_secs(10);
 
 /// A test's body or `prepare` function, without its types. An error is the text of its `Err`.
 pub(crate) type Body<'a> = dyn Fn(Arc<Context>) -> LocalBoxFuture<'a, Result<(), String>> + 'a;
@@ -65,8 +65,8 @@ struct Venue<'a> {
 }
 
 impl Plan<'_> {
-    fn backstop(&self) -> Duration {
-        self.timeout.saturating_add(BACKSTOP)
+    fn server_timeout(&self) -> Duration {
+        self.timeout.saturating_add(SERVER_MARGIN)
     }
 }
 
@@ -79,7 +79,7 @@ fn perform(plan: Plan, venue: Venue, scheduling: Scheduling, guards: Guards, les
     let config =
         Config { syntax: database.dialect().about().syntax, timeout: plan.timeout, is_multi_thread: plan.multi_thread };
     let hub = Hub::new(Run::new(config, scheduling, lessons.clone()))?;
-    let proxy = Proxy::open(&hub, database, venue.listener, plan.backstop(), guards);
+    let proxy = Proxy::open(&hub, database, venue.listener, plan.server_timeout(), guards);
     if plan.multi_thread {
         proxy.expect_blocking_clients();
     }
@@ -119,7 +119,7 @@ fn record(outcome: Outcome, database: &Database, lessons: &mut Lessons) -> Recor
         }
     }
     if record.findings.has_deadlocked {
-        record.remarks.extend(database.survey.slow_deadlocks.clone());
+        record.remarks.extend(database.server_info.slow_deadlocks.clone());
     }
     record
 }

@@ -9,7 +9,7 @@ use crate::engine::Guard;
 use crate::error::{Error, Result};
 use crate::proxy::{Guards, ListenerLease};
 use crate::report::{self, Blame};
-use crate::sandbox::{Database, Sandbox};
+use crate::sandbox::{Clean, Database, Sandbox};
 use crate::sys::threads::Lineage;
 
 /// `prepare` runs migrations, which the test's timeout is not meant for.
@@ -66,14 +66,15 @@ impl<'a> Runner<'a> {
 
     fn try_run(&mut self, scheduling: Scheduling, guard: Option<&Guard>) -> Result<Record> {
         let plan = self.plan;
-        let (database, rebuilt) = self.sandbox.clean(&|database| prepare(plan, database, &self.lineage))?;
-        if let Some(why) = rebuilt.filter(|_| plan.trace) {
+        let Clean { database, rebuild_reason } =
+            self.sandbox.clean(&|database| prepare(plan, database, &self.lineage))?;
+        if let Some(why) = rebuild_reason.filter(|_| plan.trace) {
             println!("race-test: built database {} anew, because {why}", database.name);
         }
         let listener = self.listener.take().map_or_else(|| ListenerLease::new(&database), Ok)?;
         let venue = Venue { database: &database, listener: &self.listener.insert(listener).0, lineage: &self.lineage };
         let guards = match guard {
-            Some(guard) => Guards::without(guard, &database, plan.backstop())?,
+            Some(guard) => Guards::without(guard, &database, plan.server_timeout())?,
             None => Guards::looking_for(plan.guards, &database)?,
         };
         let start = Instant::now();
@@ -88,7 +89,7 @@ impl<'a> Runner<'a> {
         record.void = None;
         self.runs += 1;
         match &mut record.fault {
-            Some(fault) if fault.blame == Blame::Timeout && database.server.turns.has_held_back_since(start) => {
+            Some(fault) if fault.blame == Blame::Timeout && database.server.admission.has_held_back_since(start) => {
                 fault.advice.push(WAITED_FOR_ANOTHER.into());
             }
             None if plan.trace => {

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::settings::crate_root;
 
 /// The largest file that a database is built from.
-const LARGEST: u64 = 512 << 20;
+const MAX_FILE_BYTES: u64 = 512 << 20;
 
 pub(crate) struct File {
     /// What errors call it.
@@ -16,10 +16,12 @@ pub(crate) struct File {
 }
 
 impl File {
-    /// Reads a fixture as `#[sqlx::test]` finds it from the source file `source`, or else from the package's folder.
+    /// Reads a fixture as `#[sqlx::test]` finds it from the source file `source`, or else from the
+    /// package's folder.
     pub fn fixture(path: &Path, source: &str) -> Result<Self> {
         let root = crate_root();
-        // The compiler gives source paths from the workspace's folder, which is this one or above it.
+        // The compiler gives source paths from the workspace's folder, which is this one or above
+        // it.
         let source =
             root.ancestors().map(|dir| dir.join(source)).find(|source| source.exists()).unwrap_or(root.join(source));
         let beside = source.parent().unwrap_or(&root);
@@ -39,7 +41,8 @@ impl File {
         };
         let found = places.iter().find(|place| place.is_file()).ok_or_else(|| {
             Error::new(format!("there is no fixture at {expected}")).fix(
-                "A name stands for fixtures/<name>.sql beside the test's source file; a path is relative to that file.",
+                "A name stands for fixtures/<name>.sql beside the test's source file; \
+                 a path is relative to that file.",
             )
         })?;
         Self::read(found)
@@ -47,8 +50,10 @@ impl File {
 
     pub(super) fn read(path: &Path) -> Result<Self> {
         let name = shown(path);
-        if fs::metadata(path).is_ok_and(|meta| meta.len() > LARGEST) {
-            return Err(Error::new(format!("{name} is larger than {} MB", LARGEST >> 20)).fix("Seed fewer rows."));
+        if fs::metadata(path).is_ok_and(|meta| meta.len() > MAX_FILE_BYTES) {
+            return Err(
+                Error::new(format!("{name} is larger than {} MB", MAX_FILE_BYTES >> 20)).fix("Seed fewer rows.")
+            );
         }
         let sql = fs::read_to_string(path).map_err(|error| {
             Error::new(format!("cannot read {name}: {error}"))

@@ -9,7 +9,8 @@ pub(crate) struct Syntax {
     pub backslashes: bool,
     /// Names are quoted with backticks, and `".."` is a string.
     pub backticks: bool,
-    /// `#` starts a comment, `--` needs a space after it, and `/*! .. */` is code. Otherwise comments nest.
+    /// `#` starts a comment, `--` needs a space after it, and `/*! .. */` is code. Otherwise
+    /// comments nest.
     pub hash_comments: bool,
 }
 
@@ -158,7 +159,8 @@ impl Lexer<'_> {
     }
 
     fn skip_quoted(&mut self, backslashes: bool) {
-        let (bytes, quote) = (self.sql.as_bytes(), self.byte(0));
+        let bytes = self.sql.as_bytes();
+        let quote = self.byte(0);
         self.at += 1;
         while self.at < bytes.len() {
             let byte = bytes[self.at];

@@ -107,3 +107,11 @@ pub(crate) fn register(bell: std::sync::Arc<Bell>) -> io::Result<tokio::io::unix
 pub(crate) fn stop_sending(socket: BorrowedFd) {
     let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Write);
 }
+
+/// Waits until `fd` is ready, or a signal comes. Returns false if `limit` passes first.
+pub(crate) fn wait_for(fd: BorrowedFd, interest: Interest, limit: Option<Duration>) -> bool {
+    let mut one = PollSet::new();
+    one.add((), fd, interest);
+    let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+    rustix::event::poll(&mut one.fds, limit.as_ref()) != Ok(0)
+}

@@ -27,6 +27,7 @@ pub(crate) struct ThreadId(u32);
 
 /// What a thread is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux tells"))]
 pub(crate) enum Activity {
     /// It waits with no time limit for another thread, or for a new connection.
     Parked,
@@ -161,7 +162,9 @@ impl Lineage {
                 Some(mark) if *mark == self.mark => census.descendants.push(Activity::Waiting),
                 Some(_) => census.has_other_tests |= Some(thread) != self.thread,
                 // The first thread is the test runner's, which dozes while it waits for its tests.
-                None if at == 0 => census.strangers.extend(Some(thread.activity()).filter(|it| *it != Activity::Dozing)),
+                None if at == 0 => {
+                    census.strangers.extend(Some(thread.activity()).filter(|it| *it != Activity::Dozing))
+                }
                 None => match thread.mark() {
                     Some(mark) if mark == self.mark || mark == STARTING => census.descendants.push(thread.activity()),
                     Some(CHORE) | None => {}

@@ -34,7 +34,8 @@ fn code_that_never_does_the_same_twice_fails_it() {
     let runs = Cell::new(0);
     let verdict = bank().explore(Explore::default()).try_run(async |race| {
         runs.set(runs.get() + 1);
-        let [a, b] = ["a", "b"].map(|name| script(&race, name, &vec![ADD_1; 12_usize.saturating_sub(runs.get()).max(1)]));
+        let [a, b] =
+            ["a", "b"].map(|name| script(&race, name, &vec![ADD_1; 12_usize.saturating_sub(runs.get()).max(1)]));
         a.await.and(b.await)
     });
     fails_saying(verdict, &["did not do the same each time in the same order", "unseeded random number"]);

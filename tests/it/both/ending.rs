@@ -183,7 +183,9 @@ fn a_call_that_is_never_answered_is_remarked_on() {
         let stub: Stub<(), ()> = race.inject("stub").await;
         race.spawn("caller", async move |_| stub.call(()).await);
     });
-    assert!(summary.unwrap().to_string().contains("A task of `caller` was cancelled while it waited for a stub's answer"));
+    assert!(
+        summary.unwrap().to_string().contains("A task of `caller` was cancelled while it waited for a stub's answer")
+    );
 }
 
 #[test]

@@ -180,7 +180,10 @@ fn check(way: Way, between: Between) {
         _ => 6,
     };
     let passed = explore(Cell { code: Code::Fixed, ..buggy }).unwrap();
-    assert!(passed.starts_with(&format!("Explored every order of the actors' statements, in {runs} runs.")), "{passed}");
+    assert!(
+        passed.starts_with(&format!("Explored every order of the actors' statements, in {runs} runs.")),
+        "{passed}"
+    );
 }
 
 macro_rules! cells {

@@ -15,7 +15,8 @@ const LOG: &str = "INSERT INTO log VALUES (1)";
 async fn a_helpers_statement_on_the_shared_pool_is_its_actors(race: Race<Db>, observer: Observer) {
     let holder = race.hold("holder", LOCK_1).await;
     let shared = race.pool().clone();
-    let job = race.spawn("job", async move |_| tokio::task::spawn_local(async move { run(&shared, ADD_1).await }).await);
+    let job =
+        race.spawn("job", async move |_| tokio::task::spawn_local(async move { run(&shared, ADD_1).await }).await);
     observer.blocked(&job).by(&holder).await;
     holder.commit().await.unwrap();
     assert_eq!(job.await.unwrap(), 1);
@@ -42,7 +43,8 @@ fn a_helpers_panic_fails_the_test_unless_it_is_allowed() {
             if is_allowed {
                 server.allow_panics();
             }
-            let request = server.spawn(async |db| tokio::spawn(async move { assert_eq!(number(&db, READ_1).await, 7) }).await);
+            let request =
+                server.spawn(async |db| tokio::spawn(async move { assert_eq!(number(&db, READ_1).await, 7) }).await);
             assert!(request.await.unwrap_err().is_panic());
         })
     };
@@ -162,7 +164,10 @@ fn a_task_that_outlasts_the_timeout_after_the_body_fails_the_test() {
     let verdict = bank().timeout(Duration::from_millis(300)).try_run(async |race| {
         race.spawn("sleeper", async |_| sleep(Duration::from_secs(600)).await);
     });
-    fails_saying(verdict, &["timed out after 300ms, waiting for `sleeper` to finish after the body had ended", "`background`"]);
+    fails_saying(
+        verdict,
+        &["timed out after 300ms, waiting for `sleeper` to finish after the body had ended", "`background`"],
+    );
 }
 
 #[race_test(schema = BANK, flavor = "multi_thread")]

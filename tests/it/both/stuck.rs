@@ -50,7 +50,8 @@ fn at_a_gate_that_nobody_opens() {
 
 #[test]
 fn after_the_body_has_ended() {
-    let verdict = patient().try_run(async |race| drop(race.spawn("server", async |_| std::future::pending::<()>().await)));
+    let verdict =
+        patient().try_run(async |race| drop(race.spawn("server", async |_| std::future::pending::<()>().await)));
     is_stuck(verdict, &["waiting for `server` to finish after the body had ended", "`background`"]);
 }
 

@@ -29,7 +29,8 @@ fn a_notification_is_waited_for_by_a_driver_with_a_task_of_its_own() {
         let own = listening.clone();
         let listener = actor.spawn(async move |_| {
             let (client, mut connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
-            let heard = tokio::spawn(async move { futures::stream::poll_fn(|cx| connection.poll_message(cx)).next().await });
+            let heard =
+                tokio::spawn(async move { futures::stream::poll_fn(|cx| connection.poll_message(cx)).next().await });
             client.batch_execute("LISTEN jobs").await.unwrap();
             own.open();
             heard.await.unwrap().is_some()
@@ -46,11 +47,11 @@ fn a_query_while_a_copy_is_open_is_no_hang() {
     bank().explore(Explore::all()).run(async |race| {
         let importer = race.spawn("importer", async |db| {
             let mut copy = db.copy_in_raw("COPY log FROM STDIN").await?;
-            copy.send(format!("{}\n", number(&db, "SELECT balance FROM accounts WHERE id = 1").await).into_bytes()).await?;
+            copy.send(format!("{}\n", number(&db, "SELECT balance FROM accounts WHERE id = 1").await).into_bytes())
+                .await?;
             copy.finish().await
         });
         let payer = script(&race, "payer", &["UPDATE accounts SET balance = 0"]);
-        assert_eq!(tokio::try_join!(importer, payer)?.0, 1);
-        sqlx::Result::Ok(())
+        assert_eq!(tokio::try_join!(importer, payer).unwrap().0, 1);
     });
 }

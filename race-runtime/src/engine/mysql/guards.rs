@@ -6,14 +6,13 @@ use std::any::Any;
 
 use sqlx::mysql::MySqlConnectOptions;
 
-use super::store::MARK;
-use super::{My, SYNTAX, identifier, literal};
+use super::{MARK, My, SYNTAX, identifier, literal};
 use crate::engine::guard::level::{DefaultLevel, Resets};
 use crate::engine::guard::protection::Protection;
 use crate::engine::guard::rules::{self, Cut};
 use crate::engine::guard::spelling::{self, Meaning, Vocabulary};
-use crate::engine::guard::{SchemaChange, Unguard};
-use crate::engine::{Guard, Link, SPOILED};
+use crate::engine::guard::{RemoveGuards, SchemaChange};
+use crate::engine::{Guard, Link, TAINTED};
 use crate::error::Result;
 use crate::sql::{self, Edits, Site, Token};
 
@@ -25,7 +24,7 @@ const VOCABULARY: Vocabulary = Vocabulary {
 
 const LOWERED: &str = "'READ-COMMITTED'";
 
-impl Unguard for My {
+impl RemoveGuards for My {
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection> {
         let (meaning, narrowing) = spelling::read(guard, &VOCABULARY)?;
         let mut protection = Protection { narrowing, ..Protection::default() };
@@ -35,7 +34,9 @@ impl Unguard for My {
             Meaning::TableLock => protection.rule = Some(rules::table_lock("DO 0")),
             Meaning::Isolation(level) => {
                 protection.rule = Some(rules::isolation(SYNTAX, level, LOWERED));
-                protection.default_level = protection.narrowing.may_mean_default().then(|| default_level(level));
+                if protection.narrowing.may_mean_default() {
+                    protection.default_level = Some(default_level(level));
+                }
             }
             Meaning::LockFunction(_) => {
                 protection.rule = Some(Box::new(get_lock));
@@ -52,9 +53,11 @@ impl Unguard for My {
     }
 
     fn remove_guard(&self, link: &mut Link, _: &Protection, site: &Site) -> Result<SchemaChange> {
-        let Site::Constraint { table, name } = site else { return Ok(SchemaChange::default()) };
+        let Site::Constraint { table, name } = site else {
+            return Ok(SchemaChange::default());
+        };
         drop_index(link, table, name)?;
-        Ok(SchemaChange { soils_database: true, ..SchemaChange::default() })
+        Ok(SchemaChange { taints_database: true, ..SchemaChange::default() })
     }
 
     fn statement_types(&self, link: &mut Link, sql: &str, _: &[u32]) -> Result<Vec<u32>> {
@@ -122,16 +125,21 @@ fn find_indexes(link: &mut Link, table: Option<&str>, name: &str) -> Result<Vec<
     Ok(meant.map(|table| Site::Constraint { table: table.into(), name: name.into() }).collect())
 }
 
-/// A plain index takes the unique one's place, because which rows MySQL locks depends on the indexes.
+/// A plain index takes the unique one's place, because which rows MySQL locks depends on the
+/// indexes.
 fn drop_index(link: &mut Link, table: &str, name: &str) -> Result<()> {
     let key = link.row(&format!(
-        "SELECT GROUP_CONCAT(IF(COLUMN_NAME IS NULL, CONCAT('(', REPLACE(EXPRESSION, CHAR(92, 39), CHAR(39)), ')'),
-                CONCAT('`', REPLACE(COLUMN_NAME, '`', '``'), '`', IFNULL(CONCAT('(', SUB_PART, ')'), ''))) ORDER BY SEQ_IN_INDEX)
-           FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {} AND INDEX_NAME = {}",
+        "SELECT GROUP_CONCAT(IF(COLUMN_NAME IS NULL,
+                                CONCAT('(', REPLACE(EXPRESSION, CHAR(92, 39), CHAR(39)), ')'),
+                                CONCAT('`', REPLACE(COLUMN_NAME, '`', '``'), '`',
+                                       IFNULL(CONCAT('(', SUB_PART, ')'), '')))
+                             ORDER BY SEQ_IN_INDEX)
+           FROM information_schema.STATISTICS
+          WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {} AND INDEX_NAME = {}",
         literal(table),
         literal(name)
     ))?;
-    link.execute(&format!("ALTER PROCEDURE {MARK} COMMENT '{SPOILED}'"))?;
+    link.execute(&format!("ALTER PROCEDURE {MARK} COMMENT '{TAINTED}'"))?;
     let table = identifier(table);
     let index = identifier(name);
     link.execute(&format!("ALTER TABLE {table} DROP INDEX {index}, ADD INDEX _race_test_plain ({})", key.text(0)))

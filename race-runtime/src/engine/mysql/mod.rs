@@ -1,20 +1,25 @@
 //! MySQL 8 and later.
 
+mod capture;
+mod codes;
 mod connect;
-mod fence;
 #[cfg(test)]
 mod fuzz;
 mod greeting;
 mod guards;
+mod inspect;
 mod launch;
 mod login;
 mod packet;
 mod params;
+mod query;
+mod requirements;
 mod reset;
-mod screen;
+mod scope;
 mod script;
 mod snapshot;
 mod store;
+mod url;
 mod waits;
 mod wire;
 
@@ -23,10 +28,13 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlQueryResult, MySqlS
 use sqlx::{Execute, Executor, MySql};
 
 use super::dialect::Connect;
-use super::{Driver, Engine, Entrance, Sealed};
+use super::{Driver, Endpoint, Engine, Sealed};
 use crate::sql::Syntax;
 
 struct My;
+
+/// The empty procedure that marks a database as this library's.
+const MARK: &str = "_race_test_mark";
 
 const SYNTAX: Syntax = Syntax { dollars: false, backslashes: true, backticks: true, hash_comments: true };
 
@@ -35,10 +43,19 @@ impl Engine for MySql {}
 impl Driver for MySql {
     const DIALECT: Sealed = Sealed(&My);
 
-    fn options(entrance: &Entrance) -> MySqlConnectOptions {
-        let options = MySqlConnectOptions::new().host("127.0.0.1").port(entrance.port);
-        let options = options.socket(My.socket_in(entrance.dir, entrance.port)).ssl_mode(MySqlSslMode::Disabled);
-        options.username(entrance.user).password(entrance.password).database(entrance.database)
+    fn options(endpoint: &Endpoint) -> MySqlConnectOptions {
+        let options = MySqlConnectOptions::new().host("127.0.0.1").port(endpoint.port);
+        let options = options.socket(My.socket_in(endpoint.dir, endpoint.port)).ssl_mode(MySqlSslMode::Disabled);
+        options.username(endpoint.user).password(endpoint.password).database(endpoint.database)
+    }
+
+    fn with_parameter(options: MySqlConnectOptions, name: &str, value: &str) -> MySqlConnectOptions {
+        match name {
+            url::TIMEZONE => options.timezone(value.to_owned()),
+            url::CHARSET => options.charset(value),
+            url::COLLATION => options.collation(value),
+            _ => options,
+        }
     }
 
     fn execute<'c, 'q: 'c>(
@@ -60,4 +77,10 @@ fn literal(text: &str) -> String {
 
 fn identifier(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
+}
+
+/// `CURRENT_USER()` as GRANT takes it.
+pub(super) fn account(user: &str) -> String {
+    let (name, host) = user.rsplit_once('@').unwrap_or((user, "%"));
+    format!("{}@{}", literal(name), literal(host))
 }

@@ -1,17 +1,30 @@
 //! Resetting a PostgreSQL database by reloading the tables that were written.
 //!
-//! The server's own counters say which. They count rolled-back writes, triggers, cascades and writes to the
-//! catalog, and they only grow, so an old baseline makes a reset do more, never less.
+//! The server's own counters say which. They count rolled-back writes, triggers, cascades and
+//! writes to the catalog, and they only grow, so an old baseline makes a reset do more, never less.
+//!
+//! A reset probes the counters, has `plan` work out the SQL, and runs it. A second round truncates
+//! any table that VACUUM did not empty.
+//!
+//! Invariants, besides those in `engine::reset`:
+//!
+//! - Every link of a run has flushed its counters, or has gone, before the probe.
+//! - The reset's own writes are flushed and become part of the baseline, so the next reset does not
+//!   take them for a run's.
+//! - A table that a round did not empty is never vacuumed in the next, so there is no third.
+//! - The first reload of a table in each way is compared with the snapshot. The same SQL is then
+//!   trusted to give the same rows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::connect::prepared;
-use super::plan::{Plan, Planner, Rights};
+use super::plan::{Plan, Planner};
+use super::query::prepared;
+use super::rights::claim_rights;
 use super::snapshot::{PAGE, Snapshot};
-use crate::engine::keeper::Contents;
 use crate::engine::pack::{list, numbers};
-use crate::engine::{Habits, Keeper, Link, Reset};
-use crate::error::{Error, Result};
+use crate::engine::reset::{Contents, unreadable_snapshot};
+use crate::engine::{Link, Reset, Resetter, Row, SchemaEffects, row};
+use crate::error::Result;
 
 const PG_CLASS: u64 = 1259;
 /// Resets write to `pg_class`, and each reads all of it. It is vacuumed after this many writes.
@@ -20,26 +33,31 @@ const PG_CLASS_VACUUM_INTERVAL: u64 = 1000;
 /// Makes the link's own writes show in the counters once this query has ended.
 const FLUSH: &str = "SELECT pg_stat_force_next_flush()";
 
-/// Row 0 counts the connections, and sums up what changes without a counter: planner statistics, the database's
-/// settings, and the loss of the counters themselves.
+/// Row 0 counts the connections, and sums up what changes without a counter: planner statistics,
+/// the database's settings, and the loss of the counters themselves.
 const PROBE: &str = "
     WITH c AS (SELECT oid, reltuples, relpages,
-                      CASE relkind WHEN 'S' THEN pg_stat_get_blocks_fetched(oid) ELSE pg_stat_get_tuples_inserted(oid)
-                           + pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid) END AS n
+                      CASE relkind WHEN 'S' THEN pg_stat_get_blocks_fetched(oid)
+                           ELSE pg_stat_get_tuples_inserted(oid) + pg_stat_get_tuples_updated(oid)
+                                + pg_stat_get_tuples_deleted(oid) END AS n
                  FROM pg_class WHERE relkind IN ('r', 'S', 'm') AND NOT relisshared)
-    SELECT 0::oid, pg_stat_get_db_numbackends(oid)::int8, current_setting('track_counts')::bool::int * (1 + abs(hashtext(concat(
+    SELECT 0::oid, pg_stat_get_db_numbackends(oid)::int8,
+           current_setting('track_counts')::bool::int * (1 + abs(hashtext(concat(
            (SELECT sum((reltuples::int8 + 1 + relpages) * oid::int8) FROM c WHERE oid >= 16384),
-           (SELECT array_agg((setrole, setconfig)) FROM pg_db_role_setting WHERE setdatabase IN (0, d.oid)),
+           (SELECT array_agg((setrole, setconfig)) FROM pg_db_role_setting
+             WHERE setdatabase IN (0, d.oid)),
            datacl, datconnlimit, datdba, extract(epoch FROM pg_stat_get_db_stat_reset_time(oid)),
            extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())))::int8))
       FROM pg_database d WHERE datname = current_database()
-    UNION ALL SELECT oid, n, CASE WHEN oid >= 16384 THEN pg_relation_size(oid) END FROM c WHERE n > 0";
+    UNION ALL
+    SELECT oid, n, CASE WHEN oid >= 16384 THEN pg_relation_size(oid) END FROM c WHERE n > 0";
 
-pub(super) struct PgKeeper {
+pub(super) struct PgResetter {
     planner: Planner,
+    /// The hash in row 0 of [`PROBE`], after the last reset.
     summary: u64,
     /// Each relation's counter after the last reset.
-    seen: BTreeMap<u64, u64>,
+    counters: BTreeMap<u64, u64>,
     /// The tables that are known to reload exactly after a VACUUM, and after a TRUNCATE.
     exact_when_vacuumed: BTreeSet<u64>,
     exact_when_truncated: BTreeSet<u64>,
@@ -58,31 +76,23 @@ struct Probe {
 fn probe(link: &mut Link) -> Result<Probe> {
     let mut probe = Probe::default();
     for row in prepared(link, "probe", PROBE, "")? {
-        let oid = row.number(0);
+        let [oid, count, size] = row.columns();
+        let oid = row::number(oid)?;
         if oid == 0 {
-            probe.connections = row.number(1);
-            probe.summary = row.number(2);
+            let [_, connections, summary] = row.columns();
+            probe.connections = row::number(connections)?;
+            probe.summary = row::number(summary)?;
             continue;
         }
-        probe.counters.insert(oid, row.number(1));
-        if row.number::<u64>(2) > PAGE {
+        probe.counters.insert(oid, row::number(count)?);
+        if row::optional_number(size)? > Some(PAGE) {
             probe.grown.insert(oid);
         }
     }
     Ok(probe)
 }
 
-/// Switches triggers and foreign keys off on `link`, if its role may.
-pub(super) fn claim_rights(link: &mut Link) -> Result<Rights> {
-    match link.row("SET session_replication_role = replica; SHOW is_superuser") {
-        Ok(row) if row.text(0) == "on" => Ok(Rights::Superuser),
-        Ok(_) => Ok(Rights::Replica),
-        Err(error) if error.sql().is_some() => Ok(Rights::Owner),
-        Err(error) => Err(error),
-    }
-}
-
-impl PgKeeper {
+impl PgResetter {
     pub fn new(link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Self> {
         let rights = claim_rights(link)?;
         let mut stored = numbers(baseline.unwrap_or_default());
@@ -91,19 +101,20 @@ impl PgKeeper {
             None => probe(link)?.summary,
         };
         Ok(Self {
-            planner: Planner { snapshot: Snapshot::parse(snapshot), rights },
+            planner: Planner { snapshot: Snapshot::unpack(snapshot).ok_or_else(unreadable_snapshot)?, rights },
             summary,
-            seen: std::iter::from_fn(|| Some((stored.next()?, stored.next()?))).collect(),
+            counters: std::iter::from_fn(|| Some((stored.next()?, stored.next()?))).collect(),
             exact_when_vacuumed: BTreeSet::new(),
             exact_when_truncated: BTreeSet::new(),
         })
     }
 
-    fn seen(&self, oid: u64) -> u64 {
-        self.seen.get(&oid).copied().unwrap_or_default()
+    fn last_count(&self, oid: u64) -> u64 {
+        self.counters.get(&oid).copied().unwrap_or_default()
     }
 
-    /// Carries the plan out. Gives the tables that VACUUM did not empty, as when a replication slot holds rows back.
+    /// Carries the plan out. Gives the tables that VACUUM did not empty, as when a replication slot
+    /// holds rows back.
     fn reload(&mut self, link: &mut Link, plan: &Plan) -> Result<BTreeSet<u64>> {
         let mut sql = String::new();
         for table in self.planner.relations(&plan.vacuumed) {
@@ -115,19 +126,21 @@ impl PgKeeper {
         }
         let rows = link.query(&sql)?;
 
-        let catalog_writes = self.seen(PG_CLASS);
+        let catalog_writes = self.last_count(PG_CLASS);
         if plan.truncated.is_empty() {
             self.read_counters(link, plan)?;
         } else {
-            // TRUNCATE writes to more of the catalog, and resets statistics that are no table's own.
+            // TRUNCATE writes to more of the catalog, and resets statistics that are no table's
+            // own.
             let after = probe(link)?;
             self.summary = after.summary;
-            self.seen = after.counters;
+            self.counters = after.counters;
         }
-        if catalog_writes / PG_CLASS_VACUUM_INTERVAL != self.seen(PG_CLASS) / PG_CLASS_VACUUM_INTERVAL {
+        if catalog_writes / PG_CLASS_VACUUM_INTERVAL != self.last_count(PG_CLASS) / PG_CLASS_VACUUM_INTERVAL {
             link.execute("VACUUM pg_catalog.pg_class")?;
         }
-        Ok(rows.iter().filter(|row| row.text(0) == "left").map(|row| row.number(1)).collect())
+        let left = rows.iter().map(Row::columns).filter(|[marker, _]| *marker == "left");
+        left.map(|[_, oid]| row::number(oid)).collect()
     }
 
     /// Notes the counters that a plan with no TRUNCATE has moved. It is quicker than a probe.
@@ -142,8 +155,7 @@ impl PgKeeper {
         };
         let row = link.row(&format!("SELECT {}", list(oids().map(counter))))?;
         for (column, oid) in oids().enumerate() {
-            let count = row.text(column).parse().map_err(|_| Error::protocol("a counter is not a number"))?;
-            self.seen.insert(oid, count);
+            self.counters.insert(oid, row.number(column)?);
         }
         Ok(())
     }
@@ -164,16 +176,16 @@ impl PgKeeper {
     }
 }
 
-impl Keeper for PgKeeper {
+impl Resetter for PgResetter {
     fn undo_writes(&mut self, link: &mut Link, links: usize) -> Result<Reset> {
         let before = probe(link)?;
         if before.connections > links {
-            return Ok(Reset::Crowded);
+            return Ok(Reset::OtherClients);
         }
         if before.summary != self.summary || before.summary == 0 {
-            return Ok(Reset::Doubt("its statistics or settings changed, or track_counts is off".into()));
+            return Ok(Reset::NeedsRebuild("its statistics or settings changed, or track_counts is off".into()));
         }
-        let moved = before.counters.iter().filter(|(oid, count)| **count != self.seen(**oid));
+        let moved = before.counters.iter().filter(|(oid, count)| **count != self.last_count(**oid));
         let mut written: BTreeSet<u64> = moved.map(|(oid, _)| *oid).collect();
         let mut must_truncate = before.grown;
         let mut rebased = false;
@@ -181,14 +193,16 @@ impl Keeper for PgKeeper {
         while !written.is_empty() {
             let plan = match self.planner.plan(&written, &must_truncate) {
                 Ok(plan) => plan,
-                Err(why) => return Ok(Reset::Doubt(why)),
+                Err(why) => return Ok(Reset::NeedsRebuild(why)),
             };
             // Either way of emptying a table writes to the catalog.
             rebased |= !plan.vacuumed.is_empty() || !plan.truncated.is_empty();
             written = self.reload(link, &plan)?;
             must_truncate.clone_from(&written);
             if let Some(name) = self.inexact(link, &plan)? {
-                return Ok(Reset::Doubt(format!("{name} did not reload to the same rows, order and statistics")));
+                return Ok(Reset::NeedsRebuild(format!(
+                    "{name} did not reload to the same rows, order and statistics"
+                )));
             }
         }
         Ok(Reset::Done { rebased })
@@ -196,9 +210,10 @@ impl Keeper for PgKeeper {
 
     fn find_leak(&mut self, link: &mut Link) -> Result<Option<String>> {
         let leak = Contents::parse(&self.planner.snapshot.contents).first_changed(link)?;
-        // Reading a sequence moves its counter. The next reset would restore it for that alone, and so go unchecked.
+        // Reading a sequence moves its counter. The next reset would restore it for that alone, and
+        // so go unchecked.
         link.execute(FLUSH)?;
-        self.seen = probe(link)?.counters;
+        self.counters = probe(link)?.counters;
         Ok(leak)
     }
 
@@ -207,10 +222,10 @@ impl Keeper for PgKeeper {
     }
 
     fn baseline(&self) -> String {
-        format!("{},{}", self.summary, list(self.seen.iter().map(|(oid, count)| format!("{oid}:{count}"))))
+        format!("{},{}", self.summary, list(self.counters.iter().map(|(oid, count)| format!("{oid}:{count}"))))
     }
 
-    fn habits(&self) -> Habits {
-        self.planner.snapshot.habits
+    fn effects(&self) -> SchemaEffects {
+        self.planner.snapshot.effects
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::folder::{Folder, has_extension, is_numbered, name};
-use super::{Step, Transaction, by_version, written_in_code};
+use super::step::{Step, by_version, written_in_code};
+use crate::engine::Framing;
 use crate::error::{Error, Result};
 use crate::sandbox::file::{File, shown};
 
@@ -15,7 +16,8 @@ type Version = Vec<u128>;
 enum Kind {
     /// `V`
     Versioned(Version),
-    /// `U`: Flyway's undoing of the `V` with this version, or, if there is none, refinery's unordered migration.
+    /// `U`: Flyway's undoing of the `V` with this version, or, if there is none, refinery's
+    /// unordered migration.
     UndoOrUnordered(Version),
     /// `B`: stands for all migrations up to its version.
     Baseline(Version),
@@ -81,8 +83,10 @@ pub(super) fn read(folder: &Folder) -> Result<Vec<Step>> {
             Kind::Baseline(version) if Some(&version) == baseline.as_ref() => versioned.push((version, step(file)?)),
             Kind::Repeatable(description) => repeatable.push((description, step(file)?)),
             Kind::Other(_) if is_misnamed(file) => {
-                return Err(Error::new(format!("{} is not named as a migration", shown(file)))
-                    .fix("Name it V<version>__<description>.sql, with a capital V and two underscores."));
+                return Err(Error::new(format!("{} is not named as a migration", shown(file))).fix(
+                    "Name it V<version>__<description>.sql, with a capital V and two \
+                         underscores.",
+                ));
             }
             _ => {}
         }
@@ -114,14 +118,14 @@ fn callbacks(folder: &Folder, event: &str) -> Result<Vec<Step>> {
 /// A file `<its name>.conf` beside it can say how it runs.
 fn step(path: &Path) -> Result<Step> {
     let conf = path.with_added_extension("conf");
-    let mut transaction = Transaction::WhereAllowed;
+    let mut framing = Framing::TransactionWhereAllowed;
     if conf.exists() {
         let text = File::read(&conf)?.sql;
         for (key, value) in text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('=')) {
             if key.trim() == "executeInTransaction" && value.trim().eq_ignore_ascii_case("false") {
-                transaction = Transaction::Never;
+                framing = Framing::OneByOne;
             }
         }
     }
-    Ok(Step::unrecorded(File::read(path)?, transaction))
+    Ok(Step::unrecorded(File::read(path)?, framing))
 }

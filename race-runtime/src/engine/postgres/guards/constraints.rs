@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::engine::Link;
 use crate::engine::guard::rules::{Cut, Rule};
 use crate::engine::postgres::{SYNTAX, literal};
+use crate::engine::{Link, Row};
 use crate::error::Result;
 use crate::sql::{self, Site, Token};
 
@@ -25,21 +25,27 @@ pub(super) fn find(link: &mut Link, owner: Option<&str>, name: &str) -> Result<V
         query += &format!(" AND lower({}) IN (lower(t.relname), lower(n.nspname))", literal(owner));
     }
     let rows = link.query(&query)?;
-    Ok(rows.iter().map(|row| Site::Constraint { table: row.text(0).into(), name: row.text(1).into() }).collect())
+    Ok(rows
+        .iter()
+        .map(Row::columns)
+        .map(|[table, name]| Site::Constraint { table: table.into(), name: name.into() })
+        .collect())
 }
 
 /// Drops the rule, and says how to take out the clauses that need it.
 pub(super) fn remove(link: &mut Link, table: &str, name: &str) -> Result<Rule> {
     let row = link.row(&format!(
         "SELECT CASE WHEN conname IS NULL THEN format('DROP INDEX %s', indexrelid::regclass)
-                     ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', indrelid::regclass, conname) END,
+                     ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', indrelid::regclass,
+                         conname) END,
                 n.nspname, t.relname,
-                (SELECT string_agg(pg_get_indexdef(indexrelid, k, true), ',') FROM generate_series(1, indnkeyatts) k)
+                (SELECT string_agg(pg_get_indexdef(indexrelid, k, true), ',')
+                 FROM generate_series(1, indnkeyatts) k)
            FROM {INDEXES} AND {TABLE} = {} AND i.relname = {}",
         literal(table),
         literal(name)
     ))?;
-    let [drop, schema, table, key] = [0, 1, 2, 3].map(|column| row.text(column).to_owned());
+    let [drop, schema, table, key] = row.columns().map(String::from);
     link.execute(&drop).map_err(|error| error.fix("Guard something else that the test depends on."))?;
     let index = Index { name: name.into(), schema, table, key };
     Ok(Box::new(move |tokens| index.conflict_clauses(tokens)))
@@ -99,7 +105,8 @@ mod tests {
     fn only_the_conflict_clause_that_needs_the_index_goes() {
         let index =
             Index { name: "once".into(), schema: "s".into(), table: "t".into(), key: "a,lower(b::text)".into() };
-        let with = "WITH x AS (INSERT INTO t VALUES ($1) ON CONFLICT (lower(b), a) WHERE a > 0 DO UPDATE SET a = (SELECT 1)) TABLE x";
+        let with = "WITH x AS (INSERT INTO t VALUES ($1) ON CONFLICT (lower(b), \
+             a) WHERE a > 0 DO UPDATE SET a = (SELECT 1)) TABLE x";
         rewrites(
             SYNTAX,
             &|tokens| index.conflict_clauses(tokens),

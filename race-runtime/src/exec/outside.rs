@@ -132,7 +132,8 @@ pub(super) fn threads(lineage: &Lineage, runtimes: &Runtimes, limit: Duration) -
     }
     outside.has_child_processes = census.has_children;
     outside.has_other_tests = census.has_other_tests;
-    outside.may_hear_from_strangers = census.strangers.iter().any(|activity| *activity != Activity::Parked) || interrupt::has_other_listeners();
+    outside.may_hear_from_strangers =
+        census.strangers.iter().any(|activity| *activity != Activity::Parked) || interrupt::has_other_listeners();
     outside.has_active_strangers = census.strangers.into_iter().any(|activity| is_active(activity, limit));
     outside
 }
