@@ -76,6 +76,7 @@ impl Watchdog {
         if self.hub.run().pauses().first_dropped().is_some() {
             self.hub.handle(Event::PollsEnded);
         }
+        self.proxy.stand_by_if_away();
         let silence = lock(&self.expected_at).elapsed();
         if silence > NOTICE {
             let own = self.clone();

@@ -98,6 +98,13 @@ impl Proxy {
         self.standby.start();
     }
 
+    /// The test's thread may be blocked on a client that nobody expected, such as one with an earlier test's URL.
+    pub fn stand_by_if_away(&self) {
+        if self.standby.is_needed() {
+            self.standby.start();
+        }
+    }
+
     /// Says that the test's thread is in the user's code, until the result is dropped.
     pub fn leave(&self) -> impl Drop {
         self.standby.leave()

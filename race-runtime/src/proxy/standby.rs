@@ -67,6 +67,10 @@ impl Standby {
         Away(&self.shared)
     }
 
+    pub fn is_needed(&self) -> bool {
+        !self.shared.moves.load(Ordering::SeqCst).is_multiple_of(2)
+    }
+
     pub fn stop(&self) {
         self.shared.is_stopped.store(true, Ordering::SeqCst);
     }

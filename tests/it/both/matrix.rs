@@ -125,7 +125,7 @@ struct Cell {
     code: Code,
 }
 
-fn request(race: &Race<Db>, name: &'static str, cell: Cell, shared: &Arc<Shared>) -> Task<()> {
+fn request(race: &Race<Db>, name: &str, cell: Cell, shared: &Arc<Shared>) -> Task<()> {
     let actor = race.actor(name);
     let shared_pool = race.pool().clone();
     let url = matches!(cell.way, Way::UrlWithSqlx | Way::UrlWithOtherDriver).then(|| actor.url());
@@ -137,13 +137,8 @@ fn request(race: &Race<Db>, name: &'static str, cell: Cell, shared: &Arc<Shared>
             Way::UrlWithSqlx => of_pool(Pool::connect(&url.unwrap()).await.unwrap()),
             Way::UrlWithOtherDriver => other_driver(&url.unwrap()).await,
         };
-        let mut between = cell.between;
-        if between == Between::LookUps && name == "second" {
-            shared.late.notified().await;
-            between = Between::Nothing;
-        }
         let balance = client(READ_1.into()).await.unwrap();
-        do_between(between, &client, &shared).await;
+        do_between(cell.between, &client, &shared).await;
         let write = match cell.code {
             Code::LosesUpdates => format!("UPDATE accounts SET balance = {} WHERE id = 1", balance + 1),
             Code::Fixed => ADD_1.into(),
@@ -155,8 +150,14 @@ fn request(race: &Race<Db>, name: &'static str, cell: Cell, shared: &Arc<Shared>
 /// The verdict, with its label, its count of runs and its token.
 fn explore(cell: Cell) -> Result<String, String> {
     let verdict = bank().explore(Explore::all()).try_run(async |race| {
-        let shared = Arc::default();
-        tokio::join!(request(&race, "first", cell, &shared), request(&race, "second", cell, &shared));
+        let shared = Arc::<Shared>::default();
+        let first = request(&race, "first", cell, &shared);
+        let mut rival = cell;
+        if cell.between == Between::LookUps {
+            shared.late.notified().await;
+            rival.between = Between::Nothing;
+        }
+        tokio::join!(first, request(&race, "second", rival, &shared));
         assert_eq!(number(race.pool(), READ_1).await, 102, "an update was lost");
     });
     match verdict {
@@ -176,7 +177,7 @@ fn check(way: Way, between: Between) {
         Between::Mutex => 16 + 1,
         Between::NestedSpawn => 20 + 1,
         Between::BoundedRetry => 70,
-        Between::LookUps => 11 + 1,
+        Between::LookUps => 10 + 1,
         _ => 6,
     };
     let passed = explore(Cell { code: Code::Fixed, ..buggy }).unwrap();
