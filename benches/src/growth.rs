@@ -17,7 +17,9 @@ type Sending = fn(&[String], usize, usize, &'static str);
 macro_rules! sending {
     ($db:ty) => {
         |schema, actors, times, sql| {
-            let test = schema.iter().fold(Test::<$db>::new("bench").schema(ROW), Test::schema);
+            let test = schema
+                .iter()
+                .fold(Test::<$db>::new("bench").schema(ROW), Test::schema);
             test.timeout(Duration::from_secs(120)).run(async |race| {
                 let work = async move |db: sqlx::Pool<$db>| {
                     let mut connection = db.acquire().await.unwrap();
@@ -25,7 +27,10 @@ macro_rules! sending {
                         connection.execute(sql).await.unwrap();
                     }
                 };
-                futures::future::join_all((0..actors).map(|actor| race.spawn(&actor.to_string(), work))).await;
+                futures::future::join_all(
+                    (0..actors).map(|actor| race.spawn(&actor.to_string(), work)),
+                )
+                .await;
             });
         }
     };
@@ -42,18 +47,39 @@ pub fn mysql() {
 fn all(sending: Sending) {
     for scale in [1, 10] {
         // A hundred tables at a time: one transaction cannot hold the locks of thousands.
-        let tables = |batch| (0..100).map(|n| format!("CREATE TABLE t{batch}_{n} (id serial PRIMARY KEY);")).collect();
+        let tables = |batch| {
+            (0..100)
+                .map(|n| format!("CREATE TABLE t{batch}_{n} (id serial PRIMARY KEY);"))
+                .collect()
+        };
         let tables: Vec<String> = (0..3 * scale).map(tables).collect();
-        let rows: Vec<_> = (1..=10_000 * scale).map(|n| format!("({n}, 'customer number {n}')")).collect();
+        let rows: Vec<_> = (1..=10_000 * scale)
+            .map(|n| format!("({n}, 'customer number {n}')"))
+            .collect();
         let seeds = [format!(
             "CREATE TABLE seeds (id int PRIMARY KEY, name text); INSERT INTO seeds VALUES {}",
             rows.join(",")
         )];
         let write = "INSERT INTO seeds VALUES (0, '')";
-        print(&format!("{} tables", 300 * scale), typical(15, || sending(&tables, 1, 1, ADD)));
-        print(&format!("{} seed rows, left alone", rows.len()), typical(15, || sending(&seeds, 1, 1, ADD)));
-        print(&format!("{} seed rows, written to", rows.len()), typical(5, || sending(&seeds, 1, 1, write)));
-        print(&format!("{} statements", 500 * scale), typical(5, || sending(&[], 1, 500 * scale, "TABLE tally")));
-        print(&format!("{} actors", 3 * scale), typical(15, || sending(&[], 3 * scale, 1, ADD)));
+        print(
+            &format!("{} tables", 300 * scale),
+            typical(15, || sending(&tables, 1, 1, ADD)),
+        );
+        print(
+            &format!("{} seed rows, left alone", rows.len()),
+            typical(15, || sending(&seeds, 1, 1, ADD)),
+        );
+        print(
+            &format!("{} seed rows, written to", rows.len()),
+            typical(5, || sending(&seeds, 1, 1, write)),
+        );
+        print(
+            &format!("{} statements", 500 * scale),
+            typical(5, || sending(&[], 1, 500 * scale, "TABLE tally")),
+        );
+        print(
+            &format!("{} actors", 3 * scale),
+            typical(15, || sending(&[], 3 * scale, 1, ADD)),
+        );
     }
 }

@@ -21,7 +21,8 @@ macro_rules! latency {
             let [observed, polled, tapped, direct] = &times;
             for round in 0..40 {
                 Test::<$db>::new("bench").schema(SCHEMA).run(async |race| {
-                    let database: String = sqlx::query_scalar($database).fetch_one(race.pool()).await?;
+                    let database: String =
+                        sqlx::query_scalar($database).fetch_one(race.pool()).await?;
                     let server = std::env::var($variable).unwrap();
                     let url = format!("{}/{database}", server.rsplit_once('/').unwrap().0);
                     let mut own = <$db as sqlx::Database>::Connection::connect(&url).await?;
@@ -29,12 +30,17 @@ macro_rules! latency {
                     for (connection, times) in [(&mut *through, tapped), (&mut own, direct)] {
                         let start = Instant::now();
                         for _ in 0..100 {
-                            sqlx::query("SELECT id FROM tally").fetch_one(&mut *connection).await?;
+                            sqlx::query("SELECT id FROM tally")
+                                .fetch_one(&mut *connection)
+                                .await?;
                         }
                         times.borrow_mut().push(start.elapsed() / 100);
                     }
 
-                    let (_holder, sent) = (race.hold("holder", LOCK).await, Rc::new(Cell::new(Instant::now())));
+                    let (_holder, sent) = (
+                        race.hold("holder", LOCK).await,
+                        Rc::new(Cell::new(Instant::now())),
+                    );
                     let own_sent = sent.clone();
                     let task = race.spawn("task", async move |db| {
                         let mut connection = db.acquire().await?;
@@ -48,11 +54,16 @@ macro_rules! latency {
                             tokio::time::sleep(Duration::from_millis(10)).await;
                         }
                     }
-                    [observed, polled][round % 2].borrow_mut().push(sent.get().elapsed());
+                    [observed, polled][round % 2]
+                        .borrow_mut()
+                        .push(sent.get().elapsed());
                     own.close().await
                 });
             }
-            for (name, times) in ["observed", "polled", "tapped", "direct"].into_iter().zip(times) {
+            for (name, times) in ["observed", "polled", "tapped", "direct"]
+                .into_iter()
+                .zip(times)
+            {
                 print(name, median(times.into_inner()));
             }
         }
@@ -66,4 +77,10 @@ latency!(
     "SELECT current_database()::text",
     "SELECT FROM pg_locks WHERE NOT granted"
 );
-latency!(mysql, MySql, "RACE_MYSQL_URL", "SELECT DATABASE()", "SELECT 1 FROM performance_schema.data_lock_waits");
+latency!(
+    mysql,
+    MySql,
+    "RACE_MYSQL_URL",
+    "SELECT DATABASE()",
+    "SELECT 1 FROM performance_schema.data_lock_waits"
+);

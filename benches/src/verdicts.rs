@@ -20,8 +20,16 @@ struct Case {
     is_right: &'static str,
 }
 
-const LOST: Case = Case { first: "", read: READ, write: WRITE, is_right: "SELECT total = {actors} FROM tally" };
-const LOCKED: Case = Case { read: LOCKING_READ, ..LOST };
+const LOST: Case = Case {
+    first: "",
+    read: READ,
+    write: WRITE,
+    is_right: "SELECT total = {actors} FROM tally",
+};
+const LOCKED: Case = Case {
+    read: LOCKING_READ,
+    ..LOST
+};
 const SKEW: Case = Case {
     first: "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
     read: "SELECT count(*)::int FROM rota WHERE is_on",
@@ -35,38 +43,107 @@ async fn act(db: PgPool, case: Case, actor: usize) -> sqlx::Result<()> {
         tx.execute(case.first).await?;
     }
     let value = tx.fetch_one(case.read).await?.get::<i32, _>(0) + 1;
-    tx.execute(AssertSqlSafe(case.write.replace("{value}", &value.to_string()).replace("{actor}", &actor.to_string())))
-        .await?;
+    tx.execute(AssertSqlSafe(
+        case.write
+            .replace("{value}", &value.to_string())
+            .replace("{actor}", &actor.to_string()),
+    ))
+    .await?;
     tx.commit().await
 }
 
 fn verdict(explore: Explore, case: Case, actors: usize) -> Result<Summary, Failure> {
-    Test::<Postgres>::new("bench").schema(SCHEMA).explore(explore).try_run(async |race| {
-        let tasks = (0..actors).map(|actor| race.spawn(&actor.to_string(), async move |db| act(db, case, actor).await));
-        futures::future::join_all(tasks).await;
-        let check = AssertSqlSafe(case.is_right.replace("{actors}", &actors.to_string()));
-        assert!(race.pool().fetch_one(check).await.unwrap().get::<bool, _>(0));
-    })
+    Test::<Postgres>::new("bench")
+        .schema(SCHEMA)
+        .explore(explore)
+        .try_run(async |race| {
+            let tasks = (0..actors).map(|actor| {
+                race.spawn(&actor.to_string(), async move |db| {
+                    act(db, case, actor).await
+                })
+            });
+            futures::future::join_all(tasks).await;
+            let check = AssertSqlSafe(case.is_right.replace("{actors}", &actors.to_string()));
+            assert!(
+                race.pool()
+                    .fetch_one(check)
+                    .await
+                    .unwrap()
+                    .get::<bool, _>(0)
+            );
+        })
 }
 
 pub fn cases() {
     for (name, case, actors, is_buggy) in [
         ("lost update", LOST, 2, true),
         ("FOR UPDATE", LOCKED, 2, false),
-        ("advisory lock", Case { first: "SELECT pg_advisory_xact_lock(1)", ..LOST }, 2, false),
+        (
+            "advisory lock",
+            Case {
+                first: "SELECT pg_advisory_xact_lock(1)",
+                ..LOST
+            },
+            2,
+            false,
+        ),
         ("three actors", LOCKED, 3, false),
         ("write skew", SKEW, 2, true),
-        ("serializable", Case { first: "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", ..SKEW }, 2, false),
-        ("through a view", Case { write: "UPDATE tally_view SET total = {value}", ..LOST }, 2, true),
-        ("through a trigger", Case { write: "UPDATE orders SET total = {value} WHERE id = {actor}", ..LOST }, 2, true),
-        ("through a function", Case { write: "SELECT store({value})", ..LOST }, 2, true),
+        (
+            "serializable",
+            Case {
+                first: "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
+                ..SKEW
+            },
+            2,
+            false,
+        ),
+        (
+            "through a view",
+            Case {
+                write: "UPDATE tally_view SET total = {value}",
+                ..LOST
+            },
+            2,
+            true,
+        ),
+        (
+            "through a trigger",
+            Case {
+                write: "UPDATE orders SET total = {value} WHERE id = {actor}",
+                ..LOST
+            },
+            2,
+            true,
+        ),
+        (
+            "through a function",
+            Case {
+                write: "SELECT store({value})",
+                ..LOST
+            },
+            2,
+            true,
+        ),
     ] {
-        print(name, typical(9, || assert_eq!(verdict(Explore::default(), case, actors).is_err(), is_buggy, "{name}")));
+        print(
+            name,
+            typical(9, || {
+                assert_eq!(
+                    verdict(Explore::default(), case, actors).is_err(),
+                    is_buggy,
+                    "{name}"
+                )
+            }),
+        );
     }
 }
 
 pub fn four_actors() {
-    print("four actors", time(|| eprintln!("{}", verdict(Explore::all(), LOCKED, 4).unwrap())));
+    print(
+        "four actors",
+        time(|| eprintln!("{}", verdict(Explore::all(), LOCKED, 4).unwrap())),
+    );
 }
 
 /// Eight statements in a fixed order, one of which blocks, as a whole test: with the reset before them.
@@ -79,5 +156,8 @@ pub fn schedule() {
         holder.commit().await?;
         task.await
     };
-    print("schedule", typical(500, || Test::new("bench").schema(SCHEMA).run(body)));
+    print(
+        "schedule",
+        typical(500, || Test::new("bench").schema(SCHEMA).run(body)),
+    );
 }

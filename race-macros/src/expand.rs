@@ -11,8 +11,15 @@ use crate::function::{Function, Parameter};
 use crate::options::Options;
 
 /// Types that say which engine the test is for, and types that fit any.
-const NAME_AN_ENGINE: &[&str] =
-    &["Race", "Pool", "PgPool", "MySqlPool", "PoolConnection", "PgPoolOptions", "MySqlPoolOptions"];
+const NAME_AN_ENGINE: &[&str] = &[
+    "Race",
+    "Pool",
+    "PgPool",
+    "MySqlPool",
+    "PoolConnection",
+    "PgPoolOptions",
+    "MySqlPoolOptions",
+];
 const FIT_ANY: &[&str] = &["Observer", "Gate", "Stub", "Counter", "Clock"];
 
 pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -31,15 +38,24 @@ fn test(mut function: Function, options: &Options, errors: &mut Errors) -> Token
     let expected = function.take_should_panic(errors).into_iter();
     function.check(errors);
     let parameters = function.parameters(errors);
-    let Function { attributes, visibility, signature, body } = &function;
+    let Function {
+        attributes,
+        visibility,
+        signature,
+        body,
+    } = &function;
     if errors.0.len() > known_errors {
         // The function stays, so that the editor can still see into it.
         return quote!(#[allow(dead_code, unused_variables)] #visibility #signature #body);
     }
-    if let Some(clock) =
-        parameters.iter().find(|parameter| parameter.is_one_of(&["Clock"]) && options.multi_thread.is_some())
+    if let Some(clock) = parameters
+        .iter()
+        .find(|parameter| parameter.is_one_of(&["Clock"]) && options.multi_thread.is_some())
     {
-        errors.add(clock.ty, "a `Clock` needs the current-thread runtime; remove `flavor = \"multi_thread\"`");
+        errors.add(
+            clock.ty,
+            "a `Clock` needs the current-thread runtime; remove `flavor = \"multi_thread\"`",
+        );
     }
 
     let name = &signature.ident;
@@ -54,8 +70,9 @@ fn test(mut function: Function, options: &Options, errors: &mut Errors) -> Token
         _ => "race",
     };
     let race = Ident::new(race, Span::mixed_site());
-    let arguments =
-        parameters.iter().map(|Parameter { name, ty }| quote_spanned!(ty.span()=> #race.inject(#name).await));
+    let arguments = parameters
+        .iter()
+        .map(|Parameter { name, ty }| quote_spanned!(ty.span()=> #race.inject(#name).await));
     let run = match &signature.output {
         ReturnType::Default => quote!(run),
         ReturnType::Type(_, ty) => quote_spanned!(ty.span()=> run),
@@ -78,13 +95,22 @@ fn test(mut function: Function, options: &Options, errors: &mut Errors) -> Token
 fn start(name: &Ident, parameters: &[Parameter], runtime: &TokenStream) -> TokenStream {
     let suffix = format!("::{}", name.unraw());
     let path = quote!(::core::concat!(::core::module_path!(), #suffix));
-    if parameters.iter().any(|parameter| parameter.is_one_of(NAME_AN_ENGINE)) {
+    if parameters
+        .iter()
+        .any(|parameter| parameter.is_one_of(NAME_AN_ENGINE))
+    {
         return quote!(#runtime::Test::new(#path));
     }
-    if parameters.iter().all(|parameter| parameter.is_one_of(FIT_ANY)) {
+    if parameters
+        .iter()
+        .all(|parameter| parameter.is_one_of(FIT_ANY))
+    {
         return quote!(#runtime::Test::<#runtime::DefaultEngine>::new(#path));
     }
-    let types = parameters.iter().rfold(quote!(()), |rest, Parameter { ty, .. }| quote!((#ty, #rest)));
+    let types = parameters.iter().rfold(
+        quote!(()),
+        |rest, Parameter { ty, .. }| quote!((#ty, #rest)),
+    );
     quote! {
         #[allow(unused_imports)]
         use #runtime::__private::OtherEngine as _;

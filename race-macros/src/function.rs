@@ -32,7 +32,12 @@ impl Parse for Function {
                 error
             }
         })?;
-        Ok(Self { attributes, visibility, signature, body: input.parse()? })
+        Ok(Self {
+            attributes,
+            visibility,
+            signature,
+            body: input.parse()?,
+        })
     }
 }
 
@@ -43,13 +48,23 @@ impl Function {
             errors.add(signature.fn_token, "a race test must be an `async fn`");
         }
         if !signature.generics.params.is_empty() {
-            errors.add(&signature.generics, "a race test cannot be generic; call a generic function from it");
+            errors.add(
+                &signature.generics,
+                "a race test cannot be generic; call a generic function from it",
+            );
         }
         let is_test = |attribute: &&Attribute| {
-            attribute.path().segments.last().is_some_and(|last| last.ident == "test" || last.ident == "race_test")
+            attribute
+                .path()
+                .segments
+                .last()
+                .is_some_and(|last| last.ident == "test" || last.ident == "race_test")
         };
         for attribute in self.attributes.iter().filter(is_test) {
-            errors.add(attribute, "`#[race_test]` makes this a test already; remove this attribute");
+            errors.add(
+                attribute,
+                "`#[race_test]` makes this a test already; remove this attribute",
+            );
         }
     }
 
@@ -71,7 +86,10 @@ impl Function {
                 Pat::Ident(binding) => binding.ident.unraw().to_string(),
                 _ => format!("parameter {}", at + 1),
             };
-            parameters.push(Parameter { name, ty: &typed.ty });
+            parameters.push(Parameter {
+                name,
+                ty: &typed.ty,
+            });
         }
         parameters
     }
@@ -79,20 +97,31 @@ impl Function {
     /// Takes `#[should_panic]` off, since libtest would let a server that is down satisfy it. Gives
     /// its text.
     pub fn take_should_panic(&mut self, errors: &mut Errors) -> Option<LitStr> {
-        let attribute = self.attributes.extract_if(.., |attribute| attribute.path().is_ident("should_panic")).last()?;
+        let attribute = self
+            .attributes
+            .extract_if(.., |attribute| attribute.path().is_ident("should_panic"))
+            .last()?;
         let pair = match &attribute.meta {
             Meta::Path(_) => return Some(LitStr::new("", proc_macro2::Span::call_site())),
             Meta::NameValue(pair) => Some(pair.clone()),
-            Meta::List(list) => {
-                list.parse_args::<syn::MetaNameValue>().ok().filter(|pair| pair.path.is_ident("expected"))
-            }
+            Meta::List(list) => list
+                .parse_args::<syn::MetaNameValue>()
+                .ok()
+                .filter(|pair| pair.path.is_ident("expected")),
         };
         let mut value = pair.map(|pair| pair.value);
         while let Some(Expr::Group(group)) = value {
             value = Some(*group.expr);
         }
-        let Some(Expr::Lit(ExprLit { lit: Lit::Str(text), .. })) = value else {
-            errors.add(&attribute, "write `#[should_panic]` or `#[should_panic(expected = \"text\")]`");
+        let Some(Expr::Lit(ExprLit {
+            lit: Lit::Str(text),
+            ..
+        })) = value
+        else {
+            errors.add(
+                &attribute,
+                "write `#[should_panic]` or `#[should_panic(expected = \"text\")]`",
+            );
             return None;
         };
         Some(text)
@@ -113,7 +142,9 @@ fn last_name(tokens: TokenStream) -> Option<String> {
         .take_while(|token| !matches!(token, TokenTree::Punct(mark) if mark.as_char() == '<'))
         .last()?
     {
-        TokenTree::Group(group) if group.delimiter() == proc_macro2::Delimiter::None => last_name(group.stream()),
+        TokenTree::Group(group) if group.delimiter() == proc_macro2::Delimiter::None => {
+            last_name(group.stream())
+        }
         last => Some(last.to_string()),
     }
 }

@@ -13,17 +13,33 @@ type Reader = fn(&mut Options, &Ident, ParseStream) -> Result<()>;
 
 /// Each option, how it is written, and what reads it.
 const OPTIONS: &[(&str, &str, Reader)] = &[
-    ("migrations", "migrations = \"dir\"` or `migrations = false", migrations),
+    (
+        "migrations",
+        "migrations = \"dir\"` or `migrations = false",
+        migrations,
+    ),
     ("migrator", "migrator = \"crate::MIGRATOR\"", migrator),
     ("schema", "schema = \"CREATE TABLE ..\"", expression),
     ("prepare", "prepare = path::to::function", expression),
-    ("fixtures", "fixtures(\"name\", ..)` or `fixtures(path = \"dir\", scripts(\"name\", ..))", fixtures),
+    (
+        "fixtures",
+        "fixtures(\"name\", ..)` or `fixtures(path = \"dir\", scripts(\"name\", ..))",
+        fixtures,
+    ),
     ("pool_size", "pool_size = 8", positive),
     ("timeout", "timeout = \"10s\"", timeout),
     ("flavor", "flavor = \"multi_thread\"", flavor),
     ("stress", "stress = 100", positive),
-    ("explore", "explore`, `explore(all)` or `explore(preemptions = 2, schedules = 1000, reduce = false)", explore),
-    ("guards", "guards(\"FOR UPDATE\", \"from\" => \"to\")", guards),
+    (
+        "explore",
+        "explore`, `explore(all)` or `explore(preemptions = 2, schedules = 1000, reduce = false)",
+        explore,
+    ),
+    (
+        "guards",
+        "guards(\"FOR UPDATE\", \"from\" => \"to\")",
+        guards,
+    ),
     ("crate", "crate = \"name\"", runtime),
 ];
 
@@ -64,13 +80,23 @@ impl Options {
         let _ = all.parse2(tokens);
         for (first, second) in CONFLICTS {
             if let (Some(_), Some(second)) = (options.find(first), options.find(second)) {
-                errors.add(second, format!("`{first}` and `{second}` cannot be used together"));
+                errors.add(
+                    second,
+                    format!("`{first}` and `{second}` cannot be used together"),
+                );
             }
         }
         if let (Some(flavor), Some(_)) = (&options.multi_thread, &options.explore) {
-            errors.add(flavor, "`explore` needs the current-thread runtime; remove `flavor`, or use `stress`");
+            errors.add(
+                flavor,
+                "`explore` needs the current-thread runtime; remove `flavor`, or use `stress`",
+            );
         }
-        if options.find("migrations").or(options.find("migrator")).is_none() {
+        if options
+            .find("migrations")
+            .or(options.find("migrator"))
+            .is_none()
+        {
             options.calls.insert(0, quote!(.default_migrations()));
         }
         options
@@ -81,11 +107,20 @@ impl Options {
     }
 
     fn read(&mut self, input: ParseStream) -> Result<()> {
-        let known = || OPTIONS.iter().map(|(name, ..)| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+        let known = || {
+            OPTIONS
+                .iter()
+                .map(|(name, ..)| format!("`{name}`"))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
         let name = Ident::parse_any(input)
             .map_err(|error| Error::new(error.span(), format!("expected one of {}", known())))?;
         let Some((text, usage, reader)) = OPTIONS.iter().find(|(text, ..)| name == text) else {
-            return Err(Error::new(name.span(), format!("unknown option `{name}`; expected one of {}", known())));
+            return Err(Error::new(
+                name.span(),
+                format!("unknown option `{name}`; expected one of {}", known()),
+            ));
         };
         if self.find(text).is_some() && !REPEATABLE.contains(text) {
             return Err(Error::new(name.span(), format!("`{name}` is given twice")));
@@ -95,7 +130,10 @@ impl Options {
         let read = reader(self, &name, input).and_then(|()| end(input));
         read.map_err(|error| {
             if is_bare {
-                Error::new(name.span(), format!("`{name}` needs a value; write `{usage}`"))
+                Error::new(
+                    name.span(),
+                    format!("`{name}` needs a value; write `{usage}`"),
+                )
             } else {
                 Error::new(error.span(), format!("{error}; write `{usage}`"))
             }
@@ -104,7 +142,11 @@ impl Options {
 }
 
 fn end(input: ParseStream) -> Result<()> {
-    if input.is_empty() || input.peek(Token![,]) { Ok(()) } else { Err(input.error("expected `,`")) }
+    if input.is_empty() || input.peek(Token![,]) {
+        Ok(())
+    } else {
+        Err(input.error("expected `,`"))
+    }
 }
 
 fn value<T: syn::parse::Parse>(input: ParseStream) -> Result<T> {
@@ -142,7 +184,10 @@ fn migrator(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> 
 fn expression(options: &mut Options, name: &Ident, input: ParseStream) -> Result<()> {
     let expression = match value(input)? {
         Expr::Lit(literal) if name == "prepare" => {
-            return Err(Error::new_spanned(literal, "expected a function, without quotes"));
+            return Err(Error::new_spanned(
+                literal,
+                "expected a function, without quotes",
+            ));
         }
         expression => expression,
     };
@@ -152,20 +197,29 @@ fn expression(options: &mut Options, name: &Ident, input: ParseStream) -> Result
 
 fn positive(options: &mut Options, name: &Ident, input: ParseStream) -> Result<()> {
     let number: LitInt = value(input)?;
-    let parsed = number.base10_parse().ok().filter(|n| *n > 0).map(Literal::u32_unsuffixed);
-    let number = parsed.ok_or_else(|| Error::new(number.span(), "expected a whole number from 1 up"))?;
+    let parsed = number
+        .base10_parse()
+        .ok()
+        .filter(|n| *n > 0)
+        .map(Literal::u32_unsuffixed);
+    let number =
+        parsed.ok_or_else(|| Error::new(number.span(), "expected a whole number from 1 up"))?;
     options.calls.push(quote!(.#name(#number)));
     Ok(())
 }
 
 fn timeout(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
     let text: LitStr = value(input)?;
-    let millis = humantime::parse_duration(&text.value()).ok().and_then(|time| u64::try_from(time.as_millis()).ok());
+    let millis = humantime::parse_duration(&text.value())
+        .ok()
+        .and_then(|time| u64::try_from(time.as_millis()).ok());
     let millis = millis
         .filter(|millis| *millis > 0)
         .ok_or_else(|| Error::new(text.span(), "expected a time with a unit, from 1ms up"))?;
     let millis = Literal::u64_unsuffixed(millis);
-    options.calls.push(quote!(.timeout(::core::time::Duration::from_millis(#millis))));
+    options
+        .calls
+        .push(quote!(.timeout(::core::time::Duration::from_millis(#millis))));
     Ok(())
 }
 
@@ -178,7 +232,10 @@ fn flavor(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
             options.multi_thread = Some(flavor);
         }
         _ => {
-            return Err(Error::new(flavor.span(), "expected \"current_thread\" or \"multi_thread\""));
+            return Err(Error::new(
+                flavor.span(),
+                "expected \"current_thread\" or \"multi_thread\"",
+            ));
         }
     }
     Ok(())
@@ -199,7 +256,10 @@ fn fixtures(options: &mut Options, name: &Ident, input: ParseStream) -> Result<(
             plain.push(item.parse()?);
             return Ok(());
         }
-        match item.parse::<Ident>().map_err(|error| Error::new(error.span(), "expected a fixture's name"))? {
+        match item
+            .parse::<Ident>()
+            .map_err(|error| Error::new(error.span(), "expected a fixture's name"))?
+        {
             key if key == "path" && dir.is_none() => dir = Some(value(item)?),
             key if key == "scripts" => {
                 let list;
@@ -207,19 +267,27 @@ fn fixtures(options: &mut Options, name: &Ident, input: ParseStream) -> Result<(
                 scripts.extend(Punctuated::<LitStr, Token![,]>::parse_terminated(&list)?);
             }
             key => {
-                return Err(Error::new(key.span(), "expected a fixture's name, one `path` or `scripts`"));
+                return Err(Error::new(
+                    key.span(),
+                    "expected a fixture's name, one `path` or `scripts`",
+                ));
             }
         }
         Ok(())
     })?;
     if dir.is_some() == scripts.is_empty() || dir.is_some() && !plain.is_empty() {
-        return Err(Error::new(name.span(), "`path` and `scripts` go together, with nothing beside them"));
+        return Err(Error::new(
+            name.span(),
+            "`path` and `scripts` go together, with nothing beside them",
+        ));
     }
     let dir = dir.as_ref().map(LitStr::value).unwrap_or_default();
     let in_dir = |script: &LitStr| LitStr::new(&script_path(&dir, &script.value()), script.span());
     // The call's span decides which source file the path is relative to.
     for path in plain.into_iter().chain(scripts.iter().map(in_dir)) {
-        options.calls.push(quote_spanned!(path.span()=> .fixture(#path)));
+        options
+            .calls
+            .push(quote_spanned!(path.span()=> .fixture(#path)));
     }
     Ok(())
 }
@@ -241,8 +309,14 @@ fn explore(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
             let is_bound = |key: &Ident| key == "preemptions" || key == "schedules";
             if given.contains(&key) {
                 return Err(Error::new(key.span(), format!("`{key}` is given twice")));
-            } else if given.iter().any(|other| other == "all" && is_bound(&key) || key == "all" && is_bound(other)) {
-                return Err(Error::new(key.span(), "`all` has no bound on preemptions or schedules"));
+            } else if given
+                .iter()
+                .any(|other| other == "all" && is_bound(&key) || key == "all" && is_bound(other))
+            {
+                return Err(Error::new(
+                    key.span(),
+                    "`all` has no bound on preemptions or schedules",
+                ));
             } else if is_bound(&key) {
                 let number: LitInt = value(item)?;
                 let number = Literal::u32_unsuffixed(number.base10_parse()?);
@@ -257,8 +331,11 @@ fn explore(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
             Ok(())
         })?;
     }
-    options.explore =
-        Some(if given.iter().any(|key| key == "all") { quote!(all() #calls) } else { quote!(default() #calls) });
+    options.explore = Some(if given.iter().any(|key| key == "all") {
+        quote!(all() #calls)
+    } else {
+        quote!(default() #calls)
+    });
     Ok(())
 }
 
@@ -268,8 +345,14 @@ fn guards(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
         if text.value().trim().is_empty() {
             return Err(Error::new(text.span(), "a guard cannot be empty"));
         }
-        let replacement = item.parse::<Option<Token![=>]>>()?.map(|_| item.parse::<LitStr>()).transpose()?;
-        options.calls.push(replacement.map_or(quote!(.guard(#text)), |to| quote!(.guard_replace(#text, #to))));
+        let replacement = item
+            .parse::<Option<Token![=>]>>()?
+            .map(|_| item.parse::<LitStr>())
+            .transpose()?;
+        options.calls.push(replacement.map_or(
+            quote!(.guard(#text)),
+            |to| quote!(.guard_replace(#text, #to)),
+        ));
         Ok(())
     })
 }

@@ -28,7 +28,9 @@ fn the_expansion_is_one_builder_call() {
             }
         },
     );
-    insta::assert_snapshot!(prettyplease::unparse(&syn::parse2(quote!(#short #long)).unwrap()));
+    insta::assert_snapshot!(prettyplease::unparse(
+        &syn::parse2(quote!(#short #long)).unwrap()
+    ));
 }
 
 #[test]
@@ -48,6 +50,9 @@ fn only_a_script_with_no_extension_gets_one() {
             ),
         )
         .to_string();
-        assert!(expansion.contains(&quote!(.fixture(#path)).to_string()), "{expansion}");
+        assert!(
+            expansion.contains(&quote!(.fixture(#path)).to_string()),
+            "{expansion}"
+        );
     }
 }

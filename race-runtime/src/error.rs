@@ -45,7 +45,11 @@ pub(crate) struct SqlError {
 
 impl Error {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { kind: Kind::Other, cause: cause.into(), fix: None }
+        Self {
+            kind: Kind::Other,
+            cause: cause.into(),
+            fix: None,
+        }
     }
 
     pub fn protocol(what: &str) -> Self {

@@ -32,11 +32,15 @@ pub(crate) fn regularly(once: &'static Once, chore: fn()) {
 }
 
 pub(crate) fn background(name: &str, work: impl FnOnce() + Send + 'static) {
-    threads::as_chore(|| std::thread::Builder::new().name(name.into()).spawn(work)).expect("cannot start a thread");
+    threads::as_chore(|| std::thread::Builder::new().name(name.into()).spawn(work))
+        .expect("cannot start a thread");
 }
 
 /// Asks until there is an answer, less and less often, for conditions that nothing announces.
-pub(crate) fn poll_until<T>(limit: Duration, mut ask: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+pub(crate) fn poll_until<T>(
+    limit: Duration,
+    mut ask: impl FnMut() -> Result<Option<T>>,
+) -> Result<Option<T>> {
     let start = Instant::now();
     loop {
         if let Some(answer) = ask()? {
@@ -45,7 +49,8 @@ pub(crate) fn poll_until<T>(limit: Duration, mut ask: impl FnMut() -> Result<Opt
         if start.elapsed() > limit {
             return Ok(None);
         }
-        let pause = (start.elapsed() / 8).clamp(Duration::from_micros(100), Duration::from_millis(100));
+        let pause =
+            (start.elapsed() / 8).clamp(Duration::from_micros(100), Duration::from_millis(100));
         std::thread::sleep(pause.mul_f32(0.5 + fastrand::f32()));
     }
 }
@@ -56,14 +61,21 @@ pub(crate) fn private_dir() -> Result<PathBuf> {
     let dir = short_temp_dir().join(format!("race-test-{uid}"));
     let _ = files::create_private_dir(&dir);
     match fs::symlink_metadata(&dir) {
-        Ok(meta) if meta.is_dir() && files::owner_id(&meta) == uid && files::is_private(&meta) => Ok(dir),
-        _ => Err(Error::new(format!("{} cannot be made a folder that only you can enter", dir.display()))
-            .fix("Remove it, or set TMPDIR to a folder that you can write to.")),
+        Ok(meta) if meta.is_dir() && files::owner_id(&meta) == uid && files::is_private(&meta) => {
+            Ok(dir)
+        }
+        _ => Err(Error::new(format!(
+            "{} cannot be made a folder that only you can enter",
+            dir.display()
+        ))
+        .fix("Remove it, or set TMPDIR to a folder that you can write to.")),
     }
 }
 
 pub(crate) fn short_temp_dir() -> PathBuf {
-    Some(std::env::temp_dir()).filter(|dir| dir.as_os_str().len() < 56).unwrap_or_else(|| Path::new("/tmp").into())
+    Some(std::env::temp_dir())
+        .filter(|dir| dir.as_os_str().len() < 56)
+        .unwrap_or_else(|| Path::new("/tmp").into())
 }
 
 /// Unguessable lower-case hex.
@@ -89,7 +101,9 @@ pub(crate) fn fingerprint(value: impl Hash) -> u64 {
 }
 
 pub(crate) fn unix_time() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_secs())
 }
 
 /// FNV-1a. Replay tokens hold its results, so it must never change.

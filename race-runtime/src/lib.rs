@@ -33,7 +33,10 @@ mod api;
 mod core;
 mod diagnosis;
 mod driver;
-#[cfg_attr(not(all(feature = "postgres", feature = "mysql")), allow(dead_code, reason = "the other engine uses it"))]
+#[cfg_attr(
+    not(all(feature = "postgres", feature = "mysql")),
+    allow(dead_code, reason = "the other engine uses it")
+)]
 mod engine;
 mod error;
 mod exec;
@@ -54,8 +57,8 @@ mod test;
 mod timeline;
 
 pub use api::{
-    Actor, Anyone, Blocked, Call, Clock, ConnectionId, Counter, Gate, Held, Inject, Observer, Party, Pause, Race,
-    Settled, Statement, Stub, Task, Wait,
+    Actor, Anyone, Blocked, Call, Clock, ConnectionId, Counter, Gate, Held, Inject, Observer,
+    Party, Pause, Race, Settled, Statement, Stub, Task, Wait,
 };
 pub use driver::{Explore, Failure, Summary};
 pub use engine::{DefaultEngine, Engine};

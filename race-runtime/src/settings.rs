@@ -16,10 +16,14 @@ pub(crate) struct Settings {
 impl Settings {
     pub fn read() -> Result<Self> {
         let timeout = |text: String| {
-            let parsed = humantime::parse_duration(&text).ok().filter(|time| !time.is_zero());
+            let parsed = humantime::parse_duration(&text)
+                .ok()
+                .filter(|time| !time.is_zero());
             parsed.ok_or_else(|| {
-                Error::new(format!("RACE_TIMEOUT is `{text}`, which is not a length of time"))
-                    .fix("Give a number above zero and a unit, such as RACE_TIMEOUT=60s.")
+                Error::new(format!(
+                    "RACE_TIMEOUT is `{text}`, which is not a length of time"
+                ))
+                .fix("Give a number above zero and a unit, such as RACE_TIMEOUT=60s.")
             })
         };
         Ok(Self {
@@ -64,18 +68,28 @@ struct Dotenv {
 
 impl Dotenv {
     fn read() -> Result<Self> {
-        let Some(path) = crate_root().ancestors().map(|dir| dir.join(".env")).find(|path| path.is_file()) else {
+        let Some(path) = crate_root()
+            .ancestors()
+            .map(|dir| dir.join(".env"))
+            .find(|path| path.is_file())
+        else {
             return Ok(Self::default());
         };
         let bytes = std::fs::read(&path).map_err(|error| unreadable(&path, &error.to_string()))?;
         if bytes.contains(&0) {
             return Err(unreadable(&path, "it is not UTF-8"));
         }
-        let text =
-            String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let text = String::from_utf8_lossy(&bytes)
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
         // Other tools share the file, and a line that only they can read is no reason to fail.
         let entries = dotenvy::from_read_iter(text.as_bytes()).flatten().collect();
-        Ok(Self { path, text, entries })
+        Ok(Self {
+            path,
+            text,
+            entries,
+        })
     }
 
     /// The first entry wins, as it does for sqlx.
@@ -83,11 +97,20 @@ impl Dotenv {
         if let Some((_, value)) = self.entries.iter().find(|(key, _)| key == name) {
             return Ok(Some(value.clone()));
         }
-        let sets_it =
-            |line: &str| line.split([' ', '\t', '=', ':']).find(|word| !matches!(*word, "" | "export")) == Some(name);
+        let sets_it = |line: &str| {
+            line.split([' ', '\t', '=', ':'])
+                .find(|word| !matches!(*word, "" | "export"))
+                == Some(name)
+        };
         // dotenvy's own error quotes the line, which may hold a password.
         self.text.lines().position(sets_it).map_or(Ok(None), |at| {
-            Err(unreadable(&self.path, &format!("{name} on line {} is malformed, or a quote above it is open", at + 1)))
+            Err(unreadable(
+                &self.path,
+                &format!(
+                    "{name} on line {} is malformed, or a quote above it is open",
+                    at + 1
+                ),
+            ))
         })
     }
 }
@@ -99,7 +122,10 @@ fn unreadable(path: &Path, why: &str) -> Error {
 
 /// The folder of the package under test, which relative paths start from.
 pub(crate) fn crate_root() -> PathBuf {
-    var("CARGO_MANIFEST_DIR").map(PathBuf::from).or_else(|| std::env::current_dir().ok()).unwrap_or_default()
+    var("CARGO_MANIFEST_DIR")
+        .map(PathBuf::from)
+        .or_else(|| std::env::current_dir().ok())
+        .unwrap_or_default()
 }
 
 pub(crate) fn var(name: &str) -> Option<String> {

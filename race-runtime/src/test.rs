@@ -64,7 +64,11 @@ impl<E: Debug> Outcome for Result<(), E> {
 
 fn describe(error: &dyn Debug) -> String {
     // Under RUST_BACKTRACE, anyhow's frames would push the timeline off the screen.
-    bounded_debug(error, 10_000).split("\n\nStack backtrace:").next().unwrap_or_default().into()
+    bounded_debug(error, 10_000)
+        .split("\n\nStack backtrace:")
+        .next()
+        .unwrap_or_default()
+        .into()
 }
 
 type Prepare = dyn Fn(Arc<Context>) -> LocalBoxFuture<'static, Result<(), String>> + Send + Sync;
@@ -112,7 +116,13 @@ enum Source {
 impl<DB: Engine> Test<DB> {
     /// A test with an empty database. `name` is for reports, and is best the test function's path.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { options: Options { name: name.into(), ..Options::default() }, engine: PhantomData }
+        Self {
+            options: Options {
+                name: name.into(),
+                ..Options::default()
+            },
+            engine: PhantomData,
+        }
     }
 
     /// Applies the migrations in `dir`, which is relative to the package's folder. They are read at run time.
@@ -142,12 +152,20 @@ impl<DB: Engine> Test<DB> {
     /// Runs `prepare` after the migrations and the schema: once for each test binary and database, not for each run.
     ///
     /// A closure that captures values may build something else each time, so it runs for each test that is given it.
-    pub fn prepare<R: Outcome, F: AsyncFn(Race<DB>) -> R + Send + Sync + 'static>(mut self, prepare: F) -> Self {
-        let identity = if size_of::<F>() == 0 { format!("{:?}", TypeId::of::<F>()) } else { secret(8) };
+    pub fn prepare<R: Outcome, F: AsyncFn(Race<DB>) -> R + Send + Sync + 'static>(
+        mut self,
+        prepare: F,
+    ) -> Self {
+        let identity = if size_of::<F>() == 0 {
+            format!("{:?}", TypeId::of::<F>())
+        } else {
+            secret(8)
+        };
         let prepare = Arc::new(prepare);
         let erased = move |context| {
             let prepare = prepare.clone();
-            Box::pin(async move { prepare(Race::new(context)).await.into_result() }) as LocalBoxFuture<_>
+            Box::pin(async move { prepare(Race::new(context)).await.into_result() })
+                as LocalBoxFuture<_>
         };
         self.options.prepare = Some((identity, Box::new(erased)));
         self
@@ -157,7 +175,9 @@ impl<DB: Engine> Test<DB> {
     /// to that file, or else to the package's folder.
     #[track_caller]
     pub fn fixture(mut self, path: impl AsRef<Path>) -> Self {
-        self.options.fixtures.push((path.as_ref().into(), Location::caller().file()));
+        self.options
+            .fixtures
+            .push((path.as_ref().into(), Location::caller().file()));
         self
     }
 
@@ -201,7 +221,9 @@ impl<DB: Engine> Test<DB> {
 
     /// Requires the test to fail when the SQL tokens `from` are replaced with `to`, at each site in turn.
     pub fn guard_replace(mut self, from: impl AsRef<str>, to: impl AsRef<str>) -> Self {
-        self.options.guards.push(Guard::new(from.as_ref(), Some(to.as_ref())));
+        self.options
+            .guards
+            .push(Guard::new(from.as_ref(), Some(to.as_ref())));
         self
     }
 
@@ -237,10 +259,14 @@ impl<DB: Engine> Test<DB> {
     }
 
     /// Runs the test, and returns its verdict.
-    pub fn try_run<R: Outcome>(self, body: impl AsyncFn(Race<DB>) -> R) -> Result<Summary, Failure> {
+    pub fn try_run<R: Outcome>(
+        self,
+        body: impl AsyncFn(Race<DB>) -> R,
+    ) -> Result<Summary, Failure> {
         let body = &body;
-        self.options
-            .execute(DB::DIALECT.0, &|context| Box::pin(async move { body(Race::new(context)).await.into_result() }))
+        self.options.execute(DB::DIALECT.0, &|context| {
+            Box::pin(async move { body(Race::new(context)).await.into_result() })
+        })
     }
 }
 
@@ -254,15 +280,25 @@ fn announce(verdict: Result<Summary, Failure>) {
 }
 
 impl Options {
-    fn execute<'a>(&'a self, dialect: &'static dyn Dialect, body: &'a Body<'a>) -> Result<Summary, Failure> {
+    fn execute<'a>(
+        &'a self,
+        dialect: &'static dyn Dialect,
+        body: &'a Body<'a>,
+    ) -> Result<Summary, Failure> {
         let start = || {
             let settings = Settings::read()?;
             let (mode, recipe) = (self.mode(&settings)?, self.recipe()?);
-            Ok((Sandbox::lease(&Server::find(dialect, self.server.as_deref())?, recipe)?, mode, settings))
+            Ok((
+                Sandbox::lease(&Server::find(dialect, self.server.as_deref())?, recipe)?,
+                mode,
+                settings,
+            ))
         };
         let (sandbox, mode, settings) = start().map_err(Failure::of)?;
-        let prepare =
-            self.prepare.as_ref().map(|(_, prepare)| move |context| -> LocalBoxFuture<_> { prepare(context) });
+        let prepare = self
+            .prepare
+            .as_ref()
+            .map(|(_, prepare)| move |context| -> LocalBoxFuture<_> { prepare(context) });
         let body = |context| -> LocalBoxFuture<_> { body(context) };
         let plan = Plan {
             name: &self.name,
@@ -271,15 +307,26 @@ impl Options {
             prepare: prepare.as_ref().map(|prepare| prepare as &Body),
             guards: &self.guards,
             pool_size: self.pool_size.unwrap_or(8),
-            timeout: settings.timeout.or(self.timeout).unwrap_or(Duration::from_secs(10)),
+            timeout: settings
+                .timeout
+                .or(self.timeout)
+                .unwrap_or(Duration::from_secs(10)),
             multi_thread: self.multi_thread,
             trace: settings.trace,
         };
-        Driver::new(Runner::new(plan, sandbox)).test(&mode, self.should_fail.as_deref(), settings.keep)
+        Driver::new(Runner::new(plan, sandbox)).test(
+            &mode,
+            self.should_fail.as_deref(),
+            settings.keep,
+        )
     }
 
     fn mode(&self, settings: &Settings) -> Result<Mode> {
-        let own = self.replay.as_deref().map(str::parse::<Token>).transpose()?;
+        let own = self
+            .replay
+            .as_deref()
+            .map(str::parse::<Token>)
+            .transpose()?;
         // `cargo test <name>` may run other tests too, which the token is not for.
         let token = own.or(settings
             .replay
@@ -288,9 +335,21 @@ impl Options {
             .transpose()?
             .filter(|token| token.is_for(&self.name)));
         let misuses = [
-            (self.pool_size == Some(0), "`pool_size` is 0", "Allow at least 1 connection."),
-            (self.timeout == Some(Duration::ZERO), "`timeout` is 0", "Give the test some time."),
-            (self.stress == Some(0), "`stress` is 0, so the test would never run", "Ask for at least 1 run."),
+            (
+                self.pool_size == Some(0),
+                "`pool_size` is 0",
+                "Allow at least 1 connection.",
+            ),
+            (
+                self.timeout == Some(Duration::ZERO),
+                "`timeout` is 0",
+                "Give the test some time.",
+            ),
+            (
+                self.stress == Some(0),
+                "`stress` is 0, so the test would never run",
+                "Ask for at least 1 run.",
+            ),
             (
                 self.stress.is_some() && self.explore.is_some(),
                 "`stress` and `explore` cannot be used together",
@@ -319,20 +378,43 @@ impl Options {
             Some(Source::Folder(dir)) => Some(Migrations::read(dir)?),
             Some(Source::Usual) => Migrations::usual()?,
         };
-        let binary =
-            || std::env::current_exe().and_then(|path| Ok(format!("{path:?} {:?}", path.metadata()?.modified()?)));
+        let binary = || {
+            std::env::current_exe()
+                .and_then(|path| Ok(format!("{path:?} {:?}", path.metadata()?.modified()?)))
+        };
         Ok(Recipe {
             migrations,
             schema: self.schema_files(),
-            prepare: self.prepare.as_ref().map(|(identity, _)| binary().map(|binary| binary + identity)).transpose()?,
-            fixtures: self.fixtures.iter().map(|(path, source)| File::fixture(path, source)).collect::<Result<_>>()?,
+            prepare: self
+                .prepare
+                .as_ref()
+                .map(|(identity, _)| binary().map(|binary| binary + identity))
+                .transpose()?,
+            fixtures: self
+                .fixtures
+                .iter()
+                .map(|(path, source)| File::fixture(path, source))
+                .collect::<Result<_>>()?,
         })
     }
 
     /// Named so that an error says which `schema` call it is in.
     fn schema_files(&self) -> Vec<File> {
-        let name = |n| if self.schema.len() == 1 { "schema".into() } else { format!("{} schema", ordinal(n)) };
-        self.schema.iter().zip(1..).map(|(sql, n)| File { name: name(n), sql: sql.clone() }).collect()
+        let name = |n| {
+            if self.schema.len() == 1 {
+                "schema".into()
+            } else {
+                format!("{} schema", ordinal(n))
+            }
+        };
+        self.schema
+            .iter()
+            .zip(1..)
+            .map(|(sql, n)| File {
+                name: name(n),
+                sql: sql.clone(),
+            })
+            .collect()
     }
 }
 

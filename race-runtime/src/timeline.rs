@@ -73,8 +73,14 @@ impl Reply {
 
     /// The same for two replies that look alike.
     pub fn digest(&self) -> Fnv {
-        let (rows, changed) = (self.rows.unwrap_or(0).to_le_bytes(), self.changed.unwrap_or(0).to_le_bytes());
-        self.content.with(self.error.as_ref().map_or("", |error| &error.state)).with(rows).with(changed)
+        let (rows, changed) = (
+            self.rows.unwrap_or(0).to_le_bytes(),
+            self.changed.unwrap_or(0).to_le_bytes(),
+        );
+        self.content
+            .with(self.error.as_ref().map_or("", |error| &error.state))
+            .with(rows)
+            .with(changed)
     }
 }
 
@@ -208,7 +214,9 @@ impl Params {
     pub const KEPT: usize = 1024;
 
     pub fn show(&self) -> Vec<String> {
-        self.decode.map(|decode| decode(&self.bytes, &self.types)).unwrap_or_default()
+        self.decode
+            .map(|decode| decode(&self.bytes, &self.types))
+            .unwrap_or_default()
     }
 }
 
@@ -235,14 +243,29 @@ impl Timeline {
                 self.events.remove(HEAD);
                 self.dropped += 1;
             }
-            self.events.push_back(Event { id: self.next, column, action });
+            self.events.push_back(Event {
+                id: self.next,
+                column,
+                action,
+            });
         }
         self.next
     }
 
     pub fn statement(&mut self, column: Column, sql: &Arc<str>, params: Params) -> EventId {
-        let sql = if sql.len() > TEXT { clip(sql).into() } else { sql.clone() };
-        self.push(column, Action::Statement { sql, params, reply: None })
+        let sql = if sql.len() > TEXT {
+            clip(sql).into()
+        } else {
+            sql.clone()
+        };
+        self.push(
+            column,
+            Action::Statement {
+                sql,
+                params,
+                reply: None,
+            },
+        )
     }
 
     pub fn note(&mut self, actor: ActorId, note: Note) {
@@ -259,8 +282,14 @@ impl Timeline {
     }
 
     fn index(&self, id: EventId) -> Option<usize> {
-        let latest = self.events.back().filter(|event| event.id == id).map(|_| self.events.len() - 1);
-        latest.or_else(|| self.events.binary_search_by_key(&id, |event| event.id).ok()).filter(|_| !self.closed)
+        let latest = self
+            .events
+            .back()
+            .filter(|event| event.id == id)
+            .map(|_| self.events.len() - 1);
+        latest
+            .or_else(|| self.events.binary_search_by_key(&id, |event| event.id).ok())
+            .filter(|_| !self.closed)
     }
 
     /// Stops recording: what follows a failure is clean-up, and would hide it.

@@ -8,7 +8,10 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Executor, MySqlPool, PgPool};
 
 async fn names(db: impl Executor<'_, Database = Postgres>) -> Vec<String> {
-    sqlx::query_scalar("SELECT name FROM people").fetch_all(db).await.unwrap()
+    sqlx::query_scalar("SELECT name FROM people")
+        .fetch_all(db)
+        .await
+        .unwrap()
 }
 
 #[race_test(
@@ -21,12 +24,17 @@ async fn fixtures_run_in_order_in_each_form(db: PgPool) {
 }
 
 #[race_test(migrations = "it/migrations", schema = "INSERT INTO people VALUES ('schema')", prepare = prepare, fixtures("one"))]
-async fn the_database_is_built_in_the_order_of_the_options(mut connection: PoolConnection<Postgres>) {
+async fn the_database_is_built_in_the_order_of_the_options(
+    mut connection: PoolConnection<Postgres>,
+) {
     assert_eq!(names(&mut *connection).await, ["schema", "prepare", "one"]);
 }
 
 async fn prepare(race: Race) -> sqlx::Result<()> {
-    race.pool().execute("INSERT INTO people VALUES ('prepare')").await.map(drop)
+    race.pool()
+        .execute("INSERT INTO people VALUES ('prepare')")
+        .await
+        .map(drop)
 }
 
 static MIGRATOR: std::sync::LazyLock<Migrator> = std::sync::LazyLock::new(|| {
@@ -41,9 +49,15 @@ static MIGRATOR: std::sync::LazyLock<Migrator> = std::sync::LazyLock::new(|| {
 });
 
 #[race_test(migrator = "MIGRATOR", pool_size = 3, timeout = "1min")]
-async fn pool_and_connect_options_work_as_for_sqlx(pool: PgPoolOptions, connect: PgConnectOptions) -> sqlx::Result<()> {
+async fn pool_and_connect_options_work_as_for_sqlx(
+    pool: PgPoolOptions,
+    connect: PgConnectOptions,
+) -> sqlx::Result<()> {
     assert_eq!(pool.get_max_connections(), 3);
-    assert_eq!(names(&pool.connect_with(connect).await?).await, ["migrator"]);
+    assert_eq!(
+        names(&pool.connect_with(connect).await?).await,
+        ["migrator"]
+    );
     Ok(())
 }
 
@@ -77,7 +91,10 @@ async fn race(r#type: Gate, mut body: Race, race: Observer) {
 
 #[race_runtime::test(flavor = "multi_thread", stress = 2)]
 async fn the_alias_takes_a_test_with_no_parameters() {
-    assert_eq!(tokio::runtime::Handle::current().runtime_flavor(), tokio::runtime::RuntimeFlavor::MultiThread);
+    assert_eq!(
+        tokio::runtime::Handle::current().runtime_flavor(),
+        tokio::runtime::RuntimeFlavor::MultiThread
+    );
 }
 
 macro_rules! test_of {
@@ -90,11 +107,18 @@ macro_rules! test_of {
     };
 }
 use race_runtime as renamed;
-test_of!(it_works_inside_a_macro_and_under_another_name, Counter, "boom");
+test_of!(
+    it_works_inside_a_macro_and_under_another_name,
+    Counter,
+    "boom"
+);
 
 #[test]
 fn a_test_cannot_start_inside_a_runtime() {
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    let verdict = runtime.block_on(async { race_runtime::Test::<Postgres>::new("nested").try_run(async |_| ()) });
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap();
+    let verdict = runtime
+        .block_on(async { race_runtime::Test::<Postgres>::new("nested").try_run(async |_| ()) });
     crate::support::fails_saying(verdict, &["cannot start inside another", "#[tokio::test]"]);
 }

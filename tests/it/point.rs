@@ -40,7 +40,9 @@ async fn charge_without_lock(db: PgPool, provider: FakeProvider) -> Charged {
     let insert = sqlx::query_scalar("INSERT INTO attempts (invoice_id) VALUES (1) RETURNING id");
     let attempt = insert.fetch_one(&mut *tx).await?;
     tx.commit().await?;
-    Ok(Outcome::Sent(provider.charge(Charge { attempt, cents }).await))
+    Ok(Outcome::Sent(
+        provider.charge(Charge { attempt, cents }).await,
+    ))
 }
 
 async fn observes_the_wait(
@@ -52,7 +54,11 @@ async fn observes_the_wait(
     let fake = FakeProvider(provider.clone());
     let charge = race.spawn("charge", async move |db| charge(db, fake).await);
 
-    race.observer().blocked(&charge).by(&holder).on(Lock::Advisory).await;
+    race.observer()
+        .blocked(&charge)
+        .by(&holder)
+        .on(Lock::Advisory)
+        .await;
     sqlx::query(CANCEL).execute(race.pool()).await?;
     holder.commit().await?;
 
@@ -69,7 +75,8 @@ fn observing_passes_the_charge_with_the_lock() {
 
 #[test]
 fn observing_fails_the_charge_without_the_lock() {
-    let verdict = open_invoice().try_run(async |race| observes_the_wait(race, charge_without_lock).await);
+    let verdict =
+        open_invoice().try_run(async |race| observes_the_wait(race, charge_without_lock).await);
     assert_report!("no_lock", report(verdict));
 }
 

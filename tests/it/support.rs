@@ -19,7 +19,10 @@ pub fn fails_saying(verdict: Result<Summary, Failure>, phrases: &[&str]) {
     let report = report(verdict);
     let joined = report.split_whitespace().collect::<Vec<_>>().join(" ");
     for phrase in phrases {
-        assert!(joined.contains(phrase), "the report does not say {phrase:?}:\n{report}");
+        assert!(
+            joined.contains(phrase),
+            "the report does not say {phrase:?}:\n{report}"
+        );
     }
 }
 
@@ -35,13 +38,21 @@ pub(crate) use assert_report;
 
 /// The program `name` in the folder that `variable` names.
 pub fn server_program(variable: &str, name: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os(variable).unwrap_or_else(|| panic!("this test needs {variable}"))).join(name)
+    PathBuf::from(
+        std::env::var_os(variable).unwrap_or_else(|| panic!("this test needs {variable}")),
+    )
+    .join(name)
 }
 
 /// A new process for the ignored test `child` in `module`.
 pub fn child_test(module: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args([&format!("{}::child", module.split_once("::").unwrap().1), "--exact", "--ignored", "--nocapture"]);
+    command.args([
+        &format!("{}::child", module.split_once("::").unwrap().1),
+        "--exact",
+        "--ignored",
+        "--nocapture",
+    ]);
     command
 }
 

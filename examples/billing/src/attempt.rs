@@ -6,19 +6,24 @@ use crate::{BillingError, Payment};
 
 /// Records a pending attempt, and returns its id.
 pub(crate) async fn begin(db: &mut PgConnection, invoice: i64) -> Result<i64, BillingError> {
-    let insert = sqlx::query_scalar("INSERT INTO attempts (invoice_id) VALUES ($1) RETURNING id").bind(invoice);
+    let insert = sqlx::query_scalar("INSERT INTO attempts (invoice_id) VALUES ($1) RETURNING id")
+        .bind(invoice);
     insert.fetch_one(db).await.map_err(|error| match error {
-        sqlx::Error::Database(error) if error.constraint() == Some("one_live_attempt") => BillingError::InFlight,
+        sqlx::Error::Database(error) if error.constraint() == Some("one_live_attempt") => {
+            BillingError::InFlight
+        }
         error => error.into(),
     })
 }
 
 /// Whether the invoice has an attempt that has taken money, or still may.
 pub(crate) async fn is_live(db: &mut PgConnection, invoice: i64) -> sqlx::Result<bool> {
-    sqlx::query_scalar("SELECT EXISTS (SELECT FROM attempts WHERE invoice_id = $1 AND status <> 'failed')")
-        .bind(invoice)
-        .fetch_one(db)
-        .await
+    sqlx::query_scalar(
+        "SELECT EXISTS (SELECT FROM attempts WHERE invoice_id = $1 AND status <> 'failed')",
+    )
+    .bind(invoice)
+    .fetch_one(db)
+    .await
 }
 
 /// Records how a payment ended, and says whether that changed anything. The provider's webhook calls this too.
@@ -31,14 +36,18 @@ pub async fn settle(db: &PgPool, attempt: i64, payment: Payment) -> sqlx::Result
         Payment::Open => return Ok(false),
     };
     let mut tx = db.begin().await?;
-    let invoice: Option<i64> =
-        sqlx::query_scalar("UPDATE attempts SET status = $2 WHERE id = $1 AND status = 'pending' RETURNING invoice_id")
-            .bind(attempt)
-            .bind(status)
-            .fetch_optional(&mut *tx)
-            .await?;
+    let invoice: Option<i64> = sqlx::query_scalar(
+        "UPDATE attempts SET status = $2 WHERE id = $1 AND status = 'pending' RETURNING invoice_id",
+    )
+    .bind(attempt)
+    .bind(status)
+    .fetch_optional(&mut *tx)
+    .await?;
     if let (Some(invoice), Payment::Paid) = (invoice, payment) {
-        sqlx::query("UPDATE invoices SET status = 'paid' WHERE id = $1").bind(invoice).execute(&mut *tx).await?;
+        sqlx::query("UPDATE invoices SET status = 'paid' WHERE id = $1")
+            .bind(invoice)
+            .execute(&mut *tx)
+            .await?;
     }
     tx.commit().await?;
     Ok(invoice.is_some())

@@ -7,7 +7,11 @@ impl<P: History> Billing<P> {
     ///
     /// An attempt that the provider has no record of has failed.
     pub async fn reconcile(&self, attempt: i64) -> Result<bool, BillingError> {
-        let payment = self.provider.find(attempt).await.unwrap_or(Payment::Declined);
+        let payment = self
+            .provider
+            .find(attempt)
+            .await
+            .unwrap_or(Payment::Declined);
         Ok(attempt::settle(&self.db, attempt, payment).await?)
     }
 }

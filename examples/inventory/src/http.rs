@@ -12,11 +12,18 @@ use crate::{CheckoutError, checkout};
 
 /// Serves `POST /products/{id}/orders`, which answers 201 with the order's id, or 409 if the product is sold out.
 pub async fn serve(listener: TcpListener, db: PgPool) {
-    let routes = Router::new().route("/products/{id}/orders", post(create_order)).with_state(db);
-    axum::serve(listener, routes).await.expect("axum retries a failed accept");
+    let routes = Router::new()
+        .route("/products/{id}/orders", post(create_order))
+        .with_state(db);
+    axum::serve(listener, routes)
+        .await
+        .expect("axum retries a failed accept");
 }
 
-async fn create_order(State(db): State<PgPool>, Path(product): Path<i64>) -> Result<Response, CheckoutError> {
+async fn create_order(
+    State(db): State<PgPool>,
+    Path(product): Path<i64>,
+) -> Result<Response, CheckoutError> {
     let order = checkout(&db, product).await?;
     Ok((StatusCode::CREATED, order.to_string()).into_response())
 }

@@ -30,7 +30,10 @@ pub async fn ship_next(db: &PgPool, worker: &str) -> sqlx::Result<Option<i64>> {
         .bind(worker)
         .execute(&mut *tx)
         .await?;
-    sqlx::query("UPDATE jobs SET done_at = now() WHERE order_id = $1").bind(order).execute(&mut *tx).await?;
+    sqlx::query("UPDATE jobs SET done_at = now() WHERE order_id = $1")
+        .bind(order)
+        .execute(&mut *tx)
+        .await?;
     tx.commit().await?;
     Ok(Some(order))
 }

@@ -47,7 +47,12 @@ pub struct Verifier<H> {
 impl<H: Host> Verifier<H> {
     /// A verifier whose codes are derived from `secret`.
     pub fn new(db: MySqlPool, secret: impl Into<Vec<u8>>, host: H) -> Self {
-        Self { db, secret: secret.into(), host, gateway: Mutex::new(()) }
+        Self {
+            db,
+            secret: secret.into(),
+            host,
+            gateway: Mutex::new(()),
+        }
     }
 
     /// Texts the user their code, unless they have had it.
@@ -56,16 +61,22 @@ impl<H: Host> Verifier<H> {
         let _turn = self.gateway.lock().await;
 
         let window = code::window(self.host.now());
-        let phone: Option<Option<String>> =
-            sqlx::query_scalar("SELECT phone FROM users WHERE id = ? AND NOT last_code_window <=> ?")
-                .bind(user)
-                .bind(window)
-                .fetch_optional(&self.db)
-                .await?;
+        let phone: Option<Option<String>> = sqlx::query_scalar(
+            "SELECT phone FROM users WHERE id = ? AND NOT last_code_window <=> ?",
+        )
+        .bind(user)
+        .bind(window)
+        .fetch_optional(&self.db)
+        .await?;
         let Some(phone) = phone.flatten() else {
             return Ok(Delivery::Skipped);
         };
-        self.host.send(Text { phone, code: code::derive(&self.secret, user, window) }).await;
+        self.host
+            .send(Text {
+                phone,
+                code: code::derive(&self.secret, user, window),
+            })
+            .await;
         sqlx::query("UPDATE users SET last_code_window = ? WHERE id = ?")
             .bind(window)
             .bind(user)

@@ -43,12 +43,19 @@ pub struct Actor<DB: Engine = DefaultEngine> {
 
 impl<DB: Engine> Actor<DB> {
     pub(super) fn new(context: &Arc<Context>, id: ActorId) -> Self {
-        Self { context: context.clone(), id, pool: pools::open(context, id) }
+        Self {
+            context: context.clone(),
+            id,
+            pool: pools::open(context, id),
+        }
     }
 
     /// The actor's own pool.
     pub fn pool(&self) -> &Pool<DB> {
-        self.context.hub.handle(Event::Lent { actor: self.id, what: Loan::Pool });
+        self.context.hub.handle(Event::Lent {
+            actor: self.id,
+            what: Loan::Pool,
+        });
         &self.pool
     }
 
@@ -59,10 +66,18 @@ impl<DB: Engine> Actor<DB> {
 
     /// Starts `work` on the test's thread, with the actor's pool. A panic in it fails the test.
     #[track_caller]
-    pub fn spawn<T: Debug + 'static>(&self, work: impl AsyncFnOnce(Pool<DB>) -> T + 'static) -> Task<T> {
+    pub fn spawn<T: Debug + 'static>(
+        &self,
+        work: impl AsyncFnOnce(Pool<DB>) -> T + 'static,
+    ) -> Task<T> {
         let pool = self.pool.clone();
         let code = task::code_of(&work);
-        Task::spawn(&self.context, self.id, code, Box::pin(async move { work(pool).await }))
+        Task::spawn(
+            &self.context,
+            self.id,
+            code,
+            Box::pin(async move { work(pool).await }),
+        )
     }
 
     /// Starts a worker or a server. It is cancelled when the body ends, and fails the test if it ends sooner.
@@ -70,7 +85,12 @@ impl<DB: Engine> Actor<DB> {
     pub fn background<T: Debug + 'static>(&self, work: impl AsyncFnOnce(Pool<DB>) -> T + 'static) {
         let pool = self.pool.clone();
         let code = task::code_of(&work);
-        task::background(&self.context, self.id, code, Box::pin(async move { task::describe(&work(pool).await) }));
+        task::background(
+            &self.context,
+            self.id,
+            code,
+            Box::pin(async move { task::describe(&work(pool).await) }),
+        );
     }
 
     /// Stops the actor's next statement that contains the SQL tokens `sql`, before the server sees it.
@@ -91,7 +111,9 @@ impl<DB: Engine> Actor<DB> {
     ///
     /// A panic in the work given to [`spawn`](Self::spawn) or [`background`](Self::background) still fails it.
     pub fn allow_panics(&self) {
-        self.context.hub.handle(Event::PanicsAllowed { actor: self.id });
+        self.context
+            .hub
+            .handle(Event::PanicsAllowed { actor: self.id });
     }
 
     /// Cancels the actor's tasks and all that they have spawned, and cuts its connections. Returns once its locks are
@@ -105,7 +127,11 @@ async fn crash(context: &Context, actor: ActorId) {
     let hub = &context.hub;
     hub.note_lost_connection();
     // These go first, or the release of the actor's own locks could let one of them through.
-    if let Err(error) = context.proxy.sessions.end_statements(|conn| conn.owner().actor == actor) {
+    if let Err(error) = context
+        .proxy
+        .sessions
+        .end_statements(|conn| conn.owner().actor == actor)
+    {
         hub.abort(error.into());
     }
     hub.handle(Event::Crashed { actor });
@@ -118,23 +144,39 @@ async fn crash(context: &Context, actor: ActorId) {
 pub(super) fn gone(hub: &Arc<Hub>, actor: ActorId) -> Waiting<()> {
     let run = hub.run();
     let tasks = run.actors().get(actor).tasks().to_vec();
-    let connections = run.connections().iter().filter(|(_, conn)| conn.owner().actor == actor);
+    let connections = run
+        .connections()
+        .iter()
+        .filter(|(_, conn)| conn.owner().actor == actor);
     let connections: Vec<_> = connections.map(|(id, _)| id).collect();
-    let kind = WaitKind::Event(format!("for the connections of `{}` to close", run.actors().get(actor).name()));
+    let kind = WaitKind::Event(format!(
+        "for the connections of `{}` to close",
+        run.actors().get(actor).name()
+    ));
     hub.wait_for(kind, move |run| {
-        connections.iter().all(|id| run.connections().get(*id).is_none())
-            && tasks.iter().all(|task| run.actors().task(*task).end().is_some())
+        connections
+            .iter()
+            .all(|id| run.connections().get(*id).is_none())
+            && tasks
+                .iter()
+                .all(|task| run.actors().task(*task).end().is_some())
     })
 }
 
 impl<DB: Engine> Clone for Actor<DB> {
     fn clone(&self) -> Self {
-        Self { context: self.context.clone(), id: self.id, pool: self.pool.clone() }
+        Self {
+            context: self.context.clone(),
+            id: self.id,
+            pool: self.pool.clone(),
+        }
     }
 }
 
 impl<DB: Engine> Debug for Actor<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Actor").field(&self.context.name_of(self.id)).finish()
+        f.debug_tuple("Actor")
+            .field(&self.context.name_of(self.id))
+            .finish()
     }
 }

@@ -33,9 +33,15 @@ impl Clock {
     pub(super) fn new(context: &Context) -> Self {
         if context.hub.run().config().is_multi_thread {
             let fix = "Remove `flavor = \"multi_thread\"`: only a current-thread runtime's timers can be advanced.";
-            context.hub.abort(Fault::misuse("a `Clock` cannot be used on a multi-thread runtime", fix));
+            context.hub.abort(Fault::misuse(
+                "a `Clock` cannot be used on a multi-thread runtime",
+                fix,
+            ));
         }
-        Self { hub: context.hub.clone(), now: context.now.clone() }
+        Self {
+            hub: context.hub.clone(),
+            now: context.now.clone(),
+        }
     }
 
     /// The time that the clock shows.

@@ -29,13 +29,20 @@ pub struct Counter {
 
 impl Counter {
     pub(super) fn new(hub: &Arc<Hub>, name: &'static str) -> Self {
-        Self { hub: hub.clone(), name, count: Arc::default() }
+        Self {
+            hub: hub.clone(),
+            name,
+            count: Arc::default(),
+        }
     }
 
     /// Adds one.
     pub fn increment(&self) {
         let count = self.count.fetch_add(1, Ordering::SeqCst) + 1;
-        self.hub.signal(Some(Note::Counts { counter: self.name, to: count }));
+        self.hub.signal(Some(Note::Counts {
+            counter: self.name,
+            to: count,
+        }));
     }
 
     /// The count so far.
@@ -49,12 +56,17 @@ impl Counter {
     pub fn reached(&self, n: u64) -> Waiting<()> {
         let count = self.count.clone();
         let kind = WaitKind::Event(format!("for `{}` to reach {n}", self.name));
-        self.hub.wait_for(kind, move |_| count.load(Ordering::SeqCst) >= n).then_tell(Event::SignalRead)
+        self.hub
+            .wait_for(kind, move |_| count.load(Ordering::SeqCst) >= n)
+            .then_tell(Event::SignalRead)
     }
 }
 
 impl fmt::Debug for Counter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Counter").field(&self.name).field(&self.count).finish()
+        f.debug_tuple("Counter")
+            .field(&self.name)
+            .field(&self.count)
+            .finish()
     }
 }

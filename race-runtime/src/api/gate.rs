@@ -38,7 +38,11 @@ pub struct Gate {
 
 impl Gate {
     pub(super) fn new(hub: &Arc<Hub>, name: &str) -> Self {
-        Self { hub: hub.clone(), name: name.into(), openers: Arc::default() }
+        Self {
+            hub: hub.clone(),
+            name: name.into(),
+            openers: Arc::default(),
+        }
     }
 
     /// Opens the gate.
@@ -68,7 +72,9 @@ impl Gate {
     pub fn wait(&self) -> Waiting<()> {
         let gate = self.clone();
         self.hub
-            .wait_for(WaitKind::Gate(self.name.clone()), move |run| gate.is_open_in(run))
+            .wait_for(WaitKind::Gate(self.name.clone()), move |run| {
+                gate.is_open_in(run)
+            })
             .then_tell(Event::SignalRead)
     }
 
@@ -77,16 +83,27 @@ impl Gate {
     pub fn opened_by(&self, party: impl Party) -> Waiting<()> {
         let gate = self.clone();
         let mut who = party.who();
-        let kind = WaitKind::Observation(format!("for {} to open `{}`", name_of(&self.hub.run(), &who), self.name));
+        let kind = WaitKind::Observation(format!(
+            "for {} to open `{}`",
+            name_of(&self.hub.run(), &who),
+            self.name
+        ));
         self.hub.wait(kind, move |run, observed| {
             resolve(run, &mut who)?;
-            if lock(&gate.openers).iter().any(|opener| run.acts_for(&who, opener)) {
+            if lock(&gate.openers)
+                .iter()
+                .any(|opener| run.acts_for(&who, opener))
+            {
                 return Ok(Some(()));
             }
-            let Some(why) = hopeless(run, &who, observed) else { return Ok(None) };
-            Err(Fault::expectation(format!("{why} without opening `{}`", gate.name))
-                .caused_by(error_of(run, &who))
-                .advise(last_words(run, &who)))
+            let Some(why) = hopeless(run, &who, observed) else {
+                return Ok(None);
+            };
+            Err(
+                Fault::expectation(format!("{why} without opening `{}`", gate.name))
+                    .caused_by(error_of(run, &who))
+                    .advise(last_words(run, &who)),
+            )
         })
     }
 }

@@ -28,9 +28,14 @@ pub struct Held<DB: Engine = DefaultEngine> {
 
 impl<DB: Engine> Held<DB> {
     pub(super) async fn begin(context: Arc<Context>, actor: ActorId, place: Place) -> Self {
-        let pool = pools::timeless::<DB>(1).connect_lazy_with(pools::connect_options::<DB>(&context, actor));
+        let pool = pools::timeless::<DB>(1)
+            .connect_lazy_with(pools::connect_options::<DB>(&context, actor));
         match pool.begin().await {
-            Ok(transaction) => Self { transaction: Some(transaction), context, actor },
+            Ok(transaction) => Self {
+                transaction: Some(transaction),
+                context,
+                actor,
+            },
             Err(error) => refuse(&context, actor, &error, place),
         }
     }
@@ -44,7 +49,10 @@ impl<DB: Engine> Held<DB> {
     }
 
     /// Runs another statement in the transaction.
-    pub async fn execute<'q>(&mut self, query: impl Execute<'q, DB> + 'q) -> sqlx::Result<DB::QueryResult> {
+    pub async fn execute<'q>(
+        &mut self,
+        query: impl Execute<'q, DB> + 'q,
+    ) -> sqlx::Result<DB::QueryResult> {
         DB::execute(self, query).await
     }
 
@@ -75,8 +83,10 @@ impl<DB: Engine> Held<DB> {
 
 fn refuse(context: &Context, actor: ActorId, error: &sqlx::Error, place: Place) -> ! {
     let name = context.name_of(actor);
-    let fault =
-        Fault::misuse(format!("`{name}` could not take its lock: {error}"), "Correct the statement that it holds.");
+    let fault = Fault::misuse(
+        format!("`{name}` could not take its lock: {error}"),
+        "Correct the statement that it holds.",
+    );
     context.hub.abort(fault.at(place))
 }
 
@@ -84,12 +94,20 @@ fn check_lock(context: &Context, actor: ActorId, place: Place) {
     let database = context.proxy.database();
     let name = context.name_of(actor);
     let run = context.hub.run();
-    let conn = run.connections().all().find(|conn| conn.home() == actor).filter(|_| run.phase() == Phase::Body);
-    let Some((conn, id)) = conn.and_then(|conn| Some((conn, conn.server_id()?))) else { return };
+    let conn = run
+        .connections()
+        .all()
+        .find(|conn| conn.home() == actor)
+        .filter(|_| run.phase() == Phase::Body);
+    let Some((conn, id)) = conn.and_then(|conn| Some((conn, conn.server_id()?))) else {
+        return;
+    };
     let sql = conn.sql().clone();
     let reply = conn.last_reply().clone();
     drop(run);
-    let took = database.dialect().took_lock(&mut database.own(), id, &sql, &reply);
+    let took = database
+        .dialect()
+        .took_lock(&mut database.own(), id, &sql, &reply);
     let fault = match took {
         Ok(true) => return,
         Ok(false) => Fault::new(Blame::Expectation, format!("`{name}` took no lock")).advise(
@@ -123,6 +141,8 @@ impl<DB: Engine> Drop for Held<DB> {
 
 impl<DB: Engine> fmt::Debug for Held<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Held").field(&self.context.name_of(self.actor)).finish()
+        f.debug_tuple("Held")
+            .field(&self.context.name_of(self.actor))
+            .finish()
     }
 }

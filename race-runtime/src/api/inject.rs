@@ -33,7 +33,10 @@ use crate::ids::ActorId;
     note = "a parameter is a `Race`, `Pool`, `Observer`, `Gate`, `Stub`, `Counter` or `Clock`, all for one engine",
     note = "for a type of your own, implement `race_runtime::Inject`"
 )]
-#[expect(async_fn_in_trait, reason = "it is only ever awaited on the test's own thread")]
+#[expect(
+    async_fn_in_trait,
+    reason = "it is only ever awaited on the test's own thread"
+)]
 pub trait Inject<DB: Engine>: Sized {
     /// Makes the value for the parameter called `name`.
     async fn inject(race: &Race<DB>, name: &'static str) -> Self;

@@ -51,7 +51,12 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(hub: &Arc<Hub>, proxy: &Arc<Proxy>, pool_size: u32) -> Arc<Self> {
         let now = Arc::new(Mutex::new(SystemTime::now()));
-        Arc::new(Self { hub: hub.clone(), proxy: proxy.clone(), pool_size, now })
+        Arc::new(Self {
+            hub: hub.clone(),
+            proxy: proxy.clone(),
+            pool_size,
+            now,
+        })
     }
 
     #[track_caller]
@@ -62,7 +67,10 @@ impl Context {
                        and spawn from that.";
             Fault::misuse(format!("there is already an actor named `{name}`"), fix)
         } else if run.actors().iter().count() >= MAX_ACTORS {
-            Fault::misuse(format!("a test may have at most {MAX_ACTORS} actors"), "Spawn several tasks from one actor.")
+            Fault::misuse(
+                format!("a test may have at most {MAX_ACTORS} actors"),
+                "Spawn several tasks from one actor.",
+            )
         } else {
             return run.change(|run| run.add_actor(name, kind));
         };

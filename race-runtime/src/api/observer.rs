@@ -45,9 +45,19 @@ pub enum Settled {
 impl Wait {
     fn new(run: &Run, blocked: &core::Blocked) -> Self {
         let holders = blocked.to_lock_wait(run.connections()).holders;
-        let waiter = run.connections().get(blocked.conn).expect("a blocked connection is open");
-        let blockers = holders.into_iter().map(|actor| run.actors().get(actor).name().into()).collect();
-        Self { lock: blocked.lock, blockers, statement: waiter.sql().clone() }
+        let waiter = run
+            .connections()
+            .get(blocked.conn)
+            .expect("a blocked connection is open");
+        let blockers = holders
+            .into_iter()
+            .map(|actor| run.actors().get(actor).name().into())
+            .collect();
+        Self {
+            lock: blocked.lock,
+            blockers,
+            statement: waiter.sql().clone(),
+        }
     }
 
     /// The kind of lock.
@@ -74,15 +84,25 @@ impl Observer {
     /// Waits until the server says that `waiter` waits for a lock. Fails the test as soon as that can no longer be.
     #[track_caller]
     pub fn blocked(&self, waiter: impl Party) -> Blocked {
-        let wanted = Wanted { waiter: waiter.who(), holder: Who::Anyone, lock: None };
-        Blocked { hub: self.hub.clone(), wanted, place: Location::caller(), waiting: None }
+        let wanted = Wanted {
+            waiter: waiter.who(),
+            holder: Who::Anyone,
+            lock: None,
+        };
+        Blocked {
+            hub: self.hub.clone(),
+            wanted,
+            place: Location::caller(),
+            waiting: None,
+        }
     }
 
     /// Waits until `party` has come to rest, and says where.
     #[track_caller]
     pub fn settled(&self, party: impl Party) -> Waiting<Settled> {
         let mut who = party.who();
-        let kind = WaitKind::Observation(format!("for {} to settle", name_of(&self.hub.run(), &who)));
+        let kind =
+            WaitKind::Observation(format!("for {} to settle", name_of(&self.hub.run(), &who)));
         self.hub.wait(kind, move |run, observed| {
             resolve(run, &mut who)?;
             Ok(settled(run, observed, &who))
@@ -91,13 +111,21 @@ impl Observer {
 }
 
 fn settled(run: &Run, observed: &Observed, who: &Who) -> Option<Settled> {
-    if let Some(blocked) = run.blocked(who, observed).find(|blocked| !blocked.is_passing) {
+    if let Some(blocked) = run
+        .blocked(who, observed)
+        .find(|blocked| !blocked.is_passing)
+    {
         return Some(Settled::Blocked(Wait::new(run, blocked)));
     }
     let actor = run.actor_of(who);
-    let has_turn = run.turns().all().iter().any(|turn| actor.is_none_or(|actor| actor == turn.actor));
+    let has_turn = run
+        .turns()
+        .all()
+        .iter()
+        .any(|turn| actor.is_none_or(|actor| actor == turn.actor));
     // A finished task's dropped transaction still has its ROLLBACK to send.
-    let is_tidy = matches!(who, Who::Task(_)) && !run.connections_of(who).any(|conn| conn.is_in_use());
+    let is_tidy =
+        matches!(who, Who::Task(_)) && !run.connections_of(who).any(|conn| conn.is_in_use());
     if run.ended(who).is_some() && (is_tidy || observed.is_at_rest() && !has_turn) {
         return Some(Settled::Finished);
     }
@@ -111,8 +139,14 @@ fn settled(run: &Run, observed: &Observed, who: &Who) -> Option<Settled> {
         None => {}
     }
     let mut tasks = run.actors().tasks().peekable();
-    let have_all_ended = *who == Who::Anyone && tasks.peek().is_some() && tasks.all(|(_, task)| task.end().is_some());
-    observed.is_silent(actor).then_some(if have_all_ended { Settled::Finished } else { Settled::Idle })
+    let have_all_ended = *who == Who::Anyone
+        && tasks.peek().is_some()
+        && tasks.all(|(_, task)| task.end().is_some());
+    observed.is_silent(actor).then_some(if have_all_ended {
+        Settled::Finished
+    } else {
+        Settled::Idle
+    })
 }
 
 impl fmt::Debug for Observer {
@@ -141,14 +175,20 @@ impl Wanted {
     fn check(&mut self, run: &Run, observed: &Observed) -> Result<Option<Wait>, Fault> {
         resolve(run, &mut self.waiter)?;
         resolve(run, &mut self.holder)?;
-        let is_holder = |id: &_| run.connections().get(*id).is_some_and(|conn| run.owns(&self.holder, conn));
+        let is_holder = |id: &_| {
+            run.connections()
+                .get(*id)
+                .is_some_and(|conn| run.owns(&self.holder, conn))
+        };
         let mut waits = run.blocked(&self.waiter, observed);
-        if let Some(seen) =
-            waits.find(|seen| self.lock.is_none_or(|lock| lock == seen.lock) && seen.holders.iter().any(is_holder))
-        {
+        if let Some(seen) = waits.find(|seen| {
+            self.lock.is_none_or(|lock| lock == seen.lock) && seen.holders.iter().any(is_holder)
+        }) {
             return Ok(Some(Wait::new(run, seen)));
         }
-        let Some(why) = hopeless(run, &self.waiter, observed) else { return Ok(None) };
+        let Some(why) = hopeless(run, &self.waiter, observed) else {
+            return Ok(None);
+        };
         let waiter = name_of(run, &self.waiter);
         let holder = name_of(run, &self.holder);
         if run.blocked(&self.waiter, observed).next().is_some() {
@@ -158,15 +198,29 @@ impl Wanted {
         }
         let (object, advice) = match self.holder {
             Who::Anyone => (a_lock(self.lock), format!("{waiter} never had to wait")),
-            _ => (holder.as_str(), format!("{waiter} never asked for {} that {holder} held", a_lock(self.lock))),
+            _ => (
+                holder.as_str(),
+                format!(
+                    "{waiter} never asked for {} that {holder} held",
+                    a_lock(self.lock)
+                ),
+            ),
         };
-        let advice =
-            format!("{advice}.\nCheck that its code takes the lock, with the same key or row, before it acts.");
-        let fault =
-            Fault::expectation(format!("{why} without waiting for {object}")).caused_by(error_of(run, &self.waiter));
+        let advice = format!(
+            "{advice}.\nCheck that its code takes the lock, with the same key or row, before it acts."
+        );
+        let fault = Fault::expectation(format!("{why} without waiting for {object}"))
+            .caused_by(error_of(run, &self.waiter));
         // A long result, such as an error, is cut short in the timeline.
-        let is_long = run.ended(&self.waiter).is_some_and(|end| end.to_string().len() > 40);
-        Err(if is_long { fault.advise(last_words(run, &self.waiter)) } else { fault }.advise(advice))
+        let is_long = run
+            .ended(&self.waiter)
+            .is_some_and(|end| end.to_string().len() > 40);
+        Err(if is_long {
+            fault.advise(last_words(run, &self.waiter))
+        } else {
+            fault
+        }
+        .advise(advice))
     }
 }
 
@@ -182,12 +236,26 @@ pub struct Blocked {
 impl Blocked {
     /// The lock must be `holder`'s. Others in the queue for that lock are looked through.
     pub fn by(self, holder: impl Party) -> Self {
-        Self { wanted: Wanted { holder: holder.who(), ..self.wanted }, waiting: None, ..self }
+        Self {
+            wanted: Wanted {
+                holder: holder.who(),
+                ..self.wanted
+            },
+            waiting: None,
+            ..self
+        }
     }
 
     /// The lock must be of this kind.
     pub fn on(self, lock: Lock) -> Self {
-        Self { wanted: Wanted { lock: Some(lock), ..self.wanted }, waiting: None, ..self }
+        Self {
+            wanted: Wanted {
+                lock: Some(lock),
+                ..self.wanted
+            },
+            waiting: None,
+            ..self
+        }
     }
 }
 
@@ -195,12 +263,24 @@ impl Future for Blocked {
     type Output = Wait;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Wait> {
-        let Self { hub, wanted, place, waiting } = self.get_mut();
+        let Self {
+            hub,
+            wanted,
+            place,
+            waiting,
+        } = self.get_mut();
         let start = || {
             let run = hub.run();
             let mut wanted = wanted.clone();
-            let what = format!("to see {} wait for {}", name_of(&run, &wanted.waiter), wanted.object(&run));
-            hub.wait(WaitKind::Observation(what), move |run, observed| wanted.check(run, observed)).at(place)
+            let what = format!(
+                "to see {} wait for {}",
+                name_of(&run, &wanted.waiter),
+                wanted.object(&run)
+            );
+            hub.wait(WaitKind::Observation(what), move |run, observed| {
+                wanted.check(run, observed)
+            })
+            .at(place)
         };
         waiting.get_or_insert_with(start).poll_unpin(cx)
     }

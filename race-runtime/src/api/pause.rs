@@ -40,9 +40,16 @@ impl Pause {
             let fix = "Give the start of a statement, such as \"UPDATE accounts\".";
             hub.abort(Fault::misuse("a pause needs SQL to look for", fix).at(place));
         }
-        let stop = Stop { side, pattern: sql.into(), nth: 1 };
+        let stop = Stop {
+            side,
+            pattern: sql.into(),
+            nth: 1,
+        };
         let id = hub.run().change(|run| run.add_pause(actor, stop, place));
-        Self { hub: hub.clone(), id }
+        Self {
+            hub: hub.clone(),
+            id,
+        }
     }
 
     /// Stops at the `n`th matching statement, counted from 1.
@@ -50,10 +57,14 @@ impl Pause {
     pub fn nth(self, n: usize) -> Self {
         if n == 0 {
             self.hub.abort(
-                Fault::misuse("`nth` counts from 1", "Use `nth(1)` for the first match.").at(Location::caller()),
+                Fault::misuse("`nth` counts from 1", "Use `nth(1)` for the first match.")
+                    .at(Location::caller()),
             );
         }
-        self.hub.handle(Event::PauseCounted { pause: self.id, nth: n });
+        self.hub.handle(Event::PauseCounted {
+            pause: self.id,
+            nth: n,
+        });
         self
     }
 
@@ -67,8 +78,14 @@ impl Pause {
                 return Ok(Some(Statement(sql.clone())));
             }
             let who = Who::Actor(pause.actor());
-            let Some(why) = hopeless(run, &who, observed) else { return Ok(None) };
-            Err(Fault { place: None, ..unreached(run, id, &why) }.advise(last_words(run, &who)))
+            let Some(why) = hopeless(run, &who, observed) else {
+                return Ok(None);
+            };
+            Err(Fault {
+                place: None,
+                ..unreached(run, id, &why)
+            }
+            .advise(last_words(run, &who)))
         })
     }
 
@@ -96,6 +113,8 @@ impl Drop for Pause {
 
 impl fmt::Debug for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Pause").field(&self.hub.run().pauses().get(self.id).stop().to_string()).finish()
+        f.debug_tuple("Pause")
+            .field(&self.hub.run().pauses().get(self.id).stop().to_string())
+            .finish()
     }
 }

@@ -36,24 +36,32 @@ enum Handover {
 impl Lender {
     fn on_acquire(&self, is_new: bool) -> Handover {
         let current = self.hub.current();
-        if current.as_ref().is_some_and(|current| current.tag.has_crashed()) {
+        if current
+            .as_ref()
+            .is_some_and(|current| current.tag.has_crashed())
+        {
             return Handover::Never;
         }
         let mut run = self.hub.run();
         let caller = self.hub.caller(&run);
-        let is_nobodys =
-            current.as_ref().is_none_or(|current| current.task.is_none() && current.tag.actor == ActorId::NOBODY);
+        let is_nobodys = current
+            .as_ref()
+            .is_none_or(|current| current.task.is_none() && current.tag.actor == ActorId::NOBODY);
         let actor = match self.home {
             ActorId::BODY if is_nobodys => ActorId::NOBODY,
             ActorId::BODY => run.actor_of(&caller).unwrap_or(ActorId::NOBODY),
             home => home,
         };
-        if let Some(task) = tokio::task::try_id().filter(|_| is_nobodys && self.home != ActorId::BODY) {
+        if let Some(task) =
+            tokio::task::try_id().filter(|_| is_nobodys && self.home != ActorId::BODY)
+        {
             run.handle(Event::PoolBorrowed { task, actor });
         }
         let tells_tasks_apart = actor != self.home || run.actors().get(actor).tasks().len() > 1;
         let task = match caller {
-            Who::Task(task) if tells_tasks_apart && run.actors().task(task).actor() == actor => Some(task),
+            Who::Task(task) if tells_tasks_apart && run.actors().task(task).actor() == actor => {
+                Some(task)
+            }
             _ => None,
         };
         let is_checking = current.as_ref().is_some_and(|current| current.is_checking);
@@ -68,8 +76,17 @@ impl Lender {
         if !self.has_marked.load(Ordering::Relaxed) && !self.hub.has_lost_connection() {
             return Handover::Silent;
         }
-        let usage = if is_checking { Usage::Checking } else { Usage::Taken };
-        Handover::Marked(Owner { actor, task, usage, opener })
+        let usage = if is_checking {
+            Usage::Checking
+        } else {
+            Usage::Taken
+        };
+        Handover::Marked(Owner {
+            actor,
+            task,
+            usage,
+            opener,
+        })
     }
 
     fn on_release(&self) -> Handover {
@@ -82,11 +99,16 @@ impl Lender {
     }
 }
 
-fn hand_over<DB: Engine>(connection: &mut DB::Connection, handover: Handover) -> BoxFuture<'_, sqlx::Result<bool>> {
+fn hand_over<DB: Engine>(
+    connection: &mut DB::Connection,
+    handover: Handover,
+) -> BoxFuture<'_, sqlx::Result<bool>> {
     Box::pin(async move {
         match handover {
             Handover::Silent => {}
-            Handover::Marked(owner) => drop(DB::execute(connection, AssertSqlSafe(marker::write(owner))).await?),
+            Handover::Marked(owner) => {
+                drop(DB::execute(connection, AssertSqlSafe(marker::write(owner))).await?)
+            }
             Handover::Never => std::future::pending().await,
         }
         Ok(true)
@@ -104,7 +126,11 @@ pub(super) fn timeless<DB: Engine>(size: u32) -> PoolOptions<DB> {
 }
 
 pub(super) fn options<DB: Engine>(context: &Context, home: ActorId) -> PoolOptions<DB> {
-    let lender = Arc::new(Lender { hub: context.hub.clone(), home, has_marked: AtomicBool::new(false) });
+    let lender = Arc::new(Lender {
+        hub: context.hub.clone(),
+        home,
+        has_marked: AtomicBool::new(false),
+    });
     let of_new = lender.clone();
     let of_idle = lender.clone();
     timeless(context.pool_size)

@@ -36,7 +36,12 @@ pub struct Race<DB: Engine = DefaultEngine> {
 impl<DB: Engine> Race<DB> {
     pub(crate) fn new(context: Arc<Context>) -> Self {
         let pool = pools::open::<DB>(&context, ActorId::BODY);
-        pool.set_connect_options(context.proxy.sessions.for_shared_pool((*pool.connect_options()).clone()));
+        pool.set_connect_options(
+            context
+                .proxy
+                .sessions
+                .for_shared_pool((*pool.connect_options()).clone()),
+        );
         Self { pool, context }
     }
 
@@ -53,13 +58,21 @@ impl<DB: Engine> Race<DB> {
     /// Begins a transaction that the test plays by hand, on a connection of its own.
     #[track_caller]
     pub fn begin(&self, name: &str) -> impl Future<Output = Held<DB>> + use<DB> {
-        Held::begin(self.context.clone(), self.context.add_actor(name, ActorKind::Holder), Location::caller())
+        Held::begin(
+            self.context.clone(),
+            self.context.add_actor(name, ActorKind::Holder),
+            Location::caller(),
+        )
     }
 
     /// Begins a transaction and runs `query` in it. Returns once the lock is held, and fails the test if the query
     /// fails or takes no lock.
     #[track_caller]
-    pub fn hold<'q>(&self, name: &str, query: impl Execute<'q, DB> + 'q) -> impl Future<Output = Held<DB>> {
+    pub fn hold<'q>(
+        &self,
+        name: &str,
+        query: impl Execute<'q, DB> + 'q,
+    ) -> impl Future<Output = Held<DB>> {
         let (begin, place) = (self.begin(name), Location::caller());
         async move { begin.await.lock(query, place).await }
     }
@@ -67,18 +80,29 @@ impl<DB: Engine> Race<DB> {
     /// Adds an actor with a pool and a URL of its own. Names must differ.
     #[track_caller]
     pub fn actor(&self, name: &str) -> Actor<DB> {
-        Actor::new(&self.context, self.context.add_actor(name, ActorKind::Application))
+        Actor::new(
+            &self.context,
+            self.context.add_actor(name, ActorKind::Application),
+        )
     }
 
     /// Adds an actor and starts `work` as its task, with the actor's pool.
     #[track_caller]
-    pub fn spawn<T: Debug + 'static>(&self, name: &str, work: impl AsyncFnOnce(Pool<DB>) -> T + 'static) -> Task<T> {
+    pub fn spawn<T: Debug + 'static>(
+        &self,
+        name: &str,
+        work: impl AsyncFnOnce(Pool<DB>) -> T + 'static,
+    ) -> Task<T> {
         self.actor(name).spawn(work)
     }
 
     /// Waits until `check` is true, in place of a sleep. The queries in `check` are not steps.
     #[track_caller]
-    pub fn until(&self, what: &str, mut check: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    pub fn until(
+        &self,
+        what: &str,
+        mut check: impl AsyncFnMut() -> bool,
+    ) -> impl Future<Output = ()> {
         let hub = self.context.hub.clone();
         let kind = WaitKind::Until(what.into());
         // The run knows of this wait even while a check is under way.
@@ -89,7 +113,8 @@ impl<DB: Engine> Race<DB> {
                 if checking(check()).await {
                     return;
                 }
-                hub.wait_for(kind.clone(), move |run| run.checks() != seen).await;
+                hub.wait_for(kind.clone(), move |run| run.checks() != seen)
+                    .await;
             }
         };
         async { drop(select(known, pin!(checks)).await) }
@@ -99,7 +124,11 @@ impl<DB: Engine> Race<DB> {
     #[track_caller]
     pub fn sometimes(&self, label: &str, happened: bool) {
         let place = Location::caller();
-        self.context.hub.handle(Event::Sometimes { label: label.into(), happened, place });
+        self.context.hub.handle(Event::Sometimes {
+            label: label.into(),
+            happened,
+            place,
+        });
     }
 
     /// The observer, which sees who waits for whom.
@@ -120,12 +149,17 @@ impl<DB: Engine> Race<DB> {
 
 impl<DB: Engine> Clone for Race<DB> {
     fn clone(&self) -> Self {
-        Self { context: self.context.clone(), pool: self.pool.clone() }
+        Self {
+            context: self.context.clone(),
+            pool: self.pool.clone(),
+        }
     }
 }
 
 impl<DB: Engine> Debug for Race<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Race").field(&self.context.proxy.database().name).finish()
+        f.debug_tuple("Race")
+            .field(&self.context.proxy.database().name)
+            .finish()
     }
 }

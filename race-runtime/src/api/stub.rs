@@ -76,8 +76,17 @@ impl<Req, Resp> Drop for Withdraw<'_, Req, Resp> {
 
 impl<Req, Resp> Stub<Req, Resp> {
     pub(super) fn new(hub: &Arc<Hub>, name: &str) -> Self {
-        let calls = Calls { made: 0, open: BTreeMap::new(), answerer: None, awaited: Vec::new() };
-        Self { hub: hub.clone(), name: name.into(), calls: Arc::new(Mutex::new(calls)) }
+        let calls = Calls {
+            made: 0,
+            open: BTreeMap::new(),
+            answerer: None,
+            awaited: Vec::new(),
+        };
+        Self {
+            hub: hub.clone(),
+            name: name.into(),
+            calls: Arc::new(Mutex::new(calls)),
+        }
     }
 
     /// Answers every call that the test is not waiting for with `reply`.
@@ -105,13 +114,24 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
             let mut calls = lock(&self.calls);
             calls.made += 1;
             let id = calls.made;
-            calls.open.insert(id, Open { caller, request: Some(request), response: None });
+            calls.open.insert(
+                id,
+                Open {
+                    caller,
+                    request: Some(request),
+                    response: None,
+                },
+            );
             id
         };
         let _withdraw = Withdraw(self, id);
         self.hub.signal(Some(Note::CallsStub(self.name.clone())));
         let calls = self.calls.clone();
-        let answered = self.hub.wait(WaitKind::Stub(self.name.clone()), move |run, _| Ok(lock(&calls).settle(id, run)));
+        let answered = self
+            .hub
+            .wait(WaitKind::Stub(self.name.clone()), move |run, _| {
+                Ok(lock(&calls).settle(id, run))
+            });
         match answered.await {
             Ok(response) => response,
             Err((answerer, request)) => answerer(request).await,
@@ -124,25 +144,47 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
         let stub = self.clone();
         let who = Arc::new(Mutex::new(party.who()));
         lock(&self.calls).awaited.push(Arc::downgrade(&who));
-        let what = format!("for {} to call `{}`", name_of(&self.hub.run(), &party.who()), self.name);
+        let what = format!(
+            "for {} to call `{}`",
+            name_of(&self.hub.run(), &party.who()),
+            self.name
+        );
         let mut who = Some(who);
-        let called = self.hub.wait(WaitKind::Observation(what), move |run, observed| {
-            let Some(shared) = &who else { return Ok(None) };
-            resolve(run, &mut lock(shared))?;
-            let party = lock(shared).clone();
-            let mut calls = lock(&stub.calls);
-            let mut own = calls.open.iter_mut().filter(|(_, open)| run.acts_for(&party, &open.caller));
-            if let Some((id, request)) = own.find_map(|(id, open)| Some((*id, open.request.take()?))) {
-                who = None;
-                return Ok(Some(Call { stub: stub.clone(), id, request }));
-            }
-            let Some(why) = hopeless(run, &party, observed) else { return Ok(None) };
-            Err(Fault::expectation(format!("{why} without calling `{}`", stub.name))
-                .caused_by(error_of(run, &party))
-                .advise(last_words(run, &party)))
-        });
+        let called = self
+            .hub
+            .wait(WaitKind::Observation(what), move |run, observed| {
+                let Some(shared) = &who else { return Ok(None) };
+                resolve(run, &mut lock(shared))?;
+                let party = lock(shared).clone();
+                let mut calls = lock(&stub.calls);
+                let mut own = calls
+                    .open
+                    .iter_mut()
+                    .filter(|(_, open)| run.acts_for(&party, &open.caller));
+                if let Some((id, request)) =
+                    own.find_map(|(id, open)| Some((*id, open.request.take()?)))
+                {
+                    who = None;
+                    return Ok(Some(Call {
+                        stub: stub.clone(),
+                        id,
+                        request,
+                    }));
+                }
+                let Some(why) = hopeless(run, &party, observed) else {
+                    return Ok(None);
+                };
+                Err(
+                    Fault::expectation(format!("{why} without calling `{}`", stub.name))
+                        .caused_by(error_of(run, &party))
+                        .advise(last_words(run, &party)),
+                )
+            });
         // Other calls may have been kept for this wait.
-        called.then_tell(Event::Signal { actor: ActorId::BODY, note: None })
+        called.then_tell(Event::Signal {
+            actor: ActorId::BODY,
+            note: None,
+        })
     }
 }
 
@@ -153,9 +195,15 @@ impl<Req, Resp> Calls<Req, Resp> {
             return Some(Ok(response));
         }
         self.awaited.retain(|who| who.strong_count() > 0);
-        let is_awaited =
-            self.awaited.iter().filter_map(std::sync::Weak::upgrade).any(|who| run.acts_for(&lock(&who), &open.caller));
-        Some(Err((self.answerer.clone().filter(|_| !is_awaited)?, open.request.take()?)))
+        let is_awaited = self
+            .awaited
+            .iter()
+            .filter_map(std::sync::Weak::upgrade)
+            .any(|who| run.acts_for(&lock(&who), &open.caller));
+        Some(Err((
+            self.answerer.clone().filter(|_| !is_awaited)?,
+            open.request.take()?,
+        )))
     }
 }
 
@@ -170,13 +218,19 @@ impl<Req, Resp> Call<Req, Resp> {
         if let Some(open) = lock(&self.stub.calls).open.get_mut(&self.id) {
             open.response = Some(response);
         }
-        self.stub.hub.signal(Some(Note::AnswersStub(self.stub.name.clone())));
+        self.stub
+            .hub
+            .signal(Some(Note::AnswersStub(self.stub.name.clone())));
     }
 }
 
 impl<Req, Resp> Clone for Stub<Req, Resp> {
     fn clone(&self) -> Self {
-        Self { hub: self.hub.clone(), name: self.name.clone(), calls: self.calls.clone() }
+        Self {
+            hub: self.hub.clone(),
+            name: self.name.clone(),
+            calls: self.calls.clone(),
+        }
     }
 }
 

@@ -36,17 +36,31 @@ pub(super) fn code_of<Work: 'static>(_: &Work) -> u64 {
 
 impl<T: Debug + 'static> Task<T> {
     #[track_caller]
-    pub(super) fn spawn(context: &Context, actor: ActorId, code: u64, work: LocalBoxFuture<'static, T>) -> Self {
+    pub(super) fn spawn(
+        context: &Context,
+        actor: ActorId,
+        code: u64,
+        work: LocalBoxFuture<'static, T>,
+    ) -> Self {
         let result = Arc::new(Mutex::new(None));
         let slot = result.clone();
         let work = work.map(move |value| Ok(describe(lock(&slot).insert(value))));
         let id = start(context, actor, TaskKind::Foreground, code, Box::pin(work));
-        Self { id, result, ended: ended(context, actor, id) }
+        Self {
+            id,
+            result,
+            ended: ended(context, actor, id),
+        }
     }
 }
 
 #[track_caller]
-pub(super) fn background(context: &Context, actor: ActorId, code: u64, work: LocalBoxFuture<'static, String>) {
+pub(super) fn background(
+    context: &Context,
+    actor: ActorId,
+    code: u64,
+    work: LocalBoxFuture<'static, String>,
+) {
     let hub = context.hub.clone();
     let place = Location::caller();
     let work = work.map(move |result| {
@@ -54,23 +68,36 @@ pub(super) fn background(context: &Context, actor: ActorId, code: u64, work: Loc
         if run.phase() != Phase::Body {
             return Ok(result);
         }
-        let what =
-            format!("the background work of `{}` ended before the test did: {result}", run.actors().get(actor).name());
+        let what = format!(
+            "the background work of `{}` ended before the test did: {result}",
+            run.actors().get(actor).name()
+        );
         Err(Fault::expectation(what)
-            .advise("Background work must run until it is cancelled. For work that ends, use `spawn`.")
+            .advise(
+                "Background work must run until it is cancelled. For work that ends, use `spawn`.",
+            )
             .at(place))
     });
     start(context, actor, TaskKind::Background, code, Box::pin(work));
 }
 
 #[track_caller]
-fn start(context: &Context, actor: ActorId, kind: TaskKind, code: u64, mut work: Work<'static>) -> TaskId {
+fn start(
+    context: &Context,
+    actor: ActorId,
+    kind: TaskKind,
+    code: u64,
+    mut work: Work<'static>,
+) -> TaskId {
     let hub = &context.hub;
     if !hub.is_on_test_thread() || hub.current().is_none() {
-        let fix =
-            "Call it from the test's body or from an actor's task. Other threads can use the actor's pool or URL.";
+        let fix = "Call it from the test's body or from an actor's task. Other threads can use the actor's pool or URL.";
         hub.abort(
-            Fault::misuse("`spawn` and `background` work only on the test's own thread", fix).at(Location::caller()),
+            Fault::misuse(
+                "`spawn` and `background` work only on the test's own thread",
+                fix,
+            )
+            .at(Location::caller()),
         );
     }
     let mut run = hub.run();
@@ -87,14 +114,16 @@ fn start(context: &Context, actor: ActorId, kind: TaskKind, code: u64, mut work:
 fn ended(context: &Context, actor: ActorId, task: TaskId) -> Waiting<()> {
     let name = context.name_of(actor);
     let kind = WaitKind::Event(format!("for `{name}` to finish"));
-    let ended = context.hub.wait(kind, move |run, _| match run.actors().task(task).end() {
-        Some(End::Cancelled | End::Failed) => Err(Fault::misuse(
-            format!("`{name}` was cancelled, so it has no result"),
-            "Do not await a task after its actor's crash.",
-        )),
-        Some(End::Finished(_)) => Ok(Some(())),
-        None => Ok(None),
-    });
+    let ended = context
+        .hub
+        .wait(kind, move |run, _| match run.actors().task(task).end() {
+            Some(End::Cancelled | End::Failed) => Err(Fault::misuse(
+                format!("`{name}` was cancelled, so it has no result"),
+                "Do not await a task after its actor's crash.",
+            )),
+            Some(End::Finished(_)) => Ok(Some(())),
+            None => Ok(None),
+        });
     ended.then_tell(Event::ResultTaken { task })
 }
 
@@ -102,7 +131,11 @@ impl<T> Future for Task<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<T> {
-        self.ended.poll_unpin(cx).map(|()| lock(&self.result).take().expect("a task gives its result only once"))
+        self.ended.poll_unpin(cx).map(|()| {
+            lock(&self.result)
+                .take()
+                .expect("a task gives its result only once")
+        })
     }
 }
 

@@ -75,7 +75,9 @@ impl Absences {
     }
 
     pub fn of(&self, actor: ActorId) -> impl DoubleEndedIterator<Item = &Absence> {
-        self.open.iter().filter(move |absence| absence.actor == actor)
+        self.open
+            .iter()
+            .filter(move |absence| absence.actor == actor)
     }
 
     /// The tasks that wait for something other than the run's own waits.
@@ -95,7 +97,13 @@ impl Absences {
     pub fn open(&mut self, actor: ActorId, cause: Cause) {
         let latest = self.latest.get(&actor).copied().unwrap_or_default();
         let point = Point(latest.with(actor.index().to_le_bytes()).with([cause as u8]));
-        self.open.push(Absence { actor, point, cause, status: Status::Fresh, is_skipped: false });
+        self.open.push(Absence {
+            actor,
+            point,
+            cause,
+            status: Status::Fresh,
+            is_skipped: false,
+        });
     }
 
     /// A step has been answered. `outcome` stands for its shape and the kind of its reply.
@@ -106,7 +114,10 @@ impl Absences {
 
     /// Closes the actor's latest absence.
     pub fn close(&mut self, actor: ActorId) -> Option<Absence> {
-        let at = self.open.iter().rposition(|absence| absence.actor == actor)?;
+        let at = self
+            .open
+            .iter()
+            .rposition(|absence| absence.actor == actor)?;
         Some(self.open.remove(at))
     }
 
@@ -115,15 +126,25 @@ impl Absences {
     }
 
     pub fn mark_skipped(&mut self, point: Point) {
-        for absence in self.open.iter_mut().filter(|absence| absence.point == point) {
+        for absence in self
+            .open
+            .iter_mut()
+            .filter(|absence| absence.point == point)
+        {
             absence.is_skipped = true;
         }
     }
 
     /// Changes the status of what has the status `from`, for one actor or for all.
     pub fn change_status(&mut self, actor: Option<ActorId>, from: Status, to: Status) {
-        let absences = self.open.iter_mut().map(|absence| (absence.actor, &mut absence.status));
-        let sites = self.sites.iter_mut().map(|site| (site.actor, &mut site.status));
+        let absences = self
+            .open
+            .iter_mut()
+            .map(|absence| (absence.actor, &mut absence.status));
+        let sites = self
+            .sites
+            .iter_mut()
+            .map(|site| (site.actor, &mut site.status));
         for (own, status) in absences.chain(sites) {
             if *status == from && actor.is_none_or(|actor| actor == own) {
                 *status = to;
@@ -133,8 +154,16 @@ impl Absences {
 
     /// Takes in what a rest shows.
     pub fn update(&mut self, runtimes: &[RuntimeState], actors: &Actors) {
-        let of_actors = || runtimes.iter().filter(|runtime| runtime.actor != ActorId::BODY);
-        let mut counts: BTreeMap<ActorId, Headcount> = self.counts.keys().map(|id| (*id, Default::default())).collect();
+        let of_actors = || {
+            runtimes
+                .iter()
+                .filter(|runtime| runtime.actor != ActorId::BODY)
+        };
+        let mut counts: BTreeMap<ActorId, Headcount> = self
+            .counts
+            .keys()
+            .map(|id| (*id, Default::default()))
+            .collect();
         let mut sites = Vec::new();
         for runtime in of_actors() {
             let count = counts.entry(runtime.actor).or_default();
@@ -144,7 +173,14 @@ impl Absences {
                 let mut hash = Fnv(task.site);
                 // Mistaking a timeout for a sleep would fire it, so a site that may be either is told apart more finely.
                 if task.wakers > 1 {
-                    hash = hash.with(self.latest.get(&runtime.actor).copied().unwrap_or_default().0.to_le_bytes());
+                    hash = hash.with(
+                        self.latest
+                            .get(&runtime.actor)
+                            .copied()
+                            .unwrap_or_default()
+                            .0
+                            .to_le_bytes(),
+                    );
                 }
                 let (point, status) = match self.site_at(task.id, task.polls) {
                     Some(same) => (same.point, same.status),
@@ -170,7 +206,8 @@ impl Absences {
     /// A task has been spawned, and must not be taken for one that has ended when it is first counted.
     pub fn count_task(&mut self, actor: ActorId) {
         // What was lent is taken to be for this task.
-        self.open.retain(|absence| absence.actor != actor || absence.cause != Cause::Loan);
+        self.open
+            .retain(|absence| absence.actor != actor || absence.cause != Cause::Loan);
         self.counts.entry(actor).or_default().tasks += 1;
     }
 
@@ -178,8 +215,12 @@ impl Absences {
         let before = self.counts.insert(actor, now).unwrap_or_default();
         // A driver spawns a helper of its own for a new pool or connection.
         let drivers = now.url_connections - before.url_connections;
-        let spawned = now.helpers.saturating_sub(before.helpers).saturating_sub(drivers);
-        let ended = before.tasks.saturating_sub(now.tasks) + before.helpers.saturating_sub(now.helpers);
+        let spawned = now
+            .helpers
+            .saturating_sub(before.helpers)
+            .saturating_sub(drivers);
+        let ended =
+            before.tasks.saturating_sub(now.tasks) + before.helpers.saturating_sub(now.helpers);
         // What a lent actor does on another thread is not counted, so only a look outside can close its last absence.
         let fewest = usize::from(is_lent);
         for _ in 0..ended {

@@ -104,11 +104,18 @@ impl Task {
 
 impl Actors {
     pub(super) fn new() -> Self {
-        let mut all = Self { actors: Vec::new(), tasks: Vec::new(), borrowers: HashMap::new() };
+        let mut all = Self {
+            actors: Vec::new(),
+            tasks: Vec::new(),
+            borrowers: HashMap::new(),
+        };
         let body = all.add_actor("test", ActorKind::Test);
         let nobody = all.add_actor("(no actor)", ActorKind::Test);
         let task = all.add_task(body, TaskKind::Body);
-        assert_eq!((body, nobody, task), (ActorId::BODY, ActorId::NOBODY, TaskId::BODY));
+        assert_eq!(
+            (body, nobody, task),
+            (ActorId::BODY, ActorId::NOBODY, TaskId::BODY)
+        );
         all
     }
 
@@ -132,16 +139,24 @@ impl Actors {
 
     /// Every task but the body.
     pub fn tasks(&self) -> impl Iterator<Item = (TaskId, &Task)> {
-        self.tasks.iter().enumerate().skip(1).map(|(at, task)| (TaskId::new(at), task))
+        self.tasks
+            .iter()
+            .enumerate()
+            .skip(1)
+            .map(|(at, task)| (TaskId::new(at), task))
     }
 
     /// The tasks of this kind that have not ended.
     pub fn live(&self, kind: TaskKind) -> impl Iterator<Item = TaskId> {
-        self.tasks().filter(move |(_, task)| task.kind == kind && task.end.is_none()).map(|(id, _)| id)
+        self.tasks()
+            .filter(move |(_, task)| task.kind == kind && task.end.is_none())
+            .map(|(id, _)| id)
     }
 
     pub fn named(&self, name: &str) -> Option<ActorId> {
-        self.iter().find(|(_, actor)| actor.name == name).map(|(id, _)| id)
+        self.iter()
+            .find(|(_, actor)| actor.name == name)
+            .map(|(id, _)| id)
     }
 
     pub fn cast(&self) -> Cast {
@@ -168,7 +183,12 @@ impl Actors {
 
     pub(super) fn add_task(&mut self, actor: ActorId, kind: TaskKind) -> TaskId {
         let id = TaskId::new(self.tasks.len());
-        self.tasks.push(Task { actor, kind, end: None, is_cancelled: false });
+        self.tasks.push(Task {
+            actor,
+            kind,
+            end: None,
+            is_cancelled: false,
+        });
         self.actors[actor.index()].tasks.push(id);
         id
     }

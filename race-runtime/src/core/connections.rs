@@ -47,7 +47,12 @@ pub(crate) enum Usage {
 impl Owner {
     /// The owner of a connection about which its pool has said nothing.
     pub fn actor(actor: ActorId) -> Self {
-        Self { actor, task: None, usage: Usage::Unknown, opener: None }
+        Self {
+            actor,
+            task: None,
+            usage: Usage::Unknown,
+            opener: None,
+        }
     }
 }
 
@@ -171,7 +176,10 @@ impl Connection {
 
     /// Its client waits for the server, for a pause or for the scheduler.
     pub fn is_awaited(&self) -> bool {
-        self.is_with_server() || self.state().is_some_and(|state| !matches!(state, State::Sent { .. }))
+        self.is_with_server()
+            || self
+                .state()
+                .is_some_and(|state| !matches!(state, State::Sent { .. }))
     }
 
     pub fn is_listening(&self) -> bool {
@@ -191,7 +199,10 @@ impl Connection {
     }
 
     pub(super) fn column(&self) -> Column {
-        Column { actor: self.owner.actor, line: self.line }
+        Column {
+            actor: self.owner.actor,
+            line: self.line,
+        }
     }
 
     pub(super) fn statement(&self) -> Option<&Statement> {
@@ -224,11 +235,17 @@ impl Connection {
     }
 
     pub(super) fn set_params(&mut self, params: Params) {
-        self.statement.as_mut().expect("only a statement has values").params = params;
+        self.statement
+            .as_mut()
+            .expect("only a statement has values")
+            .params = params;
     }
 
     pub(super) fn set_state(&mut self, state: State) {
-        self.statement.as_mut().expect("only a statement has a state").state = state;
+        self.statement
+            .as_mut()
+            .expect("only a statement has a state")
+            .state = state;
     }
 
     pub(super) fn take_statement(&mut self) -> Option<Statement> {
@@ -279,7 +296,9 @@ impl Connections {
     }
 
     pub(super) fn get_mut(&mut self, conn: ConnId) -> &mut Connection {
-        self.open.get_mut(&conn).expect("a connection stays until its relay ends")
+        self.open
+            .get_mut(&conn)
+            .expect("a connection stays until its relay ends")
     }
 
     /// Adds a connection, which counts as busy until its relay says otherwise.
@@ -293,7 +312,10 @@ impl Connections {
             opener: None,
             server_id: None,
             alias: None,
-            status: Status { busy: true, ..Status::default() },
+            status: Status {
+                busy: true,
+                ..Status::default()
+            },
             sent_at: self.traffic,
             sql: Arc::default(),
             last_reply: Reply::default(),
@@ -329,18 +351,28 @@ impl Connections {
             let actor = self.open[&id].owner.actor;
             let is_taken = |line: &usize| {
                 let column = Column { actor, line: *line };
-                self.iter().any(|(other, conn)| other != id && conn.column() == column && conn.is_in_use())
+                self.iter()
+                    .any(|(other, conn)| other != id && conn.column() == column && conn.is_in_use())
             };
-            let line = (0..).find(|line| !is_taken(line)).expect("lines have no end");
+            let line = (0..)
+                .find(|line| !is_taken(line))
+                .expect("lines have no end");
             self.get_mut(id).line = line;
         }
         let earlier = self.get_mut(id).statement.replace(statement);
-        assert!(earlier.is_none(), "a connection has one statement at a time");
+        assert!(
+            earlier.is_none(),
+            "a connection has one statement at a time"
+        );
     }
 
     /// From an actor's second task on, its pool tells its tasks apart. What it has lent so far is the first one's.
     pub(super) fn attribute_to_first_task(&mut self, actor: ActorId, first: TaskId) {
-        for conn in self.open.values_mut().filter(|conn| conn.home == actor && conn.origin == Origin::Pool) {
+        for conn in self
+            .open
+            .values_mut()
+            .filter(|conn| conn.home == actor && conn.origin == Origin::Pool)
+        {
             conn.owner.task = Some(first);
         }
     }

@@ -70,8 +70,13 @@ impl Conflict {
     pub fn of(event: &Event) -> Option<Self> {
         match event {
             Event::StatusChanged { status, .. } if status.notified => Some(Self::Notification),
-            Event::Signal { note: Some(Note::SetsClock | Note::AdvancesClock(_)), .. } => Some(Self::Clock),
-            Event::Signal { .. } | Event::SignalRead | Event::PauseResumed { .. } => Some(Self::Signal),
+            Event::Signal {
+                note: Some(Note::SetsClock | Note::AdvancesClock(_)),
+                ..
+            } => Some(Self::Clock),
+            Event::Signal { .. } | Event::SignalRead | Event::PauseResumed { .. } => {
+                Some(Self::Signal)
+            }
             Event::WaitBegan { kind, .. } if kind.is_stop() => Some(Self::Signal),
             Event::Crashed { .. } => Some(Self::Crash),
             // Footprints cover what statements do, and the order in which tasks end.

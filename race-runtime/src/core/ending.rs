@@ -14,7 +14,9 @@ use crate::timeline::Standing;
 impl Run {
     /// The body and every task that is waited for have ended.
     pub(super) fn is_winding_down(&self) -> bool {
-        self.phase == Phase::Ending && self.halt.is_none() && self.actors.live(TaskKind::Foreground).next().is_none()
+        self.phase == Phase::Ending
+            && self.halt.is_none()
+            && self.actors.live(TaskKind::Foreground).next().is_none()
     }
 
     pub(super) fn let_go(&mut self) {
@@ -26,8 +28,12 @@ impl Run {
         if !self.is_exploring() {
             self.cancel_background();
         }
-        let holders: Vec<_> =
-            self.actors.iter().filter(|(_, own)| own.kind() == ActorKind::Holder).map(|(id, _)| id).collect();
+        let holders: Vec<_> = self
+            .actors
+            .iter()
+            .filter(|(_, own)| own.kind() == ActorKind::Holder)
+            .map(|(id, _)| id)
+            .collect();
         self.cut_connections(|conn| holders.contains(&conn.home()));
         self.review_connections();
     }
@@ -37,7 +43,11 @@ impl Run {
             return;
         }
         let mut standing = self.who_is_blocked();
-        standing.extend(exhausted_pools.iter().map(|pool| self.exhausted_pool(*pool, pool_size)));
+        standing.extend(
+            exhausted_pools
+                .iter()
+                .map(|pool| self.exhausted_pool(*pool, pool_size)),
+        );
         self.standing.splice(0..0, standing);
         self.is_frozen = false;
         self.policy = Box::new(Free);
@@ -65,37 +75,64 @@ impl Run {
                 standing.push(Standing::Listening { actor });
             }
         }
-        for wait in self.waits.all().filter(|wait| wait.task != Some(TaskId::BODY)) {
+        for wait in self
+            .waits
+            .all()
+            .filter(|wait| wait.task != Some(TaskId::BODY))
+        {
             match &wait.kind {
-                WaitKind::Gate(gate) => standing.push(Standing::AtGate { actor: wait.actor, gate: gate.clone() }),
-                WaitKind::Stub(stub) => standing.push(Standing::AtStub { actor: wait.actor, stub: stub.clone() }),
+                WaitKind::Gate(gate) => standing.push(Standing::AtGate {
+                    actor: wait.actor,
+                    gate: gate.clone(),
+                }),
+                WaitKind::Stub(stub) => standing.push(Standing::AtStub {
+                    actor: wait.actor,
+                    stub: stub.clone(),
+                }),
                 _ => {}
             }
         }
         if self.explorer.is_some() {
-            standing.extend(
-                self.turns.all().iter().map(|turn| Standing::Held { actor: turn.actor, text: turn.text.clone() }),
-            );
+            standing.extend(self.turns.all().iter().map(|turn| Standing::Held {
+                actor: turn.actor,
+                text: turn.text.clone(),
+            }));
         }
         standing
     }
 
     fn who_is_blocked(&self) -> Vec<Standing> {
-        let is_shown =
-            |conn: &Connection| conn.is_busy() && conn.owner().usage != Usage::Checking && conn.server_id().is_some();
+        let is_shown = |conn: &Connection| {
+            conn.is_busy() && conn.owner().usage != Usage::Checking && conn.server_id().is_some()
+        };
         let describe = |(id, conn): (_, &Connection)| {
             let actor = conn.owner().actor;
             let sql = conn.sql().clone();
-            match self.locks.of(id).filter(|blocked| blocked.is_current(&self.connections)) {
-                Some(blocked) => Standing::Blocked { actor, wait: blocked.to_lock_wait(&self.connections), sql },
+            match self
+                .locks
+                .of(id)
+                .filter(|blocked| blocked.is_current(&self.connections))
+            {
+                Some(blocked) => Standing::Blocked {
+                    actor,
+                    wait: blocked.to_lock_wait(&self.connections),
+                    sql,
+                },
                 None => Standing::Unanswered { actor, sql },
             }
         };
-        self.connections.iter().filter(|(_, conn)| is_shown(conn)).map(describe).collect()
+        self.connections
+            .iter()
+            .filter(|(_, conn)| is_shown(conn))
+            .map(describe)
+            .collect()
     }
 
     fn exhausted_pool(&self, pool: ActorId, size: u32) -> Standing {
-        let own = self.connections.all().filter(|conn| conn.home() == pool && conn.origin() == Origin::Pool);
+        let own = self
+            .connections
+            .all()
+            .filter(|conn| conn.home() == pool && conn.origin() == Origin::Pool);
         let mut takers: Vec<_> = own.map(|conn| conn.owner().actor).collect();
         takers.sort_unstable();
         takers.dedup();
@@ -114,7 +151,12 @@ impl Run {
         };
         let has_work = match owner.task {
             Some(task) => is_waited_for(&task),
-            None => self.actors.get(owner.actor).tasks().iter().any(is_waited_for),
+            None => self
+                .actors
+                .get(owner.actor)
+                .tasks()
+                .iter()
+                .any(is_waited_for),
         };
         // sqlx never sends one statement behind another, unless it has given the first one up.
         let is_given_up = conn.is_abandoned() && conn.origin() == Origin::Pool;
@@ -136,10 +178,16 @@ impl Run {
         if self.phase == Phase::Body {
             return None;
         }
-        let at_stub = self.waits.all().filter(|wait| matches!(wait.kind, WaitKind::Stub(_)));
-        let task =
-            at_stub.filter_map(|wait| wait.task).find(|task| self.actors.task(*task).kind() == TaskKind::Foreground)?;
-        self.findings.unanswered.insert(self.actors.task(task).actor());
+        let at_stub = self
+            .waits
+            .all()
+            .filter(|wait| matches!(wait.kind, WaitKind::Stub(_)));
+        let task = at_stub
+            .filter_map(|wait| wait.task)
+            .find(|task| self.actors.task(*task).kind() == TaskKind::Foreground)?;
+        self.findings
+            .unanswered
+            .insert(self.actors.task(task).actor());
         self.doubt(Doubt::UnansweredStub);
         self.cancel(task);
         Some(Next::Go)
@@ -164,18 +212,21 @@ impl Run {
 
     /// The server's message for the first task that died of an SQL error, and whose result nobody took.
     pub fn unawaited_error(&self) -> Option<&str> {
-        self.sql_errors.first_unawaited().map(|(_, message)| message)
+        self.sql_errors
+            .first_unawaited()
+            .map(|(_, message)| message)
     }
 
     /// Whether the run has halted, and every task has ended since.
     pub fn is_cleaned_up(&self) -> bool {
-        let has_ended =
-            self.actors.task(TaskId::BODY).end().is_some() && self.actors.tasks().all(|(_, task)| task.end().is_some());
+        let has_ended = self.actors.task(TaskId::BODY).end().is_some()
+            && self.actors.tasks().all(|(_, task)| task.end().is_some());
         self.halt.is_some() && !self.is_frozen && has_ended
     }
 
     pub(super) fn finish_after_halt(&mut self, rest: &Rest) -> Next {
-        let is_in_thread = |runtime: &super::RuntimeState| runtime.blocking > 0 && !runtime.tasks.is_empty();
+        let is_in_thread =
+            |runtime: &super::RuntimeState| runtime.blocking > 0 && !runtime.tasks.is_empty();
         if self.is_cleaned_up() {
             Next::Finished
         } else if rest.runtimes.iter().any(is_in_thread) {

@@ -242,7 +242,9 @@ pub(crate) struct RealTimers {
 
 impl Rest {
     pub(super) fn has_real_timer(&self) -> Option<bool> {
-        self.real_timers.as_ref().map(|timers| timers.is_any_in_time)
+        self.real_timers
+            .as_ref()
+            .map(|timers| timers.is_any_in_time)
     }
 }
 
@@ -331,7 +333,12 @@ pub(crate) enum Question {
     /// Whether the schema, as it is now, reaches tables that locks do not show.
     HidesFootprints,
     /// What the transaction of this connection has touched.
-    Touched { conn: ConnId, server_id: u64, sql: Arc<str>, is_blocked: bool },
+    Touched {
+        conn: ConnId,
+        server_id: u64,
+        sql: Arc<str>,
+        is_blocked: bool,
+    },
 }
 
 pub(crate) enum Answer {

@@ -25,9 +25,15 @@ pub(crate) const MAX_STEPS: usize = 100_000;
 #[derive(Clone)]
 pub(crate) enum Order {
     /// A schedule of the search.
-    Schedule { lanes: Vec<Lane>, reduction: Option<Reduction> },
+    Schedule {
+        lanes: Vec<Lane>,
+        reduction: Option<Reduction>,
+    },
     /// A replay token, which also says whether starts are steps.
-    Token { lanes: Vec<Lane>, holds_starts: bool },
+    Token {
+        lanes: Vec<Lane>,
+        holds_starts: bool,
+    },
 }
 
 /// What a run needs to give its steps footprints.
@@ -91,18 +97,33 @@ impl Order {
 /// The same for two steps of one actor after which it is likely to do the same.
 fn outcome(actor: ActorId, shape: Fnv, reply: &Reply) -> Fnv {
     let has_rows = reply.rows.or(reply.changed).is_some_and(|rows| rows > 0);
-    shape.with(actor.index().to_le_bytes()).with([u8::from(has_rows), u8::from(reply.error.is_some())])
+    shape
+        .with(actor.index().to_le_bytes())
+        .with([u8::from(has_rows), u8::from(reply.error.is_some())])
 }
 
 impl Explorer {
     pub fn new(order: Order) -> Self {
         let (recorder, holds_starts) = match order {
-            Order::Schedule { lanes, reduction: Some(reduction) } => {
-                let footprints = Footprints::new(reduction.classify, reduction.are_footprints_hidden);
-                (Recorder::new(Some(footprints), lanes, reduction.remembered), None)
+            Order::Schedule {
+                lanes,
+                reduction: Some(reduction),
+            } => {
+                let footprints =
+                    Footprints::new(reduction.classify, reduction.are_footprints_hidden);
+                (
+                    Recorder::new(Some(footprints), lanes, reduction.remembered),
+                    None,
+                )
             }
-            Order::Schedule { lanes, reduction: None } => (Recorder::new(None, lanes, Vec::new()), None),
-            Order::Token { lanes, holds_starts } => (Recorder::new(None, lanes, Vec::new()), Some(holds_starts)),
+            Order::Schedule {
+                lanes,
+                reduction: None,
+            } => (Recorder::new(None, lanes, Vec::new()), None),
+            Order::Token {
+                lanes,
+                holds_starts,
+            } => (Recorder::new(None, lanes, Vec::new()), Some(holds_starts)),
         };
         Self {
             lanes: Lanes::default(),
@@ -133,7 +154,10 @@ impl Explorer {
     pub fn note_answer(&mut self, answered: Answered) {
         match self.lanes.released_on(answered.conn) {
             Some(step) => {
-                self.absences.open_after_step(step.lane.actor, outcome(step.lane.actor, step.shape, &answered.reply));
+                self.absences.open_after_step(
+                    step.lane.actor,
+                    outcome(step.lane.actor, step.shape, &answered.reply),
+                );
                 self.answered.push(answered);
             }
             // The body's own statement.
@@ -150,14 +174,18 @@ impl Explorer {
     pub fn note_news(&mut self) {
         self.polling.note_news();
         self.idle_pollers.clear();
-        self.absences.change_status(None, Status::Idle, Status::Fresh);
+        self.absences
+            .change_status(None, Status::Idle, Status::Fresh);
     }
 
     pub fn into_trace(mut self, holds_starts: bool) -> Trace {
         Trace {
             holds_starts,
             is_unreducible: !self.recorder.is_reducible(),
-            are_footprints_hidden: self.recorder.footprints().and_then(|footprints| footprints.are_hidden()),
+            are_footprints_hidden: self
+                .recorder
+                .footprints()
+                .and_then(|footprints| footprints.are_hidden()),
             has_cut_polling: self.has_cut_polling,
             has_strays: self.has_strays,
             steps: self.recorder.into_steps(),
@@ -182,20 +210,31 @@ impl Run {
     }
 
     pub fn holds_starts(&self) -> bool {
-        self.explorer.as_ref().is_some_and(|explorer| explorer.holds_starts.unwrap_or(self.lessons.holds_starts()))
+        self.explorer
+            .as_ref()
+            .is_some_and(|explorer| explorer.holds_starts.unwrap_or(self.lessons.holds_starts()))
     }
 
     /// What the step that is under way is expected to do to those who wait for locks.
     pub fn expected_queues(&self) -> Queues {
         // What a test waits to see must come from the server itself.
-        let explorer = self.explorer.as_ref().filter(|_| self.is_scheduling() && !self.has_observers());
-        explorer.map(|explorer| explorer.recorder.expected_queues()).unwrap_or_default()
+        let explorer = self
+            .explorer
+            .as_ref()
+            .filter(|_| self.is_scheduling() && !self.has_observers());
+        explorer
+            .map(|explorer| explorer.recorder.expected_queues())
+            .unwrap_or_default()
     }
 
     /// Whether the latest step repeats an earlier one. Such steps are the scheduler's doing, so their time is too.
     pub fn is_proving_loop(&self) -> bool {
-        let is_proving =
-            |explorer: &Explorer| explorer.recorder.last_lane().is_some_and(|lane| explorer.polling.is_proving(lane));
+        let is_proving = |explorer: &Explorer| {
+            explorer
+                .recorder
+                .last_lane()
+                .is_some_and(|lane| explorer.polling.is_proving(lane))
+        };
         self.explorer.as_ref().is_some_and(is_proving)
     }
 
@@ -215,9 +254,18 @@ impl Run {
 
     pub(super) fn explore_start(&mut self, actor: ActorId, kind: TaskKind) {
         let is_stirred = self.progress.is_stirred(ActorId::BODY);
-        let Some(explorer) = self.exploring() else { return };
+        let Some(explorer) = self.exploring() else {
+            return;
+        };
         explorer.absences.count_task(actor);
-        explorer.absences.open(actor, if kind == TaskKind::Background { Cause::Background } else { Cause::Start });
+        explorer.absences.open(
+            actor,
+            if kind == TaskKind::Background {
+                Cause::Background
+            } else {
+                Cause::Start
+            },
+        );
         if is_stirred && explorer.recorder.last_lane().is_some() {
             self.doubt(Doubt::LateSpawn);
         }
@@ -225,7 +273,8 @@ impl Run {
 
     pub(super) fn on_loan(&mut self, actor: ActorId, what: Loan) {
         let own = self.actors.get(actor);
-        let is_unseen = !own.is_lent() && own.tasks().is_empty() && own.kind() == ActorKind::Application;
+        let is_unseen =
+            !own.is_lent() && own.tasks().is_empty() && own.kind() == ActorKind::Application;
         self.actors.lend(actor, what);
         if is_unseen && let Some(explorer) = &mut self.explorer {
             explorer.absences.open(actor, Cause::Loan);
@@ -248,14 +297,18 @@ impl Run {
     /// The actor has a new statement or call.
     pub(super) fn note_arrival(&mut self, actor: ActorId) {
         self.skips.note_arrival();
-        let Some(explorer) = self.exploring() else { return self.progress.note_activity() };
+        let Some(explorer) = self.exploring() else {
+            return self.progress.note_activity();
+        };
         let is_idle_poll = explorer.idle_pollers.contains(&actor);
         let absence = explorer.absences.close(actor);
         if is_idle_poll {
             return;
         }
         self.progress.note_activity();
-        let Some(absence) = absence.filter(|absence| absence.status == Status::Passed) else { return };
+        let Some(absence) = absence.filter(|absence| absence.status == Status::Passed) else {
+            return;
+        };
         if self.progress.is_stirred(actor) {
             self.note_return_from_outside(absence.point);
         } else if absence.cause == Cause::Start && !self.skips.is_under_way() {
@@ -265,7 +318,10 @@ impl Run {
 
     /// A task had to wait for another before its first step, so which of them starts first matters.
     fn hold_starts(&mut self) {
-        if self.explorer.as_ref().is_some_and(|explorer| explorer.holds_starts.is_none())
+        if self
+            .explorer
+            .as_ref()
+            .is_some_and(|explorer| explorer.holds_starts.is_none())
             && !self.lessons.holds_starts()
         {
             self.lessons.hold_starts();
@@ -275,22 +331,29 @@ impl Run {
 
     /// The body, a holder or nobody has sent a statement or made a call, which no scheduler holds.
     pub(super) fn note_unscheduled(&mut self, actor: ActorId) {
-        let is_unseen = |(_, actor): (_, &super::actors::Actor)| actor.is_lent() && actor.tasks().is_empty();
-        let is_between_steps =
-            self.actors.live(TaskKind::Foreground).next().is_some() || self.actors.iter().any(is_unseen);
+        let is_unseen =
+            |(_, actor): (_, &super::actors::Actor)| actor.is_lent() && actor.tasks().is_empty();
+        let is_between_steps = self.actors.live(TaskKind::Foreground).next().is_some()
+            || self.actors.iter().any(is_unseen);
         // Through the test's URL, the check of an `until` cannot be told from the application.
         let is_stray = actor == ActorId::NOBODY && is_between_steps && !self.has_untils();
-        let Some(explorer) = self.exploring() else { return };
+        let Some(explorer) = self.exploring() else {
+            return;
+        };
         explorer.has_strays |= is_stray;
         // What the body does once every task has ended cannot come between them.
-        let has_work = !self.turns.all().is_empty() || self.actors.live(TaskKind::Background).next().is_some();
+        let has_work =
+            !self.turns.all().is_empty() || self.actors.live(TaskKind::Background).next().is_some();
         if is_between_steps || has_work {
             self.note_conflict(Conflict::UnscheduledStatement);
         }
     }
 
     pub(super) fn on_answer(&mut self, answer: Answer) {
-        let footprints = self.explorer.as_mut().and_then(|explorer| explorer.recorder.footprints());
+        let footprints = self
+            .explorer
+            .as_mut()
+            .and_then(|explorer| explorer.recorder.footprints());
         let footprints = footprints.expect("only footprints have questions");
         match answer {
             Answer::HidesFootprints(are_hidden) => footprints.set_hidden(are_hidden),
@@ -311,17 +374,28 @@ impl Run {
             if step.turn.is_some() {
                 explorer.recorder.note_conflict(Conflict::Withdrawal);
             }
-            let statement = answered.extract_if(.., |answered| Some(answered.conn) == step.conn).next();
-            let reply = statement.as_ref().map(|statement| statement.reply.clone()).unwrap_or_default();
-            explorer.recorder.note_ended(&step, statement, outcome(actor, step.shape, &reply));
+            let statement = answered
+                .extract_if(.., |answered| Some(answered.conn) == step.conn)
+                .next();
+            let reply = statement
+                .as_ref()
+                .map(|statement| statement.reply.clone())
+                .unwrap_or_default();
+            explorer
+                .recorder
+                .note_ended(&step, statement, outcome(actor, step.shape, &reply));
 
             let exchange = Exchange::new(step.shape, reply.digest());
             let has_slept = explorer.slept.remove(&actor);
             let known = self.lessons.loops();
-            found = found.or(explorer.polling.record(step.lane, exchange, has_slept, known));
+            found = found.or(explorer
+                .polling
+                .record(step.lane, exchange, has_slept, known));
             if explorer.polling.is_idle(step.lane, known) {
                 explorer.idle_pollers.insert(actor);
-                explorer.absences.change_status(Some(actor), Status::Fresh, Status::Idle);
+                explorer
+                    .absences
+                    .change_status(Some(actor), Status::Fresh, Status::Idle);
             } else if !explorer.polling.is_in_loop(step.lane) {
                 explorer.note_news();
                 self.progress.note_activity();
@@ -337,10 +411,19 @@ impl Run {
     fn waiting(&mut self) -> Waiting {
         let is_winding_down = self.is_winding_down();
         let mut waiting = Waiting::default();
-        let Some(explorer) = &mut self.explorer else { return waiting };
-        explorer.lanes.assign(&self.turns, &self.connections, explorer.recorder.last_lane());
+        let Some(explorer) = &mut self.explorer else {
+            return waiting;
+        };
+        explorer.lanes.assign(
+            &self.turns,
+            &self.connections,
+            explorer.recorder.last_lane(),
+        );
         for (step, turn) in explorer.lanes.waiting() {
-            let repetition = explorer.polling.repetition(step.lane, step.shape, self.lessons.loops());
+            let repetition =
+                explorer
+                    .polling
+                    .repetition(step.lane, step.shape, self.lessons.loops());
             let repeats_round = self.turns.get(turn).is_some_and(|turn| turn.repeats_round);
             match repetition {
                 // Only what is new is worth finishing.
@@ -355,7 +438,12 @@ impl Run {
     }
 
     fn current_waits(&self) -> Vec<Blocked> {
-        self.locks.all().iter().filter(|blocked| blocked.is_current(&self.connections)).cloned().collect()
+        self.locks
+            .all()
+            .iter()
+            .filter(|blocked| blocked.is_current(&self.connections))
+            .cloned()
+            .collect()
     }
 
     /// Lets a step go, if there is one that the policy chooses or a polling loop that has something new to see.
@@ -371,9 +459,16 @@ impl Run {
         }
         let polling = [&waiting.due[..], &waiting.stale].concat();
         let last = self.explorer.as_ref()?.recorder.last_lane();
-        match self.policy.choose(&Offer { enabled: &waiting.enabled, polling: &polling, last }) {
+        match self.policy.choose(&Offer {
+            enabled: &waiting.enabled,
+            polling: &polling,
+            last,
+        }) {
             Choice::Lane(lane) => Some(self.release(lane, waiting.enabled, rest)),
-            Choice::Nothing => waiting.due.first().map(|lane| self.release(*lane, Vec::new(), rest)),
+            Choice::Nothing => waiting
+                .due
+                .first()
+                .map(|lane| self.release(*lane, Vec::new(), rest)),
             Choice::Absent | Choice::Everybody => None,
         }
     }
@@ -383,9 +478,14 @@ impl Run {
         self.exploring()?;
         let waiting = self.waiting();
         if waiting.enabled.is_empty() && waiting.due.is_empty() {
-            return waiting.stale.first().map(|lane| self.release(*lane, Vec::new(), rest));
+            return waiting
+                .stale
+                .first()
+                .map(|lane| self.release(*lane, Vec::new(), rest));
         }
-        let Some(outside) = &rest.outside else { return Some(Next::LookOutside) };
+        let Some(outside) = &rest.outside else {
+            return Some(Next::LookOutside);
+        };
         if outside.may_act() && self.progress.waited(rest) < self.patience() {
             return Some(Next::Wait);
         }
@@ -395,7 +495,11 @@ impl Run {
 
     /// Under `stress`, the first rest lets all go that have come to their first step.
     fn start_together(&mut self) -> Option<Next> {
-        let held = self.turns.all().iter().filter(|turn| turn.release == Release::AtRest && !turn.repeats_round);
+        let held = self
+            .turns
+            .all()
+            .iter()
+            .filter(|turn| turn.release == Release::AtRest && !turn.repeats_round);
         let held: Vec<_> = held.map(|turn| turn.id).collect();
         if held.is_empty() || self.policy.choose(&Offer::default()) != Choice::Everybody {
             return None;
@@ -408,8 +512,15 @@ impl Run {
 
     fn close_step(&mut self, enabled: &[Lane]) -> Result<(), Question> {
         let blocked = self.current_waits();
-        let recorder = &mut self.explorer.as_mut().expect("only an explored run has steps").recorder;
-        if recorder.footprints().is_some_and(|footprints| footprints.are_hidden().is_none()) {
+        let recorder = &mut self
+            .explorer
+            .as_mut()
+            .expect("only an explored run has steps")
+            .recorder;
+        if recorder
+            .footprints()
+            .is_some_and(|footprints| footprints.are_hidden().is_none())
+        {
             return Err(Question::HidesFootprints);
         }
         recorder.close(enabled, &blocked, &self.connections)
@@ -427,16 +538,29 @@ impl Run {
             return Next::Go;
         }
         let blocked = self.current_waits();
-        let explorer = self.explorer.as_mut().expect("only an explored run has steps");
+        let explorer = self
+            .explorer
+            .as_mut()
+            .expect("only an explored run has steps");
         if explorer.recorder.chosen() == MAX_STEPS {
             return Next::Fail(Problem::TooManySteps);
         }
         let step = explorer.lanes.release(lane);
         // Replay tokens hold this hash.
         let shape = step.shape.with(self.actors.get(lane.actor).name());
-        explorer.recorder.begin(Step { is_forced, ..Step::new(lane, enabled, shape) }, step.conn, &blocked);
+        explorer.recorder.begin(
+            Step {
+                is_forced,
+                ..Step::new(lane, enabled, shape)
+            },
+            step.conn,
+            &blocked,
+        );
         if step.conn.is_none() {
-            explorer.absences.open_after_step(lane.actor, outcome(lane.actor, step.shape, &Reply::default()));
+            explorer.absences.open_after_step(
+                lane.actor,
+                outcome(lane.actor, step.shape, &Reply::default()),
+            );
         }
         if !explorer.idle_pollers.contains(&lane.actor) || !is_forced {
             self.progress.note_activity();
@@ -454,30 +578,55 @@ impl Run {
         if self.has_unskipped_sleep() {
             self.doubt(Doubt::SleepBesideStatement);
         }
-        let explorer = self.explorer.as_mut().expect("only an explored run has steps");
+        let explorer = self
+            .explorer
+            .as_mut()
+            .expect("only an explored run has steps");
         let known = self.lessons.loops();
         let is_repeat = |(step, _): &(&super::lanes::Pending, _)| {
             explorer.polling.repetition(step.lane, step.shape, known) != Repetition::New
         };
-        let cut: Vec<_> = explorer.lanes.waiting().filter(is_repeat).map(|(step, _)| step.lane).collect();
+        let cut: Vec<_> = explorer
+            .lanes
+            .waiting()
+            .filter(is_repeat)
+            .map(|(step, _)| step.lane)
+            .collect();
         if !cut.is_empty() || !explorer.idle_pollers.is_empty() {
             explorer.has_cut_polling = true;
             explorer.recorder.note_conflict(Conflict::Polling);
         }
-        if cut.iter().any(|lane| explorer.polling.is_changing(*lane, known)) {
+        if cut
+            .iter()
+            .any(|lane| explorer.polling.is_changing(*lane, known))
+        {
             self.findings.doubts.insert(Doubt::ChangingLoop);
         }
-        if explorer.absences.all().iter().any(|absence| absence.cause != Cause::Spawn) {
+        if explorer
+            .absences
+            .all()
+            .iter()
+            .any(|absence| absence.cause != Cause::Spawn)
+        {
             explorer.recorder.note_conflict(Conflict::HiddenWait);
         }
         // Which of an actor's tasks a step belongs to is not known, so neither is which of them has come back.
         let has_several_tasks = |actor: ActorId| {
             let tasks = self.actors.get(actor).tasks().iter();
-            tasks.filter(|task| self.actors.task(**task).kind() == TaskKind::Foreground).count() > 1
+            tasks
+                .filter(|task| self.actors.task(**task).kind() == TaskKind::Foreground)
+                .count()
+                > 1
         };
-        let mut starts = explorer.absences.all().iter().filter(|absence| absence.cause == Cause::Start);
+        let mut starts = explorer
+            .absences
+            .all()
+            .iter()
+            .filter(|absence| absence.cause == Cause::Start);
         let has_unclear_start = starts.any(|absence| has_several_tasks(absence.actor));
-        explorer.absences.change_status(None, Status::Fresh, Status::Passed);
+        explorer
+            .absences
+            .change_status(None, Status::Fresh, Status::Passed);
         if has_unclear_start {
             self.hold_starts();
         }

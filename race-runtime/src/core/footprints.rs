@@ -76,7 +76,12 @@ struct Attempt<'a> {
 
 impl Footprints {
     pub fn new(classify: Classifier, are_hidden: Option<bool>) -> Self {
-        Self { classify, are_hidden, open: HashMap::new(), answers: HashMap::new() }
+        Self {
+            classify,
+            are_hidden,
+            open: HashMap::new(),
+            answers: HashMap::new(),
+        }
     }
 
     /// Whether the schema reaches tables that locks do not show, once that is known.
@@ -93,8 +98,17 @@ impl Footprints {
     }
 
     pub fn measure(&mut self, facts: &StepFacts) -> Result<Measured, Question> {
-        let result = Measured { footprint: Footprint::default(), touched: Vec::new(), has_changed_schema: false };
-        let mut attempt = Attempt { store: self, facts, open: self.open.clone(), result };
+        let result = Measured {
+            footprint: Footprint::default(),
+            touched: Vec::new(),
+            has_changed_schema: false,
+        };
+        let mut attempt = Attempt {
+            store: self,
+            facts,
+            open: self.open.clone(),
+            result,
+        };
         for ended in facts.ended {
             attempt.add_ended(ended)?;
         }
@@ -120,7 +134,10 @@ impl Attempt<'_> {
         if let Some(actor) = ended.woken {
             self.result.footprint.waits(actor);
         }
-        let conn = ended.statement.as_ref().and_then(|statement| self.facts.connections.get(statement.conn));
+        let conn = ended
+            .statement
+            .as_ref()
+            .and_then(|statement| self.facts.connections.get(statement.conn));
         let (Some(statement), Some(conn)) = (&ended.statement, conn) else {
             self.result.footprint = Footprint::everything();
             return Ok(());
@@ -133,9 +150,15 @@ impl Attempt<'_> {
             StepKind::Private => drop(self.open.insert(statement.conn, Touched::default())),
             StepKind::Query => {
                 let reply = statement.reply.digest().0.to_le_bytes();
-                self.add_query(statement.conn, &statement.sql, statement.values.map(|values| values.with(reply)))?;
+                self.add_query(
+                    statement.conn,
+                    &statement.sql,
+                    statement.values.map(|values| values.with(reply)),
+                )?;
             }
-            StepKind::Ending if self.are_shown() && !conn.is_in_transaction() => self.add_ending(statement.conn),
+            StepKind::Ending if self.are_shown() && !conn.is_in_transaction() => {
+                self.add_ending(statement.conn)
+            }
             _ => self.may_do_anything(statement.conn),
         }
         Ok(())
@@ -143,17 +166,28 @@ impl Attempt<'_> {
 
     fn add_ending(&mut self, conn: ConnId) {
         match self.open.remove(&conn) {
-            Some(touched) => self.result.footprint.release(&touched.locked_or_written(), &touched.written),
+            Some(touched) => self
+                .result
+                .footprint
+                .release(&touched.locked_or_written(), &touched.written),
             None => self.may_do_anything(conn),
         }
     }
 
     fn add_waiters(&mut self) -> Result<(), Question> {
-        let StepFacts { actor, released, blocked, connections, .. } = *self.facts;
+        let StepFacts {
+            actor,
+            released,
+            blocked,
+            connections,
+            ..
+        } = *self.facts;
         if let Some(conn) = released.filter(|conn| blocked.iter().any(|wait| wait.conn == *conn)) {
             self.result.footprint.waits(actor);
             self.add_blocked(conn)?;
-        } else if let Some(conn) = released.filter(|id| connections.get(*id).is_some_and(|conn| conn.is_busy())) {
+        } else if let Some(conn) =
+            released.filter(|id| connections.get(*id).is_some_and(|conn| conn.is_busy()))
+        {
             // It waits for its client's data.
             self.may_do_anything(conn);
         }
@@ -162,7 +196,9 @@ impl Attempt<'_> {
         }
         // Locks may have been released. A waiter may then be blocked again, in another queue or further on.
         for wait in blocked.iter().filter(|wait| Some(wait.conn) != released) {
-            let waiter = connections.get(wait.conn).expect("a blocked connection is open");
+            let waiter = connections
+                .get(wait.conn)
+                .expect("a blocked connection is open");
             self.result.footprint.waits(waiter.owner().actor);
             if !self.result.footprint.is_everything() {
                 self.add_blocked(wait.conn)?;
@@ -172,7 +208,11 @@ impl Attempt<'_> {
     }
 
     fn add_blocked(&mut self, id: ConnId) -> Result<(), Question> {
-        let conn = self.facts.connections.get(id).expect("a blocked connection is open");
+        let conn = self
+            .facts
+            .connections
+            .get(id)
+            .expect("a blocked connection is open");
         if (self.store.classify)(conn.sql(), conn.is_in_transaction()) == StepKind::Query {
             return self.add_query(id, conn.sql(), conn.values());
         }
@@ -181,25 +221,51 @@ impl Attempt<'_> {
     }
 
     /// Adds a query that has ended or is blocked. `values` stands for what went in and out.
-    fn add_query(&mut self, id: ConnId, sql: &Arc<str>, values: Option<Fnv>) -> Result<(), Question> {
-        let conn = self.facts.connections.get(id).expect("the connection is open");
+    fn add_query(
+        &mut self,
+        id: ConnId,
+        sql: &Arc<str>,
+        values: Option<Fnv>,
+    ) -> Result<(), Question> {
+        let conn = self
+            .facts
+            .connections
+            .get(id)
+            .expect("the connection is open");
         let is_plain = self.are_shown() && conn.is_in_transaction() && self.open.contains_key(&id);
         let (true, Some(server_id)) = (is_plain, conn.server_id()) else {
             self.may_do_anything(id);
             return Ok(());
         };
-        let key = values.map(|values| values.with(&**sql).with(conn.owner().actor.index().to_le_bytes()));
-        let mut remembered = self.facts.remembered.iter().flat_map(|answers| &answers.touched);
-        let remembered = remembered.find(|(known, _)| Some(*known) == key).map(|(_, touch)| touch);
+        let key = values.map(|values| {
+            values
+                .with(&**sql)
+                .with(conn.owner().actor.index().to_le_bytes())
+        });
+        let mut remembered = self
+            .facts
+            .remembered
+            .iter()
+            .flat_map(|answers| &answers.touched);
+        let remembered = remembered
+            .find(|(known, _)| Some(*known) == key)
+            .map(|(_, touch)| touch);
         let Some(touch) = remembered.or(self.store.answers.get(&id)) else {
-            return Err(Question::Touched { conn: id, server_id, sql: sql.clone(), is_blocked: conn.is_busy() });
+            return Err(Question::Touched {
+                conn: id,
+                server_id,
+                sql: sql.clone(),
+                is_blocked: conn.is_busy(),
+            });
         };
         if let Some(key) = key {
             self.result.touched.push((key, touch.clone()));
         }
         match touch {
             Some(touched) => {
-                self.result.footprint.statement(&touched.read, &touched.locked_or_written());
+                self.result
+                    .footprint
+                    .statement(&touched.read, &touched.locked_or_written());
                 self.open.insert(id, touched.clone());
             }
             None => self.may_do_anything(id),

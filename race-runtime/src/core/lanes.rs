@@ -33,19 +33,27 @@ pub(super) struct Lanes {
 impl Lanes {
     /// The steps that wait for their turn.
     pub fn waiting(&self) -> impl Iterator<Item = (&Pending, TurnId)> {
-        self.pending.iter().filter_map(|pending| Some((pending, pending.turn?)))
+        self.pending
+            .iter()
+            .filter_map(|pending| Some((pending, pending.turn?)))
     }
 
     /// The step that has been released on this connection, and has not ended.
     pub fn released_on(&self, conn: ConnId) -> Option<Pending> {
-        self.pending.iter().find(|pending| pending.conn == Some(conn) && pending.turn.is_none()).copied()
+        self.pending
+            .iter()
+            .find(|pending| pending.conn == Some(conn) && pending.turn.is_none())
+            .copied()
     }
 
     /// Removes the steps that have ended, and those that were withdrawn before their turn.
     pub fn take_ended(&mut self, turns: &Turns, connections: &Connections) -> Vec<Pending> {
         let is_over = |pending: &mut Pending| match pending.turn {
             Some(turn) => turns.get(turn).is_none(),
-            None => pending.conn.and_then(|conn| connections.get(conn)).is_none_or(|conn| !conn.is_busy()),
+            None => pending
+                .conn
+                .and_then(|conn| connections.get(conn))
+                .is_none_or(|conn| !conn.is_busy()),
         };
         self.pending.extract_if(.., is_over).collect()
     }
@@ -53,27 +61,61 @@ impl Lanes {
     /// Gives a lane to each turn that has none. `last` is the lane of the latest step.
     pub fn assign(&mut self, turns: &Turns, connections: &Connections, last: Option<Lane>) {
         let transaction_lane = |turn: &Turn| {
-            let conn = turn.conn.filter(|id| connections.get(*id).is_some_and(|conn| conn.is_in_transaction()))?;
-            self.latest.get(&conn).copied().filter(|lane| lane.actor == turn.actor)
+            let conn = turn.conn.filter(|id| {
+                connections
+                    .get(*id)
+                    .is_some_and(|conn| conn.is_in_transaction())
+            })?;
+            self.latest
+                .get(&conn)
+                .copied()
+                .filter(|lane| lane.actor == turn.actor)
         };
-        let is_new = |turn: &&Turn| !self.pending.iter().any(|pending| pending.turn == Some(turn.id));
-        let mut new: Vec<_> = turns.all().iter().filter(is_new).map(|turn| (turn, transaction_lane(turn))).collect();
+        let is_new = |turn: &&Turn| {
+            !self
+                .pending
+                .iter()
+                .any(|pending| pending.turn == Some(turn.id))
+        };
+        let mut new: Vec<_> = turns
+            .all()
+            .iter()
+            .filter(is_new)
+            .map(|turn| (turn, transaction_lane(turn)))
+            .collect();
         new.sort_by_key(|(turn, own)| (own.is_none(), turn.shape.0, turn.conn));
         for (turn, own) in new {
             let just_left = last.filter(|lane| lane.actor == turn.actor);
-            let in_order = (0..).map(|slot| Lane { actor: turn.actor, slot });
+            let in_order = (0..).map(|slot| Lane {
+                actor: turn.actor,
+                slot,
+            });
             let is_free = |lane: &Lane| !self.pending.iter().any(|pending| pending.lane == *lane);
-            let lane = own.into_iter().chain(just_left).chain(in_order).find(is_free).expect("slots have no end");
+            let lane = own
+                .into_iter()
+                .chain(just_left)
+                .chain(in_order)
+                .find(is_free)
+                .expect("slots have no end");
             if let Some(conn) = turn.conn {
                 self.latest.insert(conn, lane);
             }
-            self.pending.push(Pending { lane, turn: Some(turn.id), conn: turn.conn, shape: turn.shape });
+            self.pending.push(Pending {
+                lane,
+                turn: Some(turn.id),
+                conn: turn.conn,
+                shape: turn.shape,
+            });
         }
     }
 
     /// Marks the lane's step as released, and gives it as it was.
     pub fn release(&mut self, lane: Lane) -> Pending {
-        let pending = self.pending.iter_mut().find(|pending| pending.lane == lane).expect("the lane has a step");
+        let pending = self
+            .pending
+            .iter_mut()
+            .find(|pending| pending.lane == lane)
+            .expect("the lane has a step");
         assert!(pending.turn.is_some(), "a step is released once");
         let before = *pending;
         pending.turn = None;

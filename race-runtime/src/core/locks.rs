@@ -30,36 +30,60 @@ pub(crate) struct WaitSnapshot {
 impl Blocked {
     /// Whether the statement has had no answer since it was seen waiting.
     pub fn is_current(&self, connections: &Connections) -> bool {
-        connections.get(self.conn).is_some_and(|conn| conn.is_busy() && conn.sent_at() == self.sent_at)
+        connections
+            .get(self.conn)
+            .is_some_and(|conn| conn.is_busy() && conn.sent_at() == self.sent_at)
     }
 
     pub fn to_lock_wait(&self, connections: &Connections) -> LockWait {
         let holders = self.holders.iter().filter_map(|id| connections.get(*id));
         let actors: BTreeSet<_> = holders.map(|conn| conn.owner().actor).collect();
-        LockWait { lock: self.lock, holders: actors.into_iter().collect() }
+        LockWait {
+            lock: self.lock,
+            holders: actors.into_iter().collect(),
+        }
     }
 }
 
 impl WaitSnapshot {
     pub(super) fn empty() -> Self {
-        Self { blocked: Vec::new(), newest_wait: WaitId::new(0) }
+        Self {
+            blocked: Vec::new(),
+            newest_wait: WaitId::new(0),
+        }
     }
 
     /// Turns the server's answer into the run's own connections. `traffic` is from when it was asked.
-    pub(super) fn new(all: &[Blocking], connections: &Connections, traffic: u64, newest_wait: WaitId) -> Self {
+    pub(super) fn new(
+        all: &[Blocking],
+        connections: &Connections,
+        traffic: u64,
+        newest_wait: WaitId,
+    ) -> Self {
         let blocked = |wait: &Blocking| {
             let (conn, waiter) = connections.with_server_id(wait.waiter)?;
             if !waiter.is_busy() || waiter.sent_at() > traffic {
                 return None;
             }
-            let own = holders(wait, all).into_iter().filter_map(|id| connections.with_server_id(id));
+            let own = holders(wait, all)
+                .into_iter()
+                .filter_map(|id| connections.with_server_id(id));
             let holders: Vec<_> = own.map(|(id, _)| id).collect();
             let is_passing = holders.is_empty() || is_in_cycle(wait, all);
-            Some(Blocked { conn, sent_at: waiter.sent_at(), lock: wait.lock, holders, is_passing })
+            Some(Blocked {
+                conn,
+                sent_at: waiter.sent_at(),
+                lock: wait.lock,
+                holders,
+                is_passing,
+            })
         };
         let mut blocked: Vec<_> = all.iter().filter_map(blocked).collect();
         blocked.sort_by_key(|wait| wait.conn);
-        Self { blocked, newest_wait }
+        Self {
+            blocked,
+            newest_wait,
+        }
     }
 
     pub fn all(&self) -> &[Blocked] {
@@ -100,7 +124,11 @@ fn is_in_cycle(wait: &Blocking, all: &[Blocking]) -> bool {
     let mut todo = vec![wait];
     let mut seen = BTreeSet::new();
     while let Some(next) = todo.pop() {
-        let blockers = next.holders.iter().chain(&next.ahead).filter(|id| seen.insert(**id));
+        let blockers = next
+            .holders
+            .iter()
+            .chain(&next.ahead)
+            .filter(|id| seen.insert(**id));
         todo.extend(blockers.filter_map(|id| all.iter().find(|other| other.waiter == *id)));
     }
     seen.contains(&wait.waiter)

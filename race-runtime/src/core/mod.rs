@@ -56,8 +56,8 @@ pub(crate) use actors::{ActorKind, Actors, TaskKind};
 pub(crate) use connections::{Connection, Connections, Flow, Origin, Owner, Usage};
 pub(crate) use coverage::Doubt;
 pub(crate) use event::{
-    Answer, Command, Event, Loan, Next, Outside, Place, ProbedTask, Problem, Question, RealTimers, Rest, RuntimeState,
-    TaskState, WaitKind,
+    Answer, Command, Event, Loan, Next, Outside, Place, ProbedTask, Problem, Question, RealTimers,
+    Rest, RuntimeState, TaskState, WaitKind,
 };
 pub(crate) use explorer::{MAX_STEPS, Order, Reduction, Trace};
 pub(crate) use footprints::Touch;
@@ -215,7 +215,11 @@ impl Run {
 
     fn apply(&mut self, event: Event) {
         match event {
-            Event::Linked { conn, server_id, alias } => self.connections.get_mut(conn).link(server_id, alias),
+            Event::Linked {
+                conn,
+                server_id,
+                alias,
+            } => self.connections.get_mut(conn).link(server_id, alias),
             Event::Assigned { conn, owner } => self.connections.get_mut(conn).assign(owner),
             Event::Requested { conn, request } => self.on_request(conn, request),
             Event::StatusChanged { conn, status } => self.connections.set_status(conn, status),
@@ -232,14 +236,34 @@ impl Run {
             Event::PauseCounted { pause, nth } => self.pauses.set_nth(pause, nth),
             Event::PauseResumed { pause } => self.resume(pause),
             Event::PauseDropped { pause } => self.pauses.note_dropped(pause),
-            Event::WaitBegan { wait, task, actor, kind, place } => {
-                self.on_wait(wait, Wait { task, actor, kind, place })
-            }
+            Event::WaitBegan {
+                wait,
+                task,
+                actor,
+                kind,
+                place,
+            } => self.on_wait(
+                wait,
+                Wait {
+                    task,
+                    actor,
+                    kind,
+                    place,
+                },
+            ),
             Event::WaitEnded { wait } => self.waits.remove(wait),
             Event::TurnWithdrawn { turn } => drop(self.turns.remove(turn)),
             Event::ResultTaken { task } => self.sql_errors.excuse(task),
-            Event::Sometimes { label, happened, place } => {
-                self.findings.sometimes.entry(label).or_insert((false, place)).0 |= happened;
+            Event::Sometimes {
+                label,
+                happened,
+                place,
+            } => {
+                self.findings
+                    .sometimes
+                    .entry(label)
+                    .or_insert((false, place))
+                    .0 |= happened;
             }
             Event::Crashed { actor } => self.on_crash(actor),
             Event::Released { actor } => self.cut_connections(|conn| conn.owner().actor == actor),
@@ -255,17 +279,34 @@ impl Run {
             Event::Tick => self.on_tick(),
             Event::Stirred { .. } => {}
             Event::WokenFromOutside { task, polls } => self.on_wake_from_outside(task, polls),
-            Event::LocksSeen { blocking, traffic, newest_wait } => {
-                self.on_locks(WaitSnapshot::new(&blocking, &self.connections, traffic, newest_wait));
+            Event::LocksSeen {
+                blocking,
+                traffic,
+                newest_wait,
+            } => {
+                self.on_locks(WaitSnapshot::new(
+                    &blocking,
+                    &self.connections,
+                    traffic,
+                    newest_wait,
+                ));
             }
             Event::Answered(answer) => self.on_answer(answer),
-            Event::Probed { wakers, is_harmless } => self.on_probe(&wakers, is_harmless),
+            Event::Probed {
+                wakers,
+                is_harmless,
+            } => self.on_probe(&wakers, is_harmless),
             Event::Skipped { runtime, by, woken } => self.on_skip(runtime, by, &woken),
-            Event::RuntimeGone { runtime } => self.cut_connections(|conn| conn.opener() == Some(runtime)),
+            Event::RuntimeGone { runtime } => {
+                self.cut_connections(|conn| conn.opener() == Some(runtime))
+            }
             Event::Failed(fault) => self.fail(fault),
             Event::TimedOut(fault) => self.halt(Halt::Failed(fault)),
             Event::Rescued => self.cut_connections(|_| true),
-            Event::LetGo { exhausted, pool_size } => self.let_go_after_halt(&exhausted, pool_size),
+            Event::LetGo {
+                exhausted,
+                pool_size,
+            } => self.let_go_after_halt(&exhausted, pool_size),
             Event::GaveUp => self.cancel_tasks(|_| true),
             Event::Closed => self.close(),
         }
@@ -338,7 +379,8 @@ impl Run {
         if let (WaitKind::Gate(gate), Some(task)) = (&wait.kind, wait.task)
             && task != TaskId::BODY
         {
-            self.timeline.note(wait.actor, Note::WaitsAtGate(gate.clone()));
+            self.timeline
+                .note(wait.actor, Note::WaitsAtGate(gate.clone()));
         }
         self.waits.add(id, wait);
     }
@@ -346,7 +388,8 @@ impl Run {
     fn on_task_end(&mut self, task: TaskId, end: End) {
         let actor = self.actors.task(task).actor();
         let kind = self.actors.task(task).kind();
-        let is_expected = kind == TaskKind::Body || kind == TaskKind::Background && matches!(end, End::Cancelled);
+        let is_expected =
+            kind == TaskKind::Body || kind == TaskKind::Background && matches!(end, End::Cancelled);
         if !is_expected {
             self.timeline.note(actor, Note::Ended(end.clone()));
         }
@@ -387,7 +430,8 @@ impl Run {
     }
 
     fn wake(&mut self, which: impl Fn(&WaitKind) -> bool) {
-        self.commands.extend(self.waits.ids(which).map(Command::Wake));
+        self.commands
+            .extend(self.waits.ids(which).map(Command::Wake));
     }
 
     fn cancel(&mut self, task: TaskId) {
@@ -397,7 +441,12 @@ impl Run {
     }
 
     fn cancel_tasks(&mut self, which: impl Fn(&actors::Task) -> bool) {
-        let tasks: Vec<_> = self.actors.tasks().filter(|(_, task)| which(task)).map(|(id, _)| id).collect();
+        let tasks: Vec<_> = self
+            .actors
+            .tasks()
+            .filter(|(_, task)| which(task))
+            .map(|(id, _)| id)
+            .collect();
         for task in tasks {
             self.cancel(task);
         }
@@ -467,17 +516,28 @@ impl Run {
     }
 
     pub fn story(&self) -> Story {
-        Story { cast: self.actors.cast(), timeline: self.timeline.clone(), standing: self.standing.clone() }
+        Story {
+            cast: self.actors.cast(),
+            timeline: self.timeline.clone(),
+            standing: self.standing.clone(),
+        }
     }
 
     /// Takes out what the run has shown. The test's handles may outlive the run, so the rest stays.
     pub fn conclude(&mut self) -> Outcome {
-        assert!(self.phase == Phase::Over, "a run is concluded once it is over");
+        assert!(
+            self.phase == Phase::Over,
+            "a run is concluded once it is over"
+        );
         let holds_starts = self.holds_starts();
         Outcome {
             halt: self.halt.take(),
             story: self.story(),
-            trace: self.explorer.take().map(|explorer| explorer.into_trace(holds_starts)).unwrap_or_default(),
+            trace: self
+                .explorer
+                .take()
+                .map(|explorer| explorer.into_trace(holds_starts))
+                .unwrap_or_default(),
             findings: std::mem::take(&mut self.findings),
             lessons: std::mem::take(&mut self.lessons),
         }

@@ -84,8 +84,11 @@ fn sql(op: Op) -> Arc<str> {
 
 impl<'a> Model<'a> {
     pub fn new(cast: &'a Cast, scheduling: Scheduling, lessons: Lessons, seed: u64) -> Self {
-        let config =
-            Config { syntax: crate::sql::tests::DOLLARS, timeout: Duration::from_secs(10), is_multi_thread: false };
+        let config = Config {
+            syntax: crate::sql::tests::DOLLARS,
+            timeout: Duration::from_secs(10),
+            is_multi_thread: false,
+        };
         let mut model = Self {
             run: Run::new(config, scheduling, lessons),
             server: Toy::new(&cast.programs),
@@ -96,11 +99,20 @@ impl<'a> Model<'a> {
             now: Duration::ZERO,
         };
         for at in 0..cast.programs.len() {
-            let actor = model.run.add_actor(&format!("actor {at}"), ActorKind::Application);
+            let actor = model
+                .run
+                .add_actor(&format!("actor {at}"), ActorKind::Application);
             let task = model.run.add_task(actor, TaskKind::Foreground);
             let conn = model.run.add_connection(actor, Origin::Pool);
-            model.tell(Event::Linked { conn, server_id: at as u64, alias: None });
-            model.tell(Event::StatusChanged { conn, status: Status::default() });
+            model.tell(Event::Linked {
+                conn,
+                server_id: at as u64,
+                alias: None,
+            });
+            model.tell(Event::StatusChanged {
+                conn,
+                status: Status::default(),
+            });
             model.clients.push(Client {
                 actor,
                 task,
@@ -116,7 +128,15 @@ impl<'a> Model<'a> {
     }
 
     pub fn pause(&mut self, at: usize, side: Side, pattern: &str) -> PauseId {
-        self.run.add_pause(self.clients[at].actor, Stop { side, pattern: pattern.into(), nth: 1 }, Location::caller())
+        self.run.add_pause(
+            self.clients[at].actor,
+            Stop {
+                side,
+                pattern: pattern.into(),
+                nth: 1,
+            },
+            Location::caller(),
+        )
     }
 
     /// Goes on until the run has finished, has halted, or cannot go on.
@@ -149,7 +169,12 @@ impl<'a> Model<'a> {
     fn obey(&mut self, commands: Vec<Command>) {
         for command in commands {
             if let Command::Relay(conn) = command {
-                self.relay(self.clients.iter().position(|client| client.conn == conn).unwrap());
+                self.relay(
+                    self.clients
+                        .iter()
+                        .position(|client| client.conn == conn)
+                        .unwrap(),
+                );
             }
         }
     }
@@ -170,9 +195,19 @@ impl<'a> Model<'a> {
         let Some(op) = self.cast.programs[at].get(client.answered) else {
             client.state = State::Ended;
             let task = client.task;
-            self.tell(Event::TaskEnded { task, end: End::Finished(String::new()) });
-            if self.clients.iter().all(|client| client.state == State::Ended) {
-                self.tell(Event::TaskEnded { task: TaskId::BODY, end: End::Finished(String::new()) });
+            self.tell(Event::TaskEnded {
+                task,
+                end: End::Finished(String::new()),
+            });
+            if self
+                .clients
+                .iter()
+                .all(|client| client.state == State::Ended)
+            {
+                self.tell(Event::TaskEnded {
+                    task: TaskId::BODY,
+                    end: End::Finished(String::new()),
+                });
             }
             return;
         };
@@ -183,7 +218,12 @@ impl<'a> Model<'a> {
         client.has_slept = false;
         client.state = State::Held;
         let conn = client.conn;
-        let request = Request { sql: sql(*op), params: Params::default(), role: Role::Step, has_text: true };
+        let request = Request {
+            sql: sql(*op),
+            params: Params::default(),
+            role: Role::Step,
+            has_text: true,
+        };
         self.tell(Event::Requested { conn, request });
         self.relay(at);
     }
@@ -194,7 +234,11 @@ impl<'a> Model<'a> {
         match (client.state, self.run.flow(conn)) {
             (State::Held, Flow::Open | Flow::HoldReply) => {
                 client.state = State::Sent;
-                let status = Status { busy: true, in_transaction: client.answered > 0, ..Status::default() };
+                let status = Status {
+                    busy: true,
+                    in_transaction: client.answered > 0,
+                    ..Status::default()
+                };
                 self.tell(Event::StatusChanged { conn, status });
                 self.due.push((at, Due::Execute));
             }
@@ -209,7 +253,8 @@ impl<'a> Model<'a> {
     fn execute(&mut self, at: usize) {
         let before: Vec<_> = self.server.actors.iter().map(|actor| actor.at).collect();
         self.server.step(at, &mut Footprint::default());
-        let finished = (0..before.len()).filter(|other| self.server.actors[*other].at > before[*other]);
+        let finished =
+            (0..before.len()).filter(|other| self.server.actors[*other].at > before[*other]);
         self.due.extend(finished.map(|other| (other, Due::Answer)));
     }
 
@@ -218,16 +263,25 @@ impl<'a> Model<'a> {
         client.answered += 1;
         client.state = State::Paused;
         let conn = client.conn;
-        let status = Status { in_transaction: client.answered < self.cast.programs[at].len(), ..Status::default() };
+        let status = Status {
+            in_transaction: client.answered < self.cast.programs[at].len(),
+            ..Status::default()
+        };
         self.tell(Event::StatusChanged { conn, status });
-        self.tell(Event::Replied { conn, role: Role::Step, reply: Reply::default() });
+        self.tell(Event::Replied {
+            conn,
+            role: Role::Step,
+            reply: Reply::default(),
+        });
         self.relay(at);
     }
 
     /// The table that a client in the server's queue waits for.
     fn wanted(&self, at: usize) -> Option<u64> {
         match self.cast.programs[at].get(self.server.actors[at].at) {
-            Some(Op::Lock(table) | Op::Write(table)) if self.server.queue.contains(&at) => Some(*table),
+            Some(Op::Lock(table) | Op::Write(table)) if self.server.queue.contains(&at) => {
+                Some(*table)
+            }
             _ => None,
         }
     }
@@ -235,7 +289,8 @@ impl<'a> Model<'a> {
     fn report_locks(&mut self) {
         let blocking = |at: usize| {
             let table = self.wanted(at)?;
-            let holders = (0..self.clients.len()).filter(|other| self.server.actors[*other].locked.contains(&table));
+            let holders = (0..self.clients.len())
+                .filter(|other| self.server.actors[*other].locked.contains(&table));
             Some(Blocking {
                 waiter: at as u64,
                 lock: Lock::Row,
@@ -245,11 +300,19 @@ impl<'a> Model<'a> {
         };
         let blocking = (0..self.clients.len()).filter_map(blocking).collect();
         let traffic = self.run.connections().traffic();
-        self.tell(Event::LocksSeen { blocking, traffic, newest_wait: self.run.waits().newest() });
+        self.tell(Event::LocksSeen {
+            blocking,
+            traffic,
+            newest_wait: self.run.waits().newest(),
+        });
     }
 
     fn runtimes(&self) -> Vec<RuntimeState> {
-        let alive = self.clients.iter().enumerate().filter(|(_, client)| client.state != State::Ended);
+        let alive = self
+            .clients
+            .iter()
+            .enumerate()
+            .filter(|(_, client)| client.state != State::Ended);
         let state = |(at, client): (usize, &Client)| RuntimeState {
             id: RuntimeId::new(at + 1),
             actor: client.actor,
@@ -279,24 +342,44 @@ impl<'a> Model<'a> {
         self.obey(commands);
         match next {
             Next::Go => {}
-            Next::Ask(Question::HidesFootprints) => self.tell(Event::Answered(Answer::HidesFootprints(false))),
-            Next::Ask(Question::Touched { conn, server_id, .. }) => {
+            Next::Ask(Question::HidesFootprints) => {
+                self.tell(Event::Answered(Answer::HidesFootprints(false)))
+            }
+            Next::Ask(Question::Touched {
+                conn, server_id, ..
+            }) => {
                 let at = server_id as usize;
                 let own = &self.server.actors[at];
                 let locked = own.locked.iter().copied().chain(self.wanted(at)).collect();
-                let touched =
-                    Touched { read: own.read.clone(), locked, written: own.written.keys().copied().collect() };
-                self.tell(Event::Answered(Answer::Touched { conn, touch: Some(touched) }));
+                let touched = Touched {
+                    read: own.read.clone(),
+                    locked,
+                    written: own.written.keys().copied().collect(),
+                };
+                self.tell(Event::Answered(Answer::Touched {
+                    conn,
+                    touch: Some(touched),
+                }));
             }
             Next::Probe(runtime) => {
                 let client = &self.clients[runtime.index() - 1];
                 let timers = usize::from(client.state == State::Asleep);
-                let wakers = vec![ProbedTask { task: client.task, timers, others: 1 - timers }];
-                self.tell(Event::Probed { wakers, is_harmless: timers == 0 });
+                let wakers = vec![ProbedTask {
+                    task: client.task,
+                    timers,
+                    others: 1 - timers,
+                }];
+                self.tell(Event::Probed {
+                    wakers,
+                    is_harmless: timers == 0,
+                });
             }
             Next::Skip { runtime, .. } => {
                 let at = runtime.index() - 1;
-                assert!(self.clients[at].state == State::Asleep, "only a sleeper has a timer");
+                assert!(
+                    self.clients[at].state == State::Asleep,
+                    "only a sleeper has a timer"
+                );
                 self.clients[at].state = State::Running;
                 self.due.push((at, Due::Continue));
                 self.tell(Event::Skipped {

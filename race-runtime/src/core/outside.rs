@@ -28,7 +28,9 @@ impl Outside {
 
     /// Whether some other thread or process may have one of the run's URLs or pools.
     pub(super) fn has_relatives(&self) -> bool {
-        !self.remote.is_empty() || self.active_threads + self.reading_threads > 0 || self.has_child_processes
+        !self.remote.is_empty()
+            || self.active_threads + self.reading_threads > 0
+            || self.has_child_processes
     }
 }
 
@@ -39,8 +41,13 @@ impl Run {
     }
 
     pub(super) fn on_wake_from_outside(&mut self, task: TaskId, polls: u64) {
-        let Some(explorer) = self.exploring() else { return };
-        let site = explorer.absences().site_at(task, polls).filter(|site| site.status == Status::Passed);
+        let Some(explorer) = self.exploring() else {
+            return;
+        };
+        let site = explorer
+            .absences()
+            .site_at(task, polls)
+            .filter(|site| site.status == Status::Passed);
         if let Some(point) = site.map(|site| site.point) {
             self.note_return_from_outside(point);
         }
@@ -48,15 +55,23 @@ impl Run {
 
     /// The others had gone on without an actor, which has now come back by itself.
     pub(super) fn note_return_from_outside(&mut self, point: Point) {
-        if !self.lessons.is_too_slow(point) && self.lessons.learn_return(point, Return::FromOutside) {
+        if !self.lessons.is_too_slow(point) && self.lessons.learn_return(point, Return::FromOutside)
+        {
             self.void(Void::Restart);
         }
     }
 
     /// How many statements of other threads and processes wait at the proxy or the server, of one actor or of all.
     fn remote_statements(&self, outside: &Outside, actor: Option<ActorId>) -> usize {
-        let remote = outside.remote.iter().filter_map(|conn| self.connections.get(*conn));
-        remote.filter(|conn| conn.is_awaited() && actor.is_none_or(|actor| conn.owner().actor == actor)).count()
+        let remote = outside
+            .remote
+            .iter()
+            .filter_map(|conn| self.connections.get(*conn));
+        remote
+            .filter(|conn| {
+                conn.is_awaited() && actor.is_none_or(|actor| conn.owner().actor == actor)
+            })
+            .count()
     }
 
     /// The actors that have a call out of the run under way. A call that is itself held up by the run is none.
@@ -65,25 +80,47 @@ impl Run {
         let are_threads_at_work = outside.active_threads > 0 || outside.reading_threads > held_up;
         let are_peers_at_work = outside.unanswered.len() > held_up;
         let is_calling = |runtime: &&super::RuntimeState| {
-            let is_in_thread = runtime.blocking > self.remote_statements(outside, Some(runtime.actor));
-            is_in_thread && are_threads_at_work || outside.unanswered.contains(&runtime.id) && are_peers_at_work
+            let is_in_thread =
+                runtime.blocking > self.remote_statements(outside, Some(runtime.actor));
+            is_in_thread && are_threads_at_work
+                || outside.unanswered.contains(&runtime.id) && are_peers_at_work
         };
-        rest.runtimes.iter().filter(is_calling).map(|runtime| runtime.actor).collect()
+        rest.runtimes
+            .iter()
+            .filter(is_calling)
+            .map(|runtime| runtime.actor)
+            .collect()
     }
 
     pub(super) fn wait_for_outside_work(&mut self, rest: &Rest) -> Option<Next> {
         self.skips.set_awaited(Vec::new());
-        let absences = self.explorer.as_ref().filter(|_| self.is_exploring())?.absences();
-        let of_absences = absences.all().iter().map(|absence| (absence.actor, absence.point));
+        let absences = self
+            .explorer
+            .as_ref()
+            .filter(|_| self.is_exploring())?
+            .absences();
+        let of_absences = absences
+            .all()
+            .iter()
+            .map(|absence| (absence.actor, absence.point));
         let of_sites = absences.sites().iter().map(|site| (site.actor, site.point));
-        let returns = |(_, point): &(ActorId, Point)| self.lessons.return_at(*point) == Some(Return::FromOutside);
+        let returns = |(_, point): &(ActorId, Point)| {
+            self.lessons.return_at(*point) == Some(Return::FromOutside)
+        };
         let mut expected: Vec<_> = of_absences.chain(of_sites).filter(returns).collect();
-        let is_away =
-            absences.all().iter().any(|absence| absence.cause != Cause::Spawn || absence.status == Status::Fresh);
-        if !is_away && expected.is_empty() && rest.runtimes.iter().all(|runtime| runtime.blocking == 0) {
+        let is_away = absences
+            .all()
+            .iter()
+            .any(|absence| absence.cause != Cause::Spawn || absence.status == Status::Fresh);
+        if !is_away
+            && expected.is_empty()
+            && rest.runtimes.iter().all(|runtime| runtime.blocking == 0)
+        {
             return None;
         }
-        let Some(outside) = &rest.outside else { return Some(Next::LookOutside) };
+        let Some(outside) = &rest.outside else {
+            return Some(Next::LookOutside);
+        };
         if outside.is_in_flight {
             return Some(Next::Wait);
         }
@@ -95,8 +132,10 @@ impl Run {
             self.doubt(Doubt::OutsideWork);
         }
         expected.retain(|(actor, _)| self.remote_statements(outside, Some(*actor)) == 0);
-        let may_return =
-            outside.may_act() || outside.has_relatives() || outside.has_active_strangers || !outside.open.is_empty();
+        let may_return = outside.may_act()
+            || outside.has_relatives()
+            || outside.has_active_strangers
+            || !outside.open.is_empty();
         if !expected.is_empty() && !may_return {
             match rest.has_real_timer() {
                 None => return Some(Next::PeekAtTimers),
@@ -124,24 +163,36 @@ impl Run {
 
     /// Gives an actor on another thread or in another process the time to send its next statement.
     pub(super) fn give_grace(&mut self, rest: &Rest) -> Option<Next> {
-        let absences = self.explorer.as_ref().filter(|_| self.is_exploring())?.absences();
+        let absences = self
+            .explorer
+            .as_ref()
+            .filter(|_| self.is_exploring())?
+            .absences();
         let is_too_slow = |point: Point| self.lessons.is_too_slow(point);
         if absences.all().iter().any(|own| is_too_slow(own.point))
             || absences.sites().iter().any(|own| is_too_slow(own.point))
         {
             self.findings.doubts.insert(Doubt::OutsideWork);
         }
-        let fresh = absences.all().iter().filter(|absence| absence.status == Status::Fresh);
-        let fresh: Vec<_> =
-            fresh.filter(|own| self.actors.get(own.actor).is_lent()).map(|own| (own.actor, own.point)).collect();
+        let fresh = absences
+            .all()
+            .iter()
+            .filter(|absence| absence.status == Status::Fresh);
+        let fresh: Vec<_> = fresh
+            .filter(|own| self.actors.get(own.actor).is_lent())
+            .map(|own| (own.actor, own.point))
+            .collect();
         if fresh.is_empty() {
             return None;
         }
-        let Some(outside) = &rest.outside else { return Some(Next::LookOutside) };
+        let Some(outside) = &rest.outside else {
+            return Some(Next::LookOutside);
+        };
         for (actor, point) in fresh {
             if !self.may_be_remote(actor, outside) {
                 self.forget_if_gone(actor, rest);
-            } else if self.lessons.return_at(point).is_none() && self.progress.waited(rest) < GRACE {
+            } else if self.lessons.return_at(point).is_none() && self.progress.waited(rest) < GRACE
+            {
                 return Some(Next::Wait);
             } else {
                 if self.lessons.return_at(point).is_none() {
@@ -154,8 +205,11 @@ impl Run {
     }
 
     fn may_be_remote(&self, actor: ActorId, outside: &Outside) -> bool {
-        let is_own =
-            |conn: &&crate::ids::ConnId| self.connections.get(**conn).is_some_and(|conn| conn.owner().actor == actor);
+        let is_own = |conn: &&crate::ids::ConnId| {
+            self.connections
+                .get(**conn)
+                .is_some_and(|conn| conn.owner().actor == actor)
+        };
         let remote = outside.remote.iter().filter(is_own).count();
         if remote > 0 {
             // A thread or a process with a statement that waits has most likely nothing else to send.

@@ -40,14 +40,21 @@ impl Run {
         match who {
             Who::Task(task) => Some(self.actors.task(*task).actor()),
             Who::Actor(actor) => Some(*actor),
-            Who::Connection(id) => self.connections.with_server_id(*id).map(|(_, conn)| conn.owner().actor),
+            Who::Connection(id) => self
+                .connections
+                .with_server_id(*id)
+                .map(|(_, conn)| conn.owner().actor),
             Who::Name(_) | Who::Anyone => None,
         }
     }
 
     /// What an actor spawns stands for its task only if it has no other.
     fn is_only_task(&self, task: TaskId) -> bool {
-        self.actors.get(self.actors.task(task).actor()).tasks().len() == 1
+        self.actors
+            .get(self.actors.task(task).actor())
+            .tasks()
+            .len()
+            == 1
     }
 
     pub fn owns(&self, who: &Who, conn: &Connection) -> bool {
@@ -68,16 +75,22 @@ impl Run {
     }
 
     pub fn connections_of<'a>(&'a self, who: &'a Who) -> impl Iterator<Item = &'a Connection> {
-        self.connections.all().filter(move |conn| self.owns(who, conn))
+        self.connections
+            .all()
+            .filter(move |conn| self.owns(who, conn))
     }
 
     /// Whether what `caller` does is the party's doing. Code of no known actor may be any application's.
     pub fn acts_for(&self, who: &Who, caller: &Who) -> bool {
         match (who, caller, self.actor_of(who), self.actor_of(caller)) {
             (Who::Task(own), Who::Task(task), ..) => own == task,
-            (Who::Task(own), _, party, Some(caller)) => party == Some(caller) && self.is_only_task(*own),
+            (Who::Task(own), _, party, Some(caller)) => {
+                party == Some(caller) && self.is_only_task(*own)
+            }
             (_, _, Some(party), Some(caller)) => party == caller,
-            (_, _, party, _) => party.is_none_or(|actor| self.actors.get(actor).kind() != ActorKind::Holder),
+            (_, _, party, _) => {
+                party.is_none_or(|actor| self.actors.get(actor).kind() != ActorKind::Holder)
+            }
         }
     }
 
@@ -89,17 +102,29 @@ impl Run {
             return self.actors.task(*task).end();
         }
         if actor.kind() == ActorKind::Holder {
-            return self.connections_of(who).next().is_none().then_some(&RELEASED);
+            return self
+                .connections_of(who)
+                .next()
+                .is_none()
+                .then_some(&RELEASED);
         }
-        if self.connections_of(who).any(|conn| conn.origin() == Origin::Url || conn.is_busy()) {
+        if self
+            .connections_of(who)
+            .any(|conn| conn.origin() == Origin::Url || conn.is_busy())
+        {
             return None;
         }
-        actor.tasks().iter().map(|task| self.actors.task(*task).end()).reduce(Option::and)?
+        actor
+            .tasks()
+            .iter()
+            .map(|task| self.actors.task(*task).end())
+            .reduce(Option::and)?
     }
 
     /// The pause that the party is stopped at.
     pub fn pause_of(&self, who: &Who) -> Option<Stop> {
-        self.connections_of(who).find_map(|conn| self.pause_at(conn))
+        self.connections_of(who)
+            .find_map(|conn| self.pause_at(conn))
     }
 
     pub(super) fn pause_at(&self, conn: &Connection) -> Option<Stop> {
@@ -109,7 +134,9 @@ impl Run {
             State::PausedAfter => Side::After,
             State::Queued(_) | State::Sent { .. } => return None,
         };
-        self.pauses.in_force(&statement.pauses, side).map(|pause| pause.stop().clone())
+        self.pauses
+            .in_force(&statement.pauses, side)
+            .map(|pause| pause.stop().clone())
     }
 
     /// The pause, gate or stub that the party is stopped at. One that has been woken counts until it has run.
@@ -118,8 +145,9 @@ impl Run {
             return Some(Stopped::Pause(stop));
         }
         let of_application = self.waits.all().filter(|wait| wait.actor >= ActorId::FIRST);
-        let mut own =
-            of_application.filter(|wait| self.acts_for(who, &wait.task.map_or(Who::Actor(wait.actor), Who::Task)));
+        let mut own = of_application.filter(|wait| {
+            self.acts_for(who, &wait.task.map_or(Who::Actor(wait.actor), Who::Task))
+        });
         own.find_map(|wait| match &wait.kind {
             WaitKind::Gate(gate) => Some(Stopped::Gate(gate.clone())),
             WaitKind::Stub(stub) => Some(Stopped::Stub(stub.clone())),
@@ -128,31 +156,51 @@ impl Run {
     }
 
     /// The party's waits for a lock that have had no answer since they were seen.
-    pub fn blocked<'a>(&'a self, who: &Who, observed: &Observed<'a>) -> impl Iterator<Item = &'a Blocked> {
-        let is_own =
-            move |blocked: &&Blocked| self.connections.get(blocked.conn).is_some_and(|conn| self.owns(who, conn));
-        observed.blocked.iter().filter(|blocked| blocked.is_current(&self.connections)).filter(is_own)
+    pub fn blocked<'a>(
+        &'a self,
+        who: &Who,
+        observed: &Observed<'a>,
+    ) -> impl Iterator<Item = &'a Blocked> {
+        let is_own = move |blocked: &&Blocked| {
+            self.connections
+                .get(blocked.conn)
+                .is_some_and(|conn| self.owns(who, conn))
+        };
+        observed
+            .blocked
+            .iter()
+            .filter(|blocked| blocked.is_current(&self.connections))
+            .filter(is_own)
     }
 
     /// Why the party will do nothing more, if that is certain.
     pub fn halted<'a>(&'a self, who: &Who, observed: &Observed<'a>) -> Option<Halted<'a>> {
-        if let Some(end) = self.ended(who).filter(|_| self.has_nothing_at_work(who, observed)) {
+        if let Some(end) = self
+            .ended(who)
+            .filter(|_| self.has_nothing_at_work(who, observed))
+        {
             return Some(Halted::Ended(end));
         }
         if !observed.is_stuck() {
             return None;
         }
-        Some(match (self.stopped(who), self.blocked(who, observed).next()) {
-            (Some(stopped), _) => Halted::Stopped(stopped),
-            (None, Some(blocked)) => Halted::Blocked(blocked),
-            (None, None) => Halted::Elsewhere,
-        })
+        Some(
+            match (self.stopped(who), self.blocked(who, observed).next()) {
+                (Some(stopped), _) => Halted::Stopped(stopped),
+                (None, Some(blocked)) => Halted::Blocked(blocked),
+                (None, None) => Halted::Elsewhere,
+            },
+        )
     }
 
     /// Whether a party whose tasks have ended has left nothing behind that could act for it.
     fn has_nothing_at_work(&self, who: &Who, observed: &Observed) -> bool {
-        let Some(actor) = self.actor_of(who) else { return true };
+        let Some(actor) = self.actor_of(who) else {
+            return true;
+        };
         let is_application = self.actors.get(actor).kind() == ActorKind::Application;
-        !is_application || matches!(who, Who::Task(_)) || !self.turns.has(actor) && observed.is_gone(actor)
+        !is_application
+            || matches!(who, Who::Task(_))
+            || !self.turns.has(actor) && observed.is_gone(actor)
     }
 }

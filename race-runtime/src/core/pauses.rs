@@ -61,16 +61,29 @@ impl Pauses {
     }
 
     pub fn first_unreached(&self) -> Option<PauseId> {
-        self.0.iter().position(|pause| pause.reached.is_none()).map(PauseId::new)
+        self.0
+            .iter()
+            .position(|pause| pause.reached.is_none())
+            .map(PauseId::new)
     }
 
     /// The first of `pauses` that still stops a statement on this side.
     pub(super) fn in_force(&self, pauses: &[PauseId], side: Side) -> Option<&Pause> {
-        pauses.iter().map(|id| self.get(*id)).find(|pause| pause.stop.side == side && pause.state != State::Resumed)
+        pauses
+            .iter()
+            .map(|id| self.get(*id))
+            .find(|pause| pause.stop.side == side && pause.state != State::Resumed)
     }
 
     pub(super) fn add(&mut self, actor: ActorId, stop: Stop, place: Place) -> PauseId {
-        self.0.push(Pause { actor, stop, place, matched: 0, reached: None, state: State::Set });
+        self.0.push(Pause {
+            actor,
+            stop,
+            place,
+            matched: 0,
+            reached: None,
+            state: State::Set,
+        });
         PauseId::new(self.0.len() - 1)
     }
 
@@ -84,7 +97,8 @@ impl Pauses {
         let mut claimed = Vec::new();
         for (at, pause) in self.0.iter_mut().enumerate() {
             let is_looking = pause.actor == actor && pause.matched < pause.stop.nth;
-            if is_looking && pause.matches(tokens.get_or_insert_with(|| syntax.tokens(sql)), syntax) {
+            if is_looking && pause.matches(tokens.get_or_insert_with(|| syntax.tokens(sql)), syntax)
+            {
                 pause.matched += 1;
                 if pause.matched == pause.stop.nth {
                     claimed.push(PauseId::new(at));
@@ -96,7 +110,11 @@ impl Pauses {
 
     /// Takes back the count of a statement that was only prepared.
     pub(super) fn uncount(&mut self, actor: ActorId, sql: &str, syntax: Syntax) {
-        for pause in self.0.iter_mut().filter(|pause| pause.actor == actor && pause.reached.is_none()) {
+        for pause in self
+            .0
+            .iter_mut()
+            .filter(|pause| pause.actor == actor && pause.reached.is_none())
+        {
             if pause.matches(&syntax.tokens(sql), syntax) {
                 pause.matched = pause.matched.saturating_sub(1);
             }
@@ -125,6 +143,9 @@ impl Pauses {
     }
 
     pub fn first_dropped(&self) -> Option<PauseId> {
-        self.0.iter().position(|pause| pause.state == State::Dropped).map(PauseId::new)
+        self.0
+            .iter()
+            .position(|pause| pause.state == State::Dropped)
+            .map(PauseId::new)
     }
 }

@@ -22,7 +22,10 @@ pub(super) struct Exchange {
 
 impl Exchange {
     pub fn new(shape: Fnv, reply: Fnv) -> Self {
-        Self { shape: shape.0, reply: reply.0 }
+        Self {
+            shape: shape.0,
+            reply: reply.0,
+        }
     }
 }
 
@@ -69,32 +72,67 @@ pub(super) struct Polling {
 
 impl Loop {
     fn has_shape(&self, shape: u64) -> bool {
-        self.exchanges.iter().any(|exchange| exchange.shape == shape)
+        self.exchanges
+            .iter()
+            .any(|exchange| exchange.shape == shape)
     }
 
     fn includes(&self, actor: ActorId, exchange: Exchange) -> bool {
-        let is_known =
-            if self.is_changing { self.has_shape(exchange.shape) } else { self.exchanges.contains(&exchange) };
+        let is_known = if self.is_changing {
+            self.has_shape(exchange.shape)
+        } else {
+            self.exchanges.contains(&exchange)
+        };
         self.actor == actor && is_known
     }
 
     fn of(actor: ActorId, steps: &[Exchange], is_changing: bool) -> Self {
-        let blur = |exchange: &Exchange| if is_changing { Exchange { reply: 0, ..*exchange } } else { *exchange };
+        let blur = |exchange: &Exchange| {
+            if is_changing {
+                Exchange {
+                    reply: 0,
+                    ..*exchange
+                }
+            } else {
+                *exchange
+            }
+        };
         // The way into the loop may be among the first steps.
-        let steps: Vec<_> = steps[steps.len() - PROOF_STEPS / 2..].iter().map(blur).collect();
+        let steps: Vec<_> = steps[steps.len() - PROOF_STEPS / 2..]
+            .iter()
+            .map(blur)
+            .collect();
         let exchanges = BTreeSet::from_iter(steps.iter().copied());
-        let repeats_every = |period: &usize| steps.iter().zip(&steps[*period..]).all(|(a, b)| a == b);
-        let period = (1..steps.len() / 2).find(repeats_every).unwrap_or(exchanges.len());
-        Self { actor, exchanges, period, is_changing }
+        let repeats_every =
+            |period: &usize| steps.iter().zip(&steps[*period..]).all(|(a, b)| a == b);
+        let period = (1..steps.len() / 2)
+            .find(repeats_every)
+            .unwrap_or(exchanges.len());
+        Self {
+            actor,
+            exchanges,
+            period,
+            is_changing,
+        }
     }
 }
 
 impl Polling {
     /// Counts a step that has ended. Gives the loop that it proves, if it does.
-    pub fn record(&mut self, lane: Lane, exchange: Exchange, has_slept: bool, known: &[Loop]) -> Option<Loop> {
+    pub fn record(
+        &mut self,
+        lane: Lane,
+        exchange: Exchange,
+        has_slept: bool,
+        known: &[Loop],
+    ) -> Option<Loop> {
         let current = self.streaks.get(&lane).and_then(|streak| streak.in_loop);
         let still_in = current.filter(|at| known[*at].includes(lane.actor, exchange));
-        let in_loop = still_in.or_else(|| known.iter().position(|known| known.includes(lane.actor, exchange)));
+        let in_loop = still_in.or_else(|| {
+            known
+                .iter()
+                .position(|known| known.includes(lane.actor, exchange))
+        });
         let is_new_shape = self.seen_shapes.insert((lane.actor, exchange.shape));
         let is_new_reply = in_loop.is_none() && self.seen_exchanges.insert((lane.actor, exchange));
         if in_loop.is_none() {
@@ -135,7 +173,8 @@ impl Polling {
         }
         // A loop that really is stale gets the time to show it.
         let is_changing = streak.exchanges.len() >= PROOF_STEPS && streak.stale < PROOF_STEPS / 2;
-        (is_changing && streak.sleeps >= PROOF_SLEEPS).then(|| Loop::of(lane.actor, &streak.exchanges, true))
+        (is_changing && streak.sleeps >= PROOF_SLEEPS)
+            .then(|| Loop::of(lane.actor, &streak.exchanges, true))
     }
 
     /// Something has happened that a poll may see.
@@ -147,7 +186,9 @@ impl Polling {
 
     /// What the lane's next step would be, given its shape.
     pub fn repetition(&self, lane: Lane, shape: Fnv, known: &[Loop]) -> Repetition {
-        let Some((streak, own)) = self.in_loop(lane, known) else { return Repetition::New };
+        let Some((streak, own)) = self.in_loop(lane, known) else {
+            return Repetition::New;
+        };
         if streak.loop_steps < own.period || !own.has_shape(shape.0) {
             Repetition::New
         } else if streak.idle_steps < own.period || streak.loop_steps % own.period != 0 {
@@ -159,20 +200,26 @@ impl Polling {
 
     /// Whether the lane has been through a whole round of a known loop since anything else happened.
     pub fn is_idle(&self, lane: Lane, known: &[Loop]) -> bool {
-        self.in_loop(lane, known).is_some_and(|(streak, own)| streak.idle_steps >= own.period)
+        self.in_loop(lane, known)
+            .is_some_and(|(streak, own)| streak.idle_steps >= own.period)
     }
 
     pub fn is_in_loop(&self, lane: Lane) -> bool {
-        self.streaks.get(&lane).is_some_and(|streak| streak.in_loop.is_some())
+        self.streaks
+            .get(&lane)
+            .is_some_and(|streak| streak.in_loop.is_some())
     }
 
     pub fn is_changing(&self, lane: Lane, known: &[Loop]) -> bool {
-        self.in_loop(lane, known).is_some_and(|(_, own)| own.is_changing)
+        self.in_loop(lane, known)
+            .is_some_and(|(_, own)| own.is_changing)
     }
 
     /// Whether the lane is repeating itself, and may be on the way to proving a loop.
     pub fn is_proving(&self, lane: Lane) -> bool {
-        self.streaks.get(&lane).is_some_and(|streak| streak.stale > 1 || streak.sleeps > 1)
+        self.streaks
+            .get(&lane)
+            .is_some_and(|streak| streak.stale > 1 || streak.sleeps > 1)
     }
 
     fn in_loop<'a>(&'a self, lane: Lane, known: &'a [Loop]) -> Option<(&'a Streak, &'a Loop)> {

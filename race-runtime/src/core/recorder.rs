@@ -41,8 +41,20 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(footprints: Option<Footprints>, planned: Vec<Lane>, remembered: Vec<Arc<Answers>>) -> Self {
-        Self { steps: Vec::new(), chosen: 0, open: None, footprints, remembered, planned, unreducible: None }
+    pub fn new(
+        footprints: Option<Footprints>,
+        planned: Vec<Lane>,
+        remembered: Vec<Arc<Answers>>,
+    ) -> Self {
+        Self {
+            steps: Vec::new(),
+            chosen: 0,
+            open: None,
+            footprints,
+            remembered,
+            planned,
+            unreducible: None,
+        }
     }
 
     pub fn footprints(&mut self) -> Option<&mut Footprints> {
@@ -58,12 +70,16 @@ impl Recorder {
     }
 
     fn remembered(&self) -> Option<&Answers> {
-        self.remembered.get(self.steps.len().checked_sub(1)?).map(Arc::as_ref)
+        self.remembered
+            .get(self.steps.len().checked_sub(1)?)
+            .map(Arc::as_ref)
     }
 
     /// What the step that is under way is expected to do to those who wait for locks.
     pub fn expected_queues(&self) -> Queues {
-        self.remembered().map(|answers| answers.queues).unwrap_or_default()
+        self.remembered()
+            .map(|answers| answers.queues)
+            .unwrap_or_default()
     }
 
     pub fn note_conflict(&mut self, conflict: Conflict) {
@@ -82,33 +98,66 @@ impl Recorder {
 
     /// A step has ended: the released one, or one that it woke. `outcome` stands for its actor, shape and reply.
     pub fn note_ended(&mut self, pending: &Pending, statement: Option<Answered>, outcome: Fnv) {
-        let (Some(step), Some(open)) = (self.steps.last_mut(), &mut self.open) else { return };
+        let (Some(step), Some(open)) = (self.steps.last_mut(), &mut self.open) else {
+            return;
+        };
         let was_woken = step.lane != pending.lane;
-        let error = statement.as_ref().and_then(|statement| statement.reply.error.as_ref());
-        step.server_chose |= was_woken && open.blocked.len() > 1 || error.is_some_and(|error| error.is_deadlock);
+        let error = statement
+            .as_ref()
+            .and_then(|statement| statement.reply.error.as_ref());
+        step.server_chose |=
+            was_woken && open.blocked.len() > 1 || error.is_some_and(|error| error.is_deadlock);
         open.moved.insert(pending.lane.actor);
         open.outcome = open.outcome.wrapping_add(outcome.0);
-        open.ended.push(Ended { statement, woken: was_woken.then_some(pending.lane.actor) });
+        open.ended.push(Ended {
+            statement,
+            woken: was_woken.then_some(pending.lane.actor),
+        });
     }
 
     /// Completes the record of the latest step, now that `enabled` can follow it.
-    pub fn close(&mut self, enabled: &[Lane], blocked: &[Blocked], connections: &Connections) -> Result<(), Question> {
-        let Some(open) = &self.open else { return Ok(()) };
-        if self.remembered().is_some_and(|answers| answers.outcome != open.outcome) {
+    pub fn close(
+        &mut self,
+        enabled: &[Lane],
+        blocked: &[Blocked],
+        connections: &Connections,
+    ) -> Result<(), Question> {
+        let Some(open) = &self.open else {
+            return Ok(());
+        };
+        if self
+            .remembered()
+            .is_some_and(|answers| answers.outcome != open.outcome)
+        {
             self.remembered.clear();
         }
         let at = self.steps.len() - 1;
         let actor = self.steps[at].lane.actor;
         let remembered = self.remembered.get(at).map(Arc::as_ref);
-        let facts = StepFacts { actor, released: open.conn, ended: &open.ended, blocked, connections, remembered };
-        let measured = self.footprints.as_mut().map(|footprints| footprints.measure(&facts)).transpose()?;
+        let facts = StepFacts {
+            actor,
+            released: open.conn,
+            ended: &open.ended,
+            blocked,
+            connections,
+            remembered,
+        };
+        let measured = self
+            .footprints
+            .as_mut()
+            .map(|footprints| footprints.measure(&facts))
+            .transpose()?;
 
         let open = self.open.take().expect("the step is open");
         let step = &mut self.steps[at];
         let mut touched = Vec::new();
         let mut has_changed_schema = false;
         if let Some(measured) = measured {
-            step.footprint = if open.conflicts_with_all { Footprint::everything() } else { measured.footprint };
+            step.footprint = if open.conflicts_with_all {
+                Footprint::everything()
+            } else {
+                measured.footprint
+            };
             touched = measured.touched;
             has_changed_schema = measured.has_changed_schema;
         }
@@ -116,7 +165,11 @@ impl Recorder {
             step.footprint.ends_task();
         }
         let queues = open.queues(blocked, &step.footprint);
-        step.answers = Arc::new(Answers { touched, queues, outcome: open.outcome });
+        step.answers = Arc::new(Answers {
+            touched,
+            queues,
+            outcome: open.outcome,
+        });
 
         // An actor that came or went with no step of its own was woken by something that the proxy cannot see.
         let has_changed = |lane: &&Lane| step.enabled.contains(lane) != enabled.contains(lane);
@@ -131,7 +184,10 @@ impl Recorder {
     }
 
     pub fn begin(&mut self, step: Step, conn: Option<ConnId>, blocked: &[Blocked]) {
-        assert!(self.open.is_none(), "a step is closed before the next begins");
+        assert!(
+            self.open.is_none(),
+            "a step is closed before the next begins"
+        );
         if self.planned.get(self.steps.len()) != Some(&step.lane) {
             self.remembered.clear();
         }
@@ -161,7 +217,10 @@ impl Recorder {
 impl OpenStep {
     fn queues(&self, blocked: &[Blocked], footprint: &Footprint) -> Queues {
         // A holder may give up one lock, and its waiter go on to the next that it has.
-        let is_holder = blocked.iter().flat_map(|wait| &wait.holders).any(|holder| Some(*holder) == self.conn);
+        let is_holder = blocked
+            .iter()
+            .flat_map(|wait| &wait.holders)
+            .any(|holder| Some(*holder) == self.conn);
         if blocked.is_empty() {
             Queues::Empty
         } else if blocked != self.blocked || is_holder && footprint.is_everything() {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::locks::Blocked;
-use super::{Connection, Event, Next, Phase, Problem, Rest, Run, RuntimeState, TaskState, WaitKind};
+use super::{
+    Connection, Event, Next, Phase, Problem, Rest, Run, RuntimeState, TaskState, WaitKind,
+};
 use crate::engine::Role;
 use crate::ids::{ActorId, TaskId, WaitId};
 
@@ -77,11 +79,14 @@ impl Observed<'_> {
 
     /// It is at rest, and no other thread or process has lately been at work for the actor, or for any.
     pub fn is_silent(&self, actor: Option<ActorId>) -> bool {
-        self.calm.is_some_and(|calm| actor.map_or(calm.noisy.is_empty(), |actor| !calm.noisy.contains(&actor)))
+        self.calm.is_some_and(|calm| {
+            actor.map_or(calm.noisy.is_empty(), |actor| !calm.noisy.contains(&actor))
+        })
     }
 
     pub(super) fn is_gone(&self, actor: ActorId) -> bool {
-        self.calm.is_some_and(|calm| calm.is_stuck || !calm.represented.contains(&actor))
+        self.calm
+            .is_some_and(|calm| calm.is_stuck || !calm.represented.contains(&actor))
     }
 }
 
@@ -106,7 +111,9 @@ impl Progress {
                 self.heard.clear();
                 self.note_activity();
             }
-            Event::Signal { .. } | Event::TaskEnded { .. } | Event::Crashed { .. } => self.note_activity(),
+            Event::Signal { .. } | Event::TaskEnded { .. } | Event::Crashed { .. } => {
+                self.note_activity()
+            }
             _ => self.note_change(),
         }
     }
@@ -134,7 +141,10 @@ impl Progress {
 impl Run {
     /// Says what to do at a rest. It may leave commands too.
     pub fn decide(&mut self, rest: &Rest) -> Next {
-        assert!(!self.is_frozen, "a frozen run is let go before it comes to rest");
+        assert!(
+            !self.is_frozen,
+            "a frozen run is let go before it comes to rest"
+        );
         if self.progress.active_at.0 != self.progress.activity {
             self.progress.active_at = (self.progress.activity, rest.now);
         }
@@ -166,17 +176,30 @@ impl Run {
     }
 
     fn moment(&self) -> Moment {
-        Moment { version: self.progress.version, newest_wait: self.waits.newest() }
+        Moment {
+            version: self.progress.version,
+            newest_wait: self.waits.newest(),
+        }
     }
 
     /// What has been found out since the wait began. One that has not begun knows nothing.
     pub fn observed(&self, wait: Option<WaitId>) -> Observed<'_> {
         let is_since = |newest: WaitId| wait.is_some_and(|wait| wait <= newest);
-        let holds = |moment: &Moment| moment.version == self.progress.version && is_since(moment.newest_wait);
+        let holds = |moment: &Moment| {
+            moment.version == self.progress.version && is_since(moment.newest_wait)
+        };
         Observed {
-            blocked: if is_since(self.locks.newest_wait()) { self.locks.all() } else { &[] },
+            blocked: if is_since(self.locks.newest_wait()) {
+                self.locks.all()
+            } else {
+                &[]
+            },
             is_quiet: self.progress.quiet.as_ref().is_some_and(holds),
-            calm: self.progress.calm.as_ref().filter(|calm| holds(&calm.moment)),
+            calm: self
+                .progress
+                .calm
+                .as_ref()
+                .filter(|calm| holds(&calm.moment)),
         }
     }
 
@@ -191,7 +214,9 @@ impl Run {
 
     fn wants_quiet(&self) -> bool {
         self.progress.quiet != Some(self.moment())
-            && self.waits.any(|kind| kind.observes() || matches!(kind, WaitKind::Quiet))
+            && self
+                .waits
+                .any(|kind| kind.observes() || matches!(kind, WaitKind::Quiet))
     }
 
     pub(super) fn on_round(&mut self, is_quiet: bool) {
@@ -211,7 +236,10 @@ impl Run {
 
     /// Whether anything but the check for a stuck run waits for the next rest.
     pub fn needs_rest(&self) -> bool {
-        self.is_exploring() || self.phase != Phase::Body || !self.turns.all().is_empty() || self.has_observers()
+        self.is_exploring()
+            || self.phase != Phase::Body
+            || !self.turns.all().is_empty()
+            || self.has_observers()
     }
 
     pub fn has_had_replies(&self) -> bool {
@@ -265,30 +293,59 @@ impl Run {
         if !self.has_observers() {
             return None;
         }
-        let lent: Vec<_> = self.actors.iter().filter(|(_, actor)| actor.is_lent()).map(|(id, _)| id).collect();
+        let lent: Vec<_> = self
+            .actors
+            .iter()
+            .filter(|(_, actor)| actor.is_lent())
+            .map(|(id, _)| id)
+            .collect();
         let is_shared = match &rest.outside {
             _ if lent.is_empty() => false,
             Some(outside) => outside.has_relatives(),
             None => return Some(Next::LookOutside),
         };
-        let body = rest.runtimes.iter().find(|runtime| runtime.actor == ActorId::BODY);
+        let body = rest
+            .runtimes
+            .iter()
+            .find(|runtime| runtime.actor == ActorId::BODY);
         let body_has_helpers = body.is_some_and(|body| body.helpers + body.blocking > 0);
         let body_may_act = body.is_some_and(|body| body.tasks.iter().any(|task| task.wakers > 0));
         let is_represented = |actor: &ActorId| {
-            let mut own = rest.runtimes.iter().filter(|runtime| runtime.actor == *actor);
+            let mut own = rest
+                .runtimes
+                .iter()
+                .filter(|runtime| runtime.actor == *actor);
             body_has_helpers
                 || own.any(|runtime| runtime.helpers + runtime.blocking > 0)
                 || lent.contains(actor) && (is_shared || body_may_act)
         };
-        let represented = self.actors.iter().map(|(id, _)| id).filter(is_represented).collect();
-        let noisy = lent.iter().copied().filter(|actor| is_shared && self.was_heard_lately(*actor, rest)).collect();
+        let represented = self
+            .actors
+            .iter()
+            .map(|(id, _)| id)
+            .filter(is_represented)
+            .collect();
+        let noisy = lent
+            .iter()
+            .copied()
+            .filter(|actor| is_shared && self.was_heard_lately(*actor, rest))
+            .collect();
         let is_stuck = self.observed(Some(self.waits.newest())).is_stuck();
-        self.publish(Calm { moment: self.moment(), is_stuck, represented, noisy })
+        self.publish(Calm {
+            moment: self.moment(),
+            is_stuck,
+            represented,
+            noisy,
+        })
     }
 
     fn was_heard_lately(&mut self, actor: ActorId, rest: &Rest) -> bool {
         let requests = self.actors.get(actor).requests();
-        let heard = self.progress.heard.entry(actor).or_insert((requests, rest.now));
+        let heard = self
+            .progress
+            .heard
+            .entry(actor)
+            .or_insert((requests, rest.now));
         if heard.0 != requests {
             *heard = (requests, rest.now);
         }
@@ -322,14 +379,19 @@ impl Run {
             self.wake(WaitKind::observes);
             return Next::Go;
         }
-        self.cancel_background().unwrap_or(Next::Fail(Problem::Stuck))
+        self.cancel_background()
+            .unwrap_or(Next::Fail(Problem::Stuck))
     }
 
     /// What must be done before the run can be called stuck, if anything.
     fn reason_to_wait(&mut self, rest: &Rest) -> Option<Next> {
-        let body = rest.runtimes.iter().flat_map(|runtime| &runtime.tasks).find(|task| task.id == TaskId::BODY);
-        let hangs_on_purpose =
-            body.is_some_and(|body| body.wakers == 0) && self.waits.of(TaskId::BODY).next().is_none();
+        let body = rest
+            .runtimes
+            .iter()
+            .flat_map(|runtime| &runtime.tasks)
+            .find(|task| task.id == TaskId::BODY);
+        let hangs_on_purpose = body.is_some_and(|body| body.wakers == 0)
+            && self.waits.of(TaskId::BODY).next().is_none();
         let expects_a_client = |id: ActorId| {
             let actor = self.actors.get(id);
             actor.is_url_lent() && actor.tasks().is_empty() && actor.url_connections() == 0
@@ -344,18 +406,29 @@ impl Run {
         if may_move {
             return Some(Next::Wait);
         }
-        let Some(outside) = &rest.outside else { return Some(Next::LookOutside) };
+        let Some(outside) = &rest.outside else {
+            return Some(Next::LookOutside);
+        };
         let has_helpers = rest.runtimes.iter().any(|runtime| runtime.helpers > 0);
         // The workers of a multi-thread runtime wait for data when they have nothing to do.
-        let readers_are_workers = self.config.is_multi_thread && !has_helpers && self.are_waits_explained(rest);
-        if outside.may_act() || outside.reading_threads > 0 && !readers_are_workers || !outside.open.is_empty() {
+        let readers_are_workers =
+            self.config.is_multi_thread && !has_helpers && self.are_waits_explained(rest);
+        if outside.may_act()
+            || outside.reading_threads > 0 && !readers_are_workers
+            || !outside.open.is_empty()
+        {
             return Some(Next::Wait);
         }
-        let Some(timers) = &rest.real_timers else { return Some(Next::PeekAtTimers) };
+        let Some(timers) = &rest.real_timers else {
+            return Some(Next::PeekAtTimers);
+        };
         // A task that may only be asleep would go on, given a longer timeout.
         let may_be_asleep = |runtime: &RuntimeState| {
             timers.late.contains(&runtime.id)
-                && runtime.tasks.iter().any(|task| task.wakers == 1 && !self.is_explained(task, rest))
+                && runtime
+                    .tasks
+                    .iter()
+                    .any(|task| task.wakers == 1 && !self.is_explained(task, rest))
         };
         if timers.is_any_in_time || rest.runtimes.iter().any(may_be_asleep) {
             return Some(Next::Wait);
@@ -367,20 +440,32 @@ impl Run {
     }
 
     fn are_waits_explained(&self, rest: &Rest) -> bool {
-        rest.runtimes.iter().flat_map(|runtime| &runtime.tasks).all(|task| self.is_explained(task, rest))
+        rest.runtimes
+            .iter()
+            .flat_map(|runtime| &runtime.tasks)
+            .all(|task| self.is_explained(task, rest))
     }
 
     /// Whether the task has something in the run to wait for, so that no channel need lead to a stranger.
     fn is_explained(&self, task: &TaskState, rest: &Rest) -> bool {
         let actor = self.actors.task(task.id).actor();
         task.wakers == 0
-            || self.connections.of(actor).any(|conn| conn.is_awaited() || conn.is_listening())
-            || rest.exhausted_pools.iter().any(|pool| [actor, ActorId::BODY].contains(pool))
+            || self
+                .connections
+                .of(actor)
+                .any(|conn| conn.is_awaited() || conn.is_listening())
+            || rest
+                .exhausted_pools
+                .iter()
+                .any(|pool| [actor, ActorId::BODY].contains(pool))
     }
 
     /// Whether some statement may end with nothing in the run moving: it has a lock timeout, or is not blocked.
     pub(super) fn may_server_answer(&self) -> bool {
-        let mut with_server = self.connections.iter().filter(|(_, conn)| conn.is_with_server());
+        let mut with_server = self
+            .connections
+            .iter()
+            .filter(|(_, conn)| conn.is_with_server());
         with_server.any(|(id, _)| self.has_lock_timeouts || self.locks.of(id).is_none())
     }
 

@@ -50,6 +50,9 @@ impl Rounds {
         if !std::mem::take(&mut history.is_at_start) {
             return false;
         }
-        history.starts.insert(shape, history.tasks).is_some_and(|then| history.tasks >= then)
+        history
+            .starts
+            .insert(shape, history.tasks)
+            .is_some_and(|then| history.tasks >= then)
     }
 }

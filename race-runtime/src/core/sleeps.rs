@@ -94,7 +94,9 @@ impl Skips {
 
     /// If a sweep has come to its end since this activity: whether it showed that no timer is left.
     pub fn swept(&self, activity: u64) -> Option<bool> {
-        self.swept.filter(|(then, _)| *then == activity).map(|(_, has_no_timer_left)| has_no_timer_left)
+        self.swept
+            .filter(|(then, _)| *then == activity)
+            .map(|(_, has_no_timer_left)| has_no_timer_left)
     }
 
     pub fn set_awaited(&mut self, actors: Vec<ActorId>) {
@@ -109,8 +111,13 @@ impl Run {
 
     pub(super) fn begin_trip(&mut self, purpose: Purpose) {
         let began_at = self.headway();
-        self.skips.trip =
-            Some(Trip { purpose, began_at, travels: BTreeMap::new(), actor: ActorId::BODY, is_risky: false });
+        self.skips.trip = Some(Trip {
+            purpose,
+            began_at,
+            travels: BTreeMap::new(),
+            actor: ActorId::BODY,
+            is_risky: false,
+        });
     }
 
     pub(super) fn has_statement_under_way(&self, actor: ActorId) -> bool {
@@ -123,11 +130,15 @@ impl Run {
         let trip = self.skips.trip.as_mut().expect("a skip is part of a trip");
         trip.actor = runtime.actor;
         trip.is_risky = is_risky;
-        self.rounds.note_start(runtime.actor, runtime.tasks.len() + runtime.helpers);
+        self.rounds
+            .note_start(runtime.actor, runtime.tasks.len() + runtime.helpers);
         if let Some(explorer) = &mut self.explorer {
             explorer.note_sleep(runtime.actor);
         }
-        Next::Skip { runtime: runtime.id, limit }
+        Next::Skip {
+            runtime: runtime.id,
+            limit,
+        }
     }
 
     /// How far a helper's sleep at this point has gone, if the point is a sleep that may be skipped now.
@@ -140,15 +151,25 @@ impl Run {
     }
 
     pub(super) fn has_unskipped_sleep(&self) -> bool {
-        let Some(explorer) = &self.explorer else { return false };
-        let of_absences = explorer.absences().all().iter().filter(|own| !own.is_skipped).map(|own| own.point);
+        let Some(explorer) = &self.explorer else {
+            return false;
+        };
+        let of_absences = explorer
+            .absences()
+            .all()
+            .iter()
+            .filter(|own| !own.is_skipped)
+            .map(|own| own.point);
         let of_sites = explorer.absences().sites().iter().map(|site| site.point);
-        of_absences.chain(of_sites).any(|point| matches!(self.lessons.timer(point), Some(Timer::SleepAlone { .. })))
+        of_absences
+            .chain(of_sites)
+            .any(|point| matches!(self.lessons.timer(point), Some(Timer::SleepAlone { .. })))
     }
 
     pub(super) fn skip_sleep(&mut self, rest: &Rest) -> Option<Next> {
         self.exploring()?;
-        self.skip_task_sleep(rest).or_else(|| self.skip_helper_sleep(rest))
+        self.skip_task_sleep(rest)
+            .or_else(|| self.skip_helper_sleep(rest))
     }
 
     fn go_on_with(&mut self, purpose: Purpose, point: Point) {
@@ -159,9 +180,13 @@ impl Run {
 
     fn skip_task_sleep(&mut self, rest: &Rest) -> Option<Next> {
         let mut sites = self.explorer.as_ref()?.absences().sites().iter();
-        let site =
-            sites.find(|site| site.status != Status::Idle && self.skippable(site.actor, site.point).is_some())?;
-        let runtime = rest.runtimes.iter().find(|runtime| runtime.id == site.runtime)?;
+        let site = sites.find(|site| {
+            site.status != Status::Idle && self.skippable(site.actor, site.point).is_some()
+        })?;
+        let runtime = rest
+            .runtimes
+            .iter()
+            .find(|runtime| runtime.id == site.runtime)?;
         let (task, point) = (site.task, site.point);
         if self.skips.fruitless_jumps.1 != self.headway() {
             self.skips.fruitless_jumps = (0, self.headway());
@@ -177,12 +202,17 @@ impl Run {
     }
 
     fn skip_helper_sleep(&mut self, rest: &Rest) -> Option<Next> {
-        let has_helpers =
-            |actor: ActorId| rest.runtimes.iter().filter(move |own| own.actor == actor && own.helpers > 0);
+        let has_helpers = |actor: ActorId| {
+            rest.runtimes
+                .iter()
+                .filter(move |own| own.actor == actor && own.helpers > 0)
+        };
         let absences = self.explorer.as_ref()?.absences().all().iter().rev();
-        let mut due = absences
-            .filter(|own| !own.is_skipped && own.status != Status::Idle && has_helpers(own.actor).next().is_some());
-        let (absence, longest) = due.find_map(|own| Some((own, self.skippable(own.actor, own.point)?)))?;
+        let mut due = absences.filter(|own| {
+            !own.is_skipped && own.status != Status::Idle && has_helpers(own.actor).next().is_some()
+        });
+        let (absence, longest) =
+            due.find_map(|own| Some((own, self.skippable(own.actor, own.point)?)))?;
         let (actor, point, cause) = (absence.actor, absence.point, absence.cause);
         self.go_on_with(Purpose::HelperSleep { point, cause }, point);
 
@@ -208,16 +238,22 @@ impl Run {
     }
 
     pub(super) fn on_probe(&mut self, tasks: &[ProbedTask], is_harmless: bool) {
-        let Some(explorer) = &self.explorer else { return };
+        let Some(explorer) = &self.explorer else {
+            return;
+        };
         let mut void = (!is_harmless).then_some(Void::Again);
         for probed in tasks {
-            let Some(site) = explorer.absences().site(probed.task) else { continue };
+            let Some(site) = explorer.absences().site(probed.task) else {
+                continue;
+            };
             if self.lessons.timer(site.point).is_some() {
                 continue;
             }
             let timer = match (probed.timers, probed.others) {
                 (0, _) => Timer::Absent,
-                (_, 0) => Timer::Sleep { longest: Duration::ZERO },
+                (_, 0) => Timer::Sleep {
+                    longest: Duration::ZERO,
+                },
                 _ => Timer::Timeout,
             };
             self.lessons.learn_timer(site.point, timer);
@@ -240,7 +276,9 @@ impl Run {
         let travelled = travel.by;
         match &mut trip.purpose {
             Purpose::TaskSleep { task, .. } if woken.contains(task) => trip.is_risky = false,
-            Purpose::TaskSleep { point, .. } if by.is_none() => drop(self.lessons.learn_timer(*point, Timer::Absent)),
+            Purpose::TaskSleep { point, .. } if by.is_none() => {
+                drop(self.lessons.learn_timer(*point, Timer::Absent))
+            }
             Purpose::HelperSleep { .. } if !woken.is_empty() => {
                 trip.is_risky = true;
                 self.blame_skip();
@@ -259,7 +297,9 @@ impl Run {
     /// Ends the trip that is under way if some actor has got somewhere, and learns what that shows.
     pub(super) fn learn_from_skip(&mut self) {
         let headway = self.headway();
-        let Some(trip) = self.skips.trip.take_if(|trip| trip.began_at != headway) else { return };
+        let Some(trip) = self.skips.trip.take_if(|trip| trip.began_at != headway) else {
+            return;
+        };
         match trip.purpose {
             Purpose::TaskSleep { .. } => {}
             Purpose::HelperSleep { point, .. } => {
@@ -273,11 +313,24 @@ impl Run {
 
     /// Something has gone wrong just after a skip that may have fired a timeout. Says whether the run is void for it.
     pub(super) fn blame_skip(&mut self) -> bool {
-        let Some(trip) = self.skips.trip.as_ref().filter(|trip| trip.is_risky && self.halt.is_none()) else {
+        let Some(trip) = self
+            .skips
+            .trip
+            .as_ref()
+            .filter(|trip| trip.is_risky && self.halt.is_none())
+        else {
             return false;
         };
-        let Some(point) = trip.point() else { return false };
-        let is_only_tried = matches!(trip.purpose, Purpose::HelperSleep { cause: Cause::Spawn, .. });
+        let Some(point) = trip.point() else {
+            return false;
+        };
+        let is_only_tried = matches!(
+            trip.purpose,
+            Purpose::HelperSleep {
+                cause: Cause::Spawn,
+                ..
+            }
+        );
         let timer = match self.lessons.timer(point) {
             Some(Timer::Sleep { longest }) if !is_only_tried => Timer::SleepAlone { longest },
             _ => Timer::Timeout,
@@ -289,23 +342,35 @@ impl Run {
 
     /// The actor has stopped waiting for a statement.
     pub(super) fn blame_skip_of(&mut self, actor: ActorId) {
-        if self.skips.trip.as_ref().is_some_and(|trip| trip.actor == actor) {
+        if self
+            .skips
+            .trip
+            .as_ref()
+            .is_some_and(|trip| trip.actor == actor)
+        {
             self.blame_skip();
         }
     }
 
     /// Whether the ending has just moved the actor's clock past a statement that it will never let go.
     pub(super) fn is_excused(&self, actor: ActorId) -> bool {
-        let is_risky = |trip: &Trip| trip.actor == actor && trip.is_risky && trip.began_at == self.headway();
-        self.is_winding_down() && self.turns.has(actor) && self.skips.trip.as_ref().is_some_and(is_risky)
+        let is_risky =
+            |trip: &Trip| trip.actor == actor && trip.is_risky && trip.began_at == self.headway();
+        self.is_winding_down()
+            && self.turns.has(actor)
+            && self.skips.trip.as_ref().is_some_and(is_risky)
     }
 
     /// Whether the actor's clock follows real time while the run waits. It never does while the scheduler is the cause.
     pub fn is_time_passing_for(&self, actor: ActorId) -> bool {
         let is_running = || {
-            let mut own = self.connections.iter().filter(|(_, conn)| conn.owner().actor == actor);
+            let mut own = self
+                .connections
+                .iter()
+                .filter(|(_, conn)| conn.owner().actor == actor);
             own.any(|(id, conn)| conn.is_with_server() && self.locks.of(id).is_none())
         };
-        !self.turns.has(actor) && (self.turns.all().is_empty() || self.skips.awaited.contains(&actor) || is_running())
+        !self.turns.has(actor)
+            && (self.turns.all().is_empty() || self.skips.awaited.contains(&actor) || is_running())
     }
 }

@@ -26,18 +26,37 @@ pub(super) struct SqlErrors {
 }
 
 impl SqlErrors {
-    pub fn note_reply(&mut self, id: ConnId, conn: &Connection, role: Role, reply: &Reply, syntax: Syntax) {
+    pub fn note_reply(
+        &mut self,
+        id: ConnId,
+        conn: &Connection,
+        role: Role,
+        reply: &Reply,
+        syntax: Syntax,
+    ) {
         let is_statement = match role {
             Role::Step | Role::Continuation => true,
             Role::Preparation => reply.error.is_some(),
             Role::Internal => false,
         };
-        let is_rollback = || syntax.lex(conn.sql()).next().is_some_and(|verb| verb.is_any(&["ROLLBACK", "ABORT"]));
+        let is_rollback = || {
+            syntax
+                .lex(conn.sql())
+                .next()
+                .is_some_and(|verb| verb.is_any(&["ROLLBACK", "ABORT"]))
+        };
         if is_statement && !is_rollback() {
             self.count += 1;
             let owner = conn.owner();
             let error = reply.error.as_ref().map(|error| error.message.clone());
-            self.last.insert((id, owner.actor, owner.task), LastStatement { number: self.count, owner, error });
+            self.last.insert(
+                (id, owner.actor, owner.task),
+                LastStatement {
+                    number: self.count,
+                    owner,
+                    error,
+                },
+            );
         }
     }
 
@@ -53,21 +72,34 @@ impl SqlErrors {
     }
 
     pub fn first_unawaited(&self) -> Option<(TaskId, &str)> {
-        self.unawaited.first_key_value().map(|(task, message)| (*task, message.as_str()))
+        self.unawaited
+            .first_key_value()
+            .map(|(task, message)| (*task, message.as_str()))
     }
 
     fn fatal_error(&self, task: TaskId, actor: ActorId, end: &End) -> Option<String> {
         let result = end.error()?;
-        let is_own = |last: &&LastStatement| last.owner.actor == actor && last.owner.task.is_none_or(|own| own == task);
-        let latest = self.last.values().filter(is_own).max_by_key(|last| last.number);
+        let is_own = |last: &&LastStatement| {
+            last.owner.actor == actor && last.owner.task.is_none_or(|own| own == task)
+        };
+        let latest = self
+            .last
+            .values()
+            .filter(is_own)
+            .max_by_key(|last| last.number);
         if let Some(error) = latest.and_then(|last| last.error.clone()) {
             return Some(error);
         }
         // A URL does not tell whose task uses it, but the task's result may quote the error.
-        let is_unclaimed =
-            |last: &&LastStatement| last.owner.task.is_none() && [actor, ActorId::NOBODY].contains(&last.owner.actor);
+        let is_unclaimed = |last: &&LastStatement| {
+            last.owner.task.is_none() && [actor, ActorId::NOBODY].contains(&last.owner.actor)
+        };
         let unescaped = result.replace("\\\"", "\"");
-        let mut errors = self.last.values().filter(is_unclaimed).filter_map(|last| last.error.clone());
+        let mut errors = self
+            .last
+            .values()
+            .filter(is_unclaimed)
+            .filter_map(|last| last.error.clone());
         errors.find(|error| unescaped.contains(error))
     }
 }

@@ -17,17 +17,29 @@ use crate::timeline::{Action, Note, Params, Reply, Side};
 impl Run {
     /// What the connection's relay may do now.
     pub fn flow(&self, id: ConnId) -> Flow {
-        let conn = self.connections.get(id).expect("a connection stays until its relay ends");
+        let conn = self
+            .connections
+            .get(id)
+            .expect("a connection stays until its relay ends");
         if self.is_frozen {
             return Flow::Frozen;
         }
         if conn.is_cut() {
             return Flow::Cut;
         }
-        let Some(statement) = conn.statement() else { return Flow::Open };
+        let Some(statement) = conn.statement() else {
+            return Flow::Open;
+        };
         match statement.state {
             State::PausedBefore | State::Queued(_) => Flow::HoldRequest,
-            State::Sent { .. } if self.pauses.in_force(&statement.pauses, Side::After).is_some() => Flow::HoldReply,
+            State::Sent { .. }
+                if self
+                    .pauses
+                    .in_force(&statement.pauses, Side::After)
+                    .is_some() =>
+            {
+                Flow::HoldReply
+            }
             State::Sent { .. } => Flow::Open,
             State::PausedAfter => Flow::Paused,
         }
@@ -41,7 +53,9 @@ impl Run {
         self.actors.count_request(owner.actor);
         match (request.role, state) {
             (Role::Internal | Role::Preparation, _) => {}
-            _ if owner.usage == Usage::Checking => self.note_conflict(Conflict::UnscheduledStatement),
+            _ if owner.usage == Usage::Checking => {
+                self.note_conflict(Conflict::UnscheduledStatement)
+            }
             (Role::Continuation, Some(State::Sent { entry, .. })) => {
                 if let Some(Action::Statement { params, .. }) = self.timeline.action(entry) {
                     *params = request.params.clone();
@@ -56,7 +70,9 @@ impl Run {
         let syntax = self.config.syntax;
         // A statement that was prepared and then not executed was none after all.
         if let Some(earlier) = self.connections.get_mut(id).take_statement() {
-            let State::Sent { entry, .. } = earlier.state else { unreachable!("a relay sends nothing past a hold") };
+            let State::Sent { entry, .. } = earlier.state else {
+                unreachable!("a relay sends nothing past a hold")
+            };
             self.timeline.remove(entry);
             self.pauses.uncount(actor, &earlier.sql, syntax);
         }
@@ -86,7 +102,8 @@ impl Run {
             let stop = self.pauses.get(pause).stop().clone();
             if stop.side == side {
                 self.pauses.reach(pause, &statement.sql);
-                self.timeline.push(conn.column(), Action::Note(Note::Paused(stop)));
+                self.timeline
+                    .push(conn.column(), Action::Note(Note::Paused(stop)));
                 has_reached = true;
             }
         }
@@ -99,7 +116,9 @@ impl Run {
     /// Lets the connection's statement go on, unless a pause is in force where it stands.
     fn move_past_pauses(&mut self, id: ConnId) {
         let conn = self.connections.get_mut(id);
-        let Some(statement) = conn.statement() else { return };
+        let Some(statement) = conn.statement() else {
+            return;
+        };
         let is_free = |side| self.pauses.in_force(&statement.pauses, side).is_none();
         match statement.state {
             State::PausedBefore if is_free(Side::Before) => {
@@ -151,11 +170,27 @@ impl Run {
         }
         let syntax = self.config.syntax;
         let shape = sql::shape(&text, syntax);
-        let is_begin = conn.is_some() && syntax.lex(&text).next().is_some_and(|verb| verb.is_any(&["BEGIN", "START"]));
+        let is_begin = conn.is_some()
+            && syntax
+                .lex(&text)
+                .next()
+                .is_some_and(|verb| verb.is_any(&["BEGIN", "START"]));
         let repeats_round = !is_begin && self.rounds.record(actor, shape, is_winding_down);
-        let release = if repeats_round && is_winding_down { Release::AtRest } else { release? };
+        let release = if repeats_round && is_winding_down {
+            Release::AtRest
+        } else {
+            release?
+        };
         let id = self.turns.next_id();
-        self.turns.add(Turn { id, actor, conn, text, shape, release, repeats_round });
+        self.turns.add(Turn {
+            id,
+            actor,
+            conn,
+            text,
+            shape,
+            release,
+            repeats_round,
+        });
         Some(id)
     }
 
@@ -179,8 +214,13 @@ impl Run {
     fn send(&mut self, id: ConnId) {
         let conn = self.connections.get_mut(id);
         let statement = conn.statement().expect("only a statement is sent");
-        let entry = self.timeline.statement(conn.column(), &statement.sql, statement.params.clone());
-        conn.set_state(State::Sent { entry, was_blocked: false });
+        let entry =
+            self.timeline
+                .statement(conn.column(), &statement.sql, statement.params.clone());
+        conn.set_state(State::Sent {
+            entry,
+            was_blocked: false,
+        });
     }
 
     pub(super) fn on_reply(&mut self, id: ConnId, role: Role, reply: Reply) {
@@ -191,21 +231,32 @@ impl Run {
             self.findings.has_deadlocked |= error.is_deadlock;
             if error.is_invalid_sql {
                 let key = sql::shape(conn.sql(), syntax).with(&error.state).0;
-                self.findings.invalid.insert(key, format!("{}: {}", shorten(conn.sql(), 80), error.message));
+                self.findings.invalid.insert(
+                    key,
+                    format!("{}: {}", shorten(conn.sql(), 80), error.message),
+                );
             }
         }
         match (role, conn.state()) {
             (Role::Step | Role::Continuation, Some(State::Sent { entry, was_blocked })) => {
                 if was_blocked {
-                    self.timeline.push(conn.column(), Action::Answered(reply.clone()));
-                } else if let Some(Action::Statement { reply: shown, .. }) = self.timeline.action(entry) {
+                    self.timeline
+                        .push(conn.column(), Action::Answered(reply.clone()));
+                } else if let Some(Action::Statement { reply: shown, .. }) =
+                    self.timeline.action(entry)
+                {
                     *shown = Some(reply.clone());
                 }
                 self.end_statement(id, reply);
             }
-            (Role::Preparation, _) if reply.error.is_some() && conn.owner().usage != Usage::Checking => {
-                let failed =
-                    Action::Statement { sql: conn.sql().clone(), params: Params::default(), reply: Some(reply) };
+            (Role::Preparation, _)
+                if reply.error.is_some() && conn.owner().usage != Usage::Checking =>
+            {
+                let failed = Action::Statement {
+                    sql: conn.sql().clone(),
+                    params: Params::default(),
+                    reply: Some(reply),
+                };
                 self.timeline.push(conn.column(), failed);
             }
             _ => {}
@@ -254,7 +305,12 @@ impl Run {
     }
 
     pub(super) fn cut_connections(&mut self, which: impl Fn(&Connection) -> bool) {
-        let cut: Vec<_> = self.connections.iter().filter(|(_, conn)| which(conn)).map(|(id, _)| id).collect();
+        let cut: Vec<_> = self
+            .connections
+            .iter()
+            .filter(|(_, conn)| which(conn))
+            .map(|(id, _)| id)
+            .collect();
         for id in cut {
             self.connections.get_mut(id).cut();
             self.commands.push(Command::Relay(id));
@@ -263,12 +319,24 @@ impl Run {
 
     /// Takes in who waits for whom, and logs each statement's first wait.
     pub(super) fn on_locks(&mut self, snapshot: WaitSnapshot) {
-        for blocked in snapshot.all().iter().filter(|blocked| !blocked.holders.is_empty()) {
+        for blocked in snapshot
+            .all()
+            .iter()
+            .filter(|blocked| !blocked.holders.is_empty())
+        {
             let wait = blocked.to_lock_wait(&self.connections);
             let conn = self.connections.get_mut(blocked.conn);
-            if let Some(State::Sent { entry, was_blocked: false }) = conn.state() {
-                conn.set_state(State::Sent { entry, was_blocked: true });
-                self.timeline.push(conn.column(), Action::Note(Note::Blocked(wait)));
+            if let Some(State::Sent {
+                entry,
+                was_blocked: false,
+            }) = conn.state()
+            {
+                conn.set_state(State::Sent {
+                    entry,
+                    was_blocked: true,
+                });
+                self.timeline
+                    .push(conn.column(), Action::Note(Note::Blocked(wait)));
             }
         }
         self.locks = snapshot;

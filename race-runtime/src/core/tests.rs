@@ -17,13 +17,22 @@ fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
     let mut lessons = Lessons::default();
     let mut runs = Vec::new();
     while let Some(schedule) = search.next(usize::MAX) {
-        let reduction =
-            Reduction { classify: Arc::new(classify), are_footprints_hidden: None, remembered: schedule.answers };
-        let order = Order::Schedule { lanes: schedule.lanes, reduction: reduce.then_some(reduction) };
+        let reduction = Reduction {
+            classify: Arc::new(classify),
+            are_footprints_hidden: None,
+            remembered: schedule.answers,
+        };
+        let order = Order::Schedule {
+            lanes: schedule.lanes,
+            reduction: reduce.then_some(reduction),
+        };
         let mut model = Model::new(cast, Scheduling::Follow(order), lessons, random.u64(..));
         // The model server leaves a deadlock as it is.
         let end = model.play();
-        assert!(matches!(end, Next::Go | Next::Finished | Next::Fail(Problem::Stuck)), "{end:?} in {cast:?}");
+        assert!(
+            matches!(end, Next::Go | Next::Finished | Next::Fail(Problem::Stuck)),
+            "{end:?} in {cast:?}"
+        );
         let result = model.server.outcome();
         let outcome = model.conclude();
         lessons = outcome.lessons;
@@ -32,22 +41,44 @@ fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
             runs.clear();
             continue;
         }
-        assert!(outcome.findings.doubts.is_empty() && !outcome.trace.is_unreducible, "{cast:?}");
-        assert!(matches!(search.learn(&outcome.trace.steps), Ok(Course::Kept)), "{cast:?}");
-        runs.push((Token::new("model", &outcome.trace.steps), result, schedule.preemptions));
+        assert!(
+            outcome.findings.doubts.is_empty() && !outcome.trace.is_unreducible,
+            "{cast:?}"
+        );
+        assert!(
+            matches!(search.learn(&outcome.trace.steps), Ok(Course::Kept)),
+            "{cast:?}"
+        );
+        runs.push((
+            Token::new("model", &outcome.trace.steps),
+            result,
+            schedule.preemptions,
+        ));
     }
     runs
 }
 
 fn random_cast(seed: u64) -> Cast {
     let mut random = fastrand::Rng::with_seed(seed);
-    let (actors, longest) = if seed.is_multiple_of(15) { (3, 1) } else { (2, 3) };
-    let programs = (0..actors).map(|_| random_program(&mut random, longest)).collect();
-    Cast { programs, sleepers: (0..actors).map(|_| random.bool()).collect() }
+    let (actors, longest) = if seed.is_multiple_of(15) {
+        (3, 1)
+    } else {
+        (2, 3)
+    };
+    let programs = (0..actors)
+        .map(|_| random_program(&mut random, longest))
+        .collect();
+    Cast {
+        programs,
+        sleepers: (0..actors).map(|_| random.bool()).collect(),
+    }
 }
 
 fn locked_pair() -> Cast {
-    Cast { programs: vec![vec![Begin, Lock(0), Write(0), Commit]; 2], sleepers: vec![false; 2] }
+    Cast {
+        programs: vec![vec![Begin, Lock(0), Write(0), Commit]; 2],
+        sleepers: vec![false; 2],
+    }
 }
 
 #[test]
@@ -69,16 +100,26 @@ fn delays_change_no_run() {
     for seed in 1..12 {
         let cast = random_cast(seed);
         for reduce in [true, false] {
-            assert_eq!(explore(&cast, reduce, 1), explore(&cast, reduce, 2), "{cast:?}");
+            assert_eq!(
+                explore(&cast, reduce, 1),
+                explore(&cast, reduce, 2),
+                "{cast:?}"
+            );
         }
     }
 }
 
 #[test]
 fn a_token_gives_its_outcome_again() {
-    let cast = Cast { programs: vec![vec![Begin, Read(0), Write(0), Commit]; 2], sleepers: vec![false; 2] };
+    let cast = Cast {
+        programs: vec![vec![Begin, Read(0), Write(0), Commit]; 2],
+        sleepers: vec![false; 2],
+    };
     for (seed, (token, outcome, _)) in (0..).zip(explore(&cast, false, 0)) {
-        let order = Order::Token { lanes: token.lanes, holds_starts: false };
+        let order = Order::Token {
+            lanes: token.lanes,
+            holds_starts: false,
+        };
         let mut model = Model::new(&cast, Scheduling::Follow(order), Lessons::default(), seed);
         assert_eq!(model.play(), Next::Finished);
         assert_eq!(model.server.outcome(), outcome);

@@ -70,32 +70,50 @@ impl Run {
             return None;
         }
         if let Some(explorer) = &self.explorer
-            && let Some(site) = explorer.absences().sites().iter().find(|site| self.lessons.timer(site.point).is_none())
+            && let Some(site) = explorer
+                .absences()
+                .sites()
+                .iter()
+                .find(|site| self.lessons.timer(site.point).is_none())
         {
             return Some(Next::Probe(site.runtime));
         }
         if self.skips.swept(self.activity()).is_some() {
             return None;
         }
-        let mut runtimes: Vec<_> = rest.runtimes.iter().filter(|runtime| self.may_have_timer(runtime)).collect();
+        let mut runtimes: Vec<_> = rest
+            .runtimes
+            .iter()
+            .filter(|runtime| self.may_have_timer(runtime))
+            .collect();
         let count = runtimes.len();
         runtimes.retain(|runtime| self.may_be_moved(runtime));
         if runtimes.is_empty() {
             self.skips.end_sweep(self.activity(), count == 0);
             return None;
         }
-        let Some(outside) = &rest.outside else { return Some(Next::LookOutside) };
-        let is_sweeping = matches!(self.skips.trip().map(|trip| &trip.purpose), Some(Purpose::Sweep(_)));
+        let Some(outside) = &rest.outside else {
+            return Some(Next::LookOutside);
+        };
+        let is_sweeping = matches!(
+            self.skips.trip().map(|trip| &trip.purpose),
+            Some(Purpose::Sweep(_))
+        );
         let movable = runtimes.len();
         if is_winding_down {
             let callers = self.callers(rest, outside);
-            let is_calling = runtimes.iter().any(|runtime| callers.contains(&runtime.actor));
+            let is_calling = runtimes
+                .iter()
+                .any(|runtime| callers.contains(&runtime.actor));
             if is_calling && !self.is_exploring() && self.progress.waited(rest) < self.patience() {
                 return Some(Next::Wait);
             }
             runtimes.retain(|runtime| !callers.contains(&runtime.actor));
         } else {
-            if outside.may_act() || self.may_server_answer() || !self.callers(rest, outside).is_empty() {
+            if outside.may_act()
+                || self.may_server_answer()
+                || !self.callers(rest, outside).is_empty()
+            {
                 return None;
             }
             match rest.has_real_timer() {
@@ -112,7 +130,11 @@ impl Run {
             return None;
         }
         if !is_sweeping {
-            let pass = if is_winding_down { Pass::All } else { Pass::UnknownHelpers };
+            let pass = if is_winding_down {
+                Pass::All
+            } else {
+                Pass::UnknownHelpers
+            };
             self.begin_trip(Purpose::Sweep(Sweep {
                 pass,
                 horizon: Duration::ZERO,
@@ -127,7 +149,8 @@ impl Run {
             let timeout = self.config.timeout;
             let trip = self.skips.trip()?;
             let is_clear = |travel: Travel| travel.has_no_timer || travel.by >= timeout.min(FAR);
-            let has_no_timer_left = count == runtimes.len() && runtimes.iter().all(|own| is_clear(trip.travel(own.id)));
+            let has_no_timer_left =
+                count == runtimes.len() && runtimes.iter().all(|own| is_clear(trip.travel(own.id)));
             if movable == runtimes.len() {
                 self.skips.end_sweep(self.activity(), has_no_timer_left);
             }
@@ -136,26 +159,38 @@ impl Run {
     }
 
     fn task_timers<'a>(&'a self, runtime: &'a RuntimeState) -> impl Iterator<Item = Timer> {
-        let sites = self.explorer.iter().flat_map(|explorer| explorer.absences().sites());
-        sites.filter(|site| site.runtime == runtime.id).filter_map(|site| self.lessons.timer(site.point))
+        let sites = self
+            .explorer
+            .iter()
+            .flat_map(|explorer| explorer.absences().sites());
+        sites
+            .filter(|site| site.runtime == runtime.id)
+            .filter_map(|site| self.lessons.timer(site.point))
     }
 
     fn has_task_timer(&self, runtime: &RuntimeState) -> bool {
-        self.task_timers(runtime).any(|timer| timer != Timer::Absent)
+        self.task_timers(runtime)
+            .any(|timer| timer != Timer::Absent)
     }
 
     fn may_have_timer(&self, runtime: &RuntimeState) -> bool {
         let is_cancelled = runtime.is_background && runtime.tasks.is_empty();
-        runtime.actor != ActorId::BODY && !is_cancelled && (runtime.helpers > 0 || self.has_task_timer(runtime))
+        runtime.actor != ActorId::BODY
+            && !is_cancelled
+            && (runtime.helpers > 0 || self.has_task_timer(runtime))
     }
 
     /// Holding a statement must not fire a timeout, and a loop with nothing new to see sleeps in real time.
     fn may_be_moved(&self, runtime: &RuntimeState) -> bool {
         let is_idle = self.explorer.as_ref().is_some_and(|explorer| {
-            explorer.absences().of(runtime.actor).any(|absence| absence.status == Status::Idle)
+            explorer
+                .absences()
+                .of(runtime.actor)
+                .any(|absence| absence.status == Status::Idle)
         });
         // In the ending, a heartbeat's next beat is never let go, and the actor's other helpers must still finish.
-        let has_other_work = self.is_winding_down() && runtime.tasks.is_empty() && runtime.helpers > 1;
+        let has_other_work =
+            self.is_winding_down() && runtime.tasks.is_empty() && runtime.helpers > 1;
         has_other_work || !is_idle && !self.turns.has(runtime.actor)
     }
 
@@ -170,7 +205,10 @@ impl Run {
     }
 
     fn helper_points(&self, actor: ActorId) -> Vec<Point> {
-        let absences = self.explorer.iter().flat_map(|explorer| explorer.absences().of(actor));
+        let absences = self
+            .explorer
+            .iter()
+            .flat_map(|explorer| explorer.absences().of(actor));
         absences.map(|absence| absence.point).collect()
     }
 
@@ -183,17 +221,29 @@ impl Run {
             Some(Timer::Suspect) => Pass::SuspectHelpers,
             Some(_) => Pass::All,
         };
-        self.helper_points(runtime.actor).into_iter().map(pass).min().unwrap_or(Pass::All)
+        self.helper_points(runtime.actor)
+            .into_iter()
+            .map(pass)
+            .min()
+            .unwrap_or(Pass::All)
     }
 
     /// The next skip of the sweep, unless it has come to its end.
     fn sweep(&mut self, runtimes: &[&RuntimeState]) -> Option<Next> {
         let is_winding_down = self.is_winding_down();
         let timeout = self.config.timeout;
-        let passes: Vec<_> = runtimes.iter().map(|runtime| self.first_pass_of(runtime)).collect();
+        let passes: Vec<_> = runtimes
+            .iter()
+            .map(|runtime| self.first_pass_of(runtime))
+            .collect();
         let trip = self.skips.trip()?;
-        let travels: Vec<_> = runtimes.iter().map(|runtime| trip.travel(runtime.id)).collect();
-        let Purpose::Sweep(sweep) = &mut trip.purpose else { unreachable!("the trip is a sweep") };
+        let travels: Vec<_> = runtimes
+            .iter()
+            .map(|runtime| trip.travel(runtime.id))
+            .collect();
+        let Purpose::Sweep(sweep) = &mut trip.purpose else {
+            unreachable!("the trip is a sweep")
+        };
         let (at, limit, rivals) = loop {
             let reach = match sweep.pass {
                 _ if is_winding_down => timeout.min(FAR),
@@ -202,7 +252,10 @@ impl Run {
             };
             let can_go = |at: &usize| {
                 let travel = travels[*at];
-                passes[*at] <= sweep.pass && travel.by < reach && travel.jumps < MAX_JUMPS && !travel.has_no_timer
+                passes[*at] <= sweep.pass
+                    && travel.by < reach
+                    && travel.jumps < MAX_JUMPS
+                    && !travel.has_no_timer
             };
             let going: Vec<_> = (0..runtimes.len()).filter(can_go).collect();
             let Some(&behind) = going.iter().min_by_key(|at| travels[**at].by) else {
@@ -213,15 +266,27 @@ impl Run {
                 break (behind, None, 0);
             }
             if travels[behind].by >= sweep.horizon {
-                sweep.horizon = travels[behind].by + (travels[behind].by / 4).max(Duration::from_millis(1));
+                sweep.horizon =
+                    travels[behind].by + (travels[behind].by / 4).max(Duration::from_millis(1));
             }
-            let rivals = if sweep.pass == Pass::UnknownHelpers { going.len() - 1 } else { 0 };
+            let rivals = if sweep.pass == Pass::UnknownHelpers {
+                going.len() - 1
+            } else {
+                0
+            };
             break (behind, Some(sweep.horizon - travels[behind].by), rivals);
         };
         let runtime = runtimes[at];
         // With a statement blocked, a helper's timer is most likely the timeout around it.
-        let is_blocked = self.connections.of(runtime.actor).any(|conn| conn.is_with_server());
-        let points = if is_blocked || runtime.helpers == 0 { Vec::new() } else { self.helper_points(runtime.actor) };
+        let is_blocked = self
+            .connections
+            .of(runtime.actor)
+            .any(|conn| conn.is_with_server());
+        let points = if is_blocked || runtime.helpers == 0 {
+            Vec::new()
+        } else {
+            self.helper_points(runtime.actor)
+        };
         if let Purpose::Sweep(sweep) = &mut self.skips.trip()?.purpose {
             sweep.points = points;
             sweep.has_rivals = rivals > 0;
@@ -238,11 +303,13 @@ impl Run {
         for point in sweep.points {
             let timer = match self.lessons.timer(point) {
                 None if sweep.has_rivals => Timer::Suspect,
-                None | Some(Timer::Suspect) => Timer::Sleep { longest: sweep.travelled },
+                None | Some(Timer::Suspect) => Timer::Sleep {
+                    longest: sweep.travelled,
+                },
                 // It has been skipped by twice its length already, and went on for longer still.
-                Some(Timer::Sleep { longest }) if longest < FAR => {
-                    Timer::Sleep { longest: longest * 2 + sweep.travelled }
-                }
+                Some(Timer::Sleep { longest }) if longest < FAR => Timer::Sleep {
+                    longest: longest * 2 + sweep.travelled,
+                },
                 Some(_) => continue,
             };
             has_learnt |= self.lessons.learn_timer(point, timer);

@@ -48,7 +48,9 @@ impl Turns {
     }
 
     pub fn counts_rounds(&self) -> bool {
-        self.waiting.iter().any(|turn| turn.release != Release::AtRest)
+        self.waiting
+            .iter()
+            .any(|turn| turn.release != Release::AtRest)
     }
 
     pub(super) fn next_id(&mut self) -> TurnId {

@@ -54,7 +54,10 @@ impl Waits {
     }
 
     pub(super) fn ids(&self, test: impl Fn(&WaitKind) -> bool) -> impl Iterator<Item = WaitId> {
-        self.open.iter().filter(move |(_, wait)| test(&wait.kind)).map(|(id, _)| *id)
+        self.open
+            .iter()
+            .filter(move |(_, wait)| test(&wait.kind))
+            .map(|(id, _)| *id)
     }
 
     pub(super) fn next_id(&mut self) -> WaitId {

@@ -42,9 +42,16 @@ struct Awaited {
 
 impl Awaited {
     fn of(run: &Run) -> Self {
-        let plain = |words: String| Self { words, place: None, advice: None };
+        let plain = |words: String| Self {
+            words,
+            place: None,
+            advice: None,
+        };
         if run.phase() != Phase::Body {
-            return plain(format!(", waiting for {} after the body had ended", work_left(run)));
+            return plain(format!(
+                ", waiting for {} after the body had ended",
+                work_left(run)
+            ));
         }
         for wait in run.waits().of(TaskId::BODY) {
             let mut advice = None;
@@ -55,11 +62,18 @@ impl Awaited {
                 WaitKind::Stub(stub) => format!(", waiting for the answer of `{stub}`"),
                 WaitKind::Pause(pause) => {
                     advice = Some(pause::statements_instead(run, *pause));
-                    format!(", waiting for the pause {}", run.pauses().get(*pause).stop())
+                    format!(
+                        ", waiting for the pause {}",
+                        run.pauses().get(*pause).stop()
+                    )
                 }
                 WaitKind::Quiet | WaitKind::Turn => continue,
             };
-            return Self { words, place: Some(wait.place), advice };
+            return Self {
+                words,
+                place: Some(wait.place),
+                advice,
+            };
         }
         plain(String::new())
     }
@@ -94,14 +108,20 @@ fn waiting_elsewhere(run: &Run) -> impl Iterator<Item = &str> {
     let is_elsewhere = |actor: &ActorId| {
         run.actors().get(*actor).kind() == ActorKind::Application
             && !run.turns().has(*actor)
-            && !run.connections().of(*actor).any(|conn| conn.is_awaited() || conn.is_listening())
+            && !run
+                .connections()
+                .of(*actor)
+                .any(|conn| conn.is_awaited() || conn.is_listening())
             && run.stopped(&Who::Actor(*actor)).is_none()
     };
-    actors_with_tasks(run).into_iter().filter(is_elsewhere).map(|actor| run.actors().get(actor).name()).take(5)
+    actors_with_tasks(run)
+        .into_iter()
+        .filter(is_elsewhere)
+        .map(|actor| run.actors().get(actor).name())
+        .take(5)
 }
 
-const BACKGROUND: &str =
-    "A task that never ends must be started with `background`, and is then cancelled with the body.";
+const BACKGROUND: &str = "A task that never ends must be started with `background`, and is then cancelled with the body.";
 
 /// `silence` is how long no actor has got anywhere.
 pub(crate) fn timed_out(run: &Run, silence: Duration) -> Fault {
@@ -109,12 +129,16 @@ pub(crate) fn timed_out(run: &Run, silence: Duration) -> Fault {
         return stuck(run);
     }
     let timeout = run.config().timeout;
-    let start = format!("the test timed out after {}", humantime::format_duration(timeout));
+    let start = format!(
+        "the test timed out after {}",
+        humantime::format_duration(timeout)
+    );
     let mut fault = Awaited::of(run).into_fault(Blame::Timeout, &start);
     if silence > timeout / 2 {
         for name in waiting_elsewhere(run) {
-            fault =
-                fault.advise(format!("`{name}` has long sent nothing: it waits for something outside the database."));
+            fault = fault.advise(format!(
+                "`{name}` has long sent nothing: it waits for something outside the database."
+            ));
         }
     }
     if run.phase() != Phase::Body && !actors_with_tasks(run).is_empty() {
@@ -126,8 +150,9 @@ pub(crate) fn timed_out(run: &Run, silence: Duration) -> Fault {
 fn stuck(run: &Run) -> Fault {
     let mut fault = Awaited::of(run).into_fault(Blame::Expectation, "the test is stuck");
     for name in waiting_elsewhere(run) {
-        fault =
-            fault.advise(format!("`{name}` waits outside the database, as for a connection, a channel or a mutex."));
+        fault = fault.advise(format!(
+            "`{name}` waits outside the database, as for a connection, a channel or a mutex."
+        ));
     }
     if run.phase() != Phase::Body {
         fault = fault.advise(BACKGROUND);

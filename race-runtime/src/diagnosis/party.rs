@@ -7,7 +7,13 @@ use crate::timeline::End;
 /// Looks a name up, and checks that a connection is this test's.
 pub(crate) fn resolve(run: &Run, who: &mut Who) -> Result<(), Fault> {
     match who {
-        Who::Name(name) => *who = Who::Actor(run.actors().named(name).ok_or_else(|| unknown_actor(run, name))?),
+        Who::Name(name) => {
+            *who = Who::Actor(
+                run.actors()
+                    .named(name)
+                    .ok_or_else(|| unknown_actor(run, name))?,
+            )
+        }
         Who::Connection(id) if run.connections().with_server_id(*id).is_none() => {
             return Err(Fault::expectation(format!("connection {id} is not an open connection of this test"))
                 .advise("Take the id from the server, on a connection made through the test's pools or URLs."));
@@ -19,8 +25,15 @@ pub(crate) fn resolve(run: &Run, who: &mut Who) -> Result<(), Fault> {
 
 fn unknown_actor(run: &Run, name: &str) -> Fault {
     let known = names(run.actors().iter().map(|(_, actor)| actor.name()));
-    let known = if known.is_empty() { "There is none yet".into() } else { format!("So far there are {known}") };
-    Fault::misuse(format!("there is no actor named `{name}`"), format!("{known}. Spawn or hold it first."))
+    let known = if known.is_empty() {
+        "There is none yet".into()
+    } else {
+        format!("So far there are {known}")
+    };
+    Fault::misuse(
+        format!("there is no actor named `{name}`"),
+        format!("{known}. Spawn or hold it first."),
+    )
 }
 
 pub(crate) fn name_of(run: &Run, who: &Who) -> String {
@@ -50,7 +63,11 @@ pub(crate) fn error_of(run: &Run, who: &Who) -> Option<String> {
 pub(crate) fn hopeless(run: &Run, who: &Who, observed: &Observed) -> Option<String> {
     let halted = run.halted(who, observed)?;
     if *who == Who::Anyone {
-        return run.actors().tasks().next().map(|_| "everybody finished or stopped".into());
+        return run
+            .actors()
+            .tasks()
+            .next()
+            .map(|_| "everybody finished or stopped".into());
     }
     let what = match halted {
         Halted::Ended(End::Finished(_)) => "finished".into(),
@@ -59,7 +76,12 @@ pub(crate) fn hopeless(run: &Run, who: &Who, observed: &Observed) -> Option<Stri
         Halted::Stopped(Stopped::Gate(gate)) => format!("stopped at gate `{gate}`"),
         Halted::Stopped(Stopped::Stub(stub)) => format!("stopped at its call of `{stub}`"),
         Halted::Blocked(blocked) => {
-            format!("is stuck on {}", run.actors().cast().lock_wait(&blocked.to_lock_wait(run.connections())))
+            format!(
+                "is stuck on {}",
+                run.actors()
+                    .cast()
+                    .lock_wait(&blocked.to_lock_wait(run.connections()))
+            )
         }
         Halted::Elsewhere => "came to a stop".into(),
     };

@@ -21,7 +21,11 @@ pub(crate) fn unreached(run: &Run, id: PauseId, why: &str) -> Fault {
 pub(super) fn statements_instead(run: &Run, id: PauseId) -> String {
     let pause = run.pauses().get(id);
     let mut sent = Vec::new();
-    for event in run.timeline().events().filter(|event| event.column.actor == pause.actor()) {
+    for event in run
+        .timeline()
+        .events()
+        .filter(|event| event.column.actor == pause.actor())
+    {
         if let Action::Statement { sql, .. } = &event.action {
             let line = format!("\n    {}", shorten(sql, 114));
             if !sent.contains(&line) && sent.len() < MAX_LISTED {
@@ -32,11 +36,18 @@ pub(super) fn statements_instead(run: &Run, id: PauseId) -> String {
     let name = run.actors().get(pause.actor()).name();
     let list = sent.concat();
     match pause.matched() {
-        _ if sent.is_empty() => format!("`{name}` sent no statement. Its code must use the actor's own pool or URL."),
+        _ if sent.is_empty() => {
+            format!("`{name}` sent no statement. Its code must use the actor's own pool or URL.")
+        }
         matched if matched >= pause.stop().nth => {
             format!("`{name}` did send that statement, but has had no answer to it.")
         }
-        0 => format!("A pause matches whole SQL tokens, and is set before the statement is sent. `{name}` sent:{list}"),
-        matched => format!("Only {} matched. `{name}` sent:{list}", count(matched as u64, "statement")),
+        0 => format!(
+            "A pause matches whole SQL tokens, and is set before the statement is sent. `{name}` sent:{list}"
+        ),
+        matched => format!(
+            "Only {} matched. `{name}` sent:{list}",
+            count(matched as u64, "statement")
+        ),
     }
 }

@@ -70,17 +70,26 @@ fn in_text(text: &str) -> Option<Accident> {
 
 pub(super) fn in_message(message: &str) -> Option<Accident> {
     // A bare `assert!` quotes its source, which may name an error that did not happen.
-    in_text(message.split_once("panicked: assertion failed: ").map_or(message, |(before, _)| before))
+    in_text(
+        message
+            .split_once("panicked: assertion failed: ")
+            .map_or(message, |(before, _)| before),
+    )
 }
 
 /// Those in the server's errors and the tasks' results, which an assertion may fail on without quoting them.
 pub(super) fn in_story(story: &Story) -> BTreeSet<Accident> {
     let of_action = |action: &Action| match action {
         Action::Note(Note::Ended(End::Finished(result))) => in_text(result),
-        Action::Statement { reply: Some(reply), .. } | Action::Answered(reply) => {
-            in_text(&reply.error.as_ref()?.message)
+        Action::Statement {
+            reply: Some(reply), ..
         }
+        | Action::Answered(reply) => in_text(&reply.error.as_ref()?.message),
         Action::Statement { reply: None, .. } | Action::Note(_) => None,
     };
-    story.timeline.events().filter_map(|event| of_action(&event.action)).collect()
+    story
+        .timeline
+        .events()
+        .filter_map(|event| of_action(&event.action))
+        .collect()
 }

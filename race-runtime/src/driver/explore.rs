@@ -8,7 +8,9 @@ use super::verdict::{Found, Verdict};
 use super::{Driver, Ran};
 use crate::core::{Doubt, Order, Reduction, Scheduling};
 use crate::report::{Fault, count};
-use crate::search::{Course, Mispredicted, Schedule, Search, Step, Token, free_orders, preemptions};
+use crate::search::{
+    Course, Mispredicted, Schedule, Search, Step, Token, free_orders, preemptions,
+};
 
 /// The most runs that an exploration makes, and the most steps of orders that it keeps in memory.
 const MAX_RUNS: u64 = 1_000_000;
@@ -40,7 +42,11 @@ pub struct Explore {
 
 impl Default for Explore {
     fn default() -> Self {
-        Self { preemptions: 2, schedules: 1000, reduce: true }
+        Self {
+            preemptions: 2,
+            schedules: 1000,
+            reduce: true,
+        }
     }
 }
 
@@ -52,12 +58,18 @@ impl Explore {
 
     /// Always covers every order with up to `n` preemptions.
     pub fn preemptions(self, n: u32) -> Self {
-        Self { preemptions: n, ..self }
+        Self {
+            preemptions: n,
+            ..self
+        }
     }
 
     /// Goes on to orders with more preemptions until `n` runs have been made. It never cuts the bound short.
     pub fn schedules(self, n: u64) -> Self {
-        Self { schedules: n, ..self }
+        Self {
+            schedules: n,
+            ..self
+        }
     }
 
     /// Whether orders that are equivalent to one already run are skipped. They are by default.
@@ -96,7 +108,11 @@ impl Attempt {
 
 /// The steps that the search had a say in.
 fn choices(steps: &[Step]) -> Vec<Step> {
-    steps.iter().filter(|step| !step.is_forced).cloned().collect()
+    steps
+        .iter()
+        .filter(|step| !step.is_forced)
+        .cloned()
+        .collect()
 }
 
 impl Driver<'_> {
@@ -112,12 +128,18 @@ impl Driver<'_> {
                 attempt.coverage.bound = Some(depth - 1);
                 break;
             }
-            if runs >= MAX_RUNS || runs == SAMPLE && free_orders(&self.tally.last.trace.steps) > MAX_RUNS {
+            if runs >= MAX_RUNS
+                || runs == SAMPLE && free_orders(&self.tally.last.trace.steps) > MAX_RUNS
+            {
                 return Err(too_large(runs));
             }
             progress.show(runs + 1, depth);
             let scheduling = self.scheduling(schedule, &attempt);
-            if self.try_run(&scheduling).map_err(|found| found_in(found, name, runs + 1))? == Ran::ToLearn {
+            if self
+                .try_run(&scheduling)
+                .map_err(|found| found_in(found, name, runs + 1))?
+                == Ran::ToLearn
+            {
                 // When a lesson comes may depend on the machine's speed, and the count of runs must not.
                 self.runner.runs = runs_before;
                 attempt = Attempt::new(explore);
@@ -153,11 +175,16 @@ impl Driver<'_> {
         let dialect = self.runner.plan.dialect;
         // Without reduction, nothing is taken on trust.
         let reduction = attempt.reduces.then(|| Reduction {
-            classify: Arc::new(move |sql, is_in_transaction| dialect.classify(sql, is_in_transaction)),
+            classify: Arc::new(move |sql, is_in_transaction| {
+                dialect.classify(sql, is_in_transaction)
+            }),
             are_footprints_hidden: attempt.are_footprints_hidden,
             remembered: schedule.answers,
         });
-        Scheduling::Follow(Order::Schedule { lanes: schedule.lanes, reduction })
+        Scheduling::Follow(Order::Schedule {
+            lanes: schedule.lanes,
+            reduction,
+        })
     }
 
     /// Takes in the run that has just passed. `is_required` says that its order is within the bound.
@@ -196,7 +223,10 @@ fn found_in(mut found: Box<Found>, test: &str, run: u64) -> Box<Found> {
     let mut token = Token::new(test, &found.trace.steps);
     token.holds_starts = found.trace.holds_starts;
     found.token = Some(token);
-    let preemptions = count(preemptions(&choices(&found.trace.steps)) as u64, "preemption");
+    let preemptions = count(
+        preemptions(&choices(&found.trace.steps)) as u64,
+        "preemption",
+    );
     found.noting(format!(
         "Found in run {run} of the exploration, in an order with {preemptions}. To run that order alone:"
     ))
@@ -204,8 +234,9 @@ fn found_in(mut found: Box<Found>, test: &str, run: u64) -> Box<Found> {
 
 fn too_large(runs: u64) -> Box<Found> {
     let runs = count(runs, "run");
-    let what =
-        format!("the exploration is too large: it stopped after {runs}, with more orders left than its limit allows");
+    let what = format!(
+        "the exploration is too large: it stopped after {runs}, with more orders left than its limit allows"
+    );
     let fix = format!(
         "The limit is {MAX_RUNS} runs, or {MAX_STEPS_KEPT} steps in memory. Use fewer actors or statements, \
          lower `preemptions`, or use `stress`."

@@ -10,7 +10,8 @@ use crate::engine::Guard;
 use crate::report::{Blame, Fault, shorten};
 use crate::sql::{Fit, Site, Usage};
 
-const NOT_NOTICING: &str = "That is not the test noticing: it must fail by an assertion or an expectation of its own.";
+const NOT_NOTICING: &str =
+    "That is not the test noticing: it must fail by an assertion or an expectation of its own.";
 
 /// What came of removing a guard at a site, short of failing the test.
 enum Trial {
@@ -33,14 +34,20 @@ impl Driver<'_> {
 
         self.removed = None;
         let scheduling = match mode {
-            Mode::Explore(_) => Scheduling::Follow(Order::Schedule { lanes: Vec::new(), reduction: None }),
+            Mode::Explore(_) => Scheduling::Follow(Order::Schedule {
+                lanes: Vec::new(),
+                reduction: None,
+            }),
             _ => Scheduling::Free,
         };
         self.run(&scheduling).map_err(|mut found| {
             found.fault.blame = Blame::Harness;
             found.noting("This was the last run, with every guard back in place. The runs without them prove nothing if it fails too.".into())
         })?;
-        Ok(format!("It fails without each guard: {}.", checked.join(", ")))
+        Ok(format!(
+            "It fails without each guard: {}.",
+            checked.join(", ")
+        ))
     }
 
     /// Tries each of the sites that fit the guard best. Says how many there are.
@@ -54,13 +61,19 @@ impl Driver<'_> {
         let mut never_called = BTreeSet::new();
         for fit in [Fit::Exact, Fit::Apart, Fit::Unused] {
             let mut noticed = 0;
-            let mut sites: VecDeque<_> = usage.sites.keys().filter(|site| usage.sites[site] == fit).collect();
+            let mut sites: VecDeque<_> = usage
+                .sites
+                .keys()
+                .filter(|site| usage.sites[site] == fit)
+                .collect();
             while let Some(site) = sites.pop_front() {
                 match self.try_without(mode, guard, site, unchanged) {
                     Ok(Trial::Noticed) => noticed += 1,
                     Ok(Trial::NeverCalled) => {
                         // Nothing was removed in those runs, so they show every function that is called.
-                        sites.retain(|site| !matches!(site, Site::Function(_)) || self.has_reached(site));
+                        sites.retain(|site| {
+                            !matches!(site, Site::Function(_)) || self.has_reached(site)
+                        });
                         never_called.insert(site);
                     }
                     Err(found) if usage.sites.len() > 1 && found.fault.blame == Blame::Coverage => {
@@ -83,14 +96,26 @@ impl Driver<'_> {
             ),
         };
         let advice = "What the body or a holder sends keeps its guards. Run the application's code in `race.spawn`.";
-        Err(Found::new(fault.advise(advice), unchanged.last.story.clone()))
+        Err(Found::new(
+            fault.advise(advice),
+            unchanged.last.story.clone(),
+        ))
     }
 
     fn has_reached(&self, site: &Site) -> bool {
-        self.tally.guards.iter().any(|usage| usage.sites.contains_key(site))
+        self.tally
+            .guards
+            .iter()
+            .any(|usage| usage.sites.contains_key(site))
     }
 
-    fn try_without(&mut self, mode: &Mode, guard: &Guard, site: &Site, unchanged: &Tally) -> Result<Trial, Box<Found>> {
+    fn try_without(
+        &mut self,
+        mode: &Mode,
+        guard: &Guard,
+        site: &Site,
+        unchanged: &Tally,
+    ) -> Result<Trial, Box<Found>> {
         self.removed = Some(guard.at(site));
         let runs_before = self.runner.runs;
         let (story, fault) = match self.pass(mode) {
@@ -99,7 +124,11 @@ impl Driver<'_> {
             Ok(_) => (std::mem::take(&mut self.tally.last.story), None),
         };
         let removed = format!("guard {guard} {}", place(site));
-        let invalid = self.tally.invalid.iter().find(|(key, _)| !unchanged.invalid.contains_key(key));
+        let invalid = self
+            .tally
+            .invalid
+            .iter()
+            .find(|(key, _)| !unchanged.invalid.contains_key(key));
         let fault = match (fault, invalid) {
             (_, Some((_, error))) => Fault::misuse(
                 format!("removing {removed} makes the SQL invalid: {error}"),
@@ -126,12 +155,19 @@ impl Driver<'_> {
         Err(Found::new(fault, story))
     }
 
-    fn why_it_does_not_count(&self, fault: &Fault, site: &Site, unchanged: &Tally) -> Option<String> {
+    fn why_it_does_not_count(
+        &self,
+        fault: &Fault,
+        site: &Site,
+        unchanged: &Tally,
+    ) -> Option<String> {
         if !fault.is_noticed() {
             return Some(NOT_NOTICING.into());
         }
         if !self.has_reached(site) {
-            return Some("That is not the test noticing: it failed before the application got there.".into());
+            return Some(
+                "That is not the test noticing: it failed before the application got there.".into(),
+            );
         }
         // The application may hide a decoding error, but the server's description of the statement does not.
         if self.tally.guards.iter().any(|usage| usage.changes_types) {
@@ -141,7 +177,12 @@ impl Driver<'_> {
                     .into(),
             );
         }
-        let unusual = self.tally.latest_accidents.difference(&unchanged.accidents).next().copied();
+        let unusual = self
+            .tally
+            .latest_accidents
+            .difference(&unchanged.accidents)
+            .next()
+            .copied();
         let what = match accident::in_message(&fault.message()).or(unusual)? {
             Accident::Decoding => "A driver could not convert a value, which is a decoding error.",
             Accident::Timeout => "A timeout ran out, which may also happen on a slow machine.",

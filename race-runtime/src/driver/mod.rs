@@ -63,11 +63,20 @@ struct Tally {
 
 impl<'a> Driver<'a> {
     pub fn new(runner: Runner<'a>) -> Self {
-        Self { runner, removed: None, tally: Tally::default() }
+        Self {
+            runner,
+            removed: None,
+            tally: Tally::default(),
+        }
     }
 
     /// Runs the whole test. `expected` is the text of the failure that it should end in, if any.
-    pub fn test(mut self, mode: &Mode, expected: Option<&str>, keep: bool) -> Result<Summary, Failure> {
+    pub fn test(
+        mut self,
+        mode: &Mode,
+        expected: Option<&str>,
+        keep: bool,
+    ) -> Result<Summary, Failure> {
         let mut verdict = self.pass(mode);
         let checks_guards = !self.runner.plan.guards.is_empty() && !matches!(mode, Mode::Replay(_));
         if checks_guards && let Ok(summary) = &mut verdict {
@@ -77,17 +86,31 @@ impl<'a> Driver<'a> {
             }
         }
         if let Some(expected) = expected {
-            verdict = verdict::invert(verdict, expected, std::mem::take(&mut self.tally.last.story));
+            verdict = verdict::invert(
+                verdict,
+                expected,
+                std::mem::take(&mut self.tally.last.story),
+            );
         }
-        if let Ok(Summary { shortfall: Some(shortfall), .. }) = &verdict {
+        if let Ok(Summary {
+            shortfall: Some(shortfall),
+            ..
+        }) = &verdict
+        {
             // Not `eprintln!`: libtest hides what a test that passes has printed.
-            let _ = writeln!(std::io::stderr(), "race-test: {}: {shortfall}", shorten(self.runner.plan.name, 200));
+            let _ = writeln!(
+                std::io::stderr(),
+                "race-test: {}: {shortfall}",
+                shorten(self.runner.plan.name, 200)
+            );
         }
         let runs = self.runner.runs;
-        verdict.map(|summary| Summary { runs, ..summary }).map_err(|found| {
-            let kept = keep.then(|| self.runner.sandbox.keep()).flatten();
-            found.into_failure(self.runner.plan.name, runs, kept)
-        })
+        verdict
+            .map(|summary| Summary { runs, ..summary })
+            .map_err(|found| {
+                let kept = keep.then(|| self.runner.sandbox.keep()).flatten();
+                found.into_failure(self.runner.plan.name, runs, kept)
+            })
     }
 
     /// Runs the body as often as `mode` asks.
@@ -99,12 +122,19 @@ impl<'a> Driver<'a> {
             Mode::Explore(explore) => self.explore(explore)?,
             Mode::Replay(token) => return self.replay(token),
         };
-        if let Some((label, (_, place))) = self.tally.sometimes.iter().find(|(_, (happened, _))| !happened) {
+        if let Some((label, (_, place))) = self
+            .tally
+            .sometimes
+            .iter()
+            .find(|(_, (happened, _))| !happened)
+        {
             let fault = Fault::new(Blame::Coverage, format!("`{label}` never happened"))
                 .advise("`sometimes` needs it to be true in at least one run. The test does not reach the case that it is about.");
             return Err(fault.at(place).into());
         }
-        summary.lines.extend(std::mem::take(&mut self.tally.remarks));
+        summary
+            .lines
+            .extend(std::mem::take(&mut self.tally.remarks));
         Ok(summary)
     }
 
@@ -125,7 +155,9 @@ impl<'a> Driver<'a> {
         }
         tally.invalid.append(&mut record.findings.invalid);
         if !record.guards.is_empty() {
-            tally.guards.resize_with(record.guards.len(), Usage::default);
+            tally
+                .guards
+                .resize_with(record.guards.len(), Usage::default);
             for (all, usage) in tally.guards.iter_mut().zip(record.guards.drain(..)) {
                 all.merge(usage);
             }
@@ -138,12 +170,20 @@ impl<'a> Driver<'a> {
             return Ok(Ran::ToEnd);
         };
         fault.advice.extend(tally.remarks.iter().cloned());
-        Err(Box::new(Found { fault, story: record.story, trace: record.trace, token: None }))
+        Err(Box::new(Found {
+            fault,
+            story: record.story,
+            trace: record.trace,
+            token: None,
+        }))
     }
 
     fn stress(&mut self, runs: u64) -> Verdict {
         for run in 1..=runs {
-            let seed = Fnv::default().with(self.runner.plan.name).with(run.to_le_bytes()).0;
+            let seed = Fnv::default()
+                .with(self.runner.plan.name)
+                .with(run.to_le_bytes())
+                .0;
             self.run(&Scheduling::Jitter(seed)).map_err(|found| {
                 found.noting(format!(
                     "This was run {run} of {runs} under `stress`. To get an order that can be replayed, use `explore`."

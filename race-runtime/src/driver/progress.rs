@@ -21,9 +21,19 @@ pub(super) struct Progress {
 impl Progress {
     pub fn new(test: &str) -> Self {
         let is_on_terminal = std::io::stderr().is_terminal();
-        let due = Instant::now() + if is_on_terminal { FIRST_ON_TERMINAL } else { EVERY_IN_LOG };
+        let due = Instant::now()
+            + if is_on_terminal {
+                FIRST_ON_TERMINAL
+            } else {
+                EVERY_IN_LOG
+            };
         let test = shorten(test, if is_on_terminal { 40 } else { 200 });
-        Self { test, is_on_terminal, due, has_line_to_clear: false }
+        Self {
+            test,
+            is_on_terminal,
+            due,
+            has_line_to_clear: false,
+        }
     }
 
     pub fn show(&mut self, run: u64, preemptions: u32) {
@@ -36,7 +46,11 @@ impl Progress {
         if now < self.due {
             return None;
         }
-        let line = format!("exploring {}: run {run}, at {}", self.test, count(preemptions.into(), "preemption"));
+        let line = format!(
+            "exploring {}: run {run}, at {}",
+            self.test,
+            count(preemptions.into(), "preemption")
+        );
         if self.is_on_terminal {
             self.due = now + EVERY_ON_TERMINAL;
             self.has_line_to_clear = true;
@@ -63,9 +77,18 @@ mod tests {
     #[test]
     fn a_log_gets_a_line_every_30_s() {
         let start = Instant::now();
-        let mut progress =
-            Progress { test: "t".into(), is_on_terminal: false, due: start + EVERY_IN_LOG, has_line_to_clear: false };
-        let lines: Vec<_> = (0..70).filter_map(|s| progress.line(start + Duration::from_secs(s), s, 2)).collect();
-        assert_eq!(lines, [30, 60].map(|run| format!("race-test: exploring t: run {run}, at 2 preemptions\n")));
+        let mut progress = Progress {
+            test: "t".into(),
+            is_on_terminal: false,
+            due: start + EVERY_IN_LOG,
+            has_line_to_clear: false,
+        };
+        let lines: Vec<_> = (0..70)
+            .filter_map(|s| progress.line(start + Duration::from_secs(s), s, 2))
+            .collect();
+        assert_eq!(
+            lines,
+            [30, 60].map(|run| format!("race-test: exploring t: run {run}, at 2 preemptions\n"))
+        );
     }
 }

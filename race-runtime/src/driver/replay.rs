@@ -9,24 +9,31 @@ use crate::search::{Fit, Token};
 /// A token cannot tell the server which waiter to wake, so it gets this many chances to choose as it did.
 const CHANCES: u32 = 30;
 
-const STALE: &str = "the replay token no longer fits the code: the actors or their statements have changed";
+const STALE: &str =
+    "the replay token no longer fits the code: the actors or their statements have changed";
 
 impl Driver<'_> {
     pub(super) fn replay(&mut self, token: &Token) -> Verdict {
-        let scheduling =
-            Scheduling::Follow(Order::Token { lanes: token.lanes.clone(), holds_starts: token.holds_starts });
+        let scheduling = Scheduling::Follow(Order::Token {
+            lanes: token.lanes.clone(),
+            holds_starts: token.holds_starts,
+        });
         let mut what = STALE;
         for _ in 0..CHANCES {
             if let Err(mut found) = self.run(&scheduling) {
                 if token.fit(&found.trace.steps) == Fit::No {
-                    return Err(found.noting(format!("This may be another failure, since {STALE}.")));
+                    return Err(
+                        found.noting(format!("This may be another failure, since {STALE}."))
+                    );
                 }
                 found.token = Some(token.clone());
                 return Err(found);
             }
             match token.fit(&self.tally.last.trace.steps) {
                 Fit::Yes => {
-                    return Ok(Summary::saying("Passed in the replayed order. No other order was tried.".into()));
+                    return Ok(Summary::saying(
+                        "Passed in the replayed order. No other order was tried.".into(),
+                    ));
                 }
                 Fit::ServerDiffered => {
                     what = "the replay token no longer fits the code, or the server would not choose as it did then"
@@ -34,7 +41,13 @@ impl Driver<'_> {
                 Fit::No => break,
             }
         }
-        let fault = Fault::misuse(what, "Run the test without RACE_REPLAY to explore it again.");
-        Err(Found::new(fault, std::mem::take(&mut self.tally.last.story)))
+        let fault = Fault::misuse(
+            what,
+            "Run the test without RACE_REPLAY to explore it again.",
+        );
+        Err(Found::new(
+            fault,
+            std::mem::take(&mut self.tally.last.story),
+        ))
     }
 }

@@ -21,7 +21,10 @@ pub struct Summary {
 
 impl Summary {
     pub(super) fn saying(line: String) -> Self {
-        Self { lines: vec![line], ..Self::default() }
+        Self {
+            lines: vec![line],
+            ..Self::default()
+        }
     }
 
     /// How often the body ran, the runs for `guards` included.
@@ -41,7 +44,11 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&if self.has_news() { report::paragraph(&self.lines.join("\n")) } else { "Passed 1 run.".into() })
+        f.write_str(&if self.has_news() {
+            report::paragraph(&self.lines.join("\n"))
+        } else {
+            "Passed 1 run.".into()
+        })
     }
 }
 
@@ -109,7 +116,12 @@ impl From<Fault> for Box<Found> {
 
 impl Found {
     pub fn new(fault: Fault, story: Story) -> Box<Self> {
-        Box::new(Self { fault, story, trace: Trace::default(), token: None })
+        Box::new(Self {
+            fault,
+            story,
+            trace: Trace::default(),
+            token: None,
+        })
     }
 
     /// Adds a line about the run, if there was one.
@@ -127,23 +139,40 @@ impl Found {
         let replay = self.token.map(|token| token.to_string());
         // libtest's names leave the crate out.
         let filter = test.split_once("::").map_or(test, |(_, rest)| rest);
-        let is_plain = filter.chars().all(|c| c.is_alphanumeric() || "_:-".contains(c));
-        let filter =
-            if is_plain { filter.into() } else { format!("'{}'", report::shorten(filter, 200).replace('\'', r"'\''")) };
+        let is_plain = filter
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_:-".contains(c));
+        let filter = if is_plain {
+            filter.into()
+        } else {
+            format!("'{}'", report::shorten(filter, 200).replace('\'', r"'\''"))
+        };
         let kept = kept.map(|command| format!("Its database is kept for an hour:\n{command}"));
         let closing: Vec<_> = kept
             .into_iter()
-            .chain(replay.iter().map(|token| format!("RACE_REPLAY={token} cargo test {filter}")))
+            .chain(
+                replay
+                    .iter()
+                    .map(|token| format!("RACE_REPLAY={token} cargo test {filter}")),
+            )
             .collect();
         let report = report::render(&self.fault, &self.story, &closing);
-        Failure { message: self.fault.message(), report, runs, replay }
+        Failure {
+            message: self.fault.message(),
+            report,
+            runs,
+            replay,
+        }
     }
 }
 
 /// The verdict of a test that should fail with `expected` in its message. `story` is that of its last passing run.
 pub(super) fn invert(verdict: Verdict, expected: &str, story: Story) -> Verdict {
     let Err(mut found) = verdict else {
-        return Err(Found::new(Fault::new(Blame::Harness, "the test should have failed, but it passed"), story));
+        return Err(Found::new(
+            Fault::new(Blame::Harness, "the test should have failed, but it passed"),
+            story,
+        ));
     };
     let message = found.fault.message();
     let why = match found.fault.blame {

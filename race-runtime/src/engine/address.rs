@@ -63,22 +63,37 @@ impl Address {
             return Ok(());
         };
         let may_have_at = |key: &str| {
-            ["user", "password", "host", "socket", "ssl", "options", "app"].iter().any(|own| key.starts_with(own))
+            [
+                "user", "password", "host", "socket", "ssl", "options", "app",
+            ]
+            .iter()
+            .any(|own| key.starts_with(own))
         };
-        let mut pairs =
-            url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        let mut pairs = url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         if url.path().contains('@')
-            || url.fragment().is_some_and(|fragment| fragment.contains('@'))
-            || pairs.any(|(key, value)| key.contains('@') || value.contains('@') && !may_have_at(key))
+            || url
+                .fragment()
+                .is_some_and(|fragment| fragment.contains('@'))
+            || pairs
+                .any(|(key, value)| key.contains('@') || value.contains('@') && !may_have_at(key))
         {
-            return Err(Error::new("the server's URL cannot be read: it has an `@` after the host").fix(URL_FORM));
+            return Err(Error::new(
+                "the server's URL cannot be read: it has an `@` after the host",
+            )
+            .fix(URL_FORM));
         }
         Ok(())
     }
 
     /// Fills in what sqlx's options tell only through `to_url_lossy`.
     pub(super) fn with_secrets(mut self, url: &Url) -> Self {
-        self.password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy().into();
+        self.password = percent_decode_str(url.password().unwrap_or_default())
+            .decode_utf8_lossy()
+            .into();
         self.host = self.host.trim_matches(['[', ']']).into();
         for (key, value) in url.query_pairs() {
             let file = || Some(PathBuf::from(value.trim_start_matches("file: ")));
@@ -95,7 +110,10 @@ impl Address {
 
     #[cfg(feature = "mysql")]
     pub(super) fn parameter(&self, name: &str) -> Option<&str> {
-        self.parameters.iter().find(|(own, _)| *own == name).map(|(_, value)| value.as_str())
+        self.parameters
+            .iter()
+            .find(|(own, _)| *own == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// The query of a URL for the test's own clients: `start`, which may be empty, and then the
@@ -114,8 +132,11 @@ impl Address {
             Some(path) => Socket::unix(UnixStream::connect(path)?)?,
             None => {
                 let mut stream = Err(std::io::ErrorKind::NotFound.into());
-                for address in (self.ip.as_deref().unwrap_or(&self.host), self.port).to_socket_addrs()? {
-                    stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+                for address in
+                    (self.ip.as_deref().unwrap_or(&self.host), self.port).to_socket_addrs()?
+                {
+                    stream =
+                        stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
                 }
                 Socket::tcp(stream?)?
             }
@@ -139,8 +160,10 @@ impl Address {
             TlsMode::Off => Ok(false),
             TlsMode::Prefer => Ok(cfg!(feature = "tls")),
             _ if cfg!(feature = "tls") => Ok(true),
-            _ => Err(Error::new("the URL requires TLS, and race-runtime was built without its `tls` feature")
-                .fix(format!("Add it: {ADD_FEATURE}"))),
+            _ => Err(Error::new(
+                "the URL requires TLS, and race-runtime was built without its `tls` feature",
+            )
+            .fix(format!("Add it: {ADD_FEATURE}"))),
         }
     }
 
@@ -159,8 +182,10 @@ impl Address {
     /// Fails if the URL insists on the TLS that the server has just declined.
     pub(super) fn accept_plain(&self) -> Result<()> {
         if self.tls.mode > TlsMode::Prefer {
-            return Err(Error::new("the URL requires TLS, and the server does not offer it")
-                .fix("Turn TLS on in the server, or take the SSL mode out of the URL."));
+            return Err(
+                Error::new("the URL requires TLS, and the server does not offer it")
+                    .fix("Turn TLS on in the server, or take the SSL mode out of the URL."),
+            );
         }
         Ok(())
     }
@@ -197,9 +222,21 @@ mod tests {
 
     #[test]
     fn tls_without_the_feature_names_it() {
-        let address = |mode| Address { tls: Tls { mode, ..Tls::default() }, ..Address::default() };
+        let address = |mode| Address {
+            tls: Tls {
+                mode,
+                ..Tls::default()
+            },
+            ..Address::default()
+        };
         for mode in [TlsMode::Require, TlsMode::VerifyCa, TlsMode::VerifyHost] {
-            assert!(address(mode).wants_tls().unwrap_err().to_string().contains(ADD_FEATURE));
+            assert!(
+                address(mode)
+                    .wants_tls()
+                    .unwrap_err()
+                    .to_string()
+                    .contains(ADD_FEATURE)
+            );
         }
         assert!(!address(TlsMode::Prefer).wants_tls().unwrap());
         assert!(address(TlsMode::Prefer).tls_advice().contains(ADD_FEATURE));

@@ -27,7 +27,10 @@ impl HeldClaim {
         let [number, link_id] = row.columns();
         let mut claims = [Claim::Running, Claim::Waiting, Claim::Alone].into_iter();
         let claim = claims.find(|claim| number.parse() == Ok(*claim as u8))?;
-        Some(Self { claim, link_id: link_id.parse().ok()? })
+        Some(Self {
+            claim,
+            link_id: link_id.parse().ok()?,
+        })
     }
 }
 

@@ -8,7 +8,8 @@ use std::time::Duration;
 use super::guard::RemoveGuards;
 use super::wire::Greeting;
 use super::{
-    Address, Claim, HeldClaim, Link, Profile, Resetter, Row, SchemaEffects, Scope, Script, ScriptError, ServerInfo,
+    Address, Claim, HeldClaim, Link, Profile, Resetter, Row, SchemaEffects, Scope, Script,
+    ScriptError, ServerInfo,
 };
 use crate::error::Result;
 use crate::search::Touched;
@@ -19,7 +20,10 @@ pub(crate) trait Dialect:
     Connect + Launch + Store + Observe + Inspect + RemoveGuards + Send + Sync + 'static
 {
 }
-impl<D: Connect + Launch + Store + Observe + Inspect + RemoveGuards + Send + Sync + 'static> Dialect for D {}
+impl<D: Connect + Launch + Store + Observe + Inspect + RemoveGuards + Send + Sync + 'static> Dialect
+    for D
+{
+}
 
 pub(crate) struct EngineInfo {
     pub name: &'static str,
@@ -37,11 +41,18 @@ pub(crate) trait Connect {
     fn about(&self) -> &'static EngineInfo;
     fn address(&self, url: &str) -> Result<Address>;
     /// Logs in to `database`: for a client with its profile, or with none for the harness.
-    fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>) -> Result<Link>;
+    fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>)
+    -> Result<Link>;
     /// Opens the link that a lease lives on, and checks that race tests can run on this server.
     fn connect_control(&self, address: &Address) -> Result<(Link, ServerInfo)>;
     /// Opens a link for a client.
-    fn open(&self, address: &Address, database: &str, profile: &Profile, server_info: &ServerInfo) -> Result<Link>;
+    fn open(
+        &self,
+        address: &Address,
+        database: &str,
+        profile: &Profile,
+        server_info: &ServerInfo,
+    ) -> Result<Link>;
     fn send(&self, link: &mut Link, sql: &str);
     fn receive(&self, link: &mut Link) -> Result<Vec<Row>>;
     /// Sends what makes a used link as good as new, locks released.
@@ -134,11 +145,22 @@ pub(crate) trait Store {
     /// Reads what it takes to reset the freshly built database that `link` is in.
     fn snapshot(&self, link: &mut Link) -> Result<String>;
     /// Stores the snapshot of `database` on the server, for other processes.
-    fn store_snapshot(&self, link: &mut Link, database: &str, label: &str, snapshot: &str) -> Result<()>;
+    fn store_snapshot(
+        &self,
+        link: &mut Link,
+        database: &str,
+        label: &str,
+        snapshot: &str,
+    ) -> Result<()>;
     fn load_snapshot(&self, link: &mut Link, database: &str) -> Result<String>;
     /// Takes charge of resetting the database that `link` is in. `baseline` is `None` if it is
     /// untouched.
-    fn resetter(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Resetter>>;
+    fn resetter(
+        &self,
+        link: &mut Link,
+        snapshot: &str,
+        baseline: Option<&str>,
+    ) -> Result<Box<dyn Resetter>>;
 }
 
 /// One connection that waits, as the server tells it.
@@ -160,7 +182,13 @@ pub(crate) trait Observe {
     /// [`SchemaEffects::hides_footprints`], of the schema as it is now.
     fn hides_footprints(&self, link: &mut Link) -> Result<bool>;
     /// What the transaction of connection `id` has touched, or `None` if that is more than tables.
-    fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>>;
+    fn touched(
+        &self,
+        link: &mut Link,
+        id: u64,
+        sql: &str,
+        is_blocked: bool,
+    ) -> Result<Option<Touched>>;
     fn classify(&self, sql: &str, in_transaction: bool) -> StepKind;
 }
 

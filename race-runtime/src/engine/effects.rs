@@ -28,7 +28,10 @@ impl SchemaEffects {
             self.hides_footprints,
             self.reads_horizon,
         ];
-        fields.iter().map(|is_set| if *is_set { 't' } else { 'f' }).collect()
+        fields
+            .iter()
+            .map(|is_set| if *is_set { 't' } else { 'f' })
+            .collect()
     }
 
     pub(super) fn unpack(packed: &str) -> Option<Self> {

@@ -16,7 +16,9 @@ impl<'a> Fields<'a> {
 
     /// The bytes up to the next zero.
     pub fn zero_ended(&mut self) -> Option<&'a [u8]> {
-        let front = std::ffi::CStr::from_bytes_until_nul(self.0).ok()?.to_bytes();
+        let front = std::ffi::CStr::from_bytes_until_nul(self.0)
+            .ok()?
+            .to_bytes();
         self.0 = &self.0[front.len() + 1..];
         Some(front)
     }
@@ -37,6 +39,10 @@ pub(super) fn show_bytes(bytes: &[u8]) -> String {
     if !valid.contains('\0') && (valid.len() == bytes.len() || valid.len() > 64) {
         format!("'{valid}'")
     } else {
-        format!("0x{}{}", hex::encode(&bytes[..bytes.len().min(4)]), if bytes.len() > 4 { "…" } else { "" })
+        format!(
+            "0x{}{}",
+            hex::encode(&bytes[..bytes.len().min(4)]),
+            if bytes.len() > 4 { "…" } else { "" }
+        )
     }
 }

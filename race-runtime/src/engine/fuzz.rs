@@ -21,7 +21,11 @@ fn pieces(mut bytes: &[u8], seed: u64) -> impl Iterator<Item = &[u8]> {
     let mut random = Rng::with_seed(seed);
     std::iter::from_fn(move || {
         let max_size = [1, 7, 5000][random.usize(..3)];
-        let size = if seed == 0 { bytes.len() } else { random.usize(1..=max_size).min(bytes.len()) };
+        let size = if seed == 0 {
+            bytes.len()
+        } else {
+            random.usize(1..=max_size).min(bytes.len())
+        };
         bytes.split_off(..size).filter(|piece| !piece.is_empty())
     })
 }
@@ -41,18 +45,29 @@ fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {
     }
 }
 
-fn pump(wire: &mut dyn Wire, pipes: &mut Pipes, events: &mut Vec<String>) -> crate::error::Result<()> {
+fn pump(
+    wire: &mut dyn Wire,
+    pipes: &mut Pipes,
+    events: &mut Vec<String>,
+) -> crate::error::Result<()> {
     if !pipes.from_server.is_empty()
         && let Some(reply) = wire.replies(pipes)?
     {
         let error = reply.error.map(|error| error.state);
         events.push(format!(
             "= {}",
-            error.or(reply.changed.or(reply.rows).map(|n| n.to_string())).unwrap_or("ok".into())
+            error
+                .or(reply.changed.or(reply.rows).map(|n| n.to_string()))
+                .unwrap_or("ok".into())
         ));
     }
     while let Next::Request(request) = wire.advance(pipes)? {
-        events.push(format!("{:?} {} [{}]", request.role, request.sql, request.params.show().join(", ")));
+        events.push(format!(
+            "{:?} {} [{}]",
+            request.role,
+            request.sql,
+            request.params.show().join(", ")
+        ));
         wire.release(pipes, &request, None);
     }
     Ok(())
@@ -67,10 +82,27 @@ fn play(mut wire: impl Wire, talk: &[Exchange], seed: u64) -> Trace {
             inboxes[side].extend_from_slice(piece);
             fed += piece.len();
             let [from_client, from_server] = &mut inboxes;
-            let Trace { events, to_client, to_server } = &mut trace;
-            let result = pump(&mut wire, &mut Pipes { from_client, to_client, from_server, to_server }, events);
-            let room = [from_client, to_client, from_server, to_server].map(|buffer| buffer.capacity());
-            assert!(room.iter().all(|room| *room <= 8 * fed + 64), "{room:?} bytes are kept for {fed}");
+            let Trace {
+                events,
+                to_client,
+                to_server,
+            } = &mut trace;
+            let result = pump(
+                &mut wire,
+                &mut Pipes {
+                    from_client,
+                    to_client,
+                    from_server,
+                    to_server,
+                },
+                events,
+            );
+            let room =
+                [from_client, to_client, from_server, to_server].map(|buffer| buffer.capacity());
+            assert!(
+                room.iter().all(|room| *room <= 8 * fed + 64),
+                "{room:?} bytes are kept for {fed}"
+            );
             if let Err(error) = result {
                 trace.events.push(error.cause);
                 return trace;
@@ -86,8 +118,16 @@ fn play(mut wire: impl Wire, talk: &[Exchange], seed: u64) -> Trace {
 /// Requires `talk` to pass unchanged and give `events` however it is split, and no damage to it to
 /// cause a panic.
 pub(super) fn wire<W: Wire>(new: impl Fn() -> W, talk: &[Exchange], events: &[&str]) {
-    let [to_server, to_client] = [0, 1].map(|side| talk.iter().flat_map(|exchange| exchange[side].clone()).collect());
-    let expected = Trace { events: events.iter().map(ToString::to_string).collect(), to_client, to_server };
+    let [to_server, to_client] = [0, 1].map(|side| {
+        talk.iter()
+            .flat_map(|exchange| exchange[side].clone())
+            .collect()
+    });
+    let expected = Trace {
+        events: events.iter().map(ToString::to_string).collect(),
+        to_client,
+        to_server,
+    };
     assert_eq!(play(new(), talk, 0).events, events);
     for seed in 0..SEEDS {
         assert_eq!(play(new(), talk, seed), expected, "seed {seed}");
@@ -102,7 +142,11 @@ pub(super) fn wire<W: Wire>(new: impl Fn() -> W, talk: &[Exchange], events: &[&s
         if side == 0 {
             damaged.truncate(at + 1);
             damaged[at][1].clear();
-            assert_eq!(play(new(), &damaged, seed), play(new(), &damaged, 0), "seed {seed}");
+            assert_eq!(
+                play(new(), &damaged, seed),
+                play(new(), &damaged, 0),
+                "seed {seed}"
+            );
         }
     }
 }
@@ -112,10 +156,16 @@ fn greet(mut greeting: impl Greeting, bytes: &[u8], seed: u64) -> (String, usize
     let mut to_client = Vec::new();
     let outcome = pieces(bytes, seed).find_map(|piece| {
         from_client.extend_from_slice(piece);
-        let hello = greeting.advance(&mut from_client, &mut to_client).transpose();
+        let hello = greeting
+            .advance(&mut from_client, &mut to_client)
+            .transpose();
         assert!(from_client.capacity() + to_client.capacity() <= 8 * bytes.len() + 256);
         Some(match hello? {
-            Ok(Hello::Login { user, database, profile }) => format!("{user} {database} {profile:?}"),
+            Ok(Hello::Login {
+                user,
+                database,
+                profile,
+            }) => format!("{user} {database} {profile:?}"),
             Ok(Hello::Cancel { id, .. }) => format!("cancel {id}"),
             Ok(Hello::Unsupported(why)) => why.into(),
             Err(error) => error.cause,
@@ -131,18 +181,30 @@ pub(super) fn greeting<G: Greeting>(new: impl Fn() -> G, login: &[u8], hello: &s
         assert_eq!(greet(new(), login, seed).0, hello, "seed {seed}");
         let mut damaged = login.to_vec();
         damage(&mut damaged, &mut Rng::with_seed(seed));
-        assert_eq!(greet(new(), &damaged, seed), greet(new(), &damaged, 0), "seed {seed}");
+        assert_eq!(
+            greet(new(), &damaged, seed),
+            greet(new(), &damaged, 0),
+            "seed {seed}"
+        );
     }
 }
 
 /// Requires `bytes` to show as `shown`, and any damaged form of them to show as a text of bounded
 /// size.
-pub(super) fn params(decode: fn(&[u8], &[u32]) -> Vec<String>, bytes: &[u8], types: &[u32], shown: &str) {
+pub(super) fn params(
+    decode: fn(&[u8], &[u32]) -> Vec<String>,
+    bytes: &[u8],
+    types: &[u32],
+    shown: &str,
+) {
     assert_eq!(decode(bytes, types).join(", "), shown);
     for seed in 0..SEEDS {
         let mut damaged = bytes.to_vec();
         damage(&mut damaged, &mut Rng::with_seed(seed));
-        assert!(decode(&damaged, types).concat().len() <= 1000 + 100 * bytes.len(), "seed {seed}");
+        assert!(
+            decode(&damaged, types).concat().len() <= 1000 + 100 * bytes.len(),
+            "seed {seed}"
+        );
     }
 }
 

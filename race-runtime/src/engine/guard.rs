@@ -28,7 +28,12 @@ pub(crate) trait RemoveGuards {
     /// Works out what the guard means, and where the schema has it. Changes nothing.
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection>;
     /// Changes the schema for a run without the guard at `site`.
-    fn remove_guard(&self, link: &mut Link, protection: &Protection, site: &Site) -> Result<SchemaChange>;
+    fn remove_guard(
+        &self,
+        link: &mut Link,
+        protection: &Protection,
+        site: &Site,
+    ) -> Result<SchemaChange>;
     /// The functions with the guard that the application has called since [`Self::remove_guard`].
     fn called_functions(&self, _link: &mut Link) -> Result<Vec<Site>> {
         Ok(Vec::new())
@@ -64,12 +69,20 @@ pub(crate) struct Guard {
 
 impl Guard {
     pub fn new(text: &str, replacement: Option<&str>) -> Self {
-        Self { text: text.into(), replacement: replacement.map(String::from), site: None, protection: OnceLock::new() }
+        Self {
+            text: text.into(),
+            replacement: replacement.map(String::from),
+            site: None,
+            protection: OnceLock::new(),
+        }
     }
 
     /// This guard, to be removed at `site`.
     pub fn at(&self, site: &Site) -> Self {
-        Self { site: Some(site.clone()), ..self.clone() }
+        Self {
+            site: Some(site.clone()),
+            ..self.clone()
+        }
     }
 
     fn protection(&self, link: &mut Link) -> Result<Arc<Protection>> {
@@ -85,7 +98,10 @@ impl Guard {
             "it is not a lock function, a locking clause, an isolation level, \
              or a unique index or constraint",
         )
-        .fix(format!("Check the spelling, or say what replaces it: guards({:?} => \"..\").", self.text))
+        .fix(format!(
+            "Check the spelling, or say what replaces it: guards({:?} => \"..\").",
+            self.text
+        ))
     }
 }
 

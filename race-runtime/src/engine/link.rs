@@ -45,11 +45,20 @@ impl Link {
         }
         let socket = self.socket.hand_over()?;
         let profile = pack(self.profile.iter().flat_map(|(name, value)| [name, value]));
-        let state = pack([self.id.to_string(), self.user_timeouts.pack(), hex::encode(&self.login_info), profile]);
+        let state = pack([
+            self.id.to_string(),
+            self.user_timeouts.pack(),
+            hex::encode(&self.login_info),
+            profile,
+        ]);
         Some(PackedLink { socket, state })
     }
 
-    pub fn unpack(dialect: &'static dyn Dialect, address: &Address, packed: PackedLink) -> Option<Self> {
+    pub fn unpack(
+        dialect: &'static dyn Dialect,
+        address: &Address,
+        packed: PackedLink,
+    ) -> Option<Self> {
         let mut fields = unpack(&packed.state);
         let id = fields.next()?.parse().ok()?;
         let user_timeouts = UserTimeouts::unpack(fields.next()?)?;
@@ -59,7 +68,8 @@ impl Link {
             dialect,
             address: Arc::new(address.clone()),
             socket: Socket::take_over(packed.socket, ANSWER_TIMEOUT),
-            profile: std::iter::from_fn(|| Some((texts.next()?.into(), texts.next()?.into()))).collect(),
+            profile: std::iter::from_fn(|| Some((texts.next()?.into(), texts.next()?.into())))
+                .collect(),
             id,
             login_info,
             user_timeouts,
@@ -75,7 +85,9 @@ impl Link {
     /// Takes the link's id from the server's answer, and says whether a proxy had made up the one
     /// at login.
     pub(super) fn correct_id(&mut self, answer: &str) -> Result<bool> {
-        let id = answer.parse().map_err(|_| Error::protocol("a connection's id is not a number"))?;
+        let id = answer
+            .parse()
+            .map_err(|_| Error::protocol("a connection's id is not a number"))?;
         Ok(std::mem::replace(&mut self.id, id) != id)
     }
 
@@ -116,6 +128,8 @@ impl Link {
     }
 
     pub fn row(&mut self, sql: &str) -> Result<Row> {
-        self.query(sql)?.pop().ok_or_else(|| Error::protocol("a query that always gives a row gave none"))
+        self.query(sql)?
+            .pop()
+            .ok_or_else(|| Error::protocol("a query that always gives a row gave none"))
     }
 }

@@ -12,12 +12,19 @@ const RECIPE_BYTES: usize = 8;
 /// has each choice of session settings, since migrations run with them.
 pub(crate) fn prefix(address: &Address) -> String {
     let settings = address.options.clone() + &address.client_query("");
-    let parts = [&address.user, &address.database].into_iter().chain(Some(&settings).filter(|text| !text.is_empty()));
+    let parts = [&address.user, &address.database]
+        .into_iter()
+        .chain(Some(&settings).filter(|text| !text.is_empty()));
     format!("{START}{}_", digest(parts, USER_BYTES))
 }
 
 /// Whether `name` has that form. It is no proof that the database is ours.
 pub(super) fn is_sandbox(name: &str) -> bool {
-    let lengths = |rest: &str| rest.split('_').map(str::len).take(2).eq([2 * USER_BYTES, 2 * RECIPE_BYTES]);
+    let lengths = |rest: &str| {
+        rest.split('_')
+            .map(str::len)
+            .take(2)
+            .eq([2 * USER_BYTES, 2 * RECIPE_BYTES])
+    };
     name.strip_prefix(START).is_some_and(lengths)
 }

@@ -55,7 +55,9 @@ pub(crate) trait Resetter: Send {
             Err(error) => return Err(error),
         };
         // The next test gets a new database, so that one leak fails one test.
-        let _ = self.database(link).and_then(|database| link.dialect.label(link, &database, TAINTED));
+        let _ = self
+            .database(link)
+            .and_then(|database| link.dialect.label(link, &database, TAINTED));
         panic!(
             "{CHECK_RESETS}: the reset missed a write: {evidence}\n\nThe write came from the last \
              run on this database, which may be another test's. Unless that run switched the \
@@ -107,7 +109,10 @@ impl Contents {
     pub fn parse(text: &str) -> Self {
         let mut fields = unpack(text).map(String::from);
         let query = fields.next().unwrap_or_default();
-        Self { query, rows: fields.collect() }
+        Self {
+            query,
+            rows: fields.collect(),
+        }
     }
 
     /// The first table for which the query now gives something else.
@@ -115,7 +120,9 @@ impl Contents {
         let now: Vec<String> = link.query(&self.query)?.iter().map(packed).collect();
         let lost = self.rows.iter().find(|row| !now.contains(row));
         let gained = now.iter().find(|row| !self.rows.contains(row));
-        Ok(lost.or(gained).map(|row| unpack(row).next().unwrap_or_default().to_owned()))
+        Ok(lost
+            .or(gained)
+            .map(|row| unpack(row).next().unwrap_or_default().to_owned()))
     }
 }
 

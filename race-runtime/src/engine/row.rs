@@ -13,7 +13,10 @@ pub(crate) struct Row(pub Vec<Option<String>>);
 impl Row {
     /// The column's text, which is empty for NULL.
     pub fn text(&self, column: usize) -> &str {
-        self.0.get(column).and_then(Option::as_deref).unwrap_or_default()
+        self.0
+            .get(column)
+            .and_then(Option::as_deref)
+            .unwrap_or_default()
     }
 
     /// The text of the first columns, for giving each a name.
@@ -38,7 +41,8 @@ pub(super) struct Answer {
 }
 
 pub(super) fn number<N: FromStr>(text: &str) -> Result<N> {
-    text.parse().map_err(|_| Error::protocol(&format!("`{text}` came in place of a number")))
+    text.parse()
+        .map_err(|_| Error::protocol(&format!("`{text}` came in place of a number")))
 }
 
 /// A number, or `None` for NULL.

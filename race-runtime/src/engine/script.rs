@@ -41,12 +41,18 @@ pub(crate) struct ScriptError {
 
 impl ScriptError {
     pub(super) fn at(byte: usize, error: Error) -> Self {
-        Self { at: Some(byte), error }
+        Self {
+            at: Some(byte),
+            error,
+        }
     }
 
     /// For an error in a part of the script that starts at byte `start`.
     pub(super) fn offset(self, start: usize) -> Self {
-        Self { at: self.at.map(|at| start + at), ..self }
+        Self {
+            at: self.at.map(|at| start + at),
+            ..self
+        }
     }
 }
 
@@ -59,11 +65,19 @@ impl From<Error> for ScriptError {
 impl<'a> Script<'a> {
     /// A script that goes to the server as it is written.
     pub fn new(sql: &'a str, scope: &'a Scope) -> Self {
-        Self { sql, record: None, framing: Framing::AsWritten, scope }
+        Self {
+            sql,
+            record: None,
+            framing: Framing::AsWritten,
+            scope,
+        }
     }
 
     pub fn recorded(self, migration: &'a Migration, table: &'a str) -> Self {
-        Self { record: Some(Record { migration, table }), ..self }
+        Self {
+            record: Some(Record { migration, table }),
+            ..self
+        }
     }
 
     pub fn framed(self, framing: Framing) -> Self {
@@ -82,19 +96,29 @@ impl<'a> Script<'a> {
         let sets_in_code = |token: &Token| {
             let text = token.text.to_ascii_lowercase();
             let sets_defaults = text.contains("alter database") || text.contains("alter role");
-            token.kind == Kind::Text && !sets_defaults && (text.contains("search_path") || text.contains("set_config"))
+            token.kind == Kind::Text
+                && !sets_defaults
+                && (text.contains("search_path") || text.contains("set_config"))
         };
         let lasts = |setting: &Token| {
-            !setting.is_any(&["LOCAL", "CONSTRAINTS", "TRANSACTION", "lock_timeout", "statement_timeout"])
+            !setting.is_any(&[
+                "LOCAL",
+                "CONSTRAINTS",
+                "TRANSACTION",
+                "lock_timeout",
+                "statement_timeout",
+            ])
         };
         let changes_session = |statement: &&[Token]| match statement {
             [first, setting, ..] if first.is("SET") => lasts(setting),
             [first, ..] if first.is_any(&["PREPARE", "LOAD"]) => true,
-            _ => statement
-                .iter()
-                .any(|token| token.is_any(&["set_config", "TEMP", "TEMPORARY", "pg_temp"]) || sets_in_code(token)),
+            _ => statement.iter().any(|token| {
+                token.is_any(&["set_config", "TEMP", "TEMPORARY", "pg_temp"]) || sets_in_code(token)
+            }),
         };
-        sql::statements(&syntax.tokens(sql)).iter().any(changes_session)
+        sql::statements(&syntax.tokens(sql))
+            .iter()
+            .any(changes_session)
     }
 }
 
@@ -103,10 +127,15 @@ impl<'a> Script<'a> {
 pub(super) fn locate(chunk: &str, syntax: Syntax, error: &Error) -> Option<usize> {
     let error = error.sql()?;
     match error.position {
-        Some(position) => {
-            Some(chunk.char_indices().nth(position.saturating_sub(1)).map_or(chunk.trim_end().len(), |(at, _)| at))
-        }
-        None => sql::statements(&syntax.tokens(chunk)).get(error.completed).map(|statement| statement[0].start),
+        Some(position) => Some(
+            chunk
+                .char_indices()
+                .nth(position.saturating_sub(1))
+                .map_or(chunk.trim_end().len(), |(at, _)| at),
+        ),
+        None => sql::statements(&syntax.tokens(chunk))
+            .get(error.completed)
+            .map(|statement| statement[0].start),
     }
 }
 
@@ -116,7 +145,8 @@ pub(super) fn next_line(text: &str, at: usize) -> usize {
 }
 
 pub(super) fn left_open() -> Error {
-    Error::new("it ends inside a transaction, so its changes would be lost").fix("End it with COMMIT.")
+    Error::new("it ends inside a transaction, so its changes would be lost")
+        .fix("End it with COMMIT.")
 }
 
 /// Refuses a text that would be misread.
@@ -124,11 +154,16 @@ pub(super) fn check_text(text: &str) -> Result<(), ScriptError> {
     // UTF-16 with no byte-order mark is valid UTF-8, with a zero in every other byte.
     if let Some(at) = text.find('\0') {
         let error = Error::new("it holds a zero byte, as UTF-16 and archives do");
-        return Err(ScriptError::at(at, error.fix("Save it as plain SQL, in UTF-8.")));
+        return Err(ScriptError::at(
+            at,
+            error.fix("Save it as plain SQL, in UTF-8."),
+        ));
     }
     // A comment, a DELIMITER or a COPY would silently take the rest of the file.
     if text.contains('\r') && !text.contains('\n') {
-        return Err(Error::new("its lines end in CR alone").fix("Save it with LF or CRLF line endings.").into());
+        return Err(Error::new("its lines end in CR alone")
+            .fix("Save it with LF or CRLF line endings.")
+            .into());
     }
     Ok(())
 }

@@ -24,8 +24,17 @@ pub(crate) struct ServerInfo {
 impl ServerInfo {
     /// Only a lease that shares the server is passed on, so `access` is left out.
     pub fn pack(&self) -> String {
-        let numbers = [self.max_connections.to_string(), self.is_proxied.to_string(), self.control_id.to_string()];
-        pack([&self.version, &self.boot_id].into_iter().chain(&numbers).chain(&self.slow_deadlocks))
+        let numbers = [
+            self.max_connections.to_string(),
+            self.is_proxied.to_string(),
+            self.control_id.to_string(),
+        ];
+        pack(
+            [&self.version, &self.boot_id]
+                .into_iter()
+                .chain(&numbers)
+                .chain(&self.slow_deadlocks),
+        )
     }
 
     pub fn unpack(packed: &str) -> Option<Self> {

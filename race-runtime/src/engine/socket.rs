@@ -45,7 +45,13 @@ impl Socket {
     }
 
     fn new(stream: Box<dyn Stream>, transport: Transport) -> Self {
-        Self { stream, inbox: Vec::new(), outbox: Vec::new(), timeout: None, transport }
+        Self {
+            stream,
+            inbox: Vec::new(),
+            outbox: Vec::new(),
+            timeout: None,
+            transport,
+        }
     }
 
     /// Whether nobody else can read what is sent.
@@ -55,26 +61,39 @@ impl Socket {
 
     /// The descriptor, unless there is more to the socket than that.
     pub fn hand_over(&self) -> Option<OwnedFd> {
-        let is_bare = self.transport != Transport::Tls && self.inbox.is_empty() && self.outbox.is_empty();
+        let is_bare =
+            self.transport != Transport::Tls && self.inbox.is_empty() && self.outbox.is_empty();
         self.as_fd().try_clone_to_owned().ok().filter(|_| is_bare)
     }
 
     /// Once it is connected, one kind of stream is read and written like the other.
     pub fn take_over(socket: OwnedFd, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..Self::new(Box::new(TcpStream::from(socket)), Transport::Tcp) }
+        Self {
+            timeout: Some(timeout),
+            ..Self::new(Box::new(TcpStream::from(socket)), Transport::Tcp)
+        }
     }
 
     /// Puts a layer of encryption on the stream.
     #[cfg(feature = "tls")]
-    pub fn wrap(self, wrap: impl FnOnce(Box<dyn Stream>) -> io::Result<Box<dyn Stream>>) -> io::Result<Self> {
-        Ok(Self { timeout: self.timeout, ..Self::new(wrap(self.stream)?, Transport::Tls) })
+    pub fn wrap(
+        self,
+        wrap: impl FnOnce(Box<dyn Stream>) -> io::Result<Box<dyn Stream>>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            timeout: self.timeout,
+            ..Self::new(wrap(self.stream)?, Transport::Tls)
+        })
     }
 
     /// Reads once. Returns whether anything came; the end of the stream is an error.
     pub fn fill(&mut self) -> io::Result<bool> {
         let mut chunk = [0; CHUNK];
         match self.stream.read(&mut chunk) {
-            Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection was closed")),
+            Ok(0) => Err(io::Error::new(
+                ErrorKind::UnexpectedEof,
+                "the connection was closed",
+            )),
             Ok(read) => {
                 self.inbox.extend_from_slice(&chunk[..read]);
                 Ok(true)
@@ -113,8 +132,13 @@ impl Socket {
         while self.inbox.len() < bytes {
             // A server that hangs up has often said why, so a failed write must not stop the read.
             let write = matches!(self.drain(), Ok(false));
-            if !self.fill()? && !poll::wait_for(self.as_fd(), Interest { read: true, write }, self.timeout) {
-                return Err(io::Error::new(ErrorKind::TimedOut, "the server does not answer"));
+            if !self.fill()?
+                && !poll::wait_for(self.as_fd(), Interest { read: true, write }, self.timeout)
+            {
+                return Err(io::Error::new(
+                    ErrorKind::TimedOut,
+                    "the server does not answer",
+                ));
             }
         }
         Ok(())

@@ -17,7 +17,10 @@ pub(crate) struct UserTimeouts {
 
 impl UserTimeouts {
     pub fn shortest(self) -> Option<Duration> {
-        [self.statement, self.lock, self.row_lock].into_iter().flatten().min()
+        [self.statement, self.lock, self.row_lock]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// In milliseconds, with 0 for none.
@@ -27,7 +30,12 @@ impl UserTimeouts {
     }
 
     pub(super) fn unpack(packed: &str) -> Option<Self> {
-        let mut all = numbers(packed).map(|millis| (millis > 0).then(|| Duration::from_millis(millis)));
-        Some(Self { statement: all.next()?, lock: all.next()?, row_lock: all.next()? })
+        let mut all =
+            numbers(packed).map(|millis| (millis > 0).then(|| Duration::from_millis(millis)));
+        Some(Self {
+            statement: all.next()?,
+            lock: all.next()?,
+            row_lock: all.next()?,
+        })
     }
 }

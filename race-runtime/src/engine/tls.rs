@@ -8,11 +8,16 @@ use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme, StreamOwned};
+use rustls::{
+    ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    StreamOwned,
+};
 
 use super::address::{Address, TlsMode};
 use super::socket::{Socket, Stream};
@@ -32,7 +37,8 @@ impl Address {
     }
 
     fn start_tls(&self, socket: Socket) -> Result<Socket, Failure> {
-        let session = ClientConnection::new(Arc::new(self.config()?), self.host.clone().try_into()?)?;
+        let session =
+            ClientConnection::new(Arc::new(self.config()?), self.host.clone().try_into()?)?;
         let timeout = socket.timeout;
         Ok(socket.wrap(|stream| handshake(session, stream, timeout))?)
     }
@@ -47,15 +53,18 @@ impl Address {
         }
         #[allow(deprecated, reason = "the other provider takes users minutes to build")]
         let provider = ring::default_provider();
-        let verifier = Verifier { mode: self.tls.mode, roots, algorithms: provider.signature_verification_algorithms };
+        let verifier = Verifier {
+            mode: self.tls.mode,
+            roots,
+            algorithms: provider.signature_verification_algorithms,
+        };
         let config = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         Ok(match (&self.tls.certificate, &self.tls.key) {
-            (Some(certificate), Some(key)) => {
-                config.with_client_auth_cert(pem(certificate)?, pem::<PrivateKeyDer>(key)?.remove(0))?
-            }
+            (Some(certificate), Some(key)) => config
+                .with_client_auth_cert(pem(certificate)?, pem::<PrivateKeyDer>(key)?.remove(0))?,
             _ => config.with_no_client_auth(),
         })
     }
@@ -73,7 +82,14 @@ fn handshake(
         if error.kind() != io::ErrorKind::WouldBlock {
             return Err(error);
         }
-        if !poll::wait_for(stream.as_fd(), Interest { read: true, write: session.wants_write() }, timeout) {
+        if !poll::wait_for(
+            stream.as_fd(),
+            Interest {
+                read: true,
+                write: session.wants_write(),
+            },
+            timeout,
+        ) {
             return Err(io::ErrorKind::TimedOut.into());
         }
     }
@@ -87,8 +103,12 @@ fn pem<T: PemObject>(source: &Path) -> Result<Vec<T>, Failure> {
         None => (source.to_string_lossy(), std::fs::read(source)),
     };
     let text: Vec<u8> = text.map_err(|error| format!("cannot read {name}: {error}"))?;
-    let all = T::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>().ok().filter(|all| !all.is_empty());
-    Ok(all.ok_or_else(|| format!("{name} is not the certificate or key that it should be, in PEM"))?)
+    let all = T::pem_slice_iter(&text)
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|all| !all.is_empty());
+    Ok(all
+        .ok_or_else(|| format!("{name} is not the certificate or key that it should be, in PEM"))?)
 }
 
 struct Verifier {
@@ -109,7 +129,11 @@ impl Verifier {
     /// A signature by an unchecked certificate proves nothing, and checking it would refuse X.509
     /// version 1.
     fn when_verifying(&self, check: impl FnOnce() -> Checked) -> Checked {
-        if self.mode >= TlsMode::VerifyCa { check() } else { Ok(HandshakeSignatureValid::assertion()) }
+        if self.mode >= TlsMode::VerifyCa {
+            check()
+        } else {
+            Ok(HandshakeSignatureValid::assertion())
+        }
     }
 }
 
@@ -124,7 +148,13 @@ impl ServerCertVerifier for Verifier {
     ) -> Checked<ServerCertVerified> {
         if self.mode >= TlsMode::VerifyCa {
             let own = ParsedCertificate::try_from(own)?;
-            verify_server_cert_signed_by_trust_anchor(&own, &self.roots, chain, now, self.algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &own,
+                &self.roots,
+                chain,
+                now,
+                self.algorithms.all,
+            )?;
             if self.mode == TlsMode::VerifyHost {
                 verify_server_name(&own, name)?;
             }
@@ -132,11 +162,21 @@ impl ServerCertVerifier for Verifier {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], own: &CertificateDer, signed: &DigitallySignedStruct) -> Checked {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Checked {
         self.when_verifying(|| verify_tls12_signature(message, own, signed, &self.algorithms))
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], own: &CertificateDer, signed: &DigitallySignedStruct) -> Checked {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Checked {
         self.when_verifying(|| verify_tls13_signature(message, own, signed, &self.algorithms))
     }
 

@@ -29,14 +29,21 @@ use crate::timeline::{Params, Reply};
 pub(crate) const MAX_SQL_BYTES: usize = 256 << 20;
 
 pub(super) fn too_long() -> Error {
-    Error::new(format!("a statement's text is longer than {} MB", MAX_SQL_BYTES >> 20))
-        .fix("Send large values as parameters.")
+    Error::new(format!(
+        "a statement's text is longer than {} MB",
+        MAX_SQL_BYTES >> 20
+    ))
+    .fix("Send large values as parameters.")
 }
 
 /// A client's login, before it has a link.
 pub(crate) trait Greeting: Send {
     /// Handles what the client has sent. Returns `None` while there is more to come.
-    fn advance(&mut self, from_client: &mut Vec<u8>, to_client: &mut Vec<u8>) -> Result<Option<Hello>>;
+    fn advance(
+        &mut self,
+        from_client: &mut Vec<u8>,
+        to_client: &mut Vec<u8>,
+    ) -> Result<Option<Hello>>;
     /// Whether the client proved that it knows `password`.
     fn knows(&self, password: &str) -> bool;
     fn refuse(&self, to_client: &mut Vec<u8>, why: &str);
@@ -54,10 +61,7 @@ pub(crate) enum Hello {
         profile: Profile,
     },
     /// A request to cancel the statement of connection `id`, to be passed on as it is.
-    Cancel {
-        id: u64,
-        request: Vec<u8>,
-    },
+    Cancel { id: u64, request: Vec<u8> },
     /// The client asks for something that cannot be relayed, and is to be refused with this text.
     #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
     Unsupported(&'static str),
@@ -73,7 +77,11 @@ pub(crate) struct Pipes<'a> {
 
 impl<'a> Pipes<'a> {
     /// What is for the client goes to `withheld` first.
-    pub fn between(client: &'a mut Socket, withheld: &'a mut Vec<u8>, server: &'a mut Socket) -> Self {
+    pub fn between(
+        client: &'a mut Socket,
+        withheld: &'a mut Vec<u8>,
+        server: &'a mut Socket,
+    ) -> Self {
         Self {
             from_client: &mut client.inbox,
             to_client: withheld,
@@ -160,7 +168,12 @@ pub(super) fn text_of(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text += chunk.valid();
-        text.extend(chunk.invalid().iter().filter_map(|byte| char::from_u32(INVALID_BYTE_BASE + u32::from(*byte))));
+        text.extend(
+            chunk
+                .invalid()
+                .iter()
+                .filter_map(|byte| char::from_u32(INVALID_BYTE_BASE + u32::from(*byte))),
+        );
     }
     text
 }

@@ -38,12 +38,25 @@ pub(super) struct LockPoller {
 /// Asks the server now, and tells the run. Gives the run's traffic from before it asked.
 pub(super) fn ask_server(hub: &Hub, database: &Database) -> Result<u64> {
     let run = hub.run();
-    let ids: Vec<_> = run.connections().all().filter(|conn| conn.is_busy()).filter_map(Connection::server_id).collect();
+    let ids: Vec<_> = run
+        .connections()
+        .all()
+        .filter(|conn| conn.is_busy())
+        .filter_map(Connection::server_id)
+        .collect();
     let traffic = run.connections().traffic();
     let newest_wait = run.waits().newest();
     drop(run);
-    let blocking = if ids.is_empty() { Vec::new() } else { database.dialect().waits(&mut database.own(), &ids)? };
-    hub.handle(Event::LocksSeen { blocking, traffic, newest_wait });
+    let blocking = if ids.is_empty() {
+        Vec::new()
+    } else {
+        database.dialect().waits(&mut database.own(), &ids)?
+    };
+    hub.handle(Event::LocksSeen {
+        blocking,
+        traffic,
+        newest_wait,
+    });
     Ok(traffic)
 }
 
@@ -64,7 +77,10 @@ impl LockPoller {
     /// When to ask next, or `None` if every statement that is awaited is known to be blocked for good.
     pub fn due(&mut self, run: &Run, now: Instant) -> Option<Instant> {
         let connections = run.connections();
-        let mut awaited = connections.iter().filter(|(_, conn)| run.awaits(conn)).peekable();
+        let mut awaited = connections
+            .iter()
+            .filter(|(_, conn)| run.awaits(conn))
+            .peekable();
         if awaited.peek().is_none() {
             self.awaiting_since = None;
             return None;
@@ -75,7 +91,13 @@ impl LockPoller {
             self.traffic_at = now;
         }
         let expected = run.expected_queues();
-        if expected == Queues::Unchanged && run.locks().all().iter().all(|blocked| blocked.is_current(connections)) {
+        if expected == Queues::Unchanged
+            && run
+                .locks()
+                .all()
+                .iter()
+                .all(|blocked| blocked.is_current(connections))
+        {
             self.known_traffic = Some(self.traffic);
             self.is_assumed = true;
         } else if std::mem::take(&mut self.is_assumed) {
@@ -83,8 +105,15 @@ impl LockPoller {
         }
 
         let is_known = self.known_traffic == Some(self.traffic);
-        if is_known && awaited.all(|(id, _)| run.locks().of(id).is_some_and(|blocked| !blocked.is_passing)) {
-            let has_new_observer = run.has_observers() && run.locks().newest_wait() < run.waits().newest();
+        if is_known
+            && awaited.all(|(id, _)| {
+                run.locks()
+                    .of(id)
+                    .is_some_and(|blocked| !blocked.is_passing)
+            })
+        {
+            let has_new_observer =
+                run.has_observers() && run.locks().newest_wait() < run.waits().newest();
             return (has_new_observer || !self.is_confirmed).then_some(now);
         }
         let (first, longest) = match expected {
@@ -93,7 +122,11 @@ impl LockPoller {
             Queues::Changed => (self.cost.clamp(SHORTEST, LONGEST), LONGEST),
             Queues::Empty | Queues::Unchanged => (UNEXPECTED, LONGEST),
         };
-        let due = match self.asked_at.checked_duration_since(self.traffic_at).filter(|_| is_known) {
+        let due = match self
+            .asked_at
+            .checked_duration_since(self.traffic_at)
+            .filter(|_| is_known)
+        {
             Some(late) => self.asked_at + (late / 2).clamp(SHORTEST, longest),
             None => self.traffic_at + first,
         };
@@ -106,10 +139,14 @@ impl LockPoller {
         let before: Vec<Blocked> = hub.run().locks().all().into();
         let traffic = ask_server(hub, database)?;
         let run = hub.run();
-        self.is_confirmed =
-            run.locks().all().len() < 2 || self.known_traffic == Some(traffic) && run.locks().all() == before;
+        self.is_confirmed = run.locks().all().len() < 2
+            || self.known_traffic == Some(traffic) && run.locks().all() == before;
         // The first time, the server has yet to warm up.
-        self.cost = start.elapsed().min(if self.cost == Duration::MAX { 2 * SHORTEST } else { self.cost });
+        self.cost = start.elapsed().min(if self.cost == Duration::MAX {
+            2 * SHORTEST
+        } else {
+            self.cost
+        });
         self.known_traffic = Some(traffic);
         self.asked_at = Instant::now();
         Ok(())

@@ -96,7 +96,14 @@ pub(crate) fn execute<'a>(
     panics::listen();
     let now = Instant::now();
     let deadline = deadline_from(now, hub.run().config().timeout);
-    let runtimes = Runtimes::new(hub, NewTask { id: TaskId::BODY, code: 0, work: body })?;
+    let runtimes = Runtimes::new(
+        hub,
+        NewTask {
+            id: TaskId::BODY,
+            code: 0,
+            work: body,
+        },
+    )?;
     let mut executor = Executor {
         hub,
         proxy,
@@ -144,17 +151,28 @@ impl Executor<'_> {
         }
         let is_busy = has_served || self.has_work();
         self.busy_rounds = if is_busy { self.busy_rounds + 1 } else { 0 };
-        self.restless_rounds = if is_busy && !has_served { self.restless_rounds + 1 } else { 0 };
+        self.restless_rounds = if is_busy && !has_served {
+            self.restless_rounds + 1
+        } else {
+            0
+        };
 
         let mut run = self.hub.run();
         self.time.note_activity(&run, &mut self.runtimes, now);
         if run.counts_rounds() {
-            run.handle(Event::Round { is_quiet: !is_busy || self.busy_rounds >= RESTLESS });
+            run.handle(Event::Round {
+                is_quiet: !is_busy || self.busy_rounds >= RESTLESS,
+            });
             if !is_busy || run.counts_rounds() {
                 return Then::Go;
             }
         }
-        let is_restless = self.restless_rounds >= if run.has_restless_task() { RESTLESS } else { RESTLESS_AT_FIRST };
+        let is_restless = self.restless_rounds
+            >= if run.has_restless_task() {
+                RESTLESS
+            } else {
+                RESTLESS_AT_FIRST
+            };
         let ask_at = self.poller.due(&run, now);
         drop(run);
         if self.busy_rounds >= RESTLESS && now >= self.time.next_tick() {
@@ -162,7 +180,9 @@ impl Executor<'_> {
         }
         let then = match ask_at {
             // What a test waits to see must not wait for a quiet round, which other actors may never leave it.
-            Some(time) if time <= now && (!is_busy || self.busy_rounds >= RESTLESS) => self.ask_for_locks(),
+            Some(time) if time <= now && (!is_busy || self.busy_rounds >= RESTLESS) => {
+                self.ask_for_locks()
+            }
             Some(time) => Then::WaitUntil(time),
             None if is_busy && !is_restless => Then::Go,
             None => self.rest(now, is_restless),
@@ -184,7 +204,8 @@ impl Executor<'_> {
 
     fn ask_for_locks(&mut self) -> Then {
         if let Err(error) = self.poller.ask(self.hub, self.proxy.database()) {
-            self.hub.fail(error.context("cannot ask the server who is waiting"));
+            self.hub
+                .fail(error.context("cannot ask the server who is waiting"));
             // The run has halted by now, and its tasks must not wait for this server.
             self.hub.handle(Event::GaveUp);
         }
@@ -223,7 +244,11 @@ impl Executor<'_> {
         let clients = self.proxy.clients();
         let mut sources = PollSet::new();
         clients.watch(&mut sources, Source::Proxy);
-        for runtime in self.runtimes.iter().filter(|runtime| runtime.flavor != Flavor::MultiThread) {
+        for runtime in self
+            .runtimes
+            .iter()
+            .filter(|runtime| runtime.flavor != Flavor::MultiThread)
+        {
             if let Some(epoll) = runtime.parking.epoll() {
                 sources.add(Source::Runtime(runtime.id()), epoll.as_fd(), Interest::READ);
             }
@@ -251,7 +276,11 @@ impl Executor<'_> {
             self.rests.note_movement();
         }
         // Where the system cannot say which runtime has I/O, any may.
-        for runtime in self.runtimes.iter_mut().filter(|runtime| runtime.parking.epoll().is_none()) {
+        for runtime in self
+            .runtimes
+            .iter_mut()
+            .filter(|runtime| runtime.parking.epoll().is_none())
+        {
             runtime.is_due |= has_served;
         }
         has_served
@@ -259,7 +288,9 @@ impl Executor<'_> {
 
     /// Blocks after a quiet round. Whatever ends the wait, other than the server, comes from outside the run.
     fn wait_until(&mut self, time: Instant) {
-        let limit = time.min(self.time.next_tick()).saturating_duration_since(Instant::now());
+        let limit = time
+            .min(self.time.next_tick())
+            .saturating_duration_since(Instant::now());
         let ready = self.poll(limit);
         let now = Instant::now();
         self.note_stir(&ready);
@@ -267,7 +298,11 @@ impl Executor<'_> {
             self.note_movement(now);
         } else if now >= self.time.next_tick() && !self.runtimes.have_work() {
             self.tick(now);
-            if self.runtimes.iter().any(|runtime| runtime.actor == ActorId::BODY && runtime.has_work()) {
+            if self
+                .runtimes
+                .iter()
+                .any(|runtime| runtime.actor == ActorId::BODY && runtime.has_work())
+            {
                 self.tell_stirred(vec![ActorId::BODY]);
             }
         }
@@ -294,8 +329,14 @@ impl Executor<'_> {
             }
         }
         drop(run);
-        for runtime in self.runtimes.iter_mut().filter(|runtime| !runtime.is_calling) {
-            let has_io = ready.iter().any(|source| matches!(source, Source::Runtime(id) if *id == runtime.id()));
+        for runtime in self
+            .runtimes
+            .iter_mut()
+            .filter(|runtime| !runtime.is_calling)
+        {
+            let has_io = ready
+                .iter()
+                .any(|source| matches!(source, Source::Runtime(id) if *id == runtime.id()));
             runtime.is_stirred = has_io;
             if has_io || runtime.has_work() {
                 actors.push(runtime.actor);

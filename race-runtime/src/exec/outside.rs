@@ -36,47 +36,78 @@ fn is_in_flight(from: &Tcp, to: &Tcp) -> bool {
 
 impl Sockets {
     pub fn read(runtimes: &Runtimes, proxy: &Proxy) -> Self {
-        let mut sockets = Self { proxy_port: proxy.port(), ..Self::default() };
+        let mut sockets = Self {
+            proxy_port: proxy.port(),
+            ..Self::default()
+        };
         for runtime in runtimes.iter() {
-            for watched in runtime.parking.epoll().iter().flat_map(|epoll| epoll.watched(proxy.folder())) {
+            for watched in runtime
+                .parking
+                .epoll()
+                .iter()
+                .flat_map(|epoll| epoll.watched(proxy.folder()))
+            {
                 match watched {
                     Watched::Tcp(tcp) => sockets.tcp.push((runtime.id(), tcp)),
                     Watched::Unix { is_to_folder: true } => sockets.to_socket_file += 1,
-                    Watched::Unix { is_to_folder: false } | Watched::Other => sockets.other.push(runtime.id()),
+                    Watched::Unix {
+                        is_to_folder: false,
+                    }
+                    | Watched::Other => sockets.other.push(runtime.id()),
                     Watched::Passive => {}
                 }
             }
         }
-        sockets.at_proxy = proxy.clients().sockets().map(|(conn, fd)| (conn, descriptors::tcp(fd))).collect();
+        sockets.at_proxy = proxy
+            .clients()
+            .sockets()
+            .map(|(conn, fd)| (conn, descriptors::tcp(fd)))
+            .collect();
         sockets
     }
 
     fn other_end(&self, tcp: &Tcp) -> Option<&Tcp> {
         let of_runtimes = self.tcp.iter().map(|(_, other)| other);
         let of_proxy = self.at_proxy.iter().filter_map(|(_, other)| other.as_ref());
-        of_proxy.chain(of_runtimes).find(|other| is_pair(tcp, other))
+        of_proxy
+            .chain(of_runtimes)
+            .find(|other| is_pair(tcp, other))
     }
 
     /// The TCP sockets that lead out of the run.
     fn leading_out(&self) -> impl Iterator<Item = &(RuntimeId, Tcp)> {
-        let is_to_proxy =
-            |tcp: &Tcp| tcp.peer.is_some_and(|peer| peer.ip().is_loopback() && peer.port() == self.proxy_port);
-        self.tcp.iter().filter(move |(_, tcp)| !is_to_proxy(tcp) && self.other_end(tcp).is_none())
+        let is_to_proxy = |tcp: &Tcp| {
+            tcp.peer
+                .is_some_and(|peer| peer.ip().is_loopback() && peer.port() == self.proxy_port)
+        };
+        self.tcp
+            .iter()
+            .filter(move |(_, tcp)| !is_to_proxy(tcp) && self.other_end(tcp).is_none())
     }
 
     /// The runtimes with a socket or pipe that leads out of the run.
     pub fn open(&self) -> Vec<RuntimeId> {
-        self.leading_out().map(|(runtime, _)| *runtime).chain(self.other.iter().copied()).collect()
+        self.leading_out()
+            .map(|(runtime, _)| *runtime)
+            .chain(self.other.iter().copied())
+            .collect()
     }
 
     fn remote(&self, run: &Run) -> Vec<ConnId> {
-        let connections =
-            || self.at_proxy.iter().filter_map(|(id, tcp)| Some(((*id)?, run.connections().get((*id)?)?, tcp)));
-        let of_pools = connections().filter(|(_, conn, _)| conn.origin() == Origin::Pool).count();
+        let connections = || {
+            self.at_proxy
+                .iter()
+                .filter_map(|(id, tcp)| Some(((*id)?, run.connections().get((*id)?)?, tcp)))
+        };
+        let of_pools = connections()
+            .filter(|(_, conn, _)| conn.origin() == Origin::Pool)
+            .count();
         let mut remote = Vec::new();
         for (id, conn, tcp) in connections() {
             let is_remote = match conn.origin() {
-                Origin::Url => tcp.as_ref().is_none_or(|tcp| !self.tcp.iter().any(|(_, own)| is_pair(own, tcp))),
+                Origin::Url => tcp
+                    .as_ref()
+                    .is_none_or(|tcp| !self.tcp.iter().any(|(_, own)| is_pair(own, tcp))),
                 // Unix sockets cannot be paired. If one is missing, it may be that of any pool that was handed out.
                 Origin::Pool => {
                     self.to_socket_file < of_pools
@@ -91,11 +122,17 @@ impl Sockets {
     }
 
     pub fn describe(&self, run: &Run, threads: Outside) -> Outside {
-        let has_bytes_in_flight =
-            |tcp: &Tcp| self.other_end(tcp).is_some_and(|end| is_in_flight(tcp, end) || is_in_flight(end, tcp));
+        let has_bytes_in_flight = |tcp: &Tcp| {
+            self.other_end(tcp)
+                .is_some_and(|end| is_in_flight(tcp, end) || is_in_flight(end, tcp))
+        };
         Outside {
             open: self.open(),
-            unanswered: self.leading_out().filter(|(_, tcp)| tcp.is_unanswered).map(|(runtime, _)| *runtime).collect(),
+            unanswered: self
+                .leading_out()
+                .filter(|(_, tcp)| tcp.is_unanswered)
+                .map(|(runtime, _)| *runtime)
+                .collect(),
             is_in_flight: self.tcp.iter().any(|(_, tcp)| has_bytes_in_flight(tcp)),
             remote: self.remote(run),
             ..threads
@@ -116,9 +153,14 @@ fn is_active(activity: Activity, limit: Duration) -> bool {
 pub(super) fn threads(lineage: &Lineage, runtimes: &Runtimes, limit: Duration) -> Outside {
     let mut outside = Outside::default();
     let Some(census) = lineage.census() else {
-        let has_workers = runtimes.iter().any(|runtime| runtime.flavor == Flavor::MultiThread);
-        outside.active_threads =
-            runtimes.iter().map(|runtime| runtime.blocking_threads()).sum::<usize>() + usize::from(has_workers);
+        let has_workers = runtimes
+            .iter()
+            .any(|runtime| runtime.flavor == Flavor::MultiThread);
+        outside.active_threads = runtimes
+            .iter()
+            .map(|runtime| runtime.blocking_threads())
+            .sum::<usize>()
+            + usize::from(has_workers);
         outside.has_active_strangers = true;
         outside.may_hear_from_strangers = true;
         return outside;
@@ -132,13 +174,21 @@ pub(super) fn threads(lineage: &Lineage, runtimes: &Runtimes, limit: Duration) -
     }
     outside.has_child_processes = census.has_children;
     outside.has_other_tests = census.has_other_tests;
-    outside.may_hear_from_strangers =
-        census.strangers.iter().any(|activity| *activity != Activity::Parked) || interrupt::has_other_listeners();
-    outside.has_active_strangers = census.strangers.into_iter().any(|activity| is_active(activity, limit));
+    outside.may_hear_from_strangers = census
+        .strangers
+        .iter()
+        .any(|activity| *activity != Activity::Parked)
+        || interrupt::has_other_listeners();
+    outside.has_active_strangers = census
+        .strangers
+        .into_iter()
+        .any(|activity| is_active(activity, limit));
     outside
 }
 
 /// Whether a thread that the test has started, such as a worker of its runtime, is on a processor.
 pub(super) fn is_any_thread_running(lineage: &Lineage) -> bool {
-    lineage.census().is_some_and(|census| census.descendants.contains(&Activity::Running))
+    lineage
+        .census()
+        .is_some_and(|census| census.descendants.contains(&Activity::Running))
 }

@@ -25,14 +25,22 @@ pub(super) fn listen() {
         let usual = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
             let current = Current::get();
-            let is_in_task = current.as_ref().is_some_and(|current| current.task.is_some());
+            let is_in_task = current
+                .as_ref()
+                .is_some_and(|current| current.task.is_some());
             if !is_in_task || crate::settings::is_tracing() {
                 usual(info);
             }
             if is_in_task {
-                let backtrace = Some(Backtrace::capture()).filter(|trace| trace.status() == BacktraceStatus::Captured);
-                LATEST.set(Some(Fault { backtrace: backtrace.map(Arc::new), ..describe(info) }));
-            } else if let Some(current) = current.filter(|current| current.tag.actor != ActorId::NOBODY) {
+                let backtrace = Some(Backtrace::capture())
+                    .filter(|trace| trace.status() == BacktraceStatus::Captured);
+                LATEST.set(Some(Fault {
+                    backtrace: backtrace.map(Arc::new),
+                    ..describe(info)
+                }));
+            } else if let Some(current) =
+                current.filter(|current| current.tag.actor != ActorId::NOBODY)
+            {
                 lock(&current.tag.helper_panic).get_or_insert(describe(info));
             }
         }));
@@ -49,7 +57,10 @@ fn describe(info: &PanicHookInfo) -> Fault {
 
 /// The failure of a task that has just unwound. `who` is the subject of its sentence.
 pub(super) fn of_task(who: &str, payload: &dyn Any) -> Fault {
-    let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    let message = payload
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(payload.downcast_ref::<&str>().copied());
     let what = format!("{who} panicked: {}", message.unwrap_or(NO_MESSAGE));
     match LATEST.take() {
         Some(noted) => Fault { what, ..noted },
@@ -59,5 +70,6 @@ pub(super) fn of_task(who: &str, payload: &dyn Any) -> Fault {
 
 pub(super) fn of_helper(actor: &str, noted: Fault) -> Fault {
     let what = format!("a task that `{actor}` spawned panicked: {}", noted.what);
-    Fault { what, ..noted }.advise("If the application is meant to survive that, call `allow_panics` on the actor.")
+    Fault { what, ..noted }
+        .advise("If the application is meant to survive that, call `allow_panics` on the actor.")
 }

@@ -61,14 +61,25 @@ pub(super) struct Parking {
 impl Hooks {
     /// Must be made just before their runtime.
     pub fn new() -> std::io::Result<Arc<Self>> {
-        let state = State { mode: Mode::Turn, waker: None, is_marker_rung: false, turned: None };
-        Ok(Arc::new(Self { state: Mutex::new(state), marker: Arc::new(Bell::new()?), epoll: OnceLock::new() }))
+        let state = State {
+            mode: Mode::Turn,
+            waker: None,
+            is_marker_rung: false,
+            turned: None,
+        };
+        Ok(Arc::new(Self {
+            state: Mutex::new(state),
+            marker: Arc::new(Bell::new()?),
+            epoll: OnceLock::new(),
+        }))
     }
 
     pub fn install(self: &Arc<Self>, builder: &mut Builder) {
         let before = self.clone();
         let after = self.clone();
-        builder.on_thread_park(move || before.before_park()).on_thread_unpark(move || after.after_park());
+        builder
+            .on_thread_park(move || before.before_park())
+            .on_thread_unpark(move || after.after_park());
     }
 
     fn before_park(&self) {
@@ -78,7 +89,10 @@ impl Hooks {
                 if std::mem::take(&mut state.is_marker_rung) {
                     self.marker.silence();
                 }
-                let has_io = self.epoll.get().is_some_and(|epoll| poll::is_readable(epoll.as_fd()));
+                let has_io = self
+                    .epoll
+                    .get()
+                    .is_some_and(|epoll| poll::is_readable(epoll.as_fd()));
                 state.end(if has_io { Turned::Busy } else { Turned::Idle });
             }
             Mode::Jump => {
@@ -159,8 +173,12 @@ impl Parking {
                 self.listen_for_marker(cx.waker());
                 self.hooks.marker.ring();
             }
-            *lock(&self.hooks.state) =
-                State { mode, waker: Some(cx.waker().clone()), is_marker_rung: rings_marker, turned: None };
+            *lock(&self.hooks.state) = State {
+                mode,
+                waker: Some(cx.waker().clone()),
+                is_marker_rung: rings_marker,
+                turned: None,
+            };
             Poll::Pending
         })
         .await
@@ -177,7 +195,9 @@ impl Parking {
     }
 
     fn listen_for_marker(&self, waker: &Waker) {
-        while let Poll::Ready(Ok(mut ready)) = self.marker.poll_read_ready(&mut Context::from_waker(waker)) {
+        while let Poll::Ready(Ok(mut ready)) =
+            self.marker.poll_read_ready(&mut Context::from_waker(waker))
+        {
             ready.clear_ready();
         }
     }

@@ -27,7 +27,14 @@ pub(super) struct RealTime {
 
 impl RealTime {
     pub fn new(now: Instant) -> Self {
-        Self { start: now, ticked_at: now, checked_at: now, moved_at: now, activity: 0, active_at: now }
+        Self {
+            start: now,
+            ticked_at: now,
+            checked_at: now,
+            moved_at: now,
+            activity: 0,
+            active_at: now,
+        }
     }
 
     pub fn note_activity(&mut self, run: &Run, runtimes: &mut Runtimes, now: Instant) {
@@ -47,7 +54,8 @@ impl RealTime {
 
     pub fn next_tick(&self) -> Instant {
         self.ticked_at
-            + (self.ticked_at.saturating_duration_since(self.moved_at) / 16).clamp(SHORTEST_TICK, LONGEST_TICK)
+            + (self.ticked_at.saturating_duration_since(self.moved_at) / 16)
+                .clamp(SHORTEST_TICK, LONGEST_TICK)
     }
 
     /// Makes the runtimes due for which time has passed.

@@ -26,7 +26,10 @@ pub(super) struct Rests {
 
 impl Rests {
     pub fn new(now: Instant) -> Self {
-        Self { next_look: None, went_at: now }
+        Self {
+            next_look: None,
+            went_at: now,
+        }
     }
 
     pub fn note_movement(&mut self) {
@@ -37,8 +40,15 @@ impl Rests {
 impl Executor<'_> {
     pub(super) fn rest(&mut self, now: Instant, is_restless: bool) -> Then {
         let run = self.hub.run();
-        let earliest = if run.needs_rest() { now } else { self.time.moved_at + LAZY };
-        let look_at = self.rests.next_look.map_or(earliest, |time| time.max(earliest));
+        let earliest = if run.needs_rest() {
+            now
+        } else {
+            self.time.moved_at + LAZY
+        };
+        let look_at = self
+            .rests
+            .next_look
+            .map_or(earliest, |time| time.max(earliest));
         if look_at > now {
             return Then::WaitUntil(look_at);
         }
@@ -103,9 +113,9 @@ impl Executor<'_> {
                     drop(run);
                     match self.answer(question) {
                         Ok(answer) => self.hub.handle(Event::Answered(answer)),
-                        Err(error) => {
-                            self.hub.fail(error.context("cannot ask the server what a statement has touched"))
-                        }
+                        Err(error) => self.hub.fail(
+                            error.context("cannot ask the server what a statement has touched"),
+                        ),
                     }
                     continue;
                 }
@@ -158,7 +168,10 @@ impl Executor<'_> {
     }
 
     fn move_clock(&mut self, how: impl FnOnce(&mut Runtime) -> Event, id: crate::ids::RuntimeId) {
-        let event = how(self.runtimes.get(id).expect("the core names a runtime of this rest"));
+        let event = how(self
+            .runtimes
+            .get(id)
+            .expect("the core names a runtime of this rest"));
         self.hub.handle(event);
     }
 
@@ -169,9 +182,19 @@ impl Executor<'_> {
             Question::HidesFootprints if self.hub.run().has_had_replies() => {
                 Answer::HidesFootprints(database.dialect().hides_footprints(&mut database.own())?)
             }
-            Question::HidesFootprints => Answer::HidesFootprints(database.rules().effects.hides_footprints),
-            Question::Touched { conn, server_id, sql, is_blocked } => {
-                let touch = database.dialect().touched(&mut database.own(), server_id, &sql, is_blocked)?;
+            Question::HidesFootprints => {
+                Answer::HidesFootprints(database.rules().effects.hides_footprints)
+            }
+            Question::Touched {
+                conn,
+                server_id,
+                sql,
+                is_blocked,
+            } => {
+                let touch =
+                    database
+                        .dialect()
+                        .touched(&mut database.own(), server_id, &sql, is_blocked)?;
                 Answer::Touched { conn, touch }
             }
         })
@@ -185,7 +208,10 @@ impl Executor<'_> {
         // A runtime's last look for I/O may have taken an answer in, and left a helper to run.
         let open = sockets.open();
         let mut has_turned = false;
-        for runtime in self.runtimes.iter_mut().filter(|runtime| open.contains(&runtime.id()) && runtime.helpers() > 0)
+        for runtime in self
+            .runtimes
+            .iter_mut()
+            .filter(|runtime| open.contains(&runtime.id()) && runtime.helpers() > 0)
         {
             let _away = self.proxy.leave();
             if runtime.turn() {
@@ -198,16 +224,26 @@ impl Executor<'_> {
         }
         let outside = sockets.describe(&self.hub.run(), threads);
         for runtime in self.runtimes.iter_mut() {
-            runtime.is_calling = runtime.blocking_threads() > 0 || outside.unanswered.contains(&runtime.id());
+            runtime.is_calling =
+                runtime.blocking_threads() > 0 || outside.unanswered.contains(&runtime.id());
         }
         Some(outside)
     }
 
     fn peek_at_timers(&mut self, now: Instant) -> RealTimers {
         let mut timers = RealTimers::default();
-        for runtime in self.runtimes.iter_mut().filter(|runtime| runtime.may_have_real_timer()) {
+        for runtime in self
+            .runtimes
+            .iter_mut()
+            .filter(|runtime| runtime.may_have_real_timer())
+        {
             match runtime.peek_at_timers(self.lineage.thread()) {
-                Some(due) if due <= self.deadline - now => return RealTimers { is_any_in_time: true, ..timers },
+                Some(due) if due <= self.deadline - now => {
+                    return RealTimers {
+                        is_any_in_time: true,
+                        ..timers
+                    };
+                }
                 Some(_) => timers.late.push(runtime.id()),
                 None => {}
             }

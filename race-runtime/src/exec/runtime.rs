@@ -63,7 +63,12 @@ pub(super) struct Runtime<'a> {
 }
 
 /// Has each thread of `spawn_blocking` counted from before it starts until its work is done.
-fn count_blocking_threads(builder: &mut Builder, count: &Arc<AtomicUsize>, tag: &Arc<RuntimeTag>, hub: &Hub) {
+fn count_blocking_threads(
+    builder: &mut Builder,
+    count: &Arc<AtomicUsize>,
+    tag: &Arc<RuntimeTag>,
+    hub: &Hub,
+) {
     let starting = count.clone();
     let stopping = count.clone();
     let tag = tag.clone();
@@ -91,12 +96,28 @@ impl Tokio {
 }
 
 impl Runtime<'_> {
-    pub fn new(hub: &Arc<Hub>, id: RuntimeId, actor: ActorId, flavor: Flavor) -> std::io::Result<Self> {
-        let tag = RuntimeTag::new(hub, id, if actor == ActorId::BODY { ActorId::NOBODY } else { actor });
+    pub fn new(
+        hub: &Arc<Hub>,
+        id: RuntimeId,
+        actor: ActorId,
+        flavor: Flavor,
+    ) -> std::io::Result<Self> {
+        let tag = RuntimeTag::new(
+            hub,
+            id,
+            if actor == ActorId::BODY {
+                ActorId::NOBODY
+            } else {
+                actor
+            },
+        );
         let blocking_threads = Arc::default();
         let hooks = Hooks::new()?;
         let tokio = if flavor == Flavor::MultiThread {
-            let runtime = Builder::new_multi_thread().enable_all().thread_keep_alive(Duration::ZERO).build()?;
+            let runtime = Builder::new_multi_thread()
+                .enable_all()
+                .thread_keep_alive(Duration::ZERO)
+                .build()?;
             Tokio::MultiThread(MultiThread {
                 locals: LocalSet::new(),
                 locals_flag: Flag::raised(hub),
@@ -151,12 +172,15 @@ impl Runtime<'_> {
 
     /// Whether something on it may be waiting for a timer that runs in real time, and that only a turn fires.
     pub fn may_have_real_timer(&self) -> bool {
-        self.flavor == Flavor::RealTime && (self.helpers() > 0 || self.tasks.iter().any(|task| task.wakers() > 0))
+        self.flavor == Flavor::RealTime
+            && (self.helpers() > 0 || self.tasks.iter().any(|task| task.wakers() > 0))
     }
 
     pub fn has_work(&self) -> bool {
         let has_own_work = match &self.tokio {
-            Tokio::Local(_) => self.metrics.global_queue_depth() > 0 || lock(&self.tag.helper_panic).is_some(),
+            Tokio::Local(_) => {
+                self.metrics.global_queue_depth() > 0 || lock(&self.tag.helper_panic).is_some()
+            }
             Tokio::MultiThread(multi) => multi.locals_flag.is_raised(),
         };
         self.is_due || has_own_work || self.tasks.iter().any(Task::is_woken)
@@ -177,7 +201,9 @@ impl Runtime<'_> {
 
     /// Runs a future of the executor's on a current-thread runtime. Helpers may run meanwhile.
     pub fn block_on<F: Future>(&self, future: F) -> F::Output {
-        let Tokio::Local(runtime) = &self.tokio else { unreachable!("a multi-thread runtime keeps its own time") };
+        let Tokio::Local(runtime) = &self.tokio else {
+            unreachable!("a multi-thread runtime keeps its own time")
+        };
         let _current = Current::new(&self.tag, None).enter();
         runtime.block_on(future)
     }
@@ -186,8 +212,12 @@ impl Runtime<'_> {
     pub fn turn(&mut self) -> bool {
         let _current = Current::new(&self.tag, None).enter();
         let is_stirred = std::mem::take(&mut self.is_stirred);
-        let setting =
-            Setting { hub: &self.hub, tag: &self.tag, tracks_sites: self.flavor == Flavor::Paused, is_stirred };
+        let setting = Setting {
+            hub: &self.hub,
+            tag: &self.tag,
+            tracks_sites: self.flavor == Flavor::Paused,
+            is_stirred,
+        };
         let mut has_polled = false;
         match &mut self.tokio {
             Tokio::Local(runtime) => {
@@ -216,7 +246,9 @@ impl Runtime<'_> {
                     has_polled = poll_tasks(&mut self.tasks, setting);
                     multi.locals_flag.lower();
                     let waker = Waker::from(multi.locals_flag.clone());
-                    multi.has_locals = Pin::new(&mut multi.locals).poll(&mut Context::from_waker(&waker)).is_pending();
+                    multi.has_locals = Pin::new(&mut multi.locals)
+                        .poll(&mut Context::from_waker(&waker))
+                        .is_pending();
                 });
                 self.is_due = false;
             }
@@ -229,7 +261,12 @@ impl Runtime<'_> {
     pub fn cancel(&mut self, which: impl Fn(TaskId) -> bool) {
         let _runtime = self.tokio.handle().enter();
         let _current = Current::new(&self.tag, None).enter();
-        let setting = Setting { hub: &self.hub, tag: &self.tag, tracks_sites: false, is_stirred: false };
+        let setting = Setting {
+            hub: &self.hub,
+            tag: &self.tag,
+            tracks_sites: false,
+            is_stirred: false,
+        };
         for mut task in self.tasks.extract_if(.., |task| which(task.id)) {
             task.cancel(setting);
             // What it owned may have spawned or woken helpers.
@@ -265,7 +302,9 @@ fn poll_tasks(tasks: &mut [Task], setting: Setting) -> bool {
 }
 
 fn report_helper_panic(setting: Setting) {
-    let Some(noted) = lock(&setting.tag.helper_panic).take() else { return };
+    let Some(noted) = lock(&setting.tag.helper_panic).take() else {
+        return;
+    };
     let actor = setting.tag.actor;
     let mut run = setting.hub.run();
     let fault = panics::of_helper(run.actors().get(actor).name(), noted);

@@ -41,10 +41,21 @@ impl<'a> Runtimes<'a> {
             Flavor::RealTime
         };
         drop(run);
-        let own_flavor = if flavor == Flavor::Paused { Flavor::RealTime } else { flavor };
-        let mut runtime = Runtime::new(hub, RuntimeId::BODY, ActorId::BODY, own_flavor).map_err(cannot_start)?;
+        let own_flavor = if flavor == Flavor::Paused {
+            Flavor::RealTime
+        } else {
+            flavor
+        };
+        let mut runtime =
+            Runtime::new(hub, RuntimeId::BODY, ActorId::BODY, own_flavor).map_err(cannot_start)?;
         runtime.tasks.push(Task::new(body, hub));
-        Ok(Self { hub: hub.clone(), all: vec![runtime], made: 1, flavor, advanced: Duration::ZERO })
+        Ok(Self {
+            hub: hub.clone(),
+            all: vec![runtime],
+            made: 1,
+            flavor,
+            advanced: Duration::ZERO,
+        })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Runtime<'a>> {
@@ -65,7 +76,11 @@ impl<'a> Runtimes<'a> {
     }
 
     pub fn states(&self) -> Vec<RuntimeState> {
-        self.all.iter().filter(|runtime| !runtime.tag.has_crashed()).filter_map(Runtime::state).collect()
+        self.all
+            .iter()
+            .filter(|runtime| !runtime.tag.has_crashed())
+            .filter_map(Runtime::state)
+            .collect()
     }
 
     /// Gives each runtime that has work one turn. Says whether any task was polled.
@@ -93,7 +108,10 @@ impl<'a> Runtimes<'a> {
         for command in commands {
             match command {
                 Command::Cancel(task) => {
-                    for runtime in self.all.iter_mut().filter(|runtime| runtime.tasks.iter().any(|own| own.id == task))
+                    for runtime in self
+                        .all
+                        .iter_mut()
+                        .filter(|runtime| runtime.tasks.iter().any(|own| own.id == task))
                     {
                         runtime.cancel(|id| id == task);
                     }
@@ -106,11 +124,17 @@ impl<'a> Runtimes<'a> {
                 }
                 Command::Advance(by) => {
                     self.advanced += by;
-                    for runtime in self.all.iter_mut().filter(|runtime| runtime.flavor != Flavor::MultiThread) {
+                    for runtime in self
+                        .all
+                        .iter_mut()
+                        .filter(|runtime| runtime.flavor != Flavor::MultiThread)
+                    {
                         runtime.advance(by);
                     }
                 }
-                Command::Wake(_) | Command::Relay(_) => unreachable!("the hub keeps these from the executor"),
+                Command::Wake(_) | Command::Relay(_) => {
+                    unreachable!("the hub keeps these from the executor")
+                }
             }
         }
         self.remove_crashed();
@@ -120,11 +144,20 @@ impl<'a> Runtimes<'a> {
     fn remove_crashed(&mut self) {
         let is_needed = |runtime: &Runtime| {
             let run = self.hub.run();
-            let mut opened = run.connections().all().filter(|conn| conn.opener() == Some(runtime.id()));
-            opened.any(|conn| conn.owner().usage != Usage::Unknown && conn.owner().actor != runtime.actor)
+            let mut opened = run
+                .connections()
+                .all()
+                .filter(|conn| conn.opener() == Some(runtime.id()));
+            opened.any(|conn| {
+                conn.owner().usage != Usage::Unknown && conn.owner().actor != runtime.actor
+            })
         };
-        for runtime in self.all.extract_if(.., |runtime| runtime.tag.has_crashed() && !is_needed(runtime)) {
-            self.hub.handle(Event::RuntimeGone { runtime: runtime.id() });
+        for runtime in self.all.extract_if(.., |runtime| {
+            runtime.tag.has_crashed() && !is_needed(runtime)
+        }) {
+            self.hub.handle(Event::RuntimeGone {
+                runtime: runtime.id(),
+            });
             runtime.shut_down();
         }
     }
@@ -134,10 +167,12 @@ impl<'a> Runtimes<'a> {
         let actor = run.actors().task(new.id).actor();
         let is_background = run.actors().task(new.id).kind() == TaskKind::Background;
         drop(run);
-        let at = self.runtime_for(actor, is_background).unwrap_or_else(|error| {
-            self.hub.fail(error);
-            0
-        });
+        let at = self
+            .runtime_for(actor, is_background)
+            .unwrap_or_else(|error| {
+                self.hub.fail(error);
+                0
+            });
         self.all[at].tasks.push(Task::new(new, &self.hub));
     }
 
@@ -147,15 +182,22 @@ impl<'a> Runtimes<'a> {
         }
         let fits = |at: &usize| {
             let runtime = &self.all[*at];
-            runtime.actor == actor && runtime.is_background == is_background && !runtime.tag.has_crashed()
+            runtime.actor == actor
+                && runtime.is_background == is_background
+                && !runtime.tag.has_crashed()
         };
         let own: Vec<_> = (0..self.all.len()).filter(fits).collect();
-        let least_used = own.iter().copied().min_by_key(|at| self.all[*at].tasks.len());
-        if let Some(at) = least_used.filter(|at| self.all[*at].tasks.is_empty() || own.len() == MAX_FOR_ONE_ACTOR) {
+        let least_used = own
+            .iter()
+            .copied()
+            .min_by_key(|at| self.all[*at].tasks.len());
+        if let Some(at) =
+            least_used.filter(|at| self.all[*at].tasks.is_empty() || own.len() == MAX_FOR_ONE_ACTOR)
+        {
             return Ok(at);
         }
-        let mut runtime =
-            Runtime::new(&self.hub, RuntimeId::new(self.made), actor, self.flavor).map_err(cannot_start)?;
+        let mut runtime = Runtime::new(&self.hub, RuntimeId::new(self.made), actor, self.flavor)
+            .map_err(cannot_start)?;
         self.made += 1;
         runtime.is_background = is_background;
         if !self.advanced.is_zero() {

@@ -122,7 +122,15 @@ impl<'a> Task<'a> {
     pub fn new(new: NewTask<'a>, hub: &Hub) -> Self {
         let flag = Flag::raised(hub);
         let unseen = Arc::new(Unseen(flag.clone())).into();
-        Self { id: new.id, code: new.code, work: Some(new.work), flag, unseen, copies: None, polls: 0 }
+        Self {
+            id: new.id,
+            code: new.code,
+            work: Some(new.work),
+            flag,
+            unseen,
+            copies: None,
+            polls: 0,
+        }
     }
 
     pub fn is_woken(&self) -> bool {
@@ -140,7 +148,12 @@ impl<'a> Task<'a> {
 
     pub fn state(&self) -> TaskState {
         let origin = self.copies.as_ref().map_or(0, |copies| copies.origin());
-        TaskState { id: self.id, polls: self.polls, wakers: self.wakers(), site: self.code.wrapping_add(origin) }
+        TaskState {
+            id: self.id,
+            polls: self.polls,
+            wakers: self.wakers(),
+            site: self.code.wrapping_add(origin),
+        }
     }
 
     /// Polls it if it has been woken. Says whether it had been.
@@ -148,13 +161,21 @@ impl<'a> Task<'a> {
         if self.has_ended() || !self.flag.lower() {
             return false;
         }
-        let is_from_outside = self.flag.is_from_outside.swap(false, Ordering::SeqCst) || setting.is_stirred;
+        let is_from_outside =
+            self.flag.is_from_outside.swap(false, Ordering::SeqCst) || setting.is_stirred;
         if is_from_outside && setting.tracks_sites {
-            setting.hub.handle(Event::WokenFromOutside { task: self.id, polls: self.polls });
+            setting.hub.handle(Event::WokenFromOutside {
+                task: self.id,
+                polls: self.polls,
+            });
         }
         self.polls += 1;
         self.run(setting, |task| {
-            let (copies, waker) = Copies::start(task.flag.clone().into(), task.unseen.clone(), setting.tracks_sites);
+            let (copies, waker) = Copies::start(
+                task.flag.clone().into(),
+                task.unseen.clone(),
+                setting.tracks_sites,
+            );
             task.copies = Some(copies);
             let mut work = task.work.take().expect("the task has not ended");
             let polled = work.as_mut().poll(&mut Context::from_waker(&waker));
@@ -182,14 +203,20 @@ impl<'a> Task<'a> {
             Ok(Poll::Pending) => {}
             Ok(Poll::Ready(Ok(end))) => setting.hub.handle(Event::TaskEnded { task: self.id, end }),
             Ok(Poll::Ready(Err(fault))) => self.fail(setting.hub, fault),
-            Err(payload) => self.fail(setting.hub, panics::of_task(&self.subject(setting.hub), &*payload)),
+            Err(payload) => self.fail(
+                setting.hub,
+                panics::of_task(&self.subject(setting.hub), &*payload),
+            ),
         }
         drop_deferred();
     }
 
     fn fail(&self, hub: &Hub, fault: Fault) {
         let mut run = hub.run();
-        run.handle(Event::TaskEnded { task: self.id, end: End::Failed });
+        run.handle(Event::TaskEnded {
+            task: self.id,
+            end: End::Failed,
+        });
         run.handle(Event::Failed(fault));
     }
 
@@ -198,6 +225,9 @@ impl<'a> Task<'a> {
             return "the test".into();
         }
         let run = hub.run();
-        format!("`{}`", run.actors().get(run.actors().task(self.id).actor()).name())
+        format!(
+            "`{}`",
+            run.actors().get(run.actors().task(self.id).actor()).name()
+        )
     }
 }

@@ -71,11 +71,20 @@ impl Runtime<'_> {
 
     pub fn skip(&mut self, limit: Option<Duration>) -> Event {
         let by = self.jump(limit);
-        let woken: Vec<_> = self.tasks.iter().filter(|task| task.is_woken()).map(|task| task.id).collect();
+        let woken: Vec<_> = self
+            .tasks
+            .iter()
+            .filter(|task| task.is_woken())
+            .map(|task| task.id)
+            .collect();
         if !woken.is_empty() {
             self.stride = Duration::ZERO;
         }
-        Event::Skipped { runtime: self.id(), by, woken }
+        Event::Skipped {
+            runtime: self.id(),
+            by,
+            woken,
+        }
     }
 
     pub fn probe(&mut self) -> Event {
@@ -90,12 +99,17 @@ impl Runtime<'_> {
             timers: before.saturating_sub(task.wakers()),
             others: task.wakers(),
         };
-        Event::Probed { wakers: self.tasks.iter().zip(before).map(probed).collect(), is_harmless }
+        Event::Probed {
+            wakers: self.tasks.iter().zip(before).map(probed).collect(),
+            is_harmless,
+        }
     }
 
     /// The soonest that a timer can be due, if there is one. It lets the runtime park, and sees for how long it means to.
     pub fn peek_at_timers(&mut self, test_thread: Option<ThreadId>) -> Option<Duration> {
-        let Some(test_thread) = test_thread else { return Some(Duration::ZERO) };
+        let Some(test_thread) = test_thread else {
+            return Some(Duration::ZERO);
+        };
         let is_over = AtomicBool::new(false);
         let marker = self.parking.marker();
         let look = || {

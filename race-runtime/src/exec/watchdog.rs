@@ -46,7 +46,10 @@ impl Watchdog {
             proxy: proxy.clone(),
             test: test.into(),
             pool_size,
-            expected_at: Mutex::new(super::deadline_from(Instant::now(), hub.run().config().timeout)),
+            expected_at: Mutex::new(super::deadline_from(
+                Instant::now(),
+                hub.run().config().timeout,
+            )),
             rescue: Once::new(),
         });
         let mut all = lock(&WATCHED);
@@ -68,7 +71,10 @@ impl Watchdog {
             // Without the server's account, the report says only who has had no answer.
             let _ = ask_server(&self.hub, self.proxy.database());
         }
-        self.hub.handle(Event::LetGo { exhausted: self.hub.pools.exhausted(), pool_size: self.pool_size });
+        self.hub.handle(Event::LetGo {
+            exhausted: self.hub.pools.exhausted(),
+            pool_size: self.pool_size,
+        });
     }
 
     fn check(self: Arc<Self>) {
@@ -97,7 +103,11 @@ impl Watchdog {
             return;
         }
         let fault = diagnosis::timed_out(&run, Duration::ZERO);
-        let advice = if self.proxy.database().is_in_use() { "The server has stopped answering." } else { BLOCKED };
+        let advice = if self.proxy.database().is_in_use() {
+            "The server has stopped answering."
+        } else {
+            BLOCKED
+        };
         run.handle(Event::Failed(fault.advise(advice)));
         drop(run);
         background("race-rescue", move || self.release());
@@ -105,7 +115,13 @@ impl Watchdog {
 
     /// Ends all that the test's thread may be blocked on.
     fn release(&self) {
-        let ids: Vec<_> = self.hub.run().connections().all().filter_map(|conn| conn.server_id()).collect();
+        let ids: Vec<_> = self
+            .hub
+            .run()
+            .connections()
+            .all()
+            .filter_map(|conn| conn.server_id())
+            .collect();
         self.let_go();
         let _ = self.proxy.database().evict(|id| ids.contains(&id));
         self.hub.handle(Event::Rescued);
@@ -120,7 +136,10 @@ impl Watchdog {
         };
         let story = run.story();
         drop(run);
-        let closing = [format!("The thread of {} {why}, so the whole test process exits.", self.test)];
+        let closing = [format!(
+            "The thread of {} {why}, so the whole test process exits.",
+            self.test
+        )];
         last_words(&report::render(&fault, &story, &closing));
         std::process::exit(101)
     }

@@ -56,7 +56,13 @@ impl ThreadKey {
 impl RuntimeTag {
     pub fn new(hub: &Hub, runtime: RuntimeId, actor: ActorId) -> Arc<Self> {
         let hub = std::ptr::from_ref(hub).addr();
-        Arc::new(Self { hub, runtime, actor, has_crashed: AtomicBool::new(false), helper_panic: Mutex::default() })
+        Arc::new(Self {
+            hub,
+            runtime,
+            actor,
+            has_crashed: AtomicBool::new(false),
+            helper_panic: Mutex::default(),
+        })
     }
 
     pub fn note_crash(&self) {
@@ -79,12 +85,19 @@ impl Drop for Restore {
 
 impl Current {
     pub fn new(tag: &Arc<RuntimeTag>, task: Option<TaskId>) -> Self {
-        Self { tag: tag.clone(), task, is_checking: false }
+        Self {
+            tag: tag.clone(),
+            task,
+            is_checking: false,
+        }
     }
 
     /// Of whichever run.
     pub fn get() -> Option<Self> {
-        CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+        CURRENT
+            .try_with(|current| current.borrow().clone())
+            .ok()
+            .flatten()
     }
 
     /// Makes this what the thread is running, until the result is dropped.
@@ -107,9 +120,13 @@ impl Hub {
     /// Whose code is running on this thread, as far as that is known.
     pub fn caller(&self, run: &Run) -> Who {
         match self.current() {
-            Some(Current { task: Some(task), .. }) => Who::Task(task),
+            Some(Current {
+                task: Some(task), ..
+            }) => Who::Task(task),
             Some(Current { tag, .. }) if tag.actor != ActorId::NOBODY => Who::Actor(tag.actor),
-            _ => tokio::task::try_id().and_then(|task| run.actors().borrower(task)).map_or(Who::Anyone, Who::Actor),
+            _ => tokio::task::try_id()
+                .and_then(|task| run.actors().borrower(task))
+                .map_or(Who::Anyone, Who::Actor),
         }
     }
 
@@ -133,7 +150,13 @@ pub(crate) fn drop_deferred() {
 pub(crate) async fn checking<T>(check: impl Future<Output = T>) -> T {
     let mut check = std::pin::pin!(check);
     std::future::poll_fn(|cx| {
-        let _entered = Current::get().map(|current| Current { is_checking: true, ..current }.enter());
+        let _entered = Current::get().map(|current| {
+            Current {
+                is_checking: true,
+                ..current
+            }
+            .enter()
+        });
         check.as_mut().poll(cx)
     })
     .await

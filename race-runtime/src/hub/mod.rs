@@ -58,7 +58,12 @@ struct Wakes<'a> {
 impl Hub {
     /// Must be called on the test's thread.
     pub fn new(run: Run) -> Result<Arc<Self>> {
-        let state = State { run, wakers: BTreeMap::new(), due_relays: Vec::new(), due_commands: Vec::new() };
+        let state = State {
+            run,
+            wakers: BTreeMap::new(),
+            due_relays: Vec::new(),
+            due_commands: Vec::new(),
+        };
         Ok(Arc::new(Self {
             state: Mutex::new(state),
             bell: Arc::new(Bell::new()?),
@@ -69,7 +74,14 @@ impl Hub {
     }
 
     pub fn run(&self) -> Locked<'_> {
-        Locked { state: lock(&self.state), wakes: Wakes { hub: self, wakers: Vec::new(), has_changed: false } }
+        Locked {
+            state: lock(&self.state),
+            wakes: Wakes {
+                hub: self,
+                wakers: Vec::new(),
+                has_changed: false,
+            },
+        }
     }
 
     pub fn handle(&self, event: Event) {

@@ -29,7 +29,11 @@ impl Pools {
 
     /// The actors all of whose pool's connections are out.
     pub fn exhausted(&self) -> Vec<ActorId> {
-        lock(&self.0).iter().filter(|pool| (pool.is_exhausted)()).map(|pool| pool.home).collect()
+        lock(&self.0)
+            .iter()
+            .filter(|pool| (pool.is_exhausted)())
+            .map(|pool| pool.home)
+            .collect()
     }
 
     /// Makes a pool that is kept for a later run fail at once. The pools refer to the hub, so this also frees both.

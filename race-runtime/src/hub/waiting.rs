@@ -71,15 +71,20 @@ impl Hub {
 
     /// Waits until nothing on the test's thread has anything to do.
     pub fn quiet(self: &Arc<Self>) -> Waiting<()> {
-        self.wait(WaitKind::Quiet, |run, observed| Ok((observed.is_quiet() || run.is_over()).then_some(())))
+        self.wait(WaitKind::Quiet, |run, observed| {
+            Ok((observed.is_quiet() || run.is_over()).then_some(()))
+        })
     }
 
     /// Makes what the current task does next a step, if there is a scheduler.
     pub async fn take_turn(self: &Arc<Self>, name: Arc<str>) {
-        let turn = self.run().change(|run| run.ask_for_turn(self.calling_actor(run), name));
+        let turn = self
+            .run()
+            .change(|run| run.ask_for_turn(self.calling_actor(run), name));
         if let Some(turn) = turn {
             let _queued = Queued { hub: self, turn };
-            self.wait_for(WaitKind::Turn, move |run| run.turns().get(turn).is_none()).await;
+            self.wait_for(WaitKind::Turn, move |run| run.turns().get(turn).is_none())
+                .await;
         }
     }
 }
@@ -102,7 +107,13 @@ impl Locked<'_> {
         let wait = self.change(Run::next_wait);
         let task = hub.current().and_then(|current| current.task);
         let actor = hub.calling_actor(self);
-        self.handle(Event::WaitBegan { wait, task, actor, kind: kind.clone(), place });
+        self.handle(Event::WaitBegan {
+            wait,
+            task,
+            actor,
+            kind: kind.clone(),
+            place,
+        });
         wait
     }
 
@@ -119,7 +130,9 @@ impl<T> Future for Waiting<T> {
         let this = self.get_mut();
         let mut run = this.hub.run();
         let Some(result) = (this.check)(&run, &run.observed(this.id)).transpose() else {
-            let id = *this.id.get_or_insert_with(|| run.begin_wait(&this.hub, &this.kind, this.place));
+            let id = *this
+                .id
+                .get_or_insert_with(|| run.begin_wait(&this.hub, &this.kind, this.place));
             // The run knows of this wait, so it is not among the task's ways of being woken from outside.
             run.state.wakers.insert(id, uncounted_copy(cx.waker()));
             return Poll::Pending;

@@ -62,30 +62,54 @@ impl Clients {
     }
 
     /// Adds the sockets that could move something.
-    pub fn watch<'a, Label>(&'a self, sockets: &mut PollSet<'a, Label>, label: impl Fn(Ready) -> Label) {
+    pub fn watch<'a, Label>(
+        &'a self,
+        sockets: &mut PollSet<'a, Label>,
+        label: impl Fn(Ready) -> Label,
+    ) {
         for (id, relay) in &self.relays {
-            sockets.add(label(Ready::Server(*id)), relay.server_fd(), relay.server_side.interest);
-            sockets.add(label(Ready::Client(*id)), relay.client_fd(), relay.client_side.interest);
+            sockets.add(
+                label(Ready::Server(*id)),
+                relay.server_fd(),
+                relay.server_side.interest,
+            );
+            sockets.add(
+                label(Ready::Client(*id)),
+                relay.client_fd(),
+                relay.client_side.interest,
+            );
         }
         for (key, guest) in &self.guests {
             let interest = match guest {
                 Guest::Arriving(login) => login.interest(),
-                Guest::Leaving(_) => Interest { read: false, write: true },
+                Guest::Leaving(_) => Interest {
+                    read: false,
+                    write: true,
+                },
             };
             sockets.add(label(Ready::Guest(*key)), guest.fd(), interest);
         }
         if self.is_accepting {
             for origin in [Origin::Pool, Origin::Url] {
-                sockets.add(label(Ready::Listener(origin)), self.listener.fd(origin), Interest::READ);
+                sockets.add(
+                    label(Ready::Listener(origin)),
+                    self.listener.fd(origin),
+                    Interest::READ,
+                );
             }
         }
     }
 
     /// The socket of each client that has not hung up, with its connection if it has one.
     pub fn sockets(&self) -> impl Iterator<Item = (Option<ConnId>, BorrowedFd<'_>)> {
-        let relays = self.relays.iter().filter(|(_, relay)| !relay.is_client_gone());
+        let relays = self
+            .relays
+            .iter()
+            .filter(|(_, relay)| !relay.is_client_gone());
         let guests = self.guests.values().map(|guest| (None, guest.fd()));
-        relays.map(|(id, relay)| (Some(*id), relay.client_fd())).chain(guests)
+        relays
+            .map(|(id, relay)| (Some(*id), relay.client_fd()))
+            .chain(guests)
     }
 
     pub fn serve(&mut self, ready: Ready) {
@@ -97,8 +121,14 @@ impl Clients {
                 }
             }
             Ready::Client(id) | Ready::Server(id) => {
-                let Some(relay) = self.relays.get_mut(&id) else { return };
-                let side = if ready == Ready::Client(id) { &mut relay.client_side } else { &mut relay.server_side };
+                let Some(relay) = self.relays.get_mut(&id) else {
+                    return;
+                };
+                let side = if ready == Ready::Client(id) {
+                    &mut relay.client_side
+                } else {
+                    &mut relay.server_side
+                };
                 side.is_readable = true;
                 self.pump(id);
             }
@@ -121,10 +151,18 @@ impl Clients {
         if std::mem::replace(&mut self.notified_at, traffic) == traffic {
             return false;
         }
-        let mut listeners: Vec<_> =
-            run.connections().iter().filter(|(_, conn)| conn.is_listening()).map(|(id, _)| id).collect();
+        let mut listeners: Vec<_> = run
+            .connections()
+            .iter()
+            .filter(|(_, conn)| conn.is_listening())
+            .map(|(id, _)| id)
+            .collect();
         drop(run);
-        listeners.retain(|id| self.relays.get_mut(id).is_some_and(Relay::collect_notifications));
+        listeners.retain(|id| {
+            self.relays
+                .get_mut(id)
+                .is_some_and(Relay::collect_notifications)
+        });
         for id in &listeners {
             self.pump(*id);
         }
@@ -145,7 +183,9 @@ impl Clients {
             Ok(None) => {}
             Err(error) => {
                 self.is_accepting = false;
-                self.sessions.hub.fail(Error::from(error).context("cannot accept a connection"));
+                self.sessions
+                    .hub
+                    .fail(Error::from(error).context("cannot accept a connection"));
             }
         }
     }
@@ -171,13 +211,23 @@ impl Clients {
     fn greet(&mut self, login: Login, hello: Hello) {
         match hello {
             Hello::Cancel { id, request } => {
-                let is_own = self.sessions.hub.run().connections().all().any(|conn| conn.alias() == Some(id));
+                let is_own = self
+                    .sessions
+                    .hub
+                    .run()
+                    .connections()
+                    .all()
+                    .any(|conn| conn.alias() == Some(id));
                 if is_own {
                     let _ = self.sessions.database.server.address.deliver(&request);
                 }
             }
             Hello::Unsupported(why) => login.refuse(why),
-            Hello::Login { user, database, profile } => match self.identify(&login, &user, &database) {
+            Hello::Login {
+                user,
+                database,
+                profile,
+            } => match self.identify(&login, &user, &database) {
                 Ok(actor) => self.admit(login, actor, &profile),
                 Err(why) => login.refuse(&why),
             },
@@ -186,18 +236,25 @@ impl Clients {
 
     fn identify(&self, login: &Login, user: &str, database: &str) -> Result<ActorId, String> {
         let passwords = lock(&self.passwords);
-        let (actor, _) = passwords.iter().rfind(|(_, password)| login.greeting.knows(password)).ok_or(STRANGER)?;
+        let (actor, _) = passwords
+            .iter()
+            .rfind(|(_, password)| login.greeting.knows(password))
+            .ok_or(STRANGER)?;
         let own_user = &self.sessions.database.server.address.user;
         let own_database = &self.sessions.database.name;
         if user != own_user || !database.is_empty() && database != own_database {
-            return Err(format!("this password is only for user {own_user} and database {own_database}"));
+            return Err(format!(
+                "this password is only for user {own_user} and database {own_database}"
+            ));
         }
         Ok(*actor)
     }
 
     fn admit(&mut self, mut login: Login, actor: ActorId, profile: &Profile) {
         let hub = &self.sessions.hub;
-        let conn = hub.run().change(|run| run.add_connection(actor, login.origin));
+        let conn = hub
+            .run()
+            .change(|run| run.add_connection(actor, login.origin));
         let session = match self.sessions.open(conn, profile) {
             Ok(session) => session,
             Err(error) => {
@@ -207,14 +264,21 @@ impl Clients {
         };
         let link = &session.link;
         let alias = login.greeting.alias().or(link.dialect.cancel_id(link));
-        hub.handle(Event::Linked { conn, server_id: link.id, alias });
+        hub.handle(Event::Linked {
+            conn,
+            server_id: link.id,
+            alias,
+        });
         let wire = login.greeting.accept(&mut login.client.outbox, link);
-        self.relays.insert(conn, Relay::new(conn, login.client, session, wire));
+        self.relays
+            .insert(conn, Relay::new(conn, login.client, session, wire));
         self.pump(conn);
     }
 
     fn pump(&mut self, id: ConnId) {
-        let Some(relay) = self.relays.get_mut(&id) else { return };
+        let Some(relay) = self.relays.get_mut(&id) else {
+            return;
+        };
         let pumped = relay.pump(&self.sessions);
         if matches!(pumped, Ok(Pumped::Open)) {
             return;

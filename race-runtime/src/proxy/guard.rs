@@ -18,7 +18,9 @@ pub(crate) struct Guards(Vec<Mutex<Removal>>);
 
 impl Guards {
     pub fn looking_for(guards: &[Guard], database: &Database) -> Result<Self> {
-        let removals = guards.iter().map(|guard| Removal::new(&mut database.own(), guard).map(Mutex::new));
+        let removals = guards
+            .iter()
+            .map(|guard| Removal::new(&mut database.own(), guard).map(Mutex::new));
         removals.collect::<Result<_>>().map(Self)
     }
 
@@ -35,23 +37,36 @@ impl Guards {
 
     /// What the run has shown about each guard, once its connections have gone.
     pub fn finish(&self, database: &Database) -> Result<Vec<Usage>> {
-        self.0.iter().map(|removal| lock(removal).finish(&mut database.own())).collect()
+        self.0
+            .iter()
+            .map(|removal| lock(removal).finish(&mut database.own()))
+            .collect()
     }
 
     /// Whether the run's sessions cannot be made as good as new afterwards.
     pub(super) fn taints_sessions(&self) -> bool {
-        self.0.iter().any(|removal| lock(removal).changes_functions())
+        self.0
+            .iter()
+            .any(|removal| lock(removal).changes_functions())
     }
 }
 
 fn at_rest() -> Status {
-    Status { at_rest: true, ..Status::default() }
+    Status {
+        at_rest: true,
+        ..Status::default()
+    }
 }
 
 impl Sessions {
     fn sender(&self, conn: ConnId) -> Sender {
         let run = self.hub.run();
-        let actor = run.connections().get(conn).expect("a connection stays until its relay ends").owner().actor;
+        let actor = run
+            .connections()
+            .get(conn)
+            .expect("a connection stays until its relay ends")
+            .owner()
+            .actor;
         if actor == ActorId::BODY || run.actors().get(actor).kind() == ActorKind::Holder {
             Sender::Test
         } else {
@@ -64,8 +79,12 @@ impl Sessions {
         for removal in &self.guards.0 {
             let profile = lock(removal).start_session(conn.index() as u64, link)?;
             if let Some(profile) = profile {
-                let first = std::mem::replace(link, self.database.take_link(&profile, self.server_timeout)?);
-                self.database.give_back(first, at_rest(), self.server_timeout, Disposal::Reuse);
+                let first = std::mem::replace(
+                    link,
+                    self.database.take_link(&profile, self.server_timeout)?,
+                );
+                self.database
+                    .give_back(first, at_rest(), self.server_timeout, Disposal::Reuse);
             }
         }
         self.hand_session_over(conn, link)
@@ -94,7 +113,9 @@ impl Sessions {
     /// A cached statement is sent without its text. It would be neither seen nor rewritten for its next sender.
     pub fn for_shared_pool<Options: 'static>(&self, mut options: Options) -> Options {
         if !self.guards.0.is_empty() {
-            self.database.dialect().disable_statement_cache(&mut options);
+            self.database
+                .dialect()
+                .disable_statement_cache(&mut options);
         }
         options
     }

@@ -41,7 +41,9 @@ fn cannot_listen(error: io::Error) -> Error {
 
 impl ListenerLease {
     pub fn new(database: &Database) -> Result<Self> {
-        let idle = lock(&IDLE).extract_if(.., |idle| Arc::ptr_eq(&idle.server, &database.server)).next();
+        let idle = lock(&IDLE)
+            .extract_if(.., |idle| Arc::ptr_eq(&idle.server, &database.server))
+            .next();
         match idle {
             Some(listener) => Ok(Self(listener)),
             None => Ok(Self(Arc::new(Listener::new(database)?))),
@@ -79,7 +81,12 @@ fn turn_strangers_away() {
 fn remove_leftovers(home: &Path) {
     let owner = |name: &str| name.strip_prefix('p')?.split('-').next()?.parse().ok();
     for entry in fs::read_dir(home).into_iter().flatten().flatten() {
-        if entry.file_name().to_str().and_then(owner).is_some_and(process::is_gone) {
+        if entry
+            .file_name()
+            .to_str()
+            .and_then(owner)
+            .is_some_and(process::is_gone)
+        {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
@@ -97,11 +104,19 @@ impl Listener {
         let port = tcp.local_addr()?.port();
         let folder = home.join(format!("p{}-{}", std::process::id(), secret(3)));
         fs::create_dir(&folder).map_err(cannot_listen)?;
-        let unix = UnixListener::bind(database.dialect().socket_in(&folder, port)).map_err(cannot_listen)?;
+        let unix = UnixListener::bind(database.dialect().socket_in(&folder, port))
+            .map_err(cannot_listen)?;
         descriptors::allow_long_queue(tcp.as_fd());
         tcp.set_nonblocking(true)?;
         unix.set_nonblocking(true)?;
-        Ok(Self { server: database.server.clone(), server_info: database.server_info.clone(), folder, port, unix, tcp })
+        Ok(Self {
+            server: database.server.clone(),
+            server_info: database.server_info.clone(),
+            folder,
+            port,
+            unix,
+            tcp,
+        })
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -122,12 +137,30 @@ impl Listener {
     /// The next client that has come this way, if there is one.
     pub(super) fn accept(&self, origin: Origin) -> io::Result<Option<Login>> {
         let client = match origin {
-            Origin::Pool => self.unix.accept().and_then(|(stream, _)| Socket::unix(stream)),
-            Origin::Url => self.tcp.accept().and_then(|(stream, _)| Socket::tcp(stream)),
+            Origin::Pool => self
+                .unix
+                .accept()
+                .and_then(|(stream, _)| Socket::unix(stream)),
+            Origin::Url => self
+                .tcp
+                .accept()
+                .and_then(|(stream, _)| Socket::tcp(stream)),
         };
         match client {
-            Ok(client) => Ok(Some(Login::new(client, origin, self.server.dialect, &self.server_info))),
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => Ok(None),
+            Ok(client) => Ok(Some(Login::new(
+                client,
+                origin,
+                self.server.dialect,
+                &self.server_info,
+            ))),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::WouldBlock | ErrorKind::ConnectionAborted
+                ) =>
+            {
+                Ok(None)
+            }
             Err(error) => Err(error),
         }
     }

@@ -21,19 +21,34 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub fn new(mut client: Socket, origin: Origin, dialect: &dyn Dialect, server_info: &ServerInfo) -> Self {
+    pub fn new(
+        mut client: Socket,
+        origin: Origin,
+        dialect: &dyn Dialect,
+        server_info: &ServerInfo,
+    ) -> Self {
         let greeting = dialect.greeting(server_info, &mut client.outbox);
-        Self { client, origin, greeting }
+        Self {
+            client,
+            origin,
+            greeting,
+        }
     }
 
     pub fn interest(&self) -> Interest {
-        Interest { read: true, write: !self.client.outbox.is_empty() }
+        Interest {
+            read: true,
+            write: !self.client.outbox.is_empty(),
+        }
     }
 
     /// Goes as far as the client has. Gives `None` while there is more to come.
     pub fn pump(&mut self) -> Result<Option<Hello>> {
         loop {
-            if let Some(hello) = self.greeting.advance(&mut self.client.inbox, &mut self.client.outbox)? {
+            if let Some(hello) = self
+                .greeting
+                .advance(&mut self.client.inbox, &mut self.client.outbox)?
+            {
                 return Ok(Some(hello));
             }
             self.client.drain()?;

@@ -17,10 +17,18 @@ pub(crate) fn write(owner: Owner) -> String {
 
 /// Any client can send this text, so an id that the run does not have makes it an ordinary statement.
 pub(super) fn read(sql: &str, run: &Run) -> Option<Owner> {
-    let mut numbers = sql.strip_prefix(START)?.split(' ').map(|field| field.parse::<usize>().ok());
+    let mut numbers = sql
+        .strip_prefix(START)?
+        .split(' ')
+        .map(|field| field.parse::<usize>().ok());
     let actor = ActorId::new(numbers.next()??);
     let usage = *USAGES.get(numbers.next()??)?;
     let task = numbers.next()?.map(TaskId::new);
     let opener = numbers.next()?.map(RuntimeId::new);
-    run.actors().has(actor, task).then_some(Owner { actor, task, usage, opener })
+    run.actors().has(actor, task).then_some(Owner {
+        actor,
+        task,
+        usage,
+        opener,
+    })
 }

@@ -51,9 +51,19 @@ impl Proxy {
     ) -> Arc<Self> {
         let sessions = Sessions::new(hub, database, server_timeout, guards);
         let passwords = Arc::default();
-        let clients = Arc::new(Mutex::new(Clients::new(sessions.clone(), listener, &passwords)));
+        let clients = Arc::new(Mutex::new(Clients::new(
+            sessions.clone(),
+            listener,
+            &passwords,
+        )));
         let standby = Standby::new(hub, &clients);
-        Arc::new(Self { sessions, listener: listener.clone(), passwords, clients, standby })
+        Arc::new(Self {
+            sessions,
+            listener: listener.clone(),
+            passwords,
+            clients,
+            standby,
+        })
     }
 
     pub fn database(&self) -> &Arc<Database> {
@@ -71,7 +81,10 @@ impl Proxy {
 
     /// How one of the run's own pools connects as `actor`.
     pub fn endpoint<T>(&self, actor: ActorId, with: impl FnOnce(&Endpoint) -> T) -> T {
-        let password = lock(&self.passwords).entry(actor).or_insert_with(|| secret(12)).clone();
+        let password = lock(&self.passwords)
+            .entry(actor)
+            .or_insert_with(|| secret(12))
+            .clone();
         with(&Endpoint {
             dir: self.folder(),
             port: self.port(),
@@ -83,14 +96,33 @@ impl Proxy {
 
     /// How any other client connects as `actor`.
     pub fn url(&self, actor: ActorId) -> String {
-        self.sessions.hub.handle(Event::Lent { actor, what: Loan::Url });
+        self.sessions.hub.handle(Event::Lent {
+            actor,
+            what: Loan::Url,
+        });
         self.expect_blocking_clients();
         let about = self.database().dialect().about();
         let scheme = about.schemes[0];
-        let query = self.database().server.address.client_query(about.no_tls_query);
-        self.endpoint(actor, |Endpoint { port, user, password, database, .. }| {
-            format!("{scheme}://{}:{password}@127.0.0.1:{port}/{database}{query}", url_encoded(user))
-        })
+        let query = self
+            .database()
+            .server
+            .address
+            .client_query(about.no_tls_query);
+        self.endpoint(
+            actor,
+            |Endpoint {
+                 port,
+                 user,
+                 password,
+                 database,
+                 ..
+             }| {
+                format!(
+                    "{scheme}://{}:{password}@127.0.0.1:{port}/{database}{query}",
+                    url_encoded(user)
+                )
+            },
+        )
     }
 
     /// From now on, clients are served even while the test's thread is blocked.

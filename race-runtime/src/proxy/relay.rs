@@ -108,7 +108,10 @@ impl Relay {
     /// Has the server send the notifications that it owes. Says whether there were any.
     pub fn collect_notifications(&mut self) -> bool {
         let link = &mut self.session.link;
-        if !self.session.status.at_rest || self.session.status.in_transaction || !link.socket.outbox.is_empty() {
+        if !self.session.status.at_rest
+            || self.session.status.in_transaction
+            || !link.socket.outbox.is_empty()
+        {
             return false;
         }
         // A link that has broken is found by the next read.
@@ -117,7 +120,8 @@ impl Relay {
     }
 
     pub fn pump(&mut self, sessions: &Sessions) -> Result<Pumped> {
-        self.pump_until_still(sessions).inspect_err(|_| self.session.status.at_rest = false)
+        self.pump_until_still(sessions)
+            .inspect_err(|_| self.session.status.at_rest = false)
     }
 
     fn pump_until_still(&mut self, sessions: &Sessions) -> Result<Pumped> {
@@ -132,7 +136,8 @@ impl Relay {
                 }
                 _ => {}
             }
-            let mut has_moved = self.may_read_server() && fill(&mut self.session.link.socket, &mut self.server_side)?;
+            let mut has_moved = self.may_read_server()
+                && fill(&mut self.session.link.socket, &mut self.server_side)?;
             has_moved |= self.may_read_client(flow) && self.read_client(sessions, flow);
             if !self.session.link.socket.inbox.is_empty() {
                 flow = self.pass_replies(sessions, flow)?;
@@ -154,8 +159,10 @@ impl Relay {
                 || self.may_read_client(flow) && self.client_side.is_readable
                 || has_moved && self.has_unread_input();
             if !has_more {
-                self.client_side.interest =
-                    Interest { read: self.may_read_client(flow), write: !self.client.outbox.is_empty() };
+                self.client_side.interest = Interest {
+                    read: self.may_read_client(flow),
+                    write: !self.client.outbox.is_empty(),
+                };
                 self.server_side.interest.read = self.may_read_server();
                 return Ok(Pumped::Open);
             }
@@ -164,7 +171,8 @@ impl Relay {
 
     /// One pass handles one reply, and a pipeline may have brought several.
     fn has_unread_input(&self) -> bool {
-        !self.session.link.socket.inbox.is_empty() || self.held.is_none() && !self.client.inbox.is_empty()
+        !self.session.link.socket.inbox.is_empty()
+            || self.held.is_none() && !self.client.inbox.is_empty()
     }
 
     fn may_read_server(&self) -> bool {
@@ -206,15 +214,24 @@ impl Relay {
     fn pass_replies(&mut self, sessions: &Sessions, flow: Flow) -> Result<Flow> {
         let link = &mut self.session.link;
         let pipes = &mut Pipes::between(&mut self.client, &mut self.withheld, &mut link.socket);
-        let Some(reply) = self.wire.replies(pipes)? else { return Ok(flow) };
+        let Some(reply) = self.wire.replies(pipes)? else {
+            return Ok(flow);
+        };
         if reply.resets_session {
             sessions.restore(self.id, link)?;
         }
         let status = self.wire.status();
         self.told = Some(status);
         let mut run = sessions.hub.run();
-        run.handle(Event::StatusChanged { conn: self.id, status });
-        run.handle(Event::Replied { conn: self.id, role: self.role, reply });
+        run.handle(Event::StatusChanged {
+            conn: self.id,
+            status,
+        });
+        run.handle(Event::Replied {
+            conn: self.id,
+            role: self.role,
+            reply,
+        });
         let flow = run.flow(self.id);
         // The next statement of a pipeline may be one whose reply is hidden.
         if flow == Flow::Open {
@@ -226,7 +243,11 @@ impl Relay {
     fn pass_requests(&mut self, sessions: &Sessions, mut flow: Flow) -> Result<Flow> {
         let mut has_new_owner = false;
         while matches!(flow, Flow::Open | Flow::HoldReply) {
-            let pipes = &mut Pipes::between(&mut self.client, &mut self.withheld, &mut self.session.link.socket);
+            let pipes = &mut Pipes::between(
+                &mut self.client,
+                &mut self.withheld,
+                &mut self.session.link.socket,
+            );
             if let Some(request) = self.held.take() {
                 self.role = request.role;
                 match sessions.vet(&request, self.id, &mut self.session.is_reusable) {
@@ -251,12 +272,18 @@ impl Relay {
             };
             let mut run = sessions.hub.run();
             if let Some(owner) = marker::read(&request.sql, &run) {
-                run.handle(Event::Assigned { conn: self.id, owner });
+                run.handle(Event::Assigned {
+                    conn: self.id,
+                    owner,
+                });
                 self.wire.answer(pipes, None);
                 has_new_owner = true;
                 continue;
             }
-            run.handle(Event::Requested { conn: self.id, request: request.clone() });
+            run.handle(Event::Requested {
+                conn: self.id,
+                request: request.clone(),
+            });
             flow = run.flow(self.id);
             self.held = Some(request);
         }
@@ -276,8 +303,14 @@ impl Relay {
             Flow::HoldReply => status.failing || status.busy && !status.uploading,
             Flow::Paused | Flow::Frozen | Flow::Cut => true,
         };
-        let shown = if hides_end { self.withheld.len().saturating_sub(BACKLOG) } else { self.withheld.len() };
-        self.client.outbox.extend_from_slice(&self.withheld[..shown]);
+        let shown = if hides_end {
+            self.withheld.len().saturating_sub(BACKLOG)
+        } else {
+            self.withheld.len()
+        };
+        self.client
+            .outbox
+            .extend_from_slice(&self.withheld[..shown]);
         discard(&mut self.withheld, shown);
 
         let queued = self.queued();
@@ -289,7 +322,13 @@ impl Relay {
         }
         // While it is the client that holds a result up, the server is not at work.
         if status.busy {
-            self.tell(sessions, Status { busy: self.may_read_server(), ..status });
+            self.tell(
+                sessions,
+                Status {
+                    busy: self.may_read_server(),
+                    ..status
+                },
+            );
         }
         let server = &mut self.session.link.socket;
         if !server.outbox.is_empty() || self.server_side.interest.write {
@@ -306,7 +345,10 @@ impl Relay {
 
     fn tell(&mut self, sessions: &Sessions, status: Status) {
         if self.told.replace(status) != Some(status) {
-            sessions.hub.handle(Event::StatusChanged { conn: self.id, status });
+            sessions.hub.handle(Event::StatusChanged {
+                conn: self.id,
+                status,
+            });
         }
     }
 }

@@ -30,32 +30,63 @@ pub(super) struct Session {
 }
 
 impl Sessions {
-    pub(super) fn new(hub: &Arc<Hub>, database: &Arc<Database>, server_timeout: Duration, guards: Guards) -> Self {
+    pub(super) fn new(
+        hub: &Arc<Hub>,
+        database: &Arc<Database>,
+        server_timeout: Duration,
+        guards: Guards,
+    ) -> Self {
         let rules = database.rules();
         if rules.effects.sets_timeouts {
             hub.handle(Event::LockTimeoutSet);
         }
-        Self { hub: hub.clone(), database: database.clone(), rules, server_timeout, guards: Arc::new(guards) }
+        Self {
+            hub: hub.clone(),
+            database: database.clone(),
+            rules,
+            server_timeout,
+            guards: Arc::new(guards),
+        }
     }
 
     pub(super) fn open(&self, conn: ConnId, profile: &Profile) -> Result<Session> {
-        let mut link = self.database.take_link(profile, self.server_timeout).inspect_err(|error| {
-            // The server refusing a client's own settings is the client's to handle.
-            if error.sql().is_none() {
-                self.hub.fail(error.clone().context("cannot open a connection for the test"));
-            }
-        })?;
+        let mut link = self
+            .database
+            .take_link(profile, self.server_timeout)
+            .inspect_err(|error| {
+                // The server refusing a client's own settings is the client's to handle.
+                if error.sql().is_none() {
+                    self.hub.fail(
+                        error
+                            .clone()
+                            .context("cannot open a connection for the test"),
+                    );
+                }
+            })?;
         self.unguard_session(conn, &mut link)?;
-        if link.user_timeouts.shortest().is_some_and(|own| own < self.server_timeout) {
+        if link
+            .user_timeouts
+            .shortest()
+            .is_some_and(|own| own < self.server_timeout)
+        {
             self.hub.handle(Event::LockTimeoutSet);
         }
-        let status = Status { at_rest: true, ..Status::default() };
-        Ok(Session { link, status, is_reusable: !self.rules.effects.taints_sessions })
+        let status = Status {
+            at_rest: true,
+            ..Status::default()
+        };
+        Ok(Session {
+            link,
+            status,
+            is_reusable: !self.rules.effects.taints_sessions,
+        })
     }
 
     /// Gives a session that its client has reset what [`Self::open`] gave it.
     pub(super) fn restore(&self, conn: ConnId, link: &mut Link) -> Result<()> {
-        self.database.dialect().set_timeouts(link, self.server_timeout);
+        self.database
+            .dialect()
+            .set_timeouts(link, self.server_timeout);
         link.receive()?;
         self.unguard_session(conn, link)
     }
@@ -69,31 +100,54 @@ impl Sessions {
         } else {
             Disposal::Reuse
         };
-        self.database.give_back(session.link, session.status, self.server_timeout, disposal);
+        self.database
+            .give_back(session.link, session.status, self.server_timeout, disposal);
     }
 
     /// Has the server end those of these connections that have a statement running.
     pub fn end_statements(&self, which: impl Fn(&Connection) -> bool) -> Result<()> {
         let run = self.hub.run();
-        let busy = run.connections().all().filter(|conn| conn.is_busy() && which(conn));
+        let busy = run
+            .connections()
+            .all()
+            .filter(|conn| conn.is_busy() && which(conn));
         let ids: Vec<_> = busy.filter_map(Connection::server_id).collect();
         drop(run);
-        if ids.is_empty() { Ok(()) } else { self.database.evict(|id| ids.contains(&id)) }
+        if ids.is_empty() {
+            Ok(())
+        } else {
+            self.database.evict(|id| ids.contains(&id))
+        }
     }
 
     /// The text to send in place of the request's own, if any. An error refuses the statement.
-    pub(super) fn vet(&self, request: &Request, conn: ConnId, is_reusable: &mut bool) -> Result<Option<String>> {
+    pub(super) fn vet(
+        &self,
+        request: &Request,
+        conn: ConnId,
+        is_reusable: &mut bool,
+    ) -> Result<Option<String>> {
         if !request.has_text {
             return Ok(None);
         }
         let dialect = self.database.dialect();
-        let real_id = |alias| self.hub.run().connections().all().find(|conn| conn.alias() == Some(alias))?.server_id();
+        let real_id = |alias| {
+            self.hub
+                .run()
+                .connections()
+                .all()
+                .find(|conn| conn.alias() == Some(alias))?
+                .server_id()
+        };
         let text = match dialect.unalias(&request.sql, &real_id) {
             Some(text) => Some(text),
             None => self.unguarded(request, conn)?,
         };
-        let inspection =
-            dialect.inspect(text.as_deref().unwrap_or(&request.sql), &self.rules.scope, self.rules.effects)?;
+        let inspection = dialect.inspect(
+            text.as_deref().unwrap_or(&request.sql),
+            &self.rules.scope,
+            self.rules.effects,
+        )?;
         if inspection.taints_session || self.guards.taints_sessions() {
             *is_reusable = false;
         }

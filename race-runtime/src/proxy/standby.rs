@@ -42,7 +42,10 @@ impl Standby {
             moves: AtomicU64::new(0),
             is_stopped: AtomicBool::new(false),
         };
-        Self { shared: Arc::new(shared), thread: Once::new() }
+        Self {
+            shared: Arc::new(shared),
+            thread: Once::new(),
+        }
     }
 
     pub fn start(&self) {
@@ -54,7 +57,9 @@ impl Standby {
                 loop {
                     std::thread::sleep(DELAY);
                     match shared.upgrade() {
-                        Some(shared) if !shared.is_stopped.load(Ordering::SeqCst) => seen = shared.stand_in(seen),
+                        Some(shared) if !shared.is_stopped.load(Ordering::SeqCst) => {
+                            seen = shared.stand_in(seen)
+                        }
                         _ => return,
                     }
                 }

@@ -47,7 +47,14 @@ pub(crate) struct Fault {
 
 impl Fault {
     pub fn new(blame: Blame, what: impl Into<String>) -> Self {
-        Self { blame, what: what.into(), cause: None, place: None, advice: Vec::new(), backtrace: None }
+        Self {
+            blame,
+            what: what.into(),
+            cause: None,
+            place: None,
+            advice: Vec::new(),
+            backtrace: None,
+        }
     }
 
     pub fn expectation(what: impl Into<String>) -> Self {
@@ -60,7 +67,8 @@ impl Fault {
     }
 
     pub fn at(mut self, place: &Location) -> Self {
-        self.place.get_or_insert(format!("{}:{}", place.file(), place.line()));
+        self.place
+            .get_or_insert(format!("{}:{}", place.file(), place.line()));
         self
     }
 
@@ -83,13 +91,19 @@ impl Fault {
 
     /// Whether one of the test's own checks failed.
     pub fn is_noticed(&self) -> bool {
-        matches!(self.blame, Blame::User | Blame::Expectation | Blame::Coverage)
+        matches!(
+            self.blame,
+            Blame::User | Blame::Expectation | Blame::Coverage
+        )
     }
 }
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        Self { advice: error.fix.into_iter().collect(), ..Self::new(Blame::Harness, error.cause) }
+        Self {
+            advice: error.fix.into_iter().collect(),
+            ..Self::new(Blame::Harness, error.cause)
+        }
     }
 }
 
@@ -120,11 +134,21 @@ pub(crate) fn render(fault: &Fault, story: &Story, closing: &[String]) -> String
             None => lines.extend(wrap(&format!("at {place}"))),
         }
     }
-    let standing =
-        story.standing.iter().flat_map(|line| wrap(&story.cast.standing(line))).collect::<Vec<_>>().join("\n");
+    let standing = story
+        .standing
+        .iter()
+        .flat_map(|line| wrap(&story.cast.standing(line)))
+        .collect::<Vec<_>>()
+        .join("\n");
     let advice = fault.advice.iter().map(|advice| wrap(advice).join("\n"));
-    let parts = [lines.join("\n"), story.table(), standing].into_iter().chain(advice).chain([closing.join("\n")]);
-    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+    let parts = [lines.join("\n"), story.table(), standing]
+        .into_iter()
+        .chain(advice)
+        .chain([closing.join("\n")]);
+    parts
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }
 
 /// A paragraph that fits the report's width.

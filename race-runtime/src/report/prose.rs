@@ -22,8 +22,11 @@ impl Cast {
 
     /// "a row lock of `holder`".
     pub fn lock_wait(&self, wait: &LockWait) -> String {
-        let whose =
-            if wait.holders.is_empty() { "something outside the test".into() } else { self.list(&wait.holders) };
+        let whose = if wait.holders.is_empty() {
+            "something outside the test".into()
+        } else {
+            self.list(&wait.holders)
+        };
         format!("{} of {whose}", a_lock(Some(wait.lock)))
     }
 
@@ -39,7 +42,9 @@ impl Cast {
             Note::Counts { counter, to } => format!("counts `{counter}` to {to}"),
             Note::Crashes => "crashes".into(),
             Note::SetsClock => "sets the clock".into(),
-            Note::AdvancesClock(by) => format!("advances the clock by {}", humantime::format_duration(*by)),
+            Note::AdvancesClock(by) => {
+                format!("advances the clock by {}", humantime::format_duration(*by))
+            }
             Note::TimerFires => "its timer fires, as nothing else can move".into(),
         }
     }
@@ -51,24 +56,46 @@ impl Cast {
         };
         match standing {
             Standing::Blocked { actor, wait, sql } => {
-                format!("{} is waiting for {}, in: {}", subject(actor), self.lock_wait(wait), shorten(sql, 60))
+                format!(
+                    "{} is waiting for {}, in: {}",
+                    subject(actor),
+                    self.lock_wait(wait),
+                    shorten(sql, 60)
+                )
             }
             Standing::Unanswered { actor, sql } => {
-                format!("{} has had no answer yet to: {}", subject(actor), shorten(sql, 60))
+                format!(
+                    "{} has had no answer yet to: {}",
+                    subject(actor),
+                    shorten(sql, 60)
+                )
             }
             Standing::Held { actor, text } => {
-                format!("{} has not had its turn yet for: {}", subject(actor), shorten(text, 60))
+                format!(
+                    "{} has not had its turn yet for: {}",
+                    subject(actor),
+                    shorten(text, 60)
+                )
             }
             Standing::Paused { actor, stop } => format!("{} is paused {stop}.", subject(actor)),
-            Standing::AtGate { actor, gate } => format!("{} is waiting at gate `{gate}`.", subject(actor)),
-            Standing::AtStub { actor, stub } => format!("{} is waiting for the answer of `{stub}`.", subject(actor)),
-            Standing::Listening { actor } => format!("{} is listening for a notification.", subject(actor)),
+            Standing::AtGate { actor, gate } => {
+                format!("{} is waiting at gate `{gate}`.", subject(actor))
+            }
+            Standing::AtStub { actor, stub } => {
+                format!("{} is waiting for the answer of `{stub}`.", subject(actor))
+            }
+            Standing::Listening { actor } => {
+                format!("{} is listening for a notification.", subject(actor))
+            }
             Standing::PoolExhausted { pool, size, takers } => {
                 let pool = match *pool {
                     ActorId::BODY => "The test's pool".into(),
                     actor => format!("The pool of `{}`", self.name(actor)),
                 };
-                format!("{pool} is exhausted (pool_size = {size}): its connections are with {}.", self.list(takers))
+                format!(
+                    "{pool} is exhausted (pool_size = {size}): its connections are with {}.",
+                    self.list(takers)
+                )
             }
         }
     }

@@ -3,16 +3,26 @@ use crate::ids::ActorId;
 use crate::timeline::{Action, Column, Params, Reply};
 
 fn story(actors: &[&str], events: usize, sql: &str) -> Story {
-    let mut story = Story { cast: Cast(actors.iter().map(ToString::to_string).collect()), ..Story::default() };
+    let mut story = Story {
+        cast: Cast(actors.iter().map(ToString::to_string).collect()),
+        ..Story::default()
+    };
     for n in 0..events {
         let params = Params {
             decode: Some(|bytes, _| vec![String::from_utf8_lossy(bytes).into()]),
             bytes: sql.into(),
             ..Params::default()
         };
-        let event = story.timeline.statement(Column::of(ActorId::new(n % actors.len())), &sql.into(), params);
+        let event = story.timeline.statement(
+            Column::of(ActorId::new(n % actors.len())),
+            &sql.into(),
+            params,
+        );
         if let Some(Action::Statement { reply, .. }) = story.timeline.action(event) {
-            *reply = Some(Reply { rows: Some(n as u64), ..Reply::default() });
+            *reply = Some(Reply {
+                rows: Some(n as u64),
+                ..Reply::default()
+            });
         }
     }
     story
@@ -22,7 +32,10 @@ fn story(actors: &[&str], events: usize, sql: &str) -> Story {
 fn a_long_run_loses_its_middle_and_keeps_its_numbers() {
     let table = story(&["a", "b"], 5000, "TABLE t").table();
     assert_eq!(table.lines().count(), 62);
-    assert!(table.contains("⋮ 4940 more events") && table.lines().last().unwrap().starts_with("5000 "), "{table}");
+    assert!(
+        table.contains("⋮ 4940 more events") && table.lines().last().unwrap().starts_with("5000 "),
+        "{table}"
+    );
 }
 
 #[test]
@@ -54,14 +67,33 @@ fn every_report_fits_its_width() {
     ];
     for _ in 0..200 {
         let (actors, events) = (random.usize(1..8), random.usize(..12));
-        let mut text = || (0..random.usize(..60)).map(|_| random.choice(pieces).unwrap()).collect::<String>();
+        let mut text = || {
+            (0..random.usize(..60))
+                .map(|_| random.choice(pieces).unwrap())
+                .collect::<String>()
+        };
         let names: Vec<_> = (0..actors).map(|_| text()).collect();
         let story = Story {
-            standing: vec![Standing::AtGate { actor: ActorId::BODY, gate: text().into() }],
-            ..story(&names.iter().map(String::as_str).collect::<Vec<_>>(), events, &text())
+            standing: vec![Standing::AtGate {
+                actor: ActorId::BODY,
+                gate: text().into(),
+            }],
+            ..story(
+                &names.iter().map(String::as_str).collect::<Vec<_>>(),
+                events,
+                &text(),
+            )
         };
-        let fault = Fault { place: Some("tests/a.rs:1".into()), ..Fault::expectation(text()).advise(text()) };
+        let fault = Fault {
+            place: Some("tests/a.rs:1".into()),
+            ..Fault::expectation(text()).advise(text())
+        };
         let report = render(&fault, &story, &[]);
-        assert!(report.lines().all(|line| width(line) <= WIDTH && !line.contains(char::is_control)), "{report}");
+        assert!(
+            report
+                .lines()
+                .all(|line| width(line) <= WIDTH && !line.contains(char::is_control)),
+            "{report}"
+        );
     }
 }

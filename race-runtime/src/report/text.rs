@@ -30,10 +30,16 @@ fn fitting(text: &str, columns: usize) -> usize {
     let mut used = 0;
     let overflows = |(_, c): &(usize, char)| {
         // A variation selector widens the character before it.
-        used += if *c == '\u{fe0f}' { 1 } else { c.width().unwrap_or(0) };
+        used += if *c == '\u{fe0f}' {
+            1
+        } else {
+            c.width().unwrap_or(0)
+        };
         used > columns
     };
-    text.char_indices().find(overflows).map_or(text.len(), |(at, _)| at)
+    text.char_indices()
+        .find(overflows)
+        .map_or(text.len(), |(at, _)| at)
 }
 
 /// `text`, already escaped, in at most `columns`.
@@ -48,18 +54,27 @@ pub(super) fn cut(text: &str, columns: usize) -> String {
 /// `text` on one line of at most `columns`.
 pub(crate) fn shorten(text: &str, columns: usize) -> String {
     let start = &text[..text.floor_char_boundary(16 * columns + 1000)];
-    cut(&escape(&start.split_ascii_whitespace().collect::<Vec<_>>().join(" ")), columns)
+    cut(
+        &escape(&start.split_ascii_whitespace().collect::<Vec<_>>().join(" ")),
+        columns,
+    )
 }
 
 /// The lines of `text`, broken at spaces where they are too wide. There is at least one.
 pub(super) fn wrap(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
-    for line in text[..text.floor_char_boundary(MOST_BYTES)].trim_end().split('\n') {
+    for line in text[..text.floor_char_boundary(MOST_BYTES)]
+        .trim_end()
+        .split('\n')
+    {
         let line = escape(line.trim_end_matches('\r'));
         let mut rest = line.as_str();
         while fitting(rest, WIDTH) < rest.len() {
             let end = fitting(rest, WIDTH);
-            let end = rest[..end].rfind(' ').filter(|space| *space > end / 3).unwrap_or(end);
+            let end = rest[..end]
+                .rfind(' ')
+                .filter(|space| *space > end / 3)
+                .unwrap_or(end);
             lines.push(rest[..end].to_owned());
             rest = rest[end..].trim_start();
         }
@@ -67,7 +82,10 @@ pub(super) fn wrap(text: &str) -> Vec<String> {
     }
     if lines.len() > MOST_LINES {
         let left_out = lines.len() - MOST_LINES;
-        lines.splice(MOST_LINES / 2..MOST_LINES / 2 + left_out, [format!("… {}", count(left_out as u64, "more line"))]);
+        lines.splice(
+            MOST_LINES / 2..MOST_LINES / 2 + left_out,
+            [format!("… {}", count(left_out as u64, "more line"))],
+        );
     }
     lines
 }
@@ -79,11 +97,19 @@ pub(crate) fn bounded_debug(value: &dyn Debug, bytes: usize) -> String {
         fn write_str(&mut self, text: &str) -> fmt::Result {
             let room = text.floor_char_boundary(self.1.saturating_sub(self.0.len()));
             self.0.push_str(&text[..room]);
-            if room < text.len() { Err(fmt::Error) } else { Ok(()) }
+            if room < text.len() {
+                Err(fmt::Error)
+            } else {
+                Ok(())
+            }
         }
     }
     let mut text = Bounded(String::new(), bytes);
-    if write!(text, "{value:?}").is_err() { text.0 + "…" } else { text.0 }
+    if write!(text, "{value:?}").is_err() {
+        text.0 + "…"
+    } else {
+        text.0
+    }
 }
 
 pub(crate) fn count(n: u64, thing: &str) -> String {
@@ -106,5 +132,9 @@ pub(crate) fn ordinal(n: u64) -> String {
 pub(crate) fn names<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut quoted: Vec<_> = names.into_iter().map(|name| format!("`{name}`")).collect();
     let last = quoted.pop().unwrap_or_default();
-    if quoted.is_empty() { last } else { format!("{} and {last}", quoted.join(", ")) }
+    if quoted.is_empty() {
+        last
+    } else {
+        format!("{} and {last}", quoted.join(", "))
+    }
 }

@@ -70,16 +70,33 @@ impl Plan<'_> {
     }
 }
 
-fn perform(plan: Plan, venue: Venue, scheduling: Scheduling, guards: Guards, lessons: &mut Lessons) -> Result<Record> {
+fn perform(
+    plan: Plan,
+    venue: Venue,
+    scheduling: Scheduling,
+    guards: Guards,
+    lessons: &mut Lessons,
+) -> Result<Record> {
     if tokio::runtime::Handle::try_current().is_ok() {
-        return Err(Error::new("a race test makes its own tokio runtime, and cannot start inside another")
-            .fix("Use `#[race_test]` or a plain `#[test]` in place of `#[tokio::test]`."));
+        return Err(Error::new(
+            "a race test makes its own tokio runtime, and cannot start inside another",
+        )
+        .fix("Use `#[race_test]` or a plain `#[test]` in place of `#[tokio::test]`."));
     }
     let database = venue.database;
-    let config =
-        Config { syntax: database.dialect().about().syntax, timeout: plan.timeout, is_multi_thread: plan.multi_thread };
+    let config = Config {
+        syntax: database.dialect().about().syntax,
+        timeout: plan.timeout,
+        is_multi_thread: plan.multi_thread,
+    };
     let hub = Hub::new(Run::new(config, scheduling, lessons.clone()))?;
-    let proxy = Proxy::open(&hub, database, venue.listener, plan.server_timeout(), guards);
+    let proxy = Proxy::open(
+        &hub,
+        database,
+        venue.listener,
+        plan.server_timeout(),
+        guards,
+    );
     if plan.multi_thread {
         proxy.expect_blocking_clients();
     }
@@ -98,34 +115,48 @@ fn perform(plan: Plan, venue: Venue, scheduling: Scheduling, guards: Guards, les
     }
     match proxy.sessions.guards.finish(database) {
         Ok(guards) => record.guards = guards,
-        Err(error) => record.fault = Some(error.context("cannot ask the server about a guard").into()),
+        Err(error) => {
+            record.fault = Some(error.context("cannot ask the server about a guard").into())
+        }
     }
     Ok(record)
 }
 
 fn record(outcome: Outcome, database: &Database, lessons: &mut Lessons) -> Record {
     *lessons = outcome.lessons;
-    let mut record =
-        Record { story: outcome.story, trace: outcome.trace, findings: outcome.findings, ..Record::default() };
+    let mut record = Record {
+        story: outcome.story,
+        trace: outcome.trace,
+        findings: outcome.findings,
+        ..Record::default()
+    };
     match outcome.halt {
         Some(Halt::Void(void)) => record.void = Some(void),
         Some(Halt::Failed(fault)) => record.fault = Some(explain_closed_pool(fault)),
         None if record.findings.unanswered.is_empty() => {}
         None => {
-            let names = record.story.cast.list(&Vec::from_iter(record.findings.unanswered.iter().copied()));
+            let names = record
+                .story
+                .cast
+                .list(&Vec::from_iter(record.findings.unanswered.iter().copied()));
             record.remarks.push(format!(
                 "A task of {names} was cancelled while it waited for a stub's answer, so the rest of it did not run."
             ));
         }
     }
     if record.findings.has_deadlocked {
-        record.remarks.extend(database.server_info.slow_deadlocks.clone());
+        record
+            .remarks
+            .extend(database.server_info.slow_deadlocks.clone());
     }
     record
 }
 
 fn explain_closed_pool(fault: Fault) -> Fault {
-    if ["closed pool", "PoolClosed"].iter().any(|text| fault.what.contains(text)) {
+    if ["closed pool", "PoolClosed"]
+        .iter()
+        .any(|text| fault.what.contains(text))
+    {
         fault.advise(
             "A run's pools are closed when it ends, so one cannot be kept in a static from an earlier test or run.",
         )
@@ -136,9 +167,17 @@ fn explain_closed_pool(fault: Fault) -> Fault {
 
 /// Whatever a test makes of a server that has gone, it is not the test's own failure, and not a pass.
 fn check_server(fault: &mut Option<Fault>, database: &Database) {
-    let Err(error) = database.own().execute("SELECT 1") else { return };
-    let what = format!("the connection to the server was lost during the test: {}", error.cause);
-    let mut lost = Fault::misuse(what, "The server restarted or ended its connections. Run the test again.");
+    let Err(error) = database.own().execute("SELECT 1") else {
+        return;
+    };
+    let what = format!(
+        "the connection to the server was lost during the test: {}",
+        error.cause
+    );
+    let mut lost = Fault::misuse(
+        what,
+        "The server restarted or ended its connections. Run the test again.",
+    );
     if let Some(own) = fault {
         lost = lost.advise(format!("Because of it, {}", own.what));
     }

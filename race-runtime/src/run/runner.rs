@@ -55,24 +55,44 @@ impl<'a> Runner<'a> {
                 Err(error) => error,
             };
             if self.plan.trace && error.needs_server_alone() {
-                println!("race-test: {} needs the server to itself: {}", self.plan.name, error.cause);
+                println!(
+                    "race-test: {} needs the server to itself: {}",
+                    self.plan.name, error.cause
+                );
             }
             // This fails for any other error, and for a test that is alone already.
             if let Err(error) = self.sandbox.go_alone(error) {
-                return Record { fault: Some(error.into()), ..Record::default() };
+                return Record {
+                    fault: Some(error.into()),
+                    ..Record::default()
+                };
             }
         }
     }
 
     fn try_run(&mut self, scheduling: Scheduling, guard: Option<&Guard>) -> Result<Record> {
         let plan = self.plan;
-        let Clean { database, rebuild_reason } =
-            self.sandbox.clean(&|database| prepare(plan, database, &self.lineage))?;
+        let Clean {
+            database,
+            rebuild_reason,
+        } = self
+            .sandbox
+            .clean(&|database| prepare(plan, database, &self.lineage))?;
         if let Some(why) = rebuild_reason.filter(|_| plan.trace) {
-            println!("race-test: built database {} anew, because {why}", database.name);
+            println!(
+                "race-test: built database {} anew, because {why}",
+                database.name
+            );
         }
-        let listener = self.listener.take().map_or_else(|| ListenerLease::new(&database), Ok)?;
-        let venue = Venue { database: &database, listener: &self.listener.insert(listener).0, lineage: &self.lineage };
+        let listener = self
+            .listener
+            .take()
+            .map_or_else(|| ListenerLease::new(&database), Ok)?;
+        let venue = Venue {
+            database: &database,
+            listener: &self.listener.insert(listener).0,
+            lineage: &self.lineage,
+        };
         let guards = match guard {
             Some(guard) => Guards::without(guard, &database, plan.server_timeout())?,
             None => Guards::looking_for(plan.guards, &database)?,
@@ -89,11 +109,19 @@ impl<'a> Runner<'a> {
         record.void = None;
         self.runs += 1;
         match &mut record.fault {
-            Some(fault) if fault.blame == Blame::Timeout && database.server.admission.has_held_back_since(start) => {
+            Some(fault)
+                if fault.blame == Blame::Timeout
+                    && database.server.admission.has_held_back_since(start) =>
+            {
                 fault.advice.push(WAITED_FOR_ANOTHER.into());
             }
             None if plan.trace => {
-                println!("race-test: run {} of {} passed\n{}\n", self.runs, plan.name, record.story.table());
+                println!(
+                    "race-test: run {} of {} passed\n{}\n",
+                    self.runs,
+                    plan.name,
+                    record.story.table()
+                );
             }
             _ => {}
         }
@@ -102,7 +130,10 @@ impl<'a> Runner<'a> {
 
     fn count_void_run(&mut self) -> Result<()> {
         if self.plan.trace {
-            println!("race-test: a run of {} was spent on learning how its actors wait", self.plan.name);
+            println!(
+                "race-test: a run of {} was spent on learning how its actors wait",
+                self.plan.name
+            );
         }
         self.void_runs += 1;
         if self.void_runs > MAX_VOID_RUNS {
@@ -114,13 +145,33 @@ impl<'a> Runner<'a> {
 }
 
 fn prepare(plan: Plan, database: &Arc<Database>, lineage: &Lineage) -> Result<()> {
-    let Some(body) = plan.prepare else { return Ok(()) };
-    let plan = Plan { body, timeout: plan.timeout.max(PREPARE), ..plan };
+    let Some(body) = plan.prepare else {
+        return Ok(());
+    };
+    let plan = Plan {
+        body,
+        timeout: plan.timeout.max(PREPARE),
+        ..plan
+    };
     let listener = ListenerLease::new(database)?;
-    let venue = Venue { database, listener: &listener.0, lineage };
-    let record = perform(plan, venue, Scheduling::Free, Guards::default(), &mut Lessons::default())?;
+    let venue = Venue {
+        database,
+        listener: &listener.0,
+        lineage,
+    };
+    let record = perform(
+        plan,
+        venue,
+        Scheduling::Free,
+        Guards::default(),
+        &mut Lessons::default(),
+    )?;
     database.check_not_void()?;
-    let Some(fault) = record.fault else { return Ok(()) };
+    let Some(fault) = record.fault else {
+        return Ok(());
+    };
     let report = report::render(&fault, &record.story, &[]);
-    Err(Error::new(format!("`prepare` failed, so the test did not run: {report}")))
+    Err(Error::new(format!(
+        "`prepare` failed, so the test did not run: {report}"
+    )))
 }

@@ -56,13 +56,19 @@ pub(super) fn admit(server: &Arc<Server>, key: &str, access: Access) -> Result<L
     };
     match admitted {
         Admitted::Idle(lease) => Ok(*lease),
-        Admitted::New(connected) => Lease::claim(server, connected.control, connected.server_info, key),
+        Admitted::New(connected) => {
+            Lease::claim(server, connected.control, connected.server_info, key)
+        }
     }
 }
 
 /// Whether `lease`, which is between runs, should be given up for a test that waits to be alone.
 pub(super) fn should_make_way(lease: &mut Lease) -> bool {
-    if lease.access() == Access::Alone || lease.asked_at.is_some_and(|then| then.elapsed() < ASK_EVERY) {
+    if lease.access() == Access::Alone
+        || lease
+            .asked_at
+            .is_some_and(|then| then.elapsed() < ASK_EVERY)
+    {
         return false;
     }
     lease.asked_at = Some(Instant::now());
@@ -97,11 +103,17 @@ fn admit_shared(server: &Arc<Server>, key: &str) -> Result<Admitted> {
         Some(admitted) => Ok(Some(admitted)),
         None => Ok(take_slot(server, &mut deferral)?.map(Admitted::New)),
     });
-    *refusal = admitted.as_ref().err().map(|error| Refusal { at: Instant::now(), error: error.clone() });
+    *refusal = admitted.as_ref().err().map(|error| Refusal {
+        at: Instant::now(),
+        error: error.clone(),
+    });
     admitted?.ok_or_else(waited_too_long)
 }
 
-fn take_slot(server: &Arc<Server>, deferral: &mut Option<Deferral>) -> Result<Option<Box<Connected>>> {
+fn take_slot(
+    server: &Arc<Server>,
+    deferral: &mut Option<Deferral>,
+) -> Result<Option<Box<Connected>>> {
     let Some(mut connected) = connect(server)? else {
         return Ok(None);
     };
@@ -115,7 +127,10 @@ fn take_slot(server: &Arc<Server>, deferral: &mut Option<Deferral>) -> Result<Op
     let slots = (connected.server_info.max_connections / CONNECTIONS_PER_SLOT).clamp(1, MAX_SLOTS);
     let first = fastrand::usize(..slots);
     for slot in (first..slots).chain(0..first) {
-        if server.dialect.try_lock(control, &format!("{}slot_{slot}", server.prefix))? {
+        if server
+            .dialect
+            .try_lock(control, &format!("{}slot_{slot}", server.prefix))?
+        {
             server.dialect.claim(control, Claim::Running)?;
             if Others::read(server, control)?.any(Claim::Alone) {
                 return Ok(None);
@@ -141,7 +156,10 @@ fn must_stay_out(server: &Server, others: &Others, deferral: &mut Option<Deferra
         return false;
     };
     deferral.take_if(|deferral| deferral.waiter != waiter);
-    let deferral = deferral.get_or_insert(Deferral { waiter, since: Instant::now() });
+    let deferral = deferral.get_or_insert(Deferral {
+        waiter,
+        since: Instant::now(),
+    });
     let running = others.running();
     if deferral.since.elapsed() > LONG_RUN {
         server.admission.note_long(&running);
@@ -156,7 +174,9 @@ fn admit_alone(server: &Arc<Server>) -> Result<Box<Connected>> {
         let Some(mut connected) = connect(server)? else {
             return Ok(None);
         };
-        let is_first = |control: &mut Link| Ok::<_, Error>(!Others::read(server, control)?.any(Claim::Waiting));
+        let is_first = |control: &mut Link| {
+            Ok::<_, Error>(!Others::read(server, control)?.any(Claim::Waiting))
+        };
         if is_first(&mut connected.control)? {
             dialect.claim(&mut connected.control, Claim::Waiting)?;
             if is_first(&mut connected.control)? {
@@ -170,7 +190,9 @@ fn admit_alone(server: &Arc<Server>) -> Result<Box<Connected>> {
 
     let become_alone = || {
         idle::end_all(server);
-        let is_empty = |control: &mut Link| Ok::<_, Error>(!Others::read(server, control)?.any(Claim::Running));
+        let is_empty = |control: &mut Link| {
+            Ok::<_, Error>(!Others::read(server, control)?.any(Claim::Running))
+        };
         if is_empty(&mut connected.control)? {
             dialect.claim(&mut connected.control, Claim::Alone)?;
             if is_empty(&mut connected.control)? {
@@ -189,7 +211,10 @@ fn admit_alone(server: &Arc<Server>) -> Result<Box<Connected>> {
 /// A new control link, unless the server is full.
 fn connect(server: &Arc<Server>) -> Result<Option<Box<Connected>>> {
     match server.connect_control() {
-        Ok((control, server_info)) => Ok(Some(Box::new(Connected { control, server_info }))),
+        Ok((control, server_info)) => Ok(Some(Box::new(Connected {
+            control,
+            server_info,
+        }))),
         Err(error) if error.is_full() => {
             idle::end_one(server);
             Ok(None)
@@ -209,12 +234,16 @@ struct Others(Vec<HeldClaim>);
 impl Others {
     fn read(server: &Server, control: &mut Link) -> Result<Self> {
         let mut claims = server.dialect.claims(control)?;
-        claims.retain(|held| held.link_id != control.id && !server.admission.is_stuck(held.link_id));
+        claims
+            .retain(|held| held.link_id != control.id && !server.admission.is_stuck(held.link_id));
         Ok(Self(claims))
     }
 
     fn holders(&self, claim: Claim) -> impl Iterator<Item = u64> {
-        self.0.iter().filter(move |held| held.claim == claim).map(|held| held.link_id)
+        self.0
+            .iter()
+            .filter(move |held| held.claim == claim)
+            .map(|held| held.link_id)
     }
 
     fn any(&self, claim: Claim) -> bool {

@@ -56,7 +56,12 @@ impl Builder<'_> {
                     let snapshot = dialect.load_snapshot(self.control, &template)?;
                     if label.used_at != unix_time() {
                         label.used_at = unix_time();
-                        dialect.store_snapshot(self.control, &template, &label.to_string(), &snapshot)?;
+                        dialect.store_snapshot(
+                            self.control,
+                            &template,
+                            &label.to_string(),
+                            &snapshot,
+                        )?;
                     }
                     Built { label, snapshot }
                 }
@@ -76,7 +81,10 @@ impl Builder<'_> {
     }
 
     fn replace(&mut self, name: &str, template: Option<&str>) -> Result<()> {
-        if matches!(self.server.dialect.find(self.control, name)?, Found::Ours(_)) {
+        if matches!(
+            self.server.dialect.find(self.control, name)?,
+            Found::Ours(_)
+        ) {
             remove(self.server, self.control, name)?;
         }
         self.server.dialect.create(self.control, name, template)
@@ -86,7 +94,11 @@ impl Builder<'_> {
     /// used.
     fn migrate(&mut self, name: &str, recipe: &Recipe) -> Result<Built> {
         let dialect = self.server.dialect;
-        let base = if dialect.can_clone() { recipe.base(dialect.about().syntax) } else { None };
+        let base = if dialect.can_clone() {
+            recipe.base(dialect.about().syntax)
+        } else {
+            None
+        };
         let mut migrations = recipe.migrations.as_deref();
         let created_at = if let Some(base) = base {
             // The copy has them already.
@@ -97,7 +109,13 @@ impl Builder<'_> {
             unix_time()
         };
         let id = self.server_info.boot_id.clone() + &secret(6);
-        let label = Label { created_at, used_at: unix_time(), snapshot_database: name.into(), id, ..Label::default() };
+        let label = Label {
+            created_at,
+            used_at: unix_time(),
+            snapshot_database: name.into(),
+            id,
+            ..Label::default()
+        };
         let snapshot = match self.fill(name, recipe, migrations) {
             Ok(snapshot) => label.id.clone() + &snapshot,
             Err(error) => {
@@ -114,7 +132,10 @@ impl Builder<'_> {
         let dialect = server.dialect;
         let database = Database::open(server, self.server_info, name)?;
         // A routine that `prepare` makes must keep its lock names, as one from a migration does.
-        database.set_rules(SchemaEffects { uses_global_lock_names: true, ..SchemaEffects::default() })?;
+        database.set_rules(SchemaEffects {
+            uses_global_lock_names: true,
+            ..SchemaEffects::default()
+        })?;
         let scope = database.rules().scope;
         let mut link = server.open(name, &dialect.script_profile(), self.server_info)?;
         link.socket.timeout = None;

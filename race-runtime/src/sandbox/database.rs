@@ -17,7 +17,8 @@ use std::time::Duration;
 
 use super::removal::evict;
 use crate::engine::{
-    Access, Dialect, Link, PackedLink, Profile, SchemaEffects, Scope, ServerInfo, Status, TAINTED, pack, unpack,
+    Access, Dialect, Link, PackedLink, Profile, SchemaEffects, Scope, ServerInfo, Status, TAINTED,
+    pack, unpack,
 };
 use crate::error::{Error, Kind, Result};
 use crate::harness::lock;
@@ -65,24 +66,50 @@ struct Warm {
 impl Warm {
     fn pack(&self) -> Option<PackedLink> {
         let PackedLink { socket, state } = self.link.pack()?;
-        Some(PackedLink { socket, state: pack([self.timeout.as_millis().to_string(), state]) })
+        Some(PackedLink {
+            socket,
+            state: pack([self.timeout.as_millis().to_string(), state]),
+        })
     }
 
     fn unpack(server: &Server, packed: PackedLink) -> Option<Self> {
         let mut fields = unpack(&packed.state);
         let timeout = Duration::from_millis(fields.next()?.parse().ok()?);
-        let packed = PackedLink { socket: packed.socket, state: fields.next()?.into() };
+        let packed = PackedLink {
+            socket: packed.socket,
+            state: fields.next()?.into(),
+        };
         let link = Link::unpack(server.dialect, &server.address, packed)?;
-        Some(Self { link, timeout, is_recent: false })
+        Some(Self {
+            link,
+            timeout,
+            is_recent: false,
+        })
     }
 }
 
 impl Database {
-    pub(super) fn open(server: &Arc<Server>, server_info: &ServerInfo, name: &str) -> Result<Arc<Self>> {
-        Ok(Self::new(server, server_info, name, server.connect(name)?, Vec::new()))
+    pub(super) fn open(
+        server: &Arc<Server>,
+        server_info: &ServerInfo,
+        name: &str,
+    ) -> Result<Arc<Self>> {
+        Ok(Self::new(
+            server,
+            server_info,
+            name,
+            server.connect(name)?,
+            Vec::new(),
+        ))
     }
 
-    fn new(server: &Arc<Server>, server_info: &ServerInfo, name: &str, own: Link, warm: Vec<Warm>) -> Arc<Self> {
+    fn new(
+        server: &Arc<Server>,
+        server_info: &ServerInfo,
+        name: &str,
+        own: Link,
+        warm: Vec<Warm>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             server: server.clone(),
             server_info: server_info.clone(),
@@ -115,7 +142,9 @@ impl Database {
         mut links: impl Iterator<Item = PackedLink>,
     ) -> Option<Arc<Self>> {
         let own = Link::unpack(server.dialect, &server.address, links.next()?)?;
-        let warm = links.filter_map(|packed| Warm::unpack(server, packed)).collect();
+        let warm = links
+            .filter_map(|packed| Warm::unpack(server, packed))
+            .collect();
         Some(Self::new(server, server_info, name, own, warm))
     }
 
@@ -134,9 +163,17 @@ impl Database {
 
     /// Looks again at which other databases there are.
     pub(super) fn set_rules(&self, effects: SchemaEffects) -> Result<()> {
-        let scope = self.dialect().scope(&mut self.own(), &self.server.address, &self.name)?;
-        let scope = Scope { keeps_lock_names: effects.uses_global_lock_names, ..scope };
-        *lock(&self.rules) = Rules { scope: Arc::new(scope), effects };
+        let scope = self
+            .dialect()
+            .scope(&mut self.own(), &self.server.address, &self.name)?;
+        let scope = Scope {
+            keeps_lock_names: effects.uses_global_lock_names,
+            ..scope
+        };
+        *lock(&self.rules) = Rules {
+            scope: Arc::new(scope),
+            effects,
+        };
         Ok(())
     }
 
@@ -146,7 +183,12 @@ impl Database {
 
     /// A link that cannot be told from a new one, on which the server gives up after `timeout`.
     pub fn take_link(&self, profile: &Profile, timeout: Duration) -> Result<Link> {
-        while let Some(Warm { mut link, timeout: old_timeout, .. }) = self.take_warm(profile) {
+        while let Some(Warm {
+            mut link,
+            timeout: old_timeout,
+            ..
+        }) = self.take_warm(profile)
+        {
             if old_timeout != timeout {
                 self.refresh(&mut link, false, timeout);
             }
@@ -166,7 +208,9 @@ impl Database {
     /// The last one used, so that a test keeps to as few as it needs.
     fn take_warm(&self, profile: &Profile) -> Option<Warm> {
         let mut warm = lock(&self.warm);
-        let at = warm.iter().rposition(|warm| warm.link.profile == *profile)?;
+        let at = warm
+            .iter()
+            .rposition(|warm| warm.link.profile == *profile)?;
         Some(warm.remove(at))
     }
 
@@ -175,12 +219,20 @@ impl Database {
         if let Some(why) = lock(&self.void).clone() {
             return Err(why);
         }
-        let mut opened = self.dialect().open(&self.server.address, &self.name, profile, &self.server_info);
+        let mut opened =
+            self.dialect()
+                .open(&self.server.address, &self.name, profile, &self.server_info);
         if self.server_info.access == Access::Alone && opened.as_ref().is_err_and(Error::is_full) {
             lock(&self.warm).clear();
             opened = self.server.open(&self.name, profile, &self.server_info);
         }
-        opened.map_err(|error| if error.is_full() { self.make_void(error) } else { error })
+        opened.map_err(|error| {
+            if error.is_full() {
+                self.make_void(error)
+            } else {
+                error
+            }
+        })
     }
 
     /// Called before a statement that reads which transactions are open on the server. An error
@@ -207,7 +259,9 @@ impl Database {
     /// Lets the other tests of this process go on as if this one had ended. Its thread may be
     /// waiting for one of them.
     pub fn note_stuck(&self) {
-        self.server.admission.note_stuck(self.server_info.control_id);
+        self.server
+            .admission
+            .note_stuck(self.server_info.control_id);
     }
 
     /// Closes the links that no run is using, even if the user's code still keeps the database from
@@ -228,7 +282,11 @@ impl Database {
             self.refresh(&mut link, status.in_transaction, timeout);
             if disposal == Disposal::ReuseLater || link.receive().is_ok() {
                 if disposal != Disposal::Close {
-                    lock(&self.warm).push(Warm { link, timeout, is_recent: true });
+                    lock(&self.warm).push(Warm {
+                        link,
+                        timeout,
+                        is_recent: true,
+                    });
                 }
                 return;
             }
@@ -275,7 +333,10 @@ impl Database {
     pub(super) fn links(&self) -> Vec<u64> {
         let mut warm = lock(&self.warm);
         warm.retain_mut(|warm| matches!(warm.link.socket.fill(), Ok(false)));
-        warm.iter().map(|warm| warm.link.id).chain([self.own().id]).collect()
+        warm.iter()
+            .map(|warm| warm.link.id)
+            .chain([self.own().id])
+            .collect()
     }
 
     /// Ends these connections, and returns once they have gone.

@@ -22,8 +22,11 @@ impl File {
         let root = crate_root();
         // The compiler gives source paths from the workspace's folder, which is this one or above
         // it.
-        let source =
-            root.ancestors().map(|dir| dir.join(source)).find(|source| source.exists()).unwrap_or(root.join(source));
+        let source = root
+            .ancestors()
+            .map(|dir| dir.join(source))
+            .find(|source| source.exists())
+            .unwrap_or(root.join(source));
         let beside = source.parent().unwrap_or(&root);
         let fixtures = beside.join("fixtures");
         let as_path = [beside, &fixtures, &root].map(|dir| dir.join(path));
@@ -33,7 +36,9 @@ impl File {
         // `seed.psql` is a path and `users.v2` a name, which only the files can tell.
         let (places, expected) = match path.extension() {
             None => (as_name.to_vec(), shown(&as_name[0])),
-            Some(extension) if extension.eq_ignore_ascii_case("sql") => (as_path.to_vec(), shown(&as_path[0])),
+            Some(extension) if extension.eq_ignore_ascii_case("sql") => {
+                (as_path.to_vec(), shown(&as_path[0]))
+            }
             Some(_) => {
                 let expected = format!("{} or {}", shown(&as_path[0]), shown(&as_name[0]));
                 ([as_name, as_path].concat(), expected)
@@ -52,7 +57,8 @@ impl File {
         let name = shown(path);
         if fs::metadata(path).is_ok_and(|meta| meta.len() > MAX_FILE_BYTES) {
             return Err(
-                Error::new(format!("{name} is larger than {} MB", MAX_FILE_BYTES >> 20)).fix("Seed fewer rows.")
+                Error::new(format!("{name} is larger than {} MB", MAX_FILE_BYTES >> 20))
+                    .fix("Seed fewer rows."),
             );
         }
         let sql = fs::read_to_string(path).map_err(|error| {
@@ -64,5 +70,8 @@ impl File {
 }
 
 pub(super) fn shown(path: &Path) -> String {
-    path.strip_prefix(crate_root()).unwrap_or(path).display().to_string()
+    path.strip_prefix(crate_root())
+        .unwrap_or(path)
+        .display()
+        .to_string()
 }

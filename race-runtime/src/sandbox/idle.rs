@@ -31,18 +31,27 @@ pub(super) fn put(lease: Lease) {
     if unused.len() == MAX_LEASES {
         unused.remove(0);
     }
-    unused.push(Idle { lease, since: Instant::now() });
+    unused.push(Idle {
+        lease,
+        since: Instant::now(),
+    });
     drop(unused);
-    regularly(&EXPIRY, || lock(&UNUSED).retain(|idle| idle.since.elapsed() < MAX_IDLE_TIME));
+    regularly(&EXPIRY, || {
+        lock(&UNUSED).retain(|idle| idle.since.elapsed() < MAX_IDLE_TIME)
+    });
     if is_nextest() {
         at_exit(&AT_EXIT, hand_off_latest);
     }
 }
 
 pub(super) fn take(server: &Arc<Server>, key: &str) -> Option<Lease> {
-    let is_wanted = |Idle { lease, .. }: &Idle| Arc::ptr_eq(&lease.server, server) && lease.key == key;
+    let is_wanted =
+        |Idle { lease, .. }: &Idle| Arc::ptr_eq(&lease.server, server) && lease.key == key;
     let mut unused = lock(&UNUSED);
-    let own = unused.iter().rposition(is_wanted).map(|at| unused.remove(at).lease);
+    let own = unused
+        .iter()
+        .rposition(is_wanted)
+        .map(|at| unused.remove(at).lease);
     drop(unused);
     let mut lease = own.or_else(|| inherit(server, key))?;
     // The server never speaks first, except to end the link and the lease with it.
@@ -54,7 +63,9 @@ pub(super) fn take(server: &Arc<Server>, key: &str) -> Option<Lease> {
 
 /// Ends one of the server's idle leases, to free its slot.
 pub(super) fn end_one(server: &Arc<Server>) {
-    let own = lock(&UNUSED).extract_if(.., |Idle { lease, .. }| Arc::ptr_eq(&lease.server, server)).next();
+    let own = lock(&UNUSED)
+        .extract_if(.., |Idle { lease, .. }| Arc::ptr_eq(&lease.server, server))
+        .next();
     if own.is_none() && is_nextest() {
         handoff::take(&server.identity);
     }

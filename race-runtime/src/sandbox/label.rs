@@ -30,12 +30,23 @@ impl Label {
         let mut next = || fields.next().unwrap_or_default().to_owned();
         let created_at = next().parse().unwrap_or_default();
         let used_at = next().parse().unwrap_or_default();
-        Self { created_at, used_at, snapshot_database: next(), id: next(), baseline: next() }
+        Self {
+            created_at,
+            used_at,
+            snapshot_database: next(),
+            id: next(),
+            baseline: next(),
+        }
     }
 
     /// The label of a database that somebody wants to look at.
     pub fn kept() -> Self {
-        Self { created_at: unix_time(), used_at: unix_time(), snapshot_database: KEPT.into(), ..Self::default() }
+        Self {
+            created_at: unix_time(),
+            used_at: unix_time(),
+            snapshot_database: KEPT.into(),
+            ..Self::default()
+        }
     }
 
     pub fn is_kept(&self) -> bool {
@@ -49,6 +60,10 @@ impl Label {
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} {} {}", self.created_at, self.used_at, self.snapshot_database, self.id, self.baseline)
+        write!(
+            f,
+            "{} {} {} {} {}",
+            self.created_at, self.used_at, self.snapshot_database, self.id, self.baseline
+        )
     }
 }

@@ -77,7 +77,12 @@ enum Origin {
 
 impl Lease {
     /// Takes the first database for `key` that nobody holds.
-    pub fn claim(server: &Arc<Server>, mut control: Link, server_info: ServerInfo, key: &str) -> Result<Self> {
+    pub fn claim(
+        server: &Arc<Server>,
+        mut control: Link,
+        server_info: ServerInfo,
+        key: &str,
+    ) -> Result<Self> {
         let dialect = server.dialect;
         for n in 0.. {
             let name = format!("{}{key}_{n}", server.prefix);
@@ -102,7 +107,8 @@ impl Lease {
                 asked_at: Some(Instant::now()),
             };
             if !label.is_expired() {
-                let snapshot = dialect.load_snapshot(&mut lease.control, &label.snapshot_database)?;
+                let snapshot =
+                    dialect.load_snapshot(&mut lease.control, &label.snapshot_database)?;
                 lease.open = match lease.open_database(Built { label, snapshot }, Origin::Found) {
                     Err(error) if error.is_full() => return Err(error),
                     // Whatever else is wrong with a database that was found, a rebuild cures.
@@ -125,12 +131,23 @@ impl Lease {
 
     /// The sockets and the note with which another process can go on with this lease, if it can.
     pub fn pack(&self) -> Option<Handoff> {
-        assert!(self.access() == Access::Shared, "a lease that has the server to itself is not passed on");
+        assert!(
+            self.access() == Access::Shared,
+            "a lease that has the server to itself is not passed on"
+        );
         let open = self.open.as_ref()?;
         let mut links = vec![self.control.pack()?];
         links.extend(open.database.pack(MAX_SOCKETS - HARNESS_LINKS)?);
-        let label = Label { baseline: open.resetter.baseline(), ..open.label.clone() };
-        let mut note = pack([&self.name, &self.server_info.pack(), &label.to_string(), &open.snapshot]);
+        let label = Label {
+            baseline: open.resetter.baseline(),
+            ..open.label.clone()
+        };
+        let mut note = pack([
+            &self.name,
+            &self.server_info.pack(),
+            &label.to_string(),
+            &open.snapshot,
+        ]);
         note += &pack(links.iter().map(|link| &link.state));
         let sockets = links.into_iter().map(|link| link.socket).collect();
         Some(Handoff { sockets, note })
@@ -143,7 +160,10 @@ impl Lease {
         let label = Label::parse(fields.next()?);
         let snapshot = fields.next()?.into();
         let sockets = handoff.sockets.into_iter();
-        let mut links = sockets.zip(fields).map(|(socket, state)| PackedLink { socket, state: state.into() });
+        let mut links = sockets.zip(fields).map(|(socket, state)| PackedLink {
+            socket,
+            state: state.into(),
+        });
         let control = Link::unpack(server.dialect, &server.address, links.next()?)?;
         let database = Database::unpack(server, &server_info, name, links)?;
         let open = Some(Open::new(database, Built { label, snapshot }, Origin::Inherited).ok()?);
@@ -168,7 +188,9 @@ impl Lease {
 
     /// Whether the schema's own code reads which transactions are open on the server.
     pub fn reads_horizon(&self) -> bool {
-        self.open.as_ref().is_some_and(|open| open.resetter.effects().reads_horizon)
+        self.open
+            .as_ref()
+            .is_some_and(|open| open.resetter.effects().reads_horizon)
     }
 
     /// Makes the database clean, and says why if that took a rebuild.
@@ -180,16 +202,27 @@ impl Lease {
         };
         if rebuild_reason.is_some() {
             self.open = None;
-            let mut builder =
-                Builder { server: &self.server, server_info: &self.server_info, control: &mut self.control, prepare };
+            let mut builder = Builder {
+                server: &self.server,
+                server_info: &self.server_info,
+                control: &mut self.control,
+                prepare,
+            };
             let built = builder.sandbox(&self.name, recipe)?;
             self.open = self.open_database(built, Origin::Built)?;
         }
-        let open = self.open.as_mut().expect("a new database has its own snapshot");
-        if std::mem::take(&mut open.is_label_due) || unix_time() > open.label.used_at + MAX_LABEL_AGE {
+        let open = self
+            .open
+            .as_mut()
+            .expect("a new database has its own snapshot");
+        if std::mem::take(&mut open.is_label_due)
+            || unix_time() > open.label.used_at + MAX_LABEL_AGE
+        {
             open.label.used_at = unix_time();
             open.label.baseline = open.resetter.baseline();
-            self.server.dialect.label(&mut self.control, &self.name, &open.label.to_string())?;
+            self.server
+                .dialect
+                .label(&mut self.control, &self.name, &open.label.to_string())?;
         }
         if rebuild_reason.is_some() {
             sweep(&self.server, &mut self.control, &self.name)?;
@@ -210,7 +243,9 @@ impl Lease {
 
     /// Leaves the database as it is, for somebody to look at, and says how to open it.
     pub fn abandon(mut self) -> Result<String> {
-        self.server.dialect.label(&mut self.control, &self.name, &Label::kept().to_string())?;
+        self.server
+            .dialect
+            .label(&mut self.control, &self.name, &Label::kept().to_string())?;
         self.server.keep_running();
         Ok(self.server.dialect.shell(&self.server.address, &self.name))
     }
@@ -219,13 +254,23 @@ impl Lease {
 impl Open {
     fn new(database: Arc<Database>, built: Built, origin: Origin) -> Result<Self> {
         let Built { label, snapshot } = built;
-        let tables = snapshot.strip_prefix(&label.id).expect("a snapshot starts with its label's id");
+        let tables = snapshot
+            .strip_prefix(&label.id)
+            .expect("a snapshot starts with its label's id");
         let baseline = match origin {
             Origin::Built => None,
             Origin::Found | Origin::Inherited => Some(label.baseline.as_str()),
         };
-        let resetter = database.dialect().resetter(&mut database.own(), tables, baseline)?;
-        Ok(Self { database, resetter, snapshot, label, is_label_due: origin != Origin::Inherited })
+        let resetter = database
+            .dialect()
+            .resetter(&mut database.own(), tables, baseline)?;
+        Ok(Self {
+            database,
+            resetter,
+            snapshot,
+            label,
+            is_label_due: origin != Origin::Inherited,
+        })
     }
 
     /// Gives the reason if only a rebuild will do.

@@ -62,7 +62,13 @@ impl Sandbox {
     /// Waits for the server to have room for another test.
     pub fn lease(server: &Arc<Server>, recipe: Recipe) -> Result<Self> {
         let key = recipe.key();
-        let mut sandbox = Self { server: server.clone(), recipe, key, access: Access::Shared, checkout: None };
+        let mut sandbox = Self {
+            server: server.clone(),
+            recipe,
+            key,
+            access: Access::Shared,
+            checkout: None,
+        };
         match sandbox.admit() {
             Ok(checkout) => sandbox.checkout = Some(checkout),
             Err(error) => sandbox.go_alone(error)?,
@@ -72,7 +78,11 @@ impl Sandbox {
 
     fn admit(&self) -> Result<Checkout> {
         let lease = admit(&self.server, &self.key, self.access)?;
-        Ok(Checkout { lease, has_rules: false, holds_global_lock_names: false })
+        Ok(Checkout {
+            lease,
+            has_rules: false,
+            holds_global_lock_names: false,
+        })
     }
 
     /// Makes the database ready for a run.
@@ -80,7 +90,10 @@ impl Sandbox {
     /// After an error, [`Self::go_alone`] may help.
     pub fn clean(&mut self, prepare: Prepare) -> Result<Clean> {
         // An error may leave locks on the lease's link, so the lease does not survive one.
-        let mut checkout = self.checkout.take().ok_or_else(|| Error::new("the test's database was lost"))?;
+        let mut checkout = self
+            .checkout
+            .take()
+            .ok_or_else(|| Error::new("the test's database was lost"))?;
         self.server.admission.forget(checkout.lease.control.id);
         if should_make_way(&mut checkout.lease) {
             checkout.end();
@@ -89,7 +102,10 @@ impl Sandbox {
         let lease = &mut checkout.lease;
         let rebuild_reason = lease.clean(&self.recipe, prepare)?;
         if self.access == Access::Shared && lease.reads_horizon() {
-            return Err(Error::new("its schema reads which transactions are open on the server").kind(Kind::Disturbed));
+            return Err(
+                Error::new("its schema reads which transactions are open on the server")
+                    .kind(Kind::Disturbed),
+            );
         }
         if rebuild_reason.is_some() || !checkout.has_rules {
             let uses_global_lock_names = lease.read_rules()?;
@@ -101,7 +117,10 @@ impl Sandbox {
         }
         let database = lease.database().expect("a clean lease is open").clone();
         self.checkout = Some(checkout);
-        Ok(Clean { database, rebuild_reason })
+        Ok(Clean {
+            database,
+            rebuild_reason,
+        })
     }
 
     /// If other tests may have caused `error`, gives every connection back and waits to have the
@@ -117,7 +136,13 @@ impl Sandbox {
             return Err(too_many_connections(&error));
         }
         self.access = Access::Alone;
-        let admitted = self.admit().map_err(|error| if error.is_full() { too_many_connections(&error) } else { error });
+        let admitted = self.admit().map_err(|error| {
+            if error.is_full() {
+                too_many_connections(&error)
+            } else {
+                error
+            }
+        });
         self.checkout = Some(admitted?);
         Ok(())
     }
@@ -151,7 +176,11 @@ impl Drop for Sandbox {
         let mut lease = checkout.lease;
         self.server.admission.forget(lease.control.id);
         if checkout.holds_global_lock_names
-            && self.server.dialect.unlock(&mut lease.control, GLOBAL_LOCK_NAMES).is_err()
+            && self
+                .server
+                .dialect
+                .unlock(&mut lease.control, GLOBAL_LOCK_NAMES)
+                .is_err()
         {
             return;
         }

@@ -24,11 +24,15 @@ pub(crate) struct Recipe {
 impl Recipe {
     /// The same for two recipes only if they build the same database.
     pub fn key(&self) -> String {
-        let texts = [&self.schema, &self.fixtures].map(|files| Vec::from_iter(files.iter().map(|file| &file.sql)));
+        let texts = [&self.schema, &self.fixtures]
+            .map(|files| Vec::from_iter(files.iter().map(|file| &file.sql)));
         let migrations = self.migrations.as_ref().map(|migrations| migrations.key);
         // A snapshot has the tables' contents only if resets are checked.
         let format = (env!("CARGO_PKG_VERSION"), FORMAT, Reset::is_checked());
-        format!("{:016x}", fingerprint((format, migrations, &self.prepare, texts)))
+        format!(
+            "{:016x}",
+            fingerprint((format, migrations, &self.prepare, texts))
+        )
     }
 
     /// The migrations alone, if the rest can be applied to a copy of what they built. Many recipes
@@ -39,11 +43,15 @@ impl Recipe {
             return None;
         }
         // sqlx runs fixtures in the migrations' own session, which a copy does not have.
-        let changes_session =
-            |step: &Step| Script::may_change_session(step.file.sql.trim_start_matches('\u{feff}'), syntax);
+        let changes_session = |step: &Step| {
+            Script::may_change_session(step.file.sql.trim_start_matches('\u{feff}'), syntax)
+        };
         if migrations.steps.iter().any(changes_session) {
             return None;
         }
-        Some(Self { migrations: Some(migrations.clone()), ..Self::default() })
+        Some(Self {
+            migrations: Some(migrations.clone()),
+            ..Self::default()
+        })
     }
 }

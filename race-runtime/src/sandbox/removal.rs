@@ -34,7 +34,9 @@ pub(super) fn evict(link: &mut Link, database: &str, which: impl Fn(u64) -> bool
         Ok(None)
     })?;
     gone.ok_or_else(|| {
-        Error::new(format!("a connection to database {database} cannot be ended"))
-            .fix("Close it: it is probably another user's.")
+        Error::new(format!(
+            "a connection to database {database} cannot be ended"
+        ))
+        .fix("Close it: it is probably another user's.")
     })
 }

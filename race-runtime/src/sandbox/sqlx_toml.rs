@@ -34,21 +34,36 @@ impl SqlxToml {
     }
 
     fn usual() -> Self {
-        Self { table: "_sqlx_migrations".into(), ..Self::default() }
+        Self {
+            table: "_sqlx_migrations".into(),
+            ..Self::default()
+        }
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let at =
-            |byte, why: &str| format!("line {}: {why}", text.bytes().take(byte).filter(|c| *c == b'\n').count() + 1);
-        let file = DeTable::parse(text).map_err(|error| at(error.span().unwrap_or_default().start, error.message()))?;
+        let at = |byte, why: &str| {
+            format!(
+                "line {}: {why}",
+                text.bytes().take(byte).filter(|c| *c == b'\n').count() + 1
+            )
+        };
+        let file = DeTable::parse(text)
+            .map_err(|error| at(error.span().unwrap_or_default().start, error.message()))?;
         let mut config = Self::usual();
         let Some(migrate) = file.get_ref().get("migrate") else {
             return Ok(config);
         };
-        let table =
-            migrate.get_ref().as_table().ok_or_else(|| at(migrate.span().start, "`migrate` must be a table"))?;
+        let table = migrate
+            .get_ref()
+            .as_table()
+            .ok_or_else(|| at(migrate.span().start, "`migrate` must be a table"))?;
         for (key, value) in table {
-            let wrong = |kind| at(key.span().start, &format!("`{}` must be {kind}", key.get_ref()));
+            let wrong = |kind| {
+                at(
+                    key.span().start,
+                    &format!("`{}` must be {kind}", key.get_ref()),
+                )
+            };
             let string = || value.get_ref().as_str().ok_or_else(|| wrong("a string"));
             match &**key.get_ref() {
                 "migrations-dir" => config.dir = Some(string()?.into()),
@@ -60,7 +75,8 @@ impl SqlxToml {
                 }
                 "ignored-chars" => {
                     let chars = list(value.get_ref(), |one| one.parse().ok());
-                    config.ignored_chars = chars.ok_or_else(|| wrong("a list of single characters"))?;
+                    config.ignored_chars =
+                        chars.ok_or_else(|| wrong("a list of single characters"))?;
                 }
                 // sqlx itself checks the rest, and a later version may know more keys.
                 _ => {}
@@ -71,5 +87,9 @@ impl SqlxToml {
 }
 
 fn list<T>(value: &DeValue, read: impl Fn(&str) -> Option<T>) -> Option<Vec<T>> {
-    value.as_array()?.iter().map(|item| read(item.get_ref().as_str()?)).collect()
+    value
+        .as_array()?
+        .iter()
+        .map(|item| read(item.get_ref().as_str()?))
+        .collect()
 }

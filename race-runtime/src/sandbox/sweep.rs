@@ -28,7 +28,11 @@ pub(super) fn sweep(server: &Server, control: &mut Link, own: &str) -> Result<()
         *latest = label.used_at.max(*latest);
     }
     all.sort_by_cached_key(|(name, label)| {
-        std::cmp::Reverse((used[&recipe(name)], label.snapshot_database == *name, label.used_at))
+        std::cmp::Reverse((
+            used[&recipe(name)],
+            label.snapshot_database == *name,
+            label.used_at,
+        ))
     });
     for (rank, (name, label)) in all.iter().enumerate() {
         let is_unwanted = rank >= MAX_DATABASES || label.is_expired();
@@ -36,7 +40,8 @@ pub(super) fn sweep(server: &Server, control: &mut Link, own: &str) -> Result<()
             continue;
         }
         // Its builder may have finished, or another sweep been here, since the list was made.
-        let is_unchanged = |now: &Listed| now.name == *name && Label::parse(&now.label).used_at == label.used_at;
+        let is_unchanged =
+            |now: &Listed| now.name == *name && Label::parse(&now.label).used_at == label.used_at;
         if dialect.list(control, name)?.iter().any(is_unchanged)
             && let Err(error) = remove(server, control, name)
             && error.is_lost()

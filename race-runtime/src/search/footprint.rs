@@ -42,7 +42,10 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     pub fn everything() -> Self {
-        Self { reads: BTreeSet::new(), writes: [Resource::World].into() }
+        Self {
+            reads: BTreeSet::new(),
+            writes: [Resource::World].into(),
+        }
     }
 
     pub fn is_everything(&self) -> bool {
@@ -51,20 +54,33 @@ impl Footprint {
 
     /// A statement in a transaction that has read these tables, and locked or written those.
     pub fn statement(&mut self, read: &[u64], locked: &[u64]) {
-        self.reads.extend(read.iter().chain(locked).copied().map(Resource::Rows).chain([Resource::World]));
-        self.writes.extend(locked.iter().copied().map(Resource::Locks));
+        self.reads.extend(
+            read.iter()
+                .chain(locked)
+                .copied()
+                .map(Resource::Rows)
+                .chain([Resource::World]),
+        );
+        self.writes
+            .extend(locked.iter().copied().map(Resource::Locks));
     }
 
     /// The end of a transaction that has locked these tables, and written those.
     pub fn release(&mut self, locked: &[u64], written: &[u64]) {
         self.reads.insert(Resource::World);
-        self.writes
-            .extend(locked.iter().copied().map(Resource::Locks).chain(written.iter().copied().map(Resource::Rows)));
+        self.writes.extend(
+            locked
+                .iter()
+                .copied()
+                .map(Resource::Locks)
+                .chain(written.iter().copied().map(Resource::Rows)),
+        );
     }
 
     /// It blocks, or wakes `actor`.
     pub fn waits(&mut self, actor: ActorId) {
-        self.writes.extend([Resource::Waits, Resource::Actor(actor)]);
+        self.writes
+            .extend([Resource::Waits, Resource::Actor(actor)]);
     }
 
     pub fn ends_task(&mut self) {

@@ -47,11 +47,19 @@ impl State {
 
     fn past(&self, footprint: &Footprint) -> Vec<EventId> {
         let mut past = Vec::new();
-        past.extend(footprint.reads.iter().filter_map(|resource| self.uses.get(resource)).map(|(writer, _)| *writer));
+        past.extend(
+            footprint
+                .reads
+                .iter()
+                .filter_map(|resource| self.uses.get(resource))
+                .map(|(writer, _)| *writer),
+        );
         for resource in &footprint.writes {
             match (resource, self.uses.get(resource)) {
                 (Resource::Actor(actor), _) => past.push(self.latest(*actor)),
-                (_, Some((writer, readers))) => past.extend(readers.iter().map(|(_, reader)| *reader).chain([*writer])),
+                (_, Some((writer, readers))) => {
+                    past.extend(readers.iter().map(|(_, reader)| *reader).chain([*writer]))
+                }
                 _ => {}
             }
         }
@@ -65,7 +73,14 @@ impl State {
 impl Memory {
     pub fn new(reduce: bool) -> Self {
         let (footprint_ids, candidates, outcomes) = Default::default();
-        Self { reduce, events: Vec::new(), footprints: Vec::new(), footprint_ids, candidates, outcomes }
+        Self {
+            reduce,
+            events: Vec::new(),
+            footprints: Vec::new(),
+            footprint_ids,
+            candidates,
+            outcomes,
+        }
     }
 
     pub fn reduces(&self) -> bool {
@@ -75,7 +90,12 @@ impl Memory {
     /// The step that `lane` would take from here, if one with the same past has been run.
     pub fn predict(&self, state: &State, lane: Lane) -> Option<EventId> {
         let candidates = self.candidates.get(&(lane, state.latest(lane.actor)))?;
-        let known = |id: &usize| self.outcomes.get(&(lane, *id, state.past(&self.footprints[*id])))?.first().copied();
+        let known = |id: &usize| {
+            self.outcomes
+                .get(&(lane, *id, state.past(&self.footprints[*id])))?
+                .first()
+                .copied()
+        };
         candidates.iter().filter_map(known).min()
     }
 
@@ -85,24 +105,55 @@ impl Memory {
 
     /// Remembers a real step, after which `enabled` could go.
     pub fn record(&mut self, state: &State, step: &Step, enabled: &[Lane]) -> EventId {
-        let mut footprint = if self.reduce { step.footprint.clone() } else { Footprint::everything() };
-        let changed =
-            state.enabled.iter().chain(enabled).filter(|lane| state.enabled.contains(lane) != enabled.contains(lane));
-        footprint.writes.extend(changed.chain([&step.lane]).map(|lane| Resource::Actor(lane.actor)));
-        let enabled: Vec<_> =
-            enabled.iter().filter(|lane| footprint.writes.contains(&Resource::Actor(lane.actor))).copied().collect();
+        let mut footprint = if self.reduce {
+            step.footprint.clone()
+        } else {
+            Footprint::everything()
+        };
+        let changed = state
+            .enabled
+            .iter()
+            .chain(enabled)
+            .filter(|lane| state.enabled.contains(lane) != enabled.contains(lane));
+        footprint.writes.extend(
+            changed
+                .chain([&step.lane])
+                .map(|lane| Resource::Actor(lane.actor)),
+        );
+        let enabled: Vec<_> = enabled
+            .iter()
+            .filter(|lane| footprint.writes.contains(&Resource::Actor(lane.actor)))
+            .copied()
+            .collect();
         let past = state.past(&footprint);
-        let footprint = *self.footprint_ids.entry(Rc::new(footprint)).or_insert_with_key(|new| {
-            self.footprints.push(new.clone());
-            self.footprints.len() - 1
-        });
-        let candidates = self.candidates.entry((step.lane, state.latest(step.lane.actor))).or_default();
+        let footprint = *self
+            .footprint_ids
+            .entry(Rc::new(footprint))
+            .or_insert_with_key(|new| {
+                self.footprints.push(new.clone());
+                self.footprints.len() - 1
+            });
+        let candidates = self
+            .candidates
+            .entry((step.lane, state.latest(step.lane.actor)))
+            .or_default();
         candidates.extend((!candidates.contains(&footprint)).then_some(footprint));
-        let outcomes = self.outcomes.entry((step.lane, footprint, past)).or_default();
-        if let Some(known) = outcomes.iter().find(|id| self.events[**id as usize - 1].enabled == enabled) {
+        let outcomes = self
+            .outcomes
+            .entry((step.lane, footprint, past))
+            .or_default();
+        if let Some(known) = outcomes
+            .iter()
+            .find(|id| self.events[**id as usize - 1].enabled == enabled)
+        {
             return *known;
         }
-        self.events.push(Event { actor: step.lane.actor, footprint, enabled, answers: step.answers.clone() });
+        self.events.push(Event {
+            actor: step.lane.actor,
+            footprint,
+            enabled,
+            answers: step.answers.clone(),
+        });
         outcomes.push(self.events.len() as EventId);
         self.events.len() as EventId
     }
@@ -117,7 +168,9 @@ impl Memory {
         }
         for resource in &footprint.writes {
             if let Resource::Actor(actor) = *resource {
-                state.frontier.resize(state.frontier.len().max(actor.index() + 1), 0);
+                state
+                    .frontier
+                    .resize(state.frontier.len().max(actor.index() + 1), 0);
                 state.frontier[actor.index()] = id;
                 state.enabled.retain(|lane| lane.actor != actor);
             } else {

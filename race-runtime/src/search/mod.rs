@@ -71,18 +71,29 @@ impl Step {
 
 /// The lane that goes when nothing else is planned. It is never a preemption.
 pub(crate) fn usual_choice(last: Option<Lane>, enabled: &[Lane]) -> Lane {
-    last.filter(|last| enabled.contains(last)).unwrap_or(enabled[0])
+    last.filter(|last| enabled.contains(last))
+        .unwrap_or(enabled[0])
 }
 
 pub(crate) fn preemptions(steps: &[Step]) -> usize {
-    steps.windows(2).filter(|pair| pair[1].lane != pair[0].lane && pair[1].enabled.contains(&pair[0].lane)).count()
+    steps
+        .windows(2)
+        .filter(|pair| pair[1].lane != pair[0].lane && pair[1].enabled.contains(&pair[0].lane))
+        .count()
 }
 
 /// About how many orders need no preemption at all, judging by one run.
 pub(crate) fn free_orders(steps: &[Step]) -> u64 {
-    let lasts = [None].into_iter().chain(steps.iter().map(|step| Some(step.lane)));
-    let free = steps.iter().zip(lasts).filter(|(step, last)| last.is_none_or(|last| !step.enabled.contains(&last)));
-    free.fold(1, |orders, (step, _)| orders.saturating_mul(step.enabled.len() as u64))
+    let lasts = [None]
+        .into_iter()
+        .chain(steps.iter().map(|step| Some(step.lane)));
+    let free = steps
+        .iter()
+        .zip(lasts)
+        .filter(|(step, last)| last.is_none_or(|last| !step.enabled.contains(&last)));
+    free.fold(1, |orders, (step, _)| {
+        orders.saturating_mul(step.enabled.len() as u64)
+    })
 }
 
 /// A step on the way to a node, in a tree of all the ways.
@@ -135,11 +146,20 @@ pub(crate) struct Search {
 }
 
 /// The start of a run is a step too, so that a different start is a difference like any other.
-const START: Lane = Lane { actor: ActorId::BODY, slot: usize::MAX };
+const START: Lane = Lane {
+    actor: ActorId::BODY,
+    slot: usize::MAX,
+};
 
 impl Search {
     pub fn new(reduce: bool) -> Self {
-        let root = Node { preemptions: 0, state: Rc::default(), path: None, next: Some(START), tries: 0 };
+        let root = Node {
+            preemptions: 0,
+            state: Rc::default(),
+            path: None,
+            next: Some(START),
+            tries: 0,
+        };
         Self {
             memory: Memory::new(reduce),
             queue: VecDeque::from([root]),
@@ -161,16 +181,31 @@ impl Search {
         while self.size() <= limit {
             let node = self.queue.pop_front()?;
             let known = match node.next {
-                Some(lane) => {
-                    self.memory.predict(&node.state, lane).map(|event| self.advance(&node, lane, event)).is_some()
-                }
+                Some(lane) => self
+                    .memory
+                    .predict(&node.state, lane)
+                    .map(|event| self.advance(&node, lane, event))
+                    .is_some(),
                 None => self.ends.contains(&node.state.frontier),
             };
             if !known {
                 let path = self.path(node.path);
-                let lanes = path.iter().map(|link| link.lane).chain(node.next).skip(1).collect();
-                let answers = path.iter().skip(1).map(|link| self.memory.answers(link.event)).collect();
-                let schedule = Schedule { lanes, answers, preemptions: node.preemptions };
+                let lanes = path
+                    .iter()
+                    .map(|link| link.lane)
+                    .chain(node.next)
+                    .skip(1)
+                    .collect();
+                let answers = path
+                    .iter()
+                    .skip(1)
+                    .map(|link| self.memory.answers(link.event))
+                    .collect();
+                let schedule = Schedule {
+                    lanes,
+                    answers,
+                    preemptions: node.preemptions,
+                };
                 self.queue.push_front(node);
                 return Some(schedule);
             }
@@ -179,8 +214,9 @@ impl Search {
     }
 
     fn path(&self, end: Option<usize>) -> Vec<&Link> {
-        let mut links: Vec<_> =
-            std::iter::successors(end, |at| self.paths[*at].parent).map(|at| &self.paths[at]).collect();
+        let mut links: Vec<_> = std::iter::successors(end, |at| self.paths[*at].parent)
+            .map(|at| &self.paths[at])
+            .collect();
         links.reverse();
         links
     }
@@ -192,10 +228,20 @@ impl Search {
         if !self.seen.insert((state.frontier.clone(), last)) {
             return;
         }
-        self.paths.push(Link { parent: from.path, lane, event, was_choice: from.state.enabled.len() > 1 });
+        self.paths.push(Link {
+            parent: from.path,
+            lane,
+            event,
+            was_choice: from.state.enabled.len() > 1,
+        });
         let path = Some(self.paths.len() - 1);
-        let node =
-            |next, cost| Node { preemptions: from.preemptions + cost, state: state.clone(), path, next, tries: 0 };
+        let node = |next, cost| Node {
+            preemptions: from.preemptions + cost,
+            state: state.clone(),
+            path,
+            next,
+            tries: 0,
+        };
         if state.enabled.is_empty() {
             self.queue.push_front(node(None, 0));
         }
@@ -210,15 +256,25 @@ impl Search {
     /// Learns from the run of the schedule that `next` gave last.
     pub fn learn(&mut self, steps: &[Step]) -> Result<Course, Mispredicted> {
         let mut node = self.queue.pop_front().expect("the run had a schedule");
-        let planned: Vec<_> =
-            self.path(node.path).iter().map(|link| (link.event, link.was_choice, link.parent)).collect();
+        let planned: Vec<_> = self
+            .path(node.path)
+            .iter()
+            .map(|link| (link.event, link.was_choice, link.parent))
+            .collect();
         let start = Step::new(START, Vec::new(), Fnv::default());
         let mut state = State::default();
         let mut detour = None;
         for (at, step) in [&start].into_iter().chain(steps).enumerate() {
-            let expected = planned.get(at).filter(|_| detour.is_none()).map(|link| link.0);
+            let expected = planned
+                .get(at)
+                .filter(|_| detour.is_none())
+                .map(|link| link.0);
             let predicted = expected.or_else(|| self.memory.predict(&state, step.lane));
-            let event = self.memory.record(&state, step, steps.get(at).map_or(&[], |next| &next.enabled));
+            let event = self.memory.record(
+                &state,
+                step,
+                steps.get(at).map_or(&[], |next| &next.enabled),
+            );
             if predicted.is_some_and(|predicted| predicted != event) {
                 if self.memory.reduces() && !step.server_chose {
                     return Err(Mispredicted);
@@ -246,7 +302,11 @@ impl Search {
         };
         // What the server chose may show only in a later step. `at` counts the start, which `steps` lacks.
         let is_servers = steps[..at].iter().any(|step| step.server_chose);
-        let course = if is_servers { Course::LeftByServer } else { Course::Kept };
+        let course = if is_servers {
+            Course::LeftByServer
+        } else {
+            Course::Kept
+        };
         let choices_follow = planned[at + 1..].iter().any(|link| link.1)
             || node.state.enabled.len() > 1
             || steps[at..].iter().any(|step| step.enabled.len() > 1);
@@ -254,7 +314,11 @@ impl Search {
             return Ok(course);
         }
         let (expected, _, path) = planned[at];
-        let most = if is_servers { SERVER_TRIES } else { PROGRAM_TRIES };
+        let most = if is_servers {
+            SERVER_TRIES
+        } else {
+            PROGRAM_TRIES
+        };
         if node.tries < most && !self.unlikely.contains(&expected) {
             self.queue.push_front(node);
             return Ok(course);
@@ -263,9 +327,21 @@ impl Search {
             // Go on from what did happen.
             self.unlikely.insert(expected);
             let size = self.size();
-            self.advance(&Node { state: Rc::new(before), path, ..node }, step.lane, event);
+            self.advance(
+                &Node {
+                    state: Rc::new(before),
+                    path,
+                    ..node
+                },
+                step.lane,
+                event,
+            );
             self.detours += self.size() - size;
         }
-        Ok(if is_servers { Course::LeftByServer } else { Course::LeftByProgram })
+        Ok(if is_servers {
+            Course::LeftByServer
+        } else {
+            Course::LeftByProgram
+        })
     }
 }

@@ -19,10 +19,16 @@ fn explore(programs: &[Vec<Op>], reduce: bool) -> (u64, BTreeMap<String, u32>) {
                 .unwrap_or_else(|| usual_choice(steps.last().map(|step| step.lane), enabled));
             let mut footprint = Footprint::default();
             toy.step(lane.actor.index(), &mut footprint);
-            steps.push(Step { footprint, ..Step::new(lane, enabled.into(), Fnv::default()) });
+            steps.push(Step {
+                footprint,
+                ..Step::new(lane, enabled.into(), Fnv::default())
+            });
         }
         assert_eq!(preemptions(&steps) as u32, schedule.preemptions);
-        assert!(matches!(search.learn(&steps), Ok(Course::Kept)), "{programs:?}");
+        assert!(
+            matches!(search.learn(&steps), Ok(Course::Kept)),
+            "{programs:?}"
+        );
         found.entry(toy.outcome()).or_insert(schedule.preemptions);
         runs += 1;
     }
@@ -31,10 +37,24 @@ fn explore(programs: &[Vec<Op>], reduce: bool) -> (u64, BTreeMap<String, u32>) {
 
 #[test]
 fn the_numbers_of_runs() {
-    let (locked, unlocked) = (vec![Begin, Lock(0), Write(0), Commit], vec![Begin, Read(0), Write(0), Commit]);
-    let runs = |program: &Vec<Op>, actors, reduce| explore(&vec![program.clone(); actors], reduce).0;
-    assert_eq!([runs(&locked, 2, false), runs(&locked, 3, false), runs(&unlocked, 2, false)], [24, 2070, 50]);
-    assert_eq!([2, 3, 4].map(|actors| runs(&locked, actors, true)), [6, 72, 1320]);
+    let (locked, unlocked) = (
+        vec![Begin, Lock(0), Write(0), Commit],
+        vec![Begin, Read(0), Write(0), Commit],
+    );
+    let runs =
+        |program: &Vec<Op>, actors, reduce| explore(&vec![program.clone(); actors], reduce).0;
+    assert_eq!(
+        [
+            runs(&locked, 2, false),
+            runs(&locked, 3, false),
+            runs(&unlocked, 2, false)
+        ],
+        [24, 2070, 50]
+    );
+    assert_eq!(
+        [2, 3, 4].map(|actors| runs(&locked, actors, true)),
+        [6, 72, 1320]
+    );
     assert_eq!([2, 3].map(|actors| runs(&unlocked, actors, true)), [6, 96]);
 }
 
@@ -43,7 +63,9 @@ fn every_outcome_is_found_at_its_fewest_preemptions() {
     for seed in 0..150 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (actors, longest) = if seed % 10 == 0 { (3, 1) } else { (2, 3) };
-        let programs: Vec<_> = (0..actors).map(|_| random_program(&mut random, longest)).collect();
+        let programs: Vec<_> = (0..actors)
+            .map(|_| random_program(&mut random, longest))
+            .collect();
         let mut expected = BTreeMap::new();
         Toy::new(&programs).brute_force(None, 0, &mut expected);
         assert_eq!(explore(&programs, true).1, expected, "{programs:?}");
@@ -52,7 +74,14 @@ fn every_outcome_is_found_at_its_fewest_preemptions() {
 
 fn step(actor: usize, slot: usize, sql: &str) -> Step {
     let shape = crate::sql::shape(sql, crate::sql::tests::DOLLARS).with("alice");
-    Step::new(Lane { actor: ActorId::new(actor), slot }, Vec::new(), shape)
+    Step::new(
+        Lane {
+            actor: ActorId::new(actor),
+            slot,
+        },
+        Vec::new(),
+        shape,
+    )
 }
 
 /// Users keep tokens, so this text must fit these steps in every later version.
@@ -68,17 +97,37 @@ fn a_stored_token_of_version_1_still_fits() {
     assert_eq!(Token::new("a::b", &steps).to_string(), stored);
     let token: Token = stored.parse().unwrap();
     assert!(token.is_for("a::b") && !token.is_for("a::c"));
-    assert_eq!((token.fit(&steps), token.fit(&steps[..3])), (Fit::Yes, Fit::No));
+    assert_eq!(
+        (token.fit(&steps), token.fit(&steps[..3])),
+        (Fit::Yes, Fit::No)
+    );
 }
 
 #[test]
 fn no_text_makes_the_token_parser_panic_or_grow() {
     let mut random = fastrand::Rng::with_seed(5);
-    let pieces = ["a", "zz", "A", "0", "1", "7", "999999", "99999999999999999999", "-", "-s", "é", "zzzzzzzzzzzzzzzz"];
+    let pieces = [
+        "a",
+        "zz",
+        "A",
+        "0",
+        "1",
+        "7",
+        "999999",
+        "99999999999999999999",
+        "-",
+        "-s",
+        "é",
+        "zzzzzzzzzzzzzzzz",
+    ];
     let mut parsed = 0;
     for _ in 0..5000 {
-        let schedule: String = (0..random.usize(..6)).map(|_| random.choice(pieces).unwrap()).collect();
-        let start = random.choice(["r1-0123456789ab-", "r1-0123456789é-", "r1-", ""]).unwrap();
+        let schedule: String = (0..random.usize(..6))
+            .map(|_| random.choice(pieces).unwrap())
+            .collect();
+        let start = random
+            .choice(["r1-0123456789ab-", "r1-0123456789é-", "r1-", ""])
+            .unwrap();
         if let Ok(token) = format!("{start}{schedule}").parse::<Token>() {
             assert!(token.lanes.len() <= 1_000_000);
             if token.lanes.len() < 1000 {

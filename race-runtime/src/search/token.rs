@@ -33,15 +33,23 @@ pub(crate) enum Fit {
 }
 
 fn fold(hash: Fnv) -> u16 {
-    hash.0.to_le_bytes().chunks(2).fold(0, |sum, pair| sum ^ u16::from_le_bytes([pair[0], pair[1]]))
+    hash.0
+        .to_le_bytes()
+        .chunks(2)
+        .fold(0, |sum, pair| sum ^ u16::from_le_bytes([pair[0], pair[1]]))
 }
 
 impl Token {
     pub fn new(test: &str, steps: &[Step]) -> Self {
         let hash = |steps: &[Step]| {
-            fold(steps.iter().fold(Fnv::default(), |hash, step| hash.with(step.shape.0.to_le_bytes())))
+            fold(steps.iter().fold(Fnv::default(), |hash, step| {
+                hash.with(step.shape.0.to_le_bytes())
+            }))
         };
-        let certain = steps.iter().position(|step| step.server_chose).map_or(steps.len(), |at| at + 1);
+        let certain = steps
+            .iter()
+            .position(|step| step.server_chose)
+            .map_or(steps.len(), |at| at + 1);
         let lanes = steps.iter().map(|step| step.lane).collect();
         Self {
             test: fold(Fnv::default().with(test)),
@@ -60,7 +68,9 @@ impl Token {
         let steps = &steps[..steps.len().min(self.lanes.len())];
         match Self::new("", steps) {
             run if run.whole == self.whole && run.lanes == self.lanes => Fit::Yes,
-            run if run.certain == self.certain && steps.iter().any(|step| step.server_chose) => Fit::ServerDiffered,
+            run if run.certain == self.certain && steps.iter().any(|step| step.server_chose) => {
+                Fit::ServerDiffered
+            }
             _ => Fit::No,
         }
     }
@@ -71,13 +81,21 @@ fn letters(n: usize, first: u8) -> String {
     if n == 0 {
         String::new()
     } else {
-        format!("{}{}", letters((n - 1) / 26, first), char::from(first + ((n - 1) % 26) as u8))
+        format!(
+            "{}{}",
+            letters((n - 1) / 26, first),
+            char::from(first + ((n - 1) % 26) as u8)
+        )
     }
 }
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "r1-{:04x}{:04x}{:04x}-", self.test, self.certain, self.whole)?;
+        write!(
+            f,
+            "r1-{:04x}{:04x}{:04x}-",
+            self.test, self.certain, self.whole
+        )?;
         for same in self.lanes.chunk_by(|a, b| a == b) {
             write!(
                 f,
@@ -93,25 +111,47 @@ impl fmt::Display for Token {
 
 /// Removes the letters or digits from `first` to `last` at the front, and gives their value.
 fn number(text: &mut &[u8], first: u8, last: u8, zero: usize) -> Option<usize> {
-    let length = text.iter().take_while(|byte| (first..=last).contains(*byte)).count();
+    let length = text
+        .iter()
+        .take_while(|byte| (first..=last).contains(*byte))
+        .count();
     let base = usize::from(last - first) + 1;
     text.split_off(..length)?
         .iter()
-        .try_fold(0_usize, |sum, byte| sum.checked_mul(base)?.checked_add(usize::from(byte - first) + zero))
+        .try_fold(0_usize, |sum, byte| {
+            sum.checked_mul(base)?
+                .checked_add(usize::from(byte - first) + zero)
+        })
 }
 
 fn parse(text: &str) -> Option<Token> {
-    let (hashes, schedule) = text.split_once('-').filter(|(hashes, _)| hashes.len() == 12)?;
+    let (hashes, schedule) = text
+        .split_once('-')
+        .filter(|(hashes, _)| hashes.len() == 12)?;
     let hash = |at: usize| u16::from_str_radix(hashes.get(at..at + 4)?, 16).ok();
-    let (schedule, holds_starts) = schedule.strip_suffix("-s").map_or((schedule, false), |rest| (rest, true));
+    let (schedule, holds_starts) = schedule
+        .strip_suffix("-s")
+        .map_or((schedule, false), |rest| (rest, true));
     let (mut rest, mut lanes) = (schedule.as_bytes(), Vec::new());
     while !rest.is_empty() {
-        let actor = number(&mut rest, b'a', b'z', 1)?.checked_sub(1)?.checked_add(ActorId::FIRST.index())?;
-        let lane = Lane { actor: ActorId::new(actor), slot: number(&mut rest, b'A', b'Z', 1)? };
-        let count = number(&mut rest, b'0', b'9', 0).filter(|count| (1..=MAX_STEPS - lanes.len()).contains(count))?;
+        let actor = number(&mut rest, b'a', b'z', 1)?
+            .checked_sub(1)?
+            .checked_add(ActorId::FIRST.index())?;
+        let lane = Lane {
+            actor: ActorId::new(actor),
+            slot: number(&mut rest, b'A', b'Z', 1)?,
+        };
+        let count = number(&mut rest, b'0', b'9', 0)
+            .filter(|count| (1..=MAX_STEPS - lanes.len()).contains(count))?;
         lanes.extend(std::iter::repeat_n(lane, count));
     }
-    Some(Token { test: hash(0)?, certain: hash(4)?, whole: hash(8)?, lanes, holds_starts })
+    Some(Token {
+        test: hash(0)?,
+        certain: hash(4)?,
+        whole: hash(8)?,
+        lanes,
+        holds_starts,
+    })
 }
 
 impl FromStr for Token {
@@ -119,11 +159,17 @@ impl FromStr for Token {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let shown = &text[..text.floor_char_boundary(80)];
-        match text.trim().strip_prefix('r').and_then(|rest| rest.split_once('-')) {
+        match text
+            .trim()
+            .strip_prefix('r')
+            .and_then(|rest| rest.split_once('-'))
+        {
             Some(("1", rest)) => parse(rest),
             Some((version, _)) if version.parse::<u32>().is_ok() => {
-                return Err(Error::new(format!("the replay token `{shown}` is from another version of race-runtime"))
-                    .fix("Update race-runtime, or run the test without the token to get a new one."));
+                return Err(Error::new(format!(
+                    "the replay token `{shown}` is from another version of race-runtime"
+                ))
+                .fix("Update race-runtime, or run the test without the token to get a new one."));
             }
             _ => None,
         }

@@ -35,18 +35,35 @@ pub(crate) struct Toy<'a> {
 
 impl<'a> Toy<'a> {
     pub fn new(programs: &'a [Vec<Op>]) -> Self {
-        Self { programs, actors: vec![Actor::default(); programs.len()], rows: BTreeMap::new(), queue: Vec::new() }
+        Self {
+            programs,
+            actors: vec![Actor::default(); programs.len()],
+            rows: BTreeMap::new(),
+            queue: Vec::new(),
+        }
     }
 
     pub fn enabled(&self) -> Vec<Lane> {
-        let can_go =
-            |actor: &usize| self.actors[*actor].at < self.programs[*actor].len() && !self.queue.contains(actor);
-        (0..self.actors.len()).filter(can_go).map(|actor| Lane { actor: ActorId::new(actor), slot: 0 }).collect()
+        let can_go = |actor: &usize| {
+            self.actors[*actor].at < self.programs[*actor].len() && !self.queue.contains(actor)
+        };
+        (0..self.actors.len())
+            .filter(can_go)
+            .map(|actor| Lane {
+                actor: ActorId::new(actor),
+                slot: 0,
+            })
+            .collect()
     }
 
     pub fn is_free(&self, id: usize) -> bool {
-        let (Lock(table) | Write(table)) = self.programs[id][self.actors[id].at] else { return true };
-        self.actors.iter().enumerate().all(|(other, actor)| other == id || !actor.locked.contains(&table))
+        let (Lock(table) | Write(table)) = self.programs[id][self.actors[id].at] else {
+            return true;
+        };
+        self.actors
+            .iter()
+            .enumerate()
+            .all(|(other, actor)| other == id || !actor.locked.contains(&table))
     }
 
     pub fn step(&mut self, id: usize, footprint: &mut Footprint) {
@@ -61,15 +78,33 @@ impl<'a> Toy<'a> {
                 self.queue.push(id);
             }
             Read(table) | Lock(table) | Write(table) => {
-                if op == Read(table) { &mut actor.read } else { &mut actor.locked }.push(table);
+                if op == Read(table) {
+                    &mut actor.read
+                } else {
+                    &mut actor.locked
+                }
+                .push(table);
                 footprint.statement(&actor.read, &actor.locked);
                 match op {
-                    Write(_) => _ = actor.written.insert(table, actor.seen.last().unwrap_or(&0) * 7 + id as u64 + 1),
-                    _ => actor.seen.push(*actor.written.get(&table).or(self.rows.get(&table)).unwrap_or(&0)),
+                    Write(_) => {
+                        _ = actor
+                            .written
+                            .insert(table, actor.seen.last().unwrap_or(&0) * 7 + id as u64 + 1)
+                    }
+                    _ => actor.seen.push(
+                        *actor
+                            .written
+                            .get(&table)
+                            .or(self.rows.get(&table))
+                            .unwrap_or(&0),
+                    ),
                 }
             }
             Commit => {
-                footprint.release(&std::mem::take(&mut actor.locked), &Vec::from_iter(actor.written.keys().copied()));
+                footprint.release(
+                    &std::mem::take(&mut actor.locked),
+                    &Vec::from_iter(actor.written.keys().copied()),
+                );
                 self.rows.append(&mut actor.written);
                 while let Some(at) = self.queue.iter().position(|waiter| self.is_free(*waiter)) {
                     let waiter = self.queue.remove(at);
@@ -81,7 +116,14 @@ impl<'a> Toy<'a> {
     }
 
     pub fn outcome(&self) -> String {
-        format!("{:?} {:?}", self.actors.iter().map(|actor| (actor.at, &actor.seen)).collect::<Vec<_>>(), self.rows)
+        format!(
+            "{:?} {:?}",
+            self.actors
+                .iter()
+                .map(|actor| (actor.at, &actor.seen))
+                .collect::<Vec<_>>(),
+            self.rows
+        )
     }
 
     /// The fewest preemptions for each outcome, by trying every order.
@@ -106,6 +148,8 @@ impl<'a> Toy<'a> {
 /// A transaction of up to `longest` statements.
 pub(crate) fn random_program(random: &mut fastrand::Rng, longest: usize) -> Vec<Op> {
     let length = random.usize(1..=longest);
-    let ops: Vec<_> = (0..length).map(|_| [Read, Lock, Write][random.usize(..3)](random.u64(..3))).collect();
+    let ops: Vec<_> = (0..length)
+        .map(|_| [Read, Lock, Write][random.usize(..3)](random.u64(..3)))
+        .collect();
     [vec![Begin], ops, vec![Commit]].concat()
 }

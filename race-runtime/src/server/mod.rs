@@ -42,7 +42,8 @@ impl Server {
         let url = url::choose(dialect, url)?;
         let mut servers = lock(&SERVERS);
         servers.retain(|server| server.private.as_ref().is_none_or(PrivateServer::is_up));
-        let is_wanted = |server: &&Arc<Self>| server.dialect.about().name == engine && server.url == url;
+        let is_wanted =
+            |server: &&Arc<Self>| server.dialect.about().name == engine && server.url == url;
         if let Some(server) = servers.iter().find(is_wanted) {
             return Ok(server.clone());
         }
@@ -56,24 +57,37 @@ impl Server {
         };
         let prefix = names::prefix(&address);
         let identity = format!("{:012x}", fingerprint((engine, &address)) >> 16);
-        let server =
-            Arc::new(Self { dialect, address, prefix, identity, admission: AdmissionState::default(), url, private });
+        let server = Arc::new(Self {
+            dialect,
+            address,
+            prefix,
+            identity,
+            admission: AdmissionState::default(),
+            url,
+            private,
+        });
         servers.push(server.clone());
         Ok(server)
     }
 
     /// Opens the link that a lease lives on.
     pub fn connect_control(&self) -> Result<(Link, ServerInfo)> {
-        self.dialect.connect_control(&self.address).map_err(|error| {
-            let error = error.context(format!("cannot use {} at {}", self.dialect.about().name, self.address));
-            if !error.is_lost() {
-                return error;
-            }
-            error.fix(
-                "Start the server, or correct its URL. With no URL set, \
+        self.dialect
+            .connect_control(&self.address)
+            .map_err(|error| {
+                let error = error.context(format!(
+                    "cannot use {} at {}",
+                    self.dialect.about().name,
+                    self.address
+                ));
+                if !error.is_lost() {
+                    return error;
+                }
+                error.fix(
+                    "Start the server, or correct its URL. With no URL set, \
                  tests start a private server.",
-            )
-        })
+                )
+            })
     }
 
     /// Opens a link for the harness's own queries.
@@ -82,8 +96,16 @@ impl Server {
     }
 
     /// Opens a link for a client.
-    pub fn open(&self, database: &str, profile: &Profile, server_info: &ServerInfo) -> Result<Link> {
-        when_there_is_room(|| self.dialect.open(&self.address, database, profile, server_info))
+    pub fn open(
+        &self,
+        database: &str,
+        profile: &Profile,
+        server_info: &ServerInfo,
+    ) -> Result<Link> {
+        when_there_is_room(|| {
+            self.dialect
+                .open(&self.address, database, profile, server_info)
+        })
     }
 
     /// Keeps a private server up for an hour, so that somebody can look at it.
@@ -96,6 +118,14 @@ impl Server {
 
 /// Tries again for a moment while the server is full.
 fn when_there_is_room(mut connect: impl FnMut() -> Result<Link>) -> Result<Link> {
-    let attempt = || connect().map(Some).or_else(|error| if error.is_full() { Ok(None) } else { Err(error) });
+    let attempt = || {
+        connect().map(Some).or_else(|error| {
+            if error.is_full() {
+                Ok(None)
+            } else {
+                Err(error)
+            }
+        })
+    };
     poll_until(FULL_RETRY_TIMEOUT, attempt)?.map_or_else(connect, Ok)
 }

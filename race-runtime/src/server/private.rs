@@ -53,12 +53,26 @@ impl PrivateServer {
     pub fn join(dialect: &'static dyn Dialect) -> Result<Self> {
         let bin = programs(dialect)?;
         // A server that another version of this library set up differently is not shared.
-        let identity = digest([bin.as_os_str().as_encoded_bytes(), dialect.launch_script().as_bytes()], 4);
+        let identity = digest(
+            [
+                bin.as_os_str().as_encoded_bytes(),
+                dialect.launch_script().as_bytes(),
+            ],
+            4,
+        );
         let pointer = private_dir()?.join(format!("server-{identity}"));
-        let failed = |error: io::Error| Error::new(format!("cannot start a private {}: {error}", dialect.about().name));
+        let failed = |error: io::Error| {
+            Error::new(format!(
+                "cannot start a private {}: {error}",
+                dialect.about().name
+            ))
+        };
         let startup_lock = File::create(pointer.with_extension("lock")).map_err(failed)?;
         startup_lock.lock().map_err(failed)?;
-        let private = match fs::read_link(&pointer).ok().and_then(|dir| Self::attach(dialect, dir)) {
+        let private = match fs::read_link(&pointer)
+            .ok()
+            .and_then(|dir| Self::attach(dialect, dir))
+        {
             Some(private) => private,
             None => Self::start(dialect, &bin, &pointer).map_err(failed)?,
         };
@@ -80,13 +94,19 @@ impl PrivateServer {
             return None;
         };
         File::create(dir.join("alive/used")).ok()?;
-        Some(Self { dir, _in_use: in_use }).filter(Self::is_up)
+        Some(Self {
+            dir,
+            _in_use: in_use,
+        })
+        .filter(Self::is_up)
     }
 
     fn start(dialect: &dyn Dialect, bin: &Path, pointer: &Path) -> io::Result<Self> {
         let owner = accounts::current_user_id();
         let account = match dialect.account() {
-            Some(name) if owner == accounts::ROOT_ID => Some(Account::find(name).unwrap_or_else(Account::nobody)),
+            Some(name) if owner == accounts::ROOT_ID => {
+                Some(Account::find(name).unwrap_or_else(Account::nobody))
+            }
             _ => None,
         };
         let dir = data_home(account).join(format!("race-test-{}", secret(5)));
@@ -96,14 +116,30 @@ impl PrivateServer {
         File::create(dir.join("owner"))?;
         fs::create_dir(dir.join("alive"))?;
         files::create_private_fifo(&dir.join("users"))?;
-        let in_use = OpenOptions::new().read(true).write(true).open(dir.join("users"))?;
+        let in_use = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .open(dir.join("users"))?;
 
         let mut watcher = Command::new("sh");
         watcher.args(["-c", WATCHER]).current_dir("/").env_clear();
-        watcher.envs(["PATH", "LD_LIBRARY_PATH"].into_iter().filter_map(|name| Some((name, var(name)?))));
-        watcher.env("DIR", &dir).env("BIN", bin).env("OWNER", owner.to_string()).env("LC_ALL", "C");
-        watcher.env("LAUNCH", dialect.launch_script()).env("SIGNAL", dialect.stop_signal());
-        watcher.stdin(File::open(dir.join("users"))?).stdout(Stdio::null()).stderr(Stdio::null());
+        watcher.envs(
+            ["PATH", "LD_LIBRARY_PATH"]
+                .into_iter()
+                .filter_map(|name| Some((name, var(name)?))),
+        );
+        watcher
+            .env("DIR", &dir)
+            .env("BIN", bin)
+            .env("OWNER", owner.to_string())
+            .env("LC_ALL", "C");
+        watcher
+            .env("LAUNCH", dialect.launch_script())
+            .env("SIGNAL", dialect.stop_signal());
+        watcher
+            .stdin(File::open(dir.join("users"))?)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         if let Some(account) = account {
             files::set_owner(&dir, account)?;
             files::set_owner(&dir.join("alive"), account)?;
@@ -112,16 +148,21 @@ impl PrivateServer {
         command::detach(&mut watcher);
         let mut watcher = watcher.spawn()?;
         background("race-server", move || drop(watcher.wait()));
-        Ok(Self { dir, _in_use: in_use })
+        Ok(Self {
+            dir,
+            _in_use: in_use,
+        })
     }
 
     fn wait_until_ready(&self, dialect: &dyn Dialect, bin: &Path) -> Result<()> {
         let address = dialect.private_address(&self.dir);
-        let answer = poll_until(STARTUP_TIMEOUT, || match dialect.connect(&address, &address.database, None) {
-            Ok(_) => Ok(Some(Startup::Ready)),
-            Err(error) if error.is_lost() && self.is_up() => Ok(None),
-            Err(error) if error.is_lost() => Ok(Some(Startup::Stopped)),
-            Err(error) => Err(error),
+        let answer = poll_until(STARTUP_TIMEOUT, || {
+            match dialect.connect(&address, &address.database, None) {
+                Ok(_) => Ok(Some(Startup::Ready)),
+                Err(error) if error.is_lost() && self.is_up() => Ok(None),
+                Err(error) if error.is_lost() => Ok(Some(Startup::Stopped)),
+                Err(error) => Err(error),
+            }
         })?;
         if answer == Some(Startup::Ready) {
             return Ok(File::create(self.dir.join("ready")).map(drop)?);
@@ -140,7 +181,12 @@ impl PrivateServer {
             );
         }
         let log = last.into_iter().rev().collect::<Vec<_>>().join("\n");
-        Err(Error::new(format!("the private {} from {} did not start:\n{log}", about.name, bin.display())).fix(fix))
+        Err(Error::new(format!(
+            "the private {} from {} did not start:\n{log}",
+            about.name,
+            bin.display()
+        ))
+        .fix(fix))
     }
 
     pub fn is_up(&self) -> bool {
@@ -155,16 +201,26 @@ impl PrivateServer {
 /// Does what a watcher that was killed could not.
 fn remove_orphan(dialect: &dyn Dialect, dir: &Path) {
     // Only while the server answers is its process id certain to be its own.
-    let answers = dialect.private_address(dir).socket.is_some_and(|socket| UnixStream::connect(socket).is_ok());
+    let answers = dialect
+        .private_address(dir)
+        .socket
+        .is_some_and(|socket| UnixStream::connect(socket).is_ok());
     if answers
         && let Ok(pid) = fs::read_to_string(dir.join("pid"))
         && let Ok(folder) = fs::metadata(dir)
     {
         let mut kill = Command::new("sh");
-        kill.args(["-c", r#"kill -s "$0" "$1""#, dialect.stop_signal(), pid.trim()]);
+        kill.args([
+            "-c",
+            r#"kill -s "$0" "$1""#,
+            dialect.stop_signal(),
+            pid.trim(),
+        ]);
         command::run_as_user(&mut kill, files::owner_id(&folder));
         let _ = kill.output();
-        let _ = poll_until(Duration::from_secs(10), || Ok(dir.join("stopped").exists().then_some(())));
+        let _ = poll_until(Duration::from_secs(10), || {
+            Ok(dir.join("stopped").exists().then_some(()))
+        });
     }
     let _ = fs::remove_dir_all(dir);
 }

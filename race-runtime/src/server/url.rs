@@ -11,8 +11,12 @@ pub(super) fn choose(dialect: &dyn Dialect, given: Option<&str>) -> Result<Optio
         if about.schemes.contains(&scheme(&url).as_str()) {
             return Ok(Some(url));
         }
-        Err(Error::new(format!("{source} is not a {} URL", about.name))
-            .fix(format!("Write it as {}://user:password@host:port/database.", about.schemes[0])))
+        Err(
+            Error::new(format!("{source} is not a {} URL", about.name)).fix(format!(
+                "Write it as {}://user:password@host:port/database.",
+                about.schemes[0]
+            )),
+        )
     };
     if let Some(url) = given {
         return checked("the test's server", url.into());
@@ -30,7 +34,11 @@ pub(super) fn choose(dialect: &dyn Dialect, given: Option<&str>) -> Result<Optio
 }
 
 fn scheme(url: &str) -> String {
-    url.trim().split_once(':').unwrap_or_default().0.to_ascii_lowercase()
+    url.trim()
+        .split_once(':')
+        .unwrap_or_default()
+        .0
+        .to_ascii_lowercase()
 }
 
 fn is_other_engine(scheme: &str, own: &[&str]) -> bool {

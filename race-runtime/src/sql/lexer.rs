@@ -55,7 +55,11 @@ impl<'a> Token<'a> {
 
     fn unquoted(&self) -> Option<&'a str> {
         // MySQL reads "x" as a name under ANSI_QUOTES, which the text cannot show.
-        let quote = self.text.chars().next().filter(|quote| matches!(quote, '"' | '`'))?;
+        let quote = self
+            .text
+            .chars()
+            .next()
+            .filter(|quote| matches!(quote, '"' | '`'))?;
         self.text[1..].strip_suffix(quote)
     }
 
@@ -75,7 +79,8 @@ impl<'a> Token<'a> {
 }
 
 fn same_name(a: &str, b: &str) -> bool {
-    a.len() == b.len() && (a.eq_ignore_ascii_case(b) || !a.is_ascii() && a.to_lowercase() == b.to_lowercase())
+    a.len() == b.len()
+        && (a.eq_ignore_ascii_case(b) || !a.is_ascii() && a.to_lowercase() == b.to_lowercase())
 }
 
 pub(crate) struct Lexer<'a> {
@@ -88,7 +93,12 @@ pub(crate) struct Lexer<'a> {
 
 impl Syntax {
     pub(crate) fn lex(self, sql: &str) -> Lexer<'_> {
-        Lexer { sql, syntax: self, at: 0, in_code_comment: false }
+        Lexer {
+            sql,
+            syntax: self,
+            at: 0,
+            in_code_comment: false,
+        }
     }
 
     pub(crate) fn tokens(self, sql: &str) -> Vec<Token<'_>> {
@@ -103,7 +113,11 @@ fn in_word(byte: u8) -> bool {
 impl Lexer<'_> {
     fn byte(&self, ahead: usize) -> u8 {
         let bytes = self.sql.as_bytes();
-        if self.at + ahead < bytes.len() { bytes[self.at + ahead] } else { 0 }
+        if self.at + ahead < bytes.len() {
+            bytes[self.at + ahead]
+        } else {
+            0
+        }
     }
 
     fn skip_while(&mut self, test: impl Fn(u8) -> bool) {
@@ -188,12 +202,19 @@ impl Lexer<'_> {
             return Kind::Symbol;
         }
         let (tag, rest) = self.sql[start..].split_at(self.at + 1 - start);
-        self.at = rest.find(tag).map_or(self.sql.len(), |inside| start + inside + 2 * tag.len());
+        self.at = rest
+            .find(tag)
+            .map_or(self.sql.len(), |inside| start + inside + 2 * tag.len());
         Kind::Text
     }
 
     fn scan(&mut self) -> Kind {
-        let Syntax { dollars, backslashes, backticks, .. } = self.syntax;
+        let Syntax {
+            dollars,
+            backslashes,
+            backticks,
+            ..
+        } = self.syntax;
         let (kind, escapes) = match self.byte(0) {
             b'\'' => (Kind::Text, backslashes),
             b'"' if backticks => (Kind::Text, backslashes),
@@ -208,12 +229,17 @@ impl Lexer<'_> {
                 let start = self.at;
                 self.skip_while(in_word);
                 // A MySQL name may start with a digit.
-                let number = first.is_ascii_digit() && self.sql[start..self.at].parse::<f64>().is_ok();
+                let number =
+                    first.is_ascii_digit() && self.sql[start..self.at].parse::<f64>().is_ok();
                 return if number { Kind::Number } else { Kind::Word };
             }
             other => {
                 self.at += 1;
-                return if other == b'?' && !dollars { Kind::Param } else { Kind::Symbol };
+                return if other == b'?' && !dollars {
+                    Kind::Param
+                } else {
+                    Kind::Symbol
+                };
             }
         };
         self.skip_quoted(escapes);
@@ -231,6 +257,10 @@ impl<'a> Iterator for Lexer<'a> {
             return None;
         }
         let kind = self.scan();
-        Some(Token { kind, text: &self.sql[start..self.at], start })
+        Some(Token {
+            kind,
+            text: &self.sql[start..self.at],
+            start,
+        })
     }
 }

@@ -21,7 +21,11 @@ pub(crate) fn find(tokens: &[Token], pattern: &[Token]) -> Vec<Range<usize>> {
 
 /// Whether the keywords or symbols `words` stand at `at`.
 pub(crate) fn reads(tokens: &[Token], at: usize, words: &[&str]) -> bool {
-    at + words.len() <= tokens.len() && words.iter().zip(&tokens[at..]).all(|(word, token)| token.is(word))
+    at + words.len() <= tokens.len()
+        && words
+            .iter()
+            .zip(&tokens[at..])
+            .all(|(word, token)| token.is(word))
 }
 
 /// The first token from `from` on, outside any brackets opened since, that passes `test` or closes
@@ -67,12 +71,24 @@ pub(crate) fn calls(tokens: &[Token], functions: &[&str]) -> Vec<Call> {
             }
             commas.push(close);
         }
-        let start = if name >= 2 && tokens[name - 1].is(".") { name - 2 } else { name };
+        let start = if name >= 2 && tokens[name - 1].is(".") {
+            name - 2
+        } else {
+            name
+        };
         let names_column = start > 0
             && tokens[start - 1].is_any(&["SELECT", ","])
-            && tokens.get(close + 1).is_none_or(|next| next.is_any(&[",", ";", ")", "FROM"]))
+            && tokens
+                .get(close + 1)
+                .is_none_or(|next| next.is_any(&[",", ";", ")", "FROM"]))
             && clause(&tokens[..start]).is_some_and(|keyword| keyword.is("SELECT"));
-        (close > name + 2).then_some(Call { start, name, commas, close, names_column })
+        (close > name + 2).then_some(Call {
+            start,
+            name,
+            commas,
+            close,
+            names_column,
+        })
     };
     (0..tokens.len()).filter_map(call).collect()
 }

@@ -75,7 +75,10 @@ impl Statement {
     pub fn new(sql: &str, tokens: &[Token]) -> Self {
         let start = tokens.first().map_or(0, |token| token.start);
         let end = tokens.last().map_or(0, Token::end);
-        Self { text: sql[start..end].into(), outline: outline(tokens) }
+        Self {
+            text: sql[start..end].into(),
+            outline: outline(tokens),
+        }
     }
 }
 
@@ -122,11 +125,16 @@ fn outline(tokens: &[Token]) -> Vec<String> {
 
 /// How many tokens the value at the front has, or 0.
 fn value_length(tokens: &[Token]) -> usize {
-    let is_number =
-        |token: &Token| token.kind == Kind::Number || token.kind == Kind::Word && token.text.starts_with("0x");
+    let is_number = |token: &Token| {
+        token.kind == Kind::Number || token.kind == Kind::Word && token.text.starts_with("0x")
+    };
     match tokens {
         [sign, digits, ..] if sign.is("-") && is_number(digits) => 1 + value_length(&tokens[1..]),
-        [whole, point, fraction, ..] if is_number(whole) && point.is(".") && is_number(fraction) => 3,
+        [whole, point, fraction, ..]
+            if is_number(whole) && point.is(".") && is_number(fraction) =>
+        {
+            3
+        }
         [first, ..] if is_number(first) || matches!(first.kind, Kind::Text | Kind::Param) => 1,
         [first, ..] if first.is_any(&["TRUE", "FALSE", "NULL"]) => 1,
         _ => 0,
@@ -137,9 +145,13 @@ fn value_length(tokens: &[Token]) -> usize {
 fn after_lists(tokens: &[Token], from: usize) -> usize {
     let mut end = from;
     let mut open = from;
-    while tokens.get(open).is_some_and(|token| token.is_any(&["(", "["])) {
+    while tokens
+        .get(open)
+        .is_some_and(|token| token.is_any(&["(", "["]))
+    {
         let close = seek(tokens, open + 1, |_| false);
-        let is_plain = |at: usize| value_length(&tokens[at..]) > 0 || tokens[at].is_any(&[",", ".", "(", ")"]);
+        let is_plain =
+            |at: usize| value_length(&tokens[at..]) > 0 || tokens[at].is_any(&[",", ".", "(", ")"]);
         if close == tokens.len() || !(open + 1..close).all(is_plain) {
             break;
         }
@@ -164,9 +176,18 @@ mod tests {
     #[test]
     fn values_do_not_make_another_site() {
         for (a, b) in [
-            ("SELECT FROM t WHERE a = 1 AND b = 'x'", "select from \"t\" where a=-2.5 and b = NULL -- note"),
-            ("SELECT FROM t WHERE a IN ($1) LIMIT $2", "SELECT FROM t WHERE a IN ($1, $2, $3) LIMIT $4"),
-            ("INSERT INTO t VALUES (1, 2)", "INSERT INTO t VALUES (3, 4), (5, -6)"),
+            (
+                "SELECT FROM t WHERE a = 1 AND b = 'x'",
+                "select from \"t\" where a=-2.5 and b = NULL -- note",
+            ),
+            (
+                "SELECT FROM t WHERE a IN ($1) LIMIT $2",
+                "SELECT FROM t WHERE a IN ($1, $2, $3) LIMIT $4",
+            ),
+            (
+                "INSERT INTO t VALUES (1, 2)",
+                "INSERT INTO t VALUES (3, 4), (5, -6)",
+            ),
         ] {
             assert_eq!(statement(a), statement(b));
         }
@@ -177,7 +198,10 @@ mod tests {
         for (a, b) in [
             ("SELECT FROM shard1", "SELECT FROM shard2"),
             ("SELECT f($1)", "SELECT f($1, $2)"),
-            ("SELECT FROM t WHERE a IN (SELECT b)", "SELECT FROM t WHERE a IN (SELECT c)"),
+            (
+                "SELECT FROM t WHERE a IN (SELECT b)",
+                "SELECT FROM t WHERE a IN (SELECT c)",
+            ),
             ("SELECT a - b", "SELECT a b"),
         ] {
             assert_ne!(statement(a), statement(b));

@@ -48,7 +48,8 @@ impl Nesting {
         if !self.is_routine {
             return;
         }
-        let ends_other = || next.is_some_and(|next| next.is_any(&["IF", "LOOP", "WHILE", "REPEAT"]));
+        let ends_other =
+            || next.is_some_and(|next| next.is_any(&["IF", "LOOP", "WHILE", "REPEAT"]));
         if token.is("BEGIN") || token.is("CASE") && !previous.is("END") {
             self.blocks += 1;
         } else if token.is("END") && !ends_other() {

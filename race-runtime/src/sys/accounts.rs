@@ -19,14 +19,26 @@ impl Account {
         // SAFETY: each pointer is to a live local of the right size, and `found` is either null or
         // the filled entry.
         unsafe {
-            libc::getpwnam_r(name.as_ptr(), entry.as_mut_ptr(), texts.as_mut_ptr(), texts.len(), &raw mut found);
-            found.as_ref().map(|entry| Self { user_id: entry.pw_uid, group_id: entry.pw_gid })
+            libc::getpwnam_r(
+                name.as_ptr(),
+                entry.as_mut_ptr(),
+                texts.as_mut_ptr(),
+                texts.len(),
+                &raw mut found,
+            );
+            found.as_ref().map(|entry| Self {
+                user_id: entry.pw_uid,
+                group_id: entry.pw_gid,
+            })
         }
     }
 
     pub fn nobody() -> Self {
         const USUAL_ID: u32 = 65534;
-        Self::find(c"nobody").unwrap_or(Self { user_id: USUAL_ID, group_id: USUAL_ID })
+        Self::find(c"nobody").unwrap_or(Self {
+            user_id: USUAL_ID,
+            group_id: USUAL_ID,
+        })
     }
 }
 

@@ -44,12 +44,21 @@ impl Epoll {
         let wanted = (marker.as_raw_fd(), rustix::fs::fstat(marker).ok()?.st_ino);
         let watches_marker = |fd: &RawFd| entries(*fd).contains(&wanted);
         let all = || {
-            let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-            open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(watches_marker)
+            let open = fs::read_dir("/proc/self/fd")
+                .into_iter()
+                .flatten()
+                .flatten();
+            open.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+                .find(watches_marker)
         };
-        let found = (wanted.0 + 1..wanted.0 + 5).find(watches_marker).or_else(all)?;
+        let found = (wanted.0 + 1..wanted.0 + 5)
+            .find(watches_marker)
+            .or_else(all)?;
         // SAFETY: it is the caller's own runtime that watches the marker, and that runtime is alive.
-        unsafe { BorrowedFd::borrow_raw(found) }.try_clone_to_owned().ok().map(Self)
+        unsafe { BorrowedFd::borrow_raw(found) }
+            .try_clone_to_owned()
+            .ok()
+            .map(Self)
     }
 
     /// The sockets and pipes that it watches. `folder` has the socket files that the caller serves.
@@ -58,7 +67,10 @@ impl Epoll {
             // SAFETY: the calls only read, so if another thread has just closed it, they fail or describe another.
             describe(unsafe { BorrowedFd::borrow_raw(fd) }, folder)
         };
-        entries(self.0.as_raw_fd()).into_iter().filter_map(describe).collect()
+        entries(self.0.as_raw_fd())
+            .into_iter()
+            .filter_map(describe)
+            .collect()
     }
 }
 
@@ -72,7 +84,12 @@ impl AsFd for Epoll {
 fn entries(epoll: RawFd) -> Vec<(RawFd, u64)> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{epoll}")).unwrap_or_default();
     let entry = |line: &str| {
-        let fd = line.strip_prefix("tfd:")?.split_ascii_whitespace().next()?.parse().ok()?;
+        let fd = line
+            .strip_prefix("tfd:")?
+            .split_ascii_whitespace()
+            .next()?
+            .parse()
+            .ok()?;
         let inode = line.split_once(" ino:")?.1.split(' ').next()?;
         Some((fd, u64::from_str_radix(inode, 16).ok()?))
     };
@@ -96,7 +113,9 @@ fn describe(fd: BorrowedFd, folder: &std::path::Path) -> Option<Watched> {
     }
     let peer = rustix::net::SocketAddrUnix::try_from(rustix::net::getpeername(fd).ok()??).ok()?;
     Some(match peer.path_bytes() {
-        Some(path) => Watched::Unix { is_to_folder: path.starts_with(folder.as_os_str().as_encoded_bytes()) },
+        Some(path) => Watched::Unix {
+            is_to_folder: path.starts_with(folder.as_os_str().as_encoded_bytes()),
+        },
         None => Watched::Passive,
     })
 }
@@ -114,14 +133,20 @@ pub(crate) fn tcp(fd: BorrowedFd) -> Option<Tcp> {
     // SAFETY: zeroes are a valid `tcp_info`, and the call writes no more than `size` bytes of it.
     let info = unsafe {
         let mut info: libc::tcp_info = std::mem::zeroed();
-        let failed =
-            libc::getsockopt(fd.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &raw mut size);
+        let failed = libc::getsockopt(
+            fd.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &raw mut size,
+        );
         (failed == 0).then_some(info)
     }?;
-    let written = info.tcpi_bytes_sent - info.tcpi_bytes_retrans + u64::from(info.tcpi_notsent_bytes);
+    let written =
+        info.tcpi_bytes_sent - info.tcpi_bytes_retrans + u64::from(info.tcpi_notsent_bytes);
     // The times are in ms before now. They are equal for an exchange within one tick of the system's clock.
-    let wrote_last =
-        written > 0 && (info.tcpi_data_segs_in == 0 || info.tcpi_last_data_sent < info.tcpi_last_data_recv);
+    let wrote_last = written > 0
+        && (info.tcpi_data_segs_in == 0 || info.tcpi_last_data_sent < info.tcpi_last_data_recv);
     let peer = rustix::net::getpeername(fd).ok().flatten();
     Some(Tcp {
         local: rustix::net::getsockname(fd).ok()?.try_into().ok()?,

@@ -20,7 +20,12 @@ pub(crate) struct Version {
 
 impl Version {
     pub fn of(file: &Metadata) -> Self {
-        Self { inode: file.ino(), size: file.len(), changed_seconds: file.ctime(), changed_nanos: file.ctime_nsec() }
+        Self {
+            inode: file.ino(),
+            size: file.len(),
+            changed_seconds: file.ctime(),
+            changed_nanos: file.ctime_nsec(),
+        }
     }
 }
 
@@ -40,7 +45,8 @@ pub(crate) fn is_private(file: &Metadata) -> bool {
 
 /// Whether any user may enter `dir` and each folder above it.
 pub(crate) fn anyone_can_enter(dir: &Path) -> bool {
-    dir.ancestors().all(|dir| fs::metadata(dir).is_ok_and(|meta| meta.mode() & 0o001 != 0))
+    dir.ancestors()
+        .all(|dir| fs::metadata(dir).is_ok_and(|meta| meta.mode() & 0o001 != 0))
 }
 
 /// Fails if it exists.
@@ -59,7 +65,10 @@ pub(crate) fn create_private_fifo(path: &Path) -> io::Result<()> {
 
 /// Fails, and does not block, if the FIFO has no reader.
 pub(crate) fn open_fifo_for_writing(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open(path)
+    OpenOptions::new()
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)
 }
 
 /// How much an unprivileged user can still write to the file system of `path`.

@@ -12,7 +12,9 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
+};
 
 pub(crate) const MAX_SOCKETS: usize = 64;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_SOCKETS));
@@ -40,7 +42,9 @@ pub(crate) fn offer(path: &Path, handoff: &Handoff, lifetime: Duration) -> io::R
     // The child must not keep this process's ports or file locks. Its output closes last, since a
     // parent may wait for that.
     let mut others = open_descriptors()?;
-    others.retain(|fd| *fd != listener.as_raw_fd() && sockets.iter().all(|socket| socket.as_raw_fd() != *fd));
+    others.retain(|fd| {
+        *fd != listener.as_raw_fd() && sockets.iter().all(|socket| socket.as_raw_fd() != *fd)
+    });
     others.sort_unstable();
 
     // SAFETY: the child makes only system calls, on memory that is ready by now, and never returns.
@@ -65,7 +69,9 @@ pub(crate) fn offer(path: &Path, handoff: &Handoff, lifetime: Duration) -> io::R
 
 fn open_descriptors() -> io::Result<Vec<RawFd>> {
     let entries = fs::read_dir("/dev/fd")?.flatten();
-    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+    Ok(entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect())
 }
 
 /// Takes what is offered at `path`. It has no sockets if somebody else came first.
@@ -81,7 +87,12 @@ pub(crate) fn accept(path: &Path) -> io::Result<Handoff> {
     let mut note = vec![0];
     let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
-    net::recvmsg(&stream, &mut [IoSliceMut::new(&mut note)], &mut rights, net::RecvFlags::empty())?;
+    net::recvmsg(
+        &stream,
+        &mut [IoSliceMut::new(&mut note)],
+        &mut rights,
+        net::RecvFlags::empty(),
+    )?;
     let mut sockets = Vec::new();
     for message in rights.drain() {
         if let RecvAncillaryMessage::ScmRights(received) = message {
@@ -92,5 +103,8 @@ pub(crate) fn accept(path: &Path) -> io::Result<Handoff> {
         fcntl_setfd(socket, FdFlags::CLOEXEC)?;
     }
     stream.read_to_end(&mut note)?;
-    Ok(Handoff { sockets, note: String::from_utf8_lossy(&note).into() })
+    Ok(Handoff {
+        sockets,
+        note: String::from_utf8_lossy(&note).into(),
+    })
 }

@@ -27,9 +27,17 @@ fn is_fatal() -> bool {
 /// Whether other code in the process listens for a signal that somebody may send it.
 pub(crate) fn has_other_listeners() -> bool {
     use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-    let nobodys = [libc::SIG_DFL, libc::SIG_IGN, note as extern "C" fn(libc::c_int) as libc::sighandler_t];
-    let signals = [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH];
-    signals.into_iter().any(|signal| !nobodys.contains(&handler(signal)))
+    let nobodys = [
+        libc::SIG_DFL,
+        libc::SIG_IGN,
+        note as extern "C" fn(libc::c_int) as libc::sighandler_t,
+    ];
+    let signals = [
+        SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH,
+    ];
+    signals
+        .into_iter()
+        .any(|signal| !nobodys.contains(&handler(signal)))
 }
 
 /// Leaves a process alone that handles or ignores the signal.

@@ -15,8 +15,14 @@ pub(crate) struct Interest {
 }
 
 impl Interest {
-    pub const READ: Self = Self { read: true, write: false };
-    pub const NONE: Self = Self { read: false, write: false };
+    pub const READ: Self = Self {
+        read: true,
+        write: false,
+    };
+    pub const NONE: Self = Self {
+        read: false,
+        write: false,
+    };
 }
 
 /// Descriptors to wait for, each with a label of the caller's.
@@ -27,7 +33,10 @@ pub(crate) struct PollSet<'a, Label> {
 
 impl<'a, Label> PollSet<'a, Label> {
     pub fn new() -> Self {
-        Self { fds: Vec::with_capacity(16), labels: Vec::with_capacity(16) }
+        Self {
+            fds: Vec::with_capacity(16),
+            labels: Vec::with_capacity(16),
+        }
     }
 
     pub fn add(&mut self, label: Label, fd: BorrowedFd<'a>, interest: Interest) {
@@ -49,7 +58,8 @@ impl<'a, Label> PollSet<'a, Label> {
             return Vec::new();
         }
         let mut fds = self.fds.iter();
-        self.labels.retain(|_| fds.next().is_some_and(|fd| !fd.revents().is_empty()));
+        self.labels
+            .retain(|_| fds.next().is_some_and(|fd| !fd.revents().is_empty()));
         self.labels
     }
 }
@@ -81,7 +91,10 @@ impl Bell {
 
     pub fn silence(&self) {
         let mut rings = [0; 64];
-        while (&self.receiver).read(&mut rings).is_ok_and(|read| read == rings.len()) {}
+        while (&self.receiver)
+            .read(&mut rings)
+            .is_ok_and(|read| read == rings.len())
+        {}
     }
 }
 
@@ -98,9 +111,13 @@ impl std::os::fd::AsRawFd for Bell {
 }
 
 /// Registers `bell` with the current tokio runtime.
-pub(crate) fn register(bell: std::sync::Arc<Bell>) -> io::Result<tokio::io::unix::AsyncFd<std::sync::Arc<Bell>>> {
+pub(crate) fn register(
+    bell: std::sync::Arc<Bell>,
+) -> io::Result<tokio::io::unix::AsyncFd<std::sync::Arc<Bell>>> {
     // SAFETY: the `Arc` keeps the descriptor open, and the same, for as long as it is registered.
-    Ok(unsafe { tokio::io::unix::AsyncFd::register_with_interest(bell, tokio::io::Interest::READABLE) }?)
+    Ok(unsafe {
+        tokio::io::unix::AsyncFd::register_with_interest(bell, tokio::io::Interest::READABLE)
+    }?)
 }
 
 /// Tells the peer of a socket that nothing more will be sent.

@@ -27,7 +27,10 @@ pub(crate) struct ThreadId(u32);
 
 /// What a thread is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux tells"))]
+#[cfg_attr(
+    not(target_os = "linux"),
+    expect(dead_code, reason = "only Linux tells")
+)]
 pub(crate) enum Activity {
     /// It waits with no time limit for another thread, or for a new connection.
     Parked,
@@ -75,13 +78,19 @@ impl ThreadId {
 
     fn mark(self) -> Option<u16> {
         let status = self.read("status")?;
-        let mask = status.split_once("SigBlk:")?.1.split_ascii_whitespace().next()?;
+        let mask = status
+            .split_once("SigBlk:")?
+            .1
+            .split_ascii_whitespace()
+            .next()?;
         Some((u64::from_str_radix(mask, 16).ok()? >> (FIRST_SIGNAL - 1)) as u16)
     }
 
     /// What the thread is doing. One that cannot be looked at counts as running.
     pub fn activity(self) -> Activity {
-        self.read("syscall").and_then(|line| parse_system_call(&line)).unwrap_or(Activity::Running)
+        self.read("syscall")
+            .and_then(|line| parse_system_call(&line))
+            .unwrap_or(Activity::Running)
     }
 }
 
@@ -90,7 +99,8 @@ fn parse_system_call(line: &str) -> Option<Activity> {
     let mut words = line.split(' ');
     let number: libc::c_long = words.next()?.parse().ok()?;
     let mut argument = |at: usize| u64::from_str_radix(words.nth(at)?.strip_prefix("0x")?, 16).ok();
-    let millis = |limit: u64| Activity::Polling(u64::try_from(limit as i32).ok().map(Duration::from_millis));
+    let millis =
+        |limit: u64| Activity::Polling(u64::try_from(limit as i32).ok().map(Duration::from_millis));
     Some(match number {
         libc::SYS_futex if argument(3)? == 0 => Activity::Parked,
         libc::SYS_futex => Activity::Dozing,
@@ -127,7 +137,12 @@ impl Lineage {
         if let Some(thread) = thread {
             lock(&TEST_THREADS).insert(thread, earlier_mark);
         }
-        Self { mark, earlier_mark, earlier_children: children(), thread }
+        Self {
+            mark,
+            earlier_mark,
+            earlier_children: children(),
+            thread,
+        }
     }
 
     /// The thread that it began on.
@@ -152,21 +167,27 @@ impl Lineage {
     }
 
     fn look(&self) -> Option<Census> {
-        let mut census = Census { has_children: self.has_children(), ..Census::default() };
+        let mut census = Census {
+            has_children: self.has_children(),
+            ..Census::default()
+        };
         let test_threads = lock(&TEST_THREADS).clone();
         let threads = fs::read_dir("/proc/self/task").ok()?.flatten();
-        let threads = threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(ThreadId));
+        let threads =
+            threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(ThreadId));
         for (at, thread) in threads.enumerate() {
             match test_threads.get(&thread) {
                 // A test that this one started.
                 Some(mark) if *mark == self.mark => census.descendants.push(Activity::Waiting),
                 Some(_) => census.has_other_tests |= Some(thread) != self.thread,
                 // The first thread is the test runner's, which dozes while it waits for its tests.
-                None if at == 0 => {
-                    census.strangers.extend(Some(thread.activity()).filter(|it| *it != Activity::Dozing))
-                }
+                None if at == 0 => census
+                    .strangers
+                    .extend(Some(thread.activity()).filter(|it| *it != Activity::Dozing)),
                 None => match thread.mark() {
-                    Some(mark) if mark == self.mark || mark == STARTING => census.descendants.push(thread.activity()),
+                    Some(mark) if mark == self.mark || mark == STARTING => {
+                        census.descendants.push(thread.activity())
+                    }
                     Some(CHORE) | None => {}
                     Some(_) => census.strangers.push(thread.activity()),
                 },
@@ -176,12 +197,21 @@ impl Lineage {
     }
 
     fn has_children(&self) -> bool {
-        let is_new = |pid: &&str| !self.earlier_children.split(' ').any(|earlier| earlier == *pid);
+        let is_new = |pid: &&str| {
+            !self
+                .earlier_children
+                .split(' ')
+                .any(|earlier| earlier == *pid)
+        };
         let is_running = |pid: &str| {
             let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-            stat.rsplit_once(") ").is_some_and(|(_, state)| !state.starts_with('Z'))
+            stat.rsplit_once(") ")
+                .is_some_and(|(_, state)| !state.starts_with('Z'))
         };
-        children().split_ascii_whitespace().filter(is_new).any(is_running)
+        children()
+            .split_ascii_whitespace()
+            .filter(is_new)
+            .any(is_running)
     }
 }
 

@@ -41,8 +41,16 @@ impl Copies {
     /// Makes the waker for one poll, which must be called from the same frame.
     pub fn start(uncounted: Waker, counted: Waker, wants_origins: bool) -> (Arc<Self>, Waker) {
         let stack_base = wants_origins.then_some(stack_address());
-        let all = Arc::new(Self { uncounted, counted, stack_base, origins: Mutex::default() });
-        let first = Copy { all: all.clone(), origin: None };
+        let all = Arc::new(Self {
+            uncounted,
+            counted,
+            stack_base,
+            origins: Mutex::default(),
+        });
+        let first = Copy {
+            all: all.clone(),
+            origin: None,
+        };
         // SAFETY: the pointer is a boxed `Copy`, which is what each function of the table takes.
         (all, unsafe { Waker::from_raw(first.into_raw()) })
     }
@@ -54,7 +62,9 @@ impl Copies {
 
     /// The same whenever the copies that still wait were made in the same places.
     pub fn origin(&self) -> u64 {
-        lock(&self.origins).iter().fold(0, |sum, origin| sum.wrapping_add(*origin))
+        lock(&self.origins)
+            .iter()
+            .fold(0, |sum, origin| sum.wrapping_add(*origin))
     }
 }
 
@@ -112,7 +122,11 @@ unsafe fn clone(copy: *const ()) -> RawWaker {
         None => 0,
     };
     lock(&all.origins).push(origin);
-    Copy { all, origin: Some(origin) }.into_raw()
+    Copy {
+        all,
+        origin: Some(origin),
+    }
+    .into_raw()
 }
 
 unsafe fn wake(copy: *const ()) {
@@ -126,7 +140,11 @@ unsafe fn wake(copy: *const ()) {
 unsafe fn wake_by_ref(copy: *const ()) {
     // SAFETY: the pointer came from `into_raw`, and its waker is alive.
     let copy = unsafe { &*copy.cast::<Copy>() };
-    let target = if copy.origin.is_some() { &copy.all.counted } else { &copy.all.uncounted };
+    let target = if copy.origin.is_some() {
+        &copy.all.counted
+    } else {
+        &copy.all.uncounted
+    };
     target.wake_by_ref();
 }
 

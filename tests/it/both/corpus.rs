@@ -10,12 +10,23 @@ use toml::{Table, Value};
 use super::*;
 
 fn texts(list: &Value) -> Vec<String> {
-    list.as_array().unwrap().iter().map(|text| text.as_str().unwrap().to_owned()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|text| text.as_str().unwrap().to_owned())
+        .collect()
 }
 
 /// The first value of the statement, as text.
-pub async fn first_value<'e>(db: impl Executor<'e, Database = Db>, sql: &str) -> sqlx::Result<Option<String>> {
-    Ok(db.fetch_all(AssertSqlSafe(sql)).await?.first().and_then(|row| row.get_unchecked(0)))
+pub async fn first_value<'e>(
+    db: impl Executor<'e, Database = Db>,
+    sql: &str,
+) -> sqlx::Result<Option<String>> {
+    Ok(db
+        .fetch_all(AssertSqlSafe(sql))
+        .await?
+        .first()
+        .and_then(|row| row.get_unchecked(0)))
 }
 
 fn is_true(value: Option<String>) -> bool {
@@ -25,8 +36,12 @@ fn is_true(value: Option<String>) -> bool {
 async fn act(db: Pool, steps: Vec<String>) -> sqlx::Result<()> {
     let (mut connection, mut known) = (db.acquire().await?, Vec::<(String, String)>::new());
     for step in steps {
-        let step = known.iter().fold(step, |step, (name, value)| step.replace(name, value));
-        let (name, sql) = step.split_once(" := ").unwrap_or(("", step.trim_start_matches("require ")));
+        let step = known
+            .iter()
+            .fold(step, |step, (name, value)| step.replace(name, value));
+        let (name, sql) = step
+            .split_once(" := ")
+            .unwrap_or(("", step.trim_start_matches("require ")));
         match first_value(&mut *connection, sql).await {
             Ok(value) if !step.starts_with("require ") => {
                 known.push((format!("{{{name}}}"), value.unwrap_or("NULL".into())))
@@ -39,13 +54,24 @@ async fn act(db: Pool, steps: Vec<String>) -> sqlx::Result<()> {
 }
 
 async fn body(race: Race<Db>, case: &Table, variant: &str) {
-    let actors = case[variant]["actors"].as_table().unwrap().iter().map(|(name, steps)| (name, texts(steps)));
+    let actors = case[variant]["actors"]
+        .as_table()
+        .unwrap()
+        .iter()
+        .map(|(name, steps)| (name, texts(steps)));
     let tasks = actors.map(|(name, steps)| race.spawn(name, async move |db| act(db, steps).await));
     for result in futures::future::join_all(tasks).await {
-        assert!(result.is_ok() || !case["errors_are_bugs"].as_bool().unwrap(), "{result:?}");
+        assert!(
+            result.is_ok() || !case["errors_are_bugs"].as_bool().unwrap(),
+            "{result:?}"
+        );
     }
     assert!(
-        is_true(first_value(race.pool(), case["invariant"].as_str().unwrap()).await.unwrap()),
+        is_true(
+            first_value(race.pool(), case["invariant"].as_str().unwrap())
+                .await
+                .unwrap()
+        ),
         "the invariant is broken"
     );
 }
@@ -53,16 +79,25 @@ async fn body(race: Race<Db>, case: &Table, variant: &str) {
 pub fn check(file: &str) {
     let case: Table = file.parse().unwrap();
     let test = |variant: &str| {
-        let setup = [texts(&case["setup"]), texts(&case[variant]["setup"])].concat().join(";\n");
-        Test::<Db>::new("race").schema(setup).timeout(Duration::from_secs(60))
+        let setup = [texts(&case["setup"]), texts(&case[variant]["setup"])]
+            .concat()
+            .join(";\n");
+        Test::<Db>::new("race")
+            .schema(setup)
+            .timeout(Duration::from_secs(60))
     };
-    let failure =
-        test("buggy").explore(Explore::default()).try_run(async |race| body(race, &case, "buggy").await).unwrap_err();
+    let failure = test("buggy")
+        .explore(Explore::default())
+        .try_run(async |race| body(race, &case, "buggy").await)
+        .unwrap_err();
     let fewest = format!("with {} preemption", case["buggy"]["min_preemptions"]);
     fails_saying(Err(failure.clone()), &["the test panicked", &fewest]);
     for _ in 0..20 {
         let replay = test("buggy").replay(failure.replay().unwrap());
-        fails_saying(replay.try_run(async |race| body(race, &case, "buggy").await), &["the test panicked"]);
+        fails_saying(
+            replay.try_run(async |race| body(race, &case, "buggy").await),
+            &["the test panicked"],
+        );
     }
     let fixed = |reduce| {
         test("fixed")
@@ -80,7 +115,10 @@ pub fn check(file: &str) {
             "{doubts}"
         );
     }
-    assert_eq!(whole.runs() as i64, case["fixed"]["schedules"].as_integer().unwrap());
+    assert_eq!(
+        whole.runs() as i64,
+        case["fixed"]["schedules"].as_integer().unwrap()
+    );
     assert!(reduced.runs() <= whole.runs() + 3, "{reduced}");
 }
 

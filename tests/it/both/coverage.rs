@@ -11,9 +11,18 @@ use super::*;
 fn is_in_doubt(body: impl AsyncFn(Race<Db>) + Copy, doubt: &str, advice: &str) {
     let summary = bank().explore(Explore::default()).try_run(body).unwrap();
     let text = summary.to_string().replace('\n', " ");
-    assert!(!summary.is_exhaustive() && text.contains(&format!("Not exhaustive: {doubt}")), "{summary}");
+    assert!(
+        !summary.is_exhaustive() && text.contains(&format!("Not exhaustive: {doubt}")),
+        "{summary}"
+    );
     let verdict = bank().explore(Explore::all()).try_run(body);
-    fails_saying(verdict, &[&format!("`explore(all)` cannot cover every order: {doubt}"), advice]);
+    fails_saying(
+        verdict,
+        &[
+            &format!("`explore(all)` cannot cover every order: {doubt}"),
+            advice,
+        ],
+    );
 }
 
 async fn two_payers(race: &Race<Db>) {
@@ -24,9 +33,20 @@ async fn two_payers(race: &Race<Db>) {
 fn statements_of_no_actor_fail_it() {
     let verdict = bank().explore(Explore::default()).try_run(async |race| {
         let pool = race.pool().clone();
-        tokio::join!(two_payers(&race), tokio::spawn(async move { run(&pool, ADD_2).await })).1.map(drop)
+        tokio::join!(
+            two_payers(&race),
+            tokio::spawn(async move { run(&pool, ADD_2).await })
+        )
+        .1
+        .map(drop)
     });
-    fails_saying(verdict, &["cannot order the statements or calls of no actor", "`actor.url()`"]);
+    fails_saying(
+        verdict,
+        &[
+            "cannot order the statements or calls of no actor",
+            "`actor.url()`",
+        ],
+    );
 }
 
 #[test]
@@ -34,11 +54,22 @@ fn code_that_never_does_the_same_twice_fails_it() {
     let runs = Cell::new(0);
     let verdict = bank().explore(Explore::default()).try_run(async |race| {
         runs.set(runs.get() + 1);
-        let [a, b] =
-            ["a", "b"].map(|name| script(&race, name, &vec![ADD_1; 12_usize.saturating_sub(runs.get()).max(1)]));
+        let [a, b] = ["a", "b"].map(|name| {
+            script(
+                &race,
+                name,
+                &vec![ADD_1; 12_usize.saturating_sub(runs.get()).max(1)],
+            )
+        });
         a.await.and(b.await)
     });
-    fails_saying(verdict, &["did not do the same each time in the same order", "unseeded random number"]);
+    fails_saying(
+        verdict,
+        &[
+            "did not do the same each time in the same order",
+            "unseeded random number",
+        ],
+    );
 }
 
 #[test]
@@ -53,9 +84,15 @@ fn a_loop_whose_replies_keep_on_changing_is_a_doubt() {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         });
-        tokio::join!(poller, script(&race, "payer", &[ADD_1])).1.unwrap();
+        tokio::join!(poller, script(&race, "payer", &[ADD_1]))
+            .1
+            .unwrap();
     };
-    is_in_doubt(body, "a loop was cut short although its replies kept on changing", "now()");
+    is_in_doubt(
+        body,
+        "a loop was cut short although its replies kept on changing",
+        "now()",
+    );
 }
 
 #[test]
@@ -65,7 +102,11 @@ fn an_unanswered_stub_is_a_doubt() {
         race.spawn("caller", async move |_| stub.call(()).await);
         two_payers(&race).await;
     };
-    is_in_doubt(body, "a task was cancelled while it waited for a stub's answer", "`answer_with`");
+    is_in_doubt(
+        body,
+        "a task was cancelled while it waited for a stub's answer",
+        "`answer_with`",
+    );
 }
 
 #[test]
@@ -78,7 +119,11 @@ fn a_task_that_yields_without_end_is_a_doubt() {
         });
         two_payers(&race).await;
     };
-    is_in_doubt(body, "the others went on without a task that kept on yielding", "wait for a channel");
+    is_in_doubt(
+        body,
+        "the others went on without a task that kept on yielding",
+        "wait for a channel",
+    );
 }
 
 #[test]
@@ -102,5 +147,9 @@ fn a_spawn_after_a_real_sleep_is_a_doubt() {
         tokio::time::sleep(Duration::from_millis(20)).await;
         script(&race, "late", &[ADD_1]).await.unwrap();
     };
-    is_in_doubt(body, "the body spawned a task after a wait in real time", "Spawn every task first");
+    is_in_doubt(
+        body,
+        "the body spawned a task after a wait in real time",
+        "Spawn every task first",
+    );
 }

@@ -3,12 +3,16 @@ use race_runtime::{Explore, Summary, Test};
 use super::*;
 
 async fn crowd(race: &Race<Db>, actors: usize, statements: &[&str]) {
-    let tasks: Vec<_> = (0..actors).map(|n| script(race, &format!("actor {n}"), statements)).collect();
+    let tasks: Vec<_> = (0..actors)
+        .map(|n| script(race, &format!("actor {n}"), statements))
+        .collect();
     futures::future::try_join_all(tasks).await.unwrap();
 }
 
 pub fn explore_all(test: Test<Db>, reduce: bool, actors: usize, statements: &[&str]) -> Summary {
-    test.explore(Explore::all().reduce(reduce)).try_run(async |race| crowd(&race, actors, statements).await).unwrap()
+    test.explore(Explore::all().reduce(reduce))
+        .try_run(async |race| crowd(&race, actors, statements).await)
+        .unwrap()
 }
 
 pub const LOCKED: &[&str] = &["BEGIN", LOCK_1, ADD_1, "COMMIT"];
@@ -27,24 +31,38 @@ fn a_plain_begin_conflicts_with_nothing() {
 }
 
 async fn never_overdrawn(race: Race<Db>, read: &'static str) {
-    let [a, b] = ["alice", "bob"].map(|name| race.spawn(name, async move |db| withdraw(&db, read, 70).await.unwrap()));
+    let [a, b] = ["alice", "bob"]
+        .map(|name| race.spawn(name, async move |db| withdraw(&db, read, 70).await.unwrap()));
     assert!(a.await != b.await, "both withdrawals went through");
 }
 
 #[test]
 fn finds_a_lost_update_and_replays_it() {
-    let failure =
-        bank().explore(Explore::default()).try_run(async |race| never_overdrawn(race, READ_1).await).unwrap_err();
+    let failure = bank()
+        .explore(Explore::default())
+        .try_run(async |race| never_overdrawn(race, READ_1).await)
+        .unwrap_err();
     assert_report!("lost_update", failure.to_string());
     let token = failure.replay().unwrap();
-    let again = bank().replay(token).try_run(async |race| never_overdrawn(race, READ_1).await).unwrap_err();
+    let again = bank()
+        .replay(token)
+        .try_run(async |race| never_overdrawn(race, READ_1).await)
+        .unwrap_err();
     assert_eq!((again.runs(), again.replay()), (1, Some(token)));
     fails_saying(
-        bank().replay(token).try_run(async |race| never_overdrawn(race, LOCK_1).await),
+        bank()
+            .replay(token)
+            .try_run(async |race| never_overdrawn(race, LOCK_1).await),
         &["no longer fits the code"],
     );
-    fails_saying(bank().replay("r1-zzz").try_run(async |_| ()), &["is not a replay token"]);
-    fails_saying(bank().replay("r2-0").try_run(async |_| ()), &["another version"]);
+    fails_saying(
+        bank().replay("r1-zzz").try_run(async |_| ()),
+        &["is not a replay token"],
+    );
+    fails_saying(
+        bank().replay("r2-0").try_run(async |_| ()),
+        &["another version"],
+    );
 }
 
 #[race_test(schema = BANK, explore, guards("FOR UPDATE"))]
@@ -55,30 +73,48 @@ async fn the_guard_is_missed_in_some_order(race: Race<Db>) {
 #[test]
 fn the_bound_is_covered_whatever_the_budget() {
     let bounded = |n| bank().explore(Explore::default().preemptions(n).schedules(1));
-    let summary = bounded(0).try_run(async |race| never_overdrawn(race, READ_1).await).unwrap();
-    assert!(!summary.is_exhaustive() && summary.to_string().contains("up to 0 preemptions"), "{summary}");
-    fails_saying(bounded(1).try_run(async |race| never_overdrawn(race, READ_1).await), &["with 1 preemption"]);
+    let summary = bounded(0)
+        .try_run(async |race| never_overdrawn(race, READ_1).await)
+        .unwrap();
+    assert!(
+        !summary.is_exhaustive() && summary.to_string().contains("up to 0 preemptions"),
+        "{summary}"
+    );
+    fails_saying(
+        bounded(1).try_run(async |race| never_overdrawn(race, READ_1).await),
+        &["with 1 preemption"],
+    );
 }
 
 #[test]
 fn an_exploration_with_no_choice_fails() {
-    let verdict = bank().explore(Explore::default()).should_fail("").try_run(async |race| {
-        script(&race, "first", &[ADD_1]).await?;
-        script(&race, "second", &[ADD_1]).await
-    });
+    let verdict = bank()
+        .explore(Explore::default())
+        .should_fail("")
+        .try_run(async |race| {
+            script(&race, "first", &[ADD_1]).await?;
+            script(&race, "second", &[ADD_1]).await
+        });
     fails_saying(verdict, &["nothing to reorder"]);
 }
 
 #[test]
 fn a_search_that_is_too_large_stops_and_does_not_pass() {
-    let verdict = bank().explore(Explore::all()).try_run(async |race| crowd(&race, 11, &[READ_1]).await);
-    fails_saying(verdict, &["the exploration is too large", "The limit is 1000000 runs"]);
+    let verdict = bank()
+        .explore(Explore::all())
+        .try_run(async |race| crowd(&race, 11, &[READ_1]).await);
+    fails_saying(
+        verdict,
+        &["the exploration is too large", "The limit is 1000000 runs"],
+    );
 }
 
 #[test]
 fn tasks_that_the_body_leaves_running_are_still_explored() {
     let verdict = bank().explore(Explore::default()).try_run(async |race| {
-        race.spawn("reader", async |db| assert_eq!(number(&db, READ_1).await, 100));
+        race.spawn("reader", async |db| {
+            assert_eq!(number(&db, READ_1).await, 100)
+        });
         script(&race, "writer", &[ADD_1]);
     });
     fails_saying(verdict, &["`reader` panicked", "RACE_REPLAY=r1-"]);
@@ -88,7 +124,13 @@ fn tasks_that_the_body_leaves_running_are_still_explored() {
 fn what_the_body_reads_between_two_tasks_is_not_reduced_away() {
     let verdict = bank().explore(Explore::default()).try_run(async |race| {
         let _payer = script(&race, "payer", &["BEGIN", ADD_1, "COMMIT"]);
-        script(&race, "logger", &["BEGIN", "INSERT INTO log VALUES (1)", "COMMIT"]).await.unwrap();
+        script(
+            &race,
+            "logger",
+            &["BEGIN", "INSERT INTO log VALUES (1)", "COMMIT"],
+        )
+        .await
+        .unwrap();
         assert_eq!(number(race.pool(), READ_1).await, 101);
     });
     fails_saying(verdict, &["left: 100"]);
@@ -112,9 +154,20 @@ fn a_sleep_that_ends_during_anothers_step_is_still_waited_for() {
             tokio::time::sleep(Duration::from_millis(50)).await;
             run(&db, ADD_1).await
         });
-        let slow =
-            format!("{} FROM accounts WHERE id = 1", SLEEP.replace("60", "0.15").replace("SELECT", "SELECT balance,"));
-        assert_eq!(tokio::join!(payer, race.spawn("reader", async move |db| number(&db, &slow).await)).1, 100);
+        let slow = format!(
+            "{} FROM accounts WHERE id = 1",
+            SLEEP
+                .replace("60", "0.15")
+                .replace("SELECT", "SELECT balance,")
+        );
+        assert_eq!(
+            tokio::join!(
+                payer,
+                race.spawn("reader", async move |db| number(&db, &slow).await)
+            )
+            .1,
+            100
+        );
     });
     fails_saying(verdict, &["left: 101"]);
 }
@@ -137,10 +190,19 @@ fn work_that_outlives_its_task_is_waited_for() {
 #[test]
 fn either_task_of_one_actor_can_get_a_mutex_first() {
     let verdict = bank().explore(Explore::default()).try_run(async |race| {
-        let (server, mutex) = (race.actor("server"), std::sync::Arc::new(tokio::sync::Mutex::new(())));
+        let (server, mutex) = (
+            race.actor("server"),
+            std::sync::Arc::new(tokio::sync::Mutex::new(())),
+        );
         let [read, write] = [READ_1, ADD_1].map(|sql| {
             let mutex = mutex.clone();
-            server.spawn(async move |db| (mutex.lock().await, corpus::first_value(&db, sql).await.unwrap()).1)
+            server.spawn(async move |db| {
+                (
+                    mutex.lock().await,
+                    corpus::first_value(&db, sql).await.unwrap(),
+                )
+                    .1
+            })
         });
         assert_eq!(tokio::join!(read, write).0.unwrap(), "100");
     });

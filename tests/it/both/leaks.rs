@@ -63,8 +63,7 @@ const KEY_CONDITIONS: &[&str] = &["p.pick = 1", "p.code = 'a'", "p.target = 1", 
 const PICKS: &str = "
     CREATE TABLE picks (pick int PRIMARY KEY, code varchar(9) UNIQUE, target int);
     INSERT INTO picks VALUES (1, 'a', 1), (2, 'b', 2);";
-const VIEW: &str =
-    "CREATE VIEW picked# AS SELECT id, n FROM t# WHERE id IN (SELECT target FROM picks WHERE code = 'a')";
+const VIEW: &str = "CREATE VIEW picked# AS SELECT id, n FROM t# WHERE id IN (SELECT target FROM picks WHERE code = 'a')";
 
 /// Every shape of write with every pair of conditions.
 fn shaped_writes(mischief: &Mischief) -> Vec<String> {
@@ -81,22 +80,36 @@ fn shaped_writes(mischief: &Mischief) -> Vec<String> {
 
 async fn rows(db: &Pool, sql: &str) -> String {
     let rows = db.fetch_all(AssertSqlSafe(sql)).await.unwrap();
-    let values = rows.iter().map(|row| (0..row.len()).map(|at| row.get_unchecked(at)).collect::<Vec<Option<String>>>());
+    let values = rows.iter().map(|row| {
+        (0..row.len())
+            .map(|at| row.get_unchecked(at))
+            .collect::<Vec<Option<String>>>()
+    });
     format!("{sql}: {:?}\n", values.collect::<Vec<_>>())
 }
 
 async fn state(race: &Race<Db>, mischief: &Mischief) -> String {
     let dump = (mischief.dump)(&race.url()).output().unwrap();
-    assert!(dump.status.success(), "{}", String::from_utf8_lossy(&dump.stderr));
+    assert!(
+        dump.status.success(),
+        "{}",
+        String::from_utf8_lossy(&dump.stderr)
+    );
     let text = String::from_utf8(dump.stdout).unwrap();
-    let mut state: String =
-        text.split_inclusive('\n').filter(|line| !line.starts_with("--") && !line.contains("restrict ")).collect();
+    let mut state: String = text
+        .split_inclusive('\n')
+        .filter(|line| !line.starts_with("--") && !line.contains("restrict "))
+        .collect();
     for sql in mischief.probes {
         state += &rows(race.pool(), sql).await;
     }
     // Where a new row and a changed row land, and which id comes next.
     for table in 0..TABLES {
-        run(race.pool(), &format!("INSERT INTO t{table} (n) VALUES (5); UPDATE t{table} SET n = 6 WHERE id = 2")).await;
+        run(
+            race.pool(),
+            &format!("INSERT INTO t{table} (n) VALUES (5); UPDATE t{table} SET n = 6 WHERE id = 2"),
+        )
+        .await;
         state += &rows(race.pool(), &format!("SELECT id, parent, n FROM t{table}")).await;
     }
     state
@@ -110,14 +123,29 @@ fn schema(random: &mut fastrand::Rng, mischief: &Mischief) -> String {
     let mut seeded = Vec::new();
     for table in 0..TABLES {
         let parent = random.usize(..=table);
-        let mut parts = vec![random.choice(mischief.tables).unwrap().replace('^', &parent.to_string())];
+        let mut parts = vec![
+            random
+                .choice(mischief.tables)
+                .unwrap()
+                .replace('^', &parent.to_string()),
+        ];
         parts.push(VIEW.into());
         seeded.push(random.bool());
         if seeded[table] {
-            let parent = if seeded[parent] && parent < table { "1" } else { "NULL" };
+            let parent = if seeded[parent] && parent < table {
+                "1"
+            } else {
+                "NULL"
+            };
             parts.push(format!("INSERT INTO t# (parent, n) VALUES ({parent}, 3), ({parent}, 1), (NULL, 2); UPDATE t# SET n = 4 WHERE id = 1"));
         }
-        parts.extend(mischief.extras.iter().filter(|_| random.u8(..6) == 0).map(ToString::to_string));
+        parts.extend(
+            mischief
+                .extras
+                .iter()
+                .filter(|_| random.u8(..6) == 0)
+                .map(ToString::to_string),
+        );
         sql += &(parts.join(";\n").replace('#', &table.to_string()) + ";\n");
     }
     sql
@@ -139,7 +167,10 @@ async fn commit(race: &Race<Db>, deeds: &[String]) {
 
 /// Not a prepared statement, which a probe would find.
 async fn database(race: &Race<Db>) -> String {
-    corpus::first_value(race.pool(), DATABASE).await.unwrap().unwrap()
+    corpus::first_value(race.pool(), DATABASE)
+        .await
+        .unwrap()
+        .unwrap()
 }
 
 #[test]
@@ -157,8 +188,12 @@ fn child() {
 /// Gives the database that the process had.
 fn commit_and_be_killed(schema: &str, deeds: &[String]) -> String {
     let mut command = child_test(module_path!());
-    let mut child =
-        command.env("SCHEMA", schema).env("DEEDS", deeds.join("\n")).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .env("SCHEMA", schema)
+        .env("DEEDS", deeds.join("\n"))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     let database = lines.find_map(|line| Some(line.ok()?.strip_prefix("leaves ")?.to_owned()));
     child.kill().and_then(|()| child.wait()).unwrap();
@@ -169,8 +204,19 @@ fn commit_and_be_killed(schema: &str, deeds: &[String]) -> String {
 fn state_of(name: &str, schema: &str, mischief: &Mischief) -> String {
     let found = RefCell::new(String::new());
     empty().schema(schema).run(async |race| {
-        let next = || std::thread::scope(|scope| scope.spawn(|| state_of(name, schema, mischief)).join().unwrap());
-        let state = if database(&race).await == name { state(&race, mischief).await } else { next() };
+        let next = || {
+            std::thread::scope(|scope| {
+                scope
+                    .spawn(|| state_of(name, schema, mischief))
+                    .join()
+                    .unwrap()
+            })
+        };
+        let state = if database(&race).await == name {
+            state(&race, mischief).await
+        } else {
+            next()
+        };
         found.replace(state);
     });
     found.take()
@@ -183,7 +229,11 @@ pub fn check(mischief: &Mischief) {
     for seed in 0..std::env::var("RACE_TEST_PROGRAMS").map_or(3, |count| count.parse().unwrap()) {
         let mut random = fastrand::Rng::with_seed(seed);
         // No other process may come between the deeds and the look at what they left.
-        let schema = format!("-- {}\n{}", std::process::id(), schema(&mut random, mischief));
+        let schema = format!(
+            "-- {}\n{}",
+            std::process::id(),
+            schema(&mut random, mischief)
+        );
         let (fresh, used) = (RefCell::new(String::new()), RefCell::new(String::new()));
         empty().run(async |race| {
             run(race.pool(), &schema).await;
@@ -196,7 +246,10 @@ pub fn check(mischief: &Mischief) {
                     1 => WRITES,
                     _ => &shaped,
                 };
-                random.choice(pool).unwrap().replace('#', &random.usize(..TABLES).to_string())
+                random
+                    .choice(pool)
+                    .unwrap()
+                    .replace('#', &random.usize(..TABLES).to_string())
             };
             let deeds = [deed(), deed(), deed()];
             if round == 0 {
@@ -209,7 +262,10 @@ pub fn check(mischief: &Mischief) {
             }
             let (state, fresh) = (state_of(&used.take(), &schema, mischief), fresh.borrow());
             let difference = fresh.lines().zip(state.lines()).find(|(a, b)| a != b);
-            assert!(*fresh == state, "seed {seed}, round {round}, after {deeds:?}: {difference:?}");
+            assert!(
+                *fresh == state,
+                "seed {seed}, round {round}, after {deeds:?}: {difference:?}"
+            );
         }
     }
 }
@@ -218,7 +274,9 @@ pub fn check(mischief: &Mischief) {
 fn every_deed_is_undone() {
     let (first, runs) = (RefCell::new(None), Cell::new(0));
     let mut random = fastrand::Rng::with_seed(1);
-    let test = Test::<Db>::new("deeds").schema(schema(&mut random, &reset::MISCHIEF)).timeout(Duration::from_secs(60));
+    let test = Test::<Db>::new("deeds")
+        .schema(schema(&mut random, &reset::MISCHIEF))
+        .timeout(Duration::from_secs(60));
     let deeds = reset::MISCHIEF.deeds;
     test.stress(deeds.len() as u64 + 1).run(async |race| {
         let mut seen = String::new();
@@ -226,7 +284,12 @@ fn every_deed_is_undone() {
             seen += &rows(race.pool(), sql).await;
         }
         let run = runs.replace(runs.get() + 1);
-        assert_eq!(*first.borrow_mut().get_or_insert(seen.clone()), seen, "after {}", deeds[run.max(1) - 1]);
+        assert_eq!(
+            *first.borrow_mut().get_or_insert(seen.clone()),
+            seen,
+            "after {}",
+            deeds[run.max(1) - 1]
+        );
         if let Some(deed) = deeds.get(run) {
             super::run(race.pool(), &deed.replace('#', "3")).await;
         }
@@ -245,19 +308,34 @@ fn every_shape_of_write_is_undone() {
             VIEW.replace('#', "0")
         );
         // On MySQL, `serial` brings a second index with it.
-        let schema = if ENGINE == "mysql" { schema.replace("serial", "int AUTO_INCREMENT") } else { schema };
+        let schema = if ENGINE == "mysql" {
+            schema.replace("serial", "int AUTO_INCREMENT")
+        } else {
+            schema
+        };
         let first = RefCell::new(None);
         let runs = Cell::new(0_usize);
-        unused(&schema).timeout(Duration::from_secs(60)).stress(writes.len() as u64 + 1).run(async |race| {
-            let seen = rows(race.pool(), look).await;
-            let number = runs.replace(runs.get() + 1);
-            let previous = &writes[number.saturating_sub(1)];
-            assert_eq!(*first.borrow_mut().get_or_insert(seen.clone()), seen, "after {previous}");
-            if let Some(write) = writes.get(number) {
-                run(race.pool(), &write.replace('#', "0")).await;
-                assert_ne!(rows(race.pool(), look).await, seen, "{write} changed nothing");
-            }
-        });
+        unused(&schema)
+            .timeout(Duration::from_secs(60))
+            .stress(writes.len() as u64 + 1)
+            .run(async |race| {
+                let seen = rows(race.pool(), look).await;
+                let number = runs.replace(runs.get() + 1);
+                let previous = &writes[number.saturating_sub(1)];
+                assert_eq!(
+                    *first.borrow_mut().get_or_insert(seen.clone()),
+                    seen,
+                    "after {previous}"
+                );
+                if let Some(write) = writes.get(number) {
+                    run(race.pool(), &write.replace('#', "0")).await;
+                    assert_ne!(
+                        rows(race.pool(), look).await,
+                        seen,
+                        "{write} changed nothing"
+                    );
+                }
+            });
     }
 }
 
@@ -270,30 +348,54 @@ mod checked {
     fn child() {
         let [schema, deeds] = ["SCHEMA", "DEEDS"].map(|name| std::env::var(name).unwrap());
         let runs = std::env::var("RUNS").unwrap().parse().unwrap();
-        empty().schema(schema).stress(runs).run(async |race| _ = run(race.pool(), &deeds).await);
+        empty()
+            .schema(schema)
+            .stress(runs)
+            .run(async |race| _ = run(race.pool(), &deeds).await);
     }
 
     /// Gives what the process said if it failed.
     fn with_checks(schema: &str, deeds: &str, runs: u64) -> Result<(), String> {
         let mut child = child_test(module_path!());
-        child.env("RACE_CHECK_RESETS", "1").env("SCHEMA", schema).env("DEEDS", deeds).env("RUNS", runs.to_string());
+        child
+            .env("RACE_CHECK_RESETS", "1")
+            .env("SCHEMA", schema)
+            .env("DEEDS", deeds)
+            .env("RUNS", runs.to_string());
         let output = child.output().unwrap();
-        if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
+        if output.status.success() {
+            Ok(())
+        } else {
+            Err(String::from_utf8_lossy(&output.stderr).into())
+        }
     }
 
     #[test]
     fn a_missed_write_fails_one_test_and_names_its_table() {
-        let schema = format!("-- {}\n{BANK}; CREATE TABLE orders (id serial, n int)", fastrand::u64(..));
+        let schema = format!(
+            "-- {}\n{BANK}; CREATE TABLE orders (id serial, n int)",
+            fastrand::u64(..)
+        );
         for (write, table) in [
             ("UPDATE accounts SET balance = 0 WHERE id = 2", "accounts"),
             ("DELETE FROM accounts", "accounts"),
             ("INSERT INTO log VALUES (NULL)", "log"),
-            ("INSERT INTO orders (n) VALUES (1); DELETE FROM orders", "orders"),
+            (
+                "INSERT INTO orders (n) VALUES (1); DELETE FROM orders",
+                "orders",
+            ),
         ] {
             assert_eq!(with_checks(&schema, write, 2), Ok(()));
-            let said = with_checks(&schema, &reset::MISCHIEF.uncounted.replace("{}", write), 2).expect_err(write);
-            assert!(said.contains("RACE_CHECK_RESETS: the reset missed a write"), "{said}");
-            assert!(said.contains(table) && said.contains("is not as it was in the new database"), "{said}");
+            let said = with_checks(&schema, &reset::MISCHIEF.uncounted.replace("{}", write), 2)
+                .expect_err(write);
+            assert!(
+                said.contains("RACE_CHECK_RESETS: the reset missed a write"),
+                "{said}"
+            );
+            assert!(
+                said.contains(table) && said.contains("is not as it was in the new database"),
+                "{said}"
+            );
         }
         assert_eq!(with_checks(&schema, "SELECT 1", 1), Ok(()));
     }
@@ -305,7 +407,11 @@ fn a_schema_change_is_not_forgotten_when_the_lease_changes_hands() {
     let create = async |race: Race<Db>| _ = run(race.pool(), "CREATE TABLE more (n int)").await;
     test().run(create);
     // A process keeps only a few leases that it is not using.
-    (0..8).for_each(|n| bank().schema(format!("-- in between {n}")).run(async |_| ()));
+    (0..8).for_each(|n| {
+        bank()
+            .schema(format!("-- in between {n}"))
+            .run(async |_| ())
+    });
     test().run(create);
 }
 
@@ -313,18 +419,25 @@ fn a_schema_change_is_not_forgotten_when_the_lease_changes_hands() {
 fn rows_keep_their_order_over_hundreds_of_resets() {
     let jobs = unused("CREATE TABLE jobs (n int); INSERT INTO jobs VALUES (3), (1), (2)");
     let work = "UPDATE jobs SET n = 4 WHERE n = 3; INSERT INTO jobs VALUES (5); UPDATE jobs SET n = 6 WHERE n = 1";
-    leaves_no_trace(jobs, 200, &format!("{work}; SELECT n FROM jobs"), "SELECT 1");
+    leaves_no_trace(
+        jobs,
+        200,
+        &format!("{work}; SELECT n FROM jobs"),
+        "SELECT 1",
+    );
 }
 
 /// Requires `look` to give the same rows in each of `runs` runs, all of which end with `deed`.
 #[track_caller]
 pub fn leaves_no_trace(test: Test<Db>, runs: u64, look: &str, deed: &str) {
     let first = RefCell::new(None);
-    test.timeout(Duration::from_secs(60)).stress(runs).run(async |race| {
-        let seen = rows(race.pool(), look).await;
-        assert_eq!(*first.borrow_mut().get_or_insert(seen.clone()), seen);
-        run(race.pool(), deed).await;
-    });
+    test.timeout(Duration::from_secs(60))
+        .stress(runs)
+        .run(async |race| {
+            let seen = rows(race.pool(), look).await;
+            assert_eq!(*first.borrow_mut().get_or_insert(seen.clone()), seen);
+            run(race.pool(), deed).await;
+        });
 }
 
 /// A database that no earlier process has used, so that its first run is on a new one.

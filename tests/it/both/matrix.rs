@@ -35,7 +35,13 @@ enum Between {
 fn of_pool(pool: Pool) -> Client {
     Arc::new(move |sql| {
         let pool = pool.clone();
-        async move { sqlx::query_scalar(AssertSqlSafe(sql)).fetch_optional(&pool).await.unwrap() }.boxed()
+        async move {
+            sqlx::query_scalar(AssertSqlSafe(sql))
+                .fetch_optional(&pool)
+                .await
+                .unwrap()
+        }
+        .boxed()
     })
 }
 
@@ -46,7 +52,10 @@ static SLOW_SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             std::thread::spawn(move || {
-                BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+                BufReader::new(&stream)
+                    .lines()
+                    .map_while(Result::ok)
+                    .find(String::is_empty);
                 std::thread::sleep(Duration::from_millis(15));
                 let _ = stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n");
             });
@@ -79,9 +88,13 @@ async fn do_between(between: Between, client: &Client, shared: &Shared) {
         Between::Nothing => {}
         Between::LongSleep => sleep(Duration::from_secs(3600)).await,
         Between::SpawnBlocking => {
-            tokio::task::spawn_blocking(|| std::thread::sleep(Duration::from_millis(5))).await.unwrap();
+            tokio::task::spawn_blocking(|| std::thread::sleep(Duration::from_millis(5)))
+                .await
+                .unwrap();
         }
-        Between::SlowHttp => timeout(Duration::from_secs(20), call_slow_server()).await.unwrap(),
+        Between::SlowHttp => timeout(Duration::from_secs(20), call_slow_server())
+            .await
+            .unwrap(),
         Between::Mutex => {
             let _guard = shared.mutex.lock().await;
             look_up(client, 1).await;
@@ -92,7 +105,10 @@ async fn do_between(between: Between, client: &Client, shared: &Shared) {
                 sleep(Duration::from_secs(30)).await;
                 look_up(&client, 1).await
             };
-            tokio::spawn(async { tokio::spawn(inner).await }).await.unwrap().unwrap();
+            tokio::spawn(async { tokio::spawn(inner).await })
+                .await
+                .unwrap()
+                .unwrap();
         }
         Between::BoundedRetry => {
             for attempt in 0..2 {
@@ -140,7 +156,9 @@ fn request(race: &Race<Db>, name: &str, cell: Cell, shared: &Arc<Shared>) -> Tas
         let balance = client(READ_1.into()).await.unwrap();
         do_between(cell.between, &client, &shared).await;
         let write = match cell.code {
-            Code::LosesUpdates => format!("UPDATE accounts SET balance = {} WHERE id = 1", balance + 1),
+            Code::LosesUpdates => {
+                format!("UPDATE accounts SET balance = {} WHERE id = 1", balance + 1)
+            }
             Code::Fixed => ADD_1.into(),
         };
         client(write).await;
@@ -162,12 +180,21 @@ fn explore(cell: Cell) -> Result<String, String> {
     });
     match verdict {
         Ok(summary) => Ok(summary.to_string()),
-        Err(failure) => Err(format!("{} in run {}, as {:?}", failure.message(), failure.runs(), failure.replay())),
+        Err(failure) => Err(format!(
+            "{} in run {}, as {:?}",
+            failure.message(),
+            failure.runs(),
+            failure.replay()
+        )),
     }
 }
 
 fn check(way: Way, between: Between) {
-    let buggy = Cell { way, between, code: Code::LosesUpdates };
+    let buggy = Cell {
+        way,
+        between,
+        code: Code::LosesUpdates,
+    };
     let found = explore(buggy).expect_err("the lost update was not found");
     assert!(found.contains("an update was lost"), "{found}");
     assert_eq!(explore(buggy), Err(found));
@@ -180,9 +207,15 @@ fn check(way: Way, between: Between) {
         Between::LookUps => 10 + 1,
         _ => 6,
     };
-    let passed = explore(Cell { code: Code::Fixed, ..buggy }).unwrap();
+    let passed = explore(Cell {
+        code: Code::Fixed,
+        ..buggy
+    })
+    .unwrap();
     assert!(
-        passed.starts_with(&format!("Explored every order of the actors' statements, in {runs} runs.")),
+        passed.starts_with(&format!(
+            "Explored every order of the actors' statements, in {runs} runs."
+        )),
         "{passed}"
     );
 }

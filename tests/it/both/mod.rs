@@ -41,31 +41,48 @@ const ADD_2: &str = "UPDATE accounts SET balance = balance + 1 WHERE id = 2";
 
 /// The timeout is far off, so a test that ends in a failure has not waited for it.
 pub fn bank() -> race_runtime::Test<Db> {
-    race_runtime::Test::new("bank").schema(BANK).timeout(Duration::from_secs(60))
+    race_runtime::Test::new("bank")
+        .schema(BANK)
+        .timeout(Duration::from_secs(60))
 }
 
 pub async fn run<'e>(db: impl Executor<'e, Database = Db>, sql: &str) -> u64 {
-    db.execute(AssertSqlSafe(sql)).await.unwrap().rows_affected()
+    db.execute(AssertSqlSafe(sql))
+        .await
+        .unwrap()
+        .rows_affected()
 }
 
 pub async fn number<'e>(db: impl Executor<'e, Database = Db>, sql: &str) -> i64 {
-    sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(db).await.unwrap()
+    sqlx::query_scalar(AssertSqlSafe(sql))
+        .fetch_one(db)
+        .await
+        .unwrap()
 }
 
 /// Reads the balance with `read`, and writes it back less `amount` if there is enough.
 async fn withdraw(db: &Pool, read: &str, amount: i64) -> sqlx::Result<bool> {
     let mut tx = db.begin().await?;
-    let balance: i64 = sqlx::query_scalar(AssertSqlSafe(read)).fetch_one(&mut *tx).await?;
+    let balance: i64 = sqlx::query_scalar(AssertSqlSafe(read))
+        .fetch_one(&mut *tx)
+        .await?;
     if balance < amount {
         return Ok(false);
     }
     let write = format!("UPDATE accounts SET balance = {PARAM} WHERE id = 1");
-    sqlx::query(AssertSqlSafe(write)).bind(balance - amount).execute(&mut *tx).await?;
+    sqlx::query(AssertSqlSafe(write))
+        .bind(balance - amount)
+        .execute(&mut *tx)
+        .await?;
     tx.commit().await.map(|()| true)
 }
 
 /// An actor that sends these statements on one connection.
-pub fn script(race: &Race<Db>, name: &str, statements: &[&str]) -> race_runtime::Task<sqlx::Result<()>> {
+pub fn script(
+    race: &Race<Db>,
+    name: &str,
+    statements: &[&str],
+) -> race_runtime::Task<sqlx::Result<()>> {
     let statements: Vec<String> = statements.iter().map(ToString::to_string).collect();
     race.spawn(name, async move |db| {
         let mut connection = db.acquire().await?;

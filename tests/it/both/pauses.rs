@@ -5,7 +5,13 @@ async fn both_sides_can_be_real_code(race: Race<Db>, observer: Observer) {
     let alice = race.actor("alice");
     let pause = alice.pause_before("update   ACCOUNTS");
     let first = alice.spawn(async |db| withdraw(&db, LOCK_1, 70).await.unwrap());
-    assert!(pause.reached().await.sql().starts_with("UPDATE accounts SET"));
+    assert!(
+        pause
+            .reached()
+            .await
+            .sql()
+            .starts_with("UPDATE accounts SET")
+    );
     let second = race.spawn("bob", async |db| withdraw(&db, LOCK_1, 70).await.unwrap());
     observer.blocked(&second).by(&alice).await;
     pause.resume();
@@ -18,7 +24,11 @@ async fn nth_counts_cold_cached_and_plain_statements_alike(race: Race<Db>) {
     let pauses = [1, 2, 3, 4].map(|n| actor.pause_before("balance + 1").nth(n));
     let task = actor.spawn(async |db| {
         for persistent in [true, true, false] {
-            sqlx::query(ADD_1).persistent(persistent).execute(&db).await.unwrap();
+            sqlx::query(ADD_1)
+                .persistent(persistent)
+                .execute(&db)
+                .await
+                .unwrap();
         }
         run(&db, ADD_1).await;
     });
@@ -32,13 +42,18 @@ async fn nth_counts_cold_cached_and_plain_statements_alike(race: Race<Db>) {
 #[race_test(schema = BANK)]
 async fn pause_after_holds_back_the_answer(race: Race<Db>, observer: Observer) {
     let actor = race.actor("actor");
-    let (wrote, read, failed) =
-        (actor.pause_after("UPDATE"), actor.pause_after("SELECT balance"), actor.pause_after("INSERT"));
+    let (wrote, read, failed) = (
+        actor.pause_after("UPDATE"),
+        actor.pause_after("SELECT balance"),
+        actor.pause_after("INSERT"),
+    );
     let task = actor.spawn(async |db| {
         (
             run(&db, ADD_1).await,
             number(&db, READ_1).await,
-            db.execute("INSERT INTO accounts VALUES (1, 0)").await.is_err(),
+            db.execute("INSERT INTO accounts VALUES (1, 0)")
+                .await
+                .is_err(),
         )
     });
     for pause in [wrote, read, failed] {
@@ -53,9 +68,16 @@ async fn pause_after_holds_back_the_answer(race: Race<Db>, observer: Observer) {
 async fn the_rollback_of_a_dropped_transaction_is_its_actors_step(race: Race<Db>) {
     let (actor, pool) = (race.actor("actor"), race.pool().clone());
     let pause = actor.pause_before("ROLLBACK");
-    assert!(!actor.spawn(async move |_| withdraw(&pool, LOCK_1, 500).await.unwrap()).await);
+    assert!(
+        !actor
+            .spawn(async move |_| withdraw(&pool, LOCK_1, 500).await.unwrap())
+            .await
+    );
     pause.reached().await;
-    race.observer().blocked(&script(&race, "other", &[ADD_1])).by(&actor).await;
+    race.observer()
+        .blocked(&script(&race, "other", &[ADD_1]))
+        .by(&actor)
+        .await;
 }
 
 #[test]
@@ -81,10 +103,20 @@ fn a_pause_that_nobody_awaits_must_still_be_reached() {
     });
     fails_saying(
         verdict,
-        &["without reaching the pause before `UPDATE` (match 2)", "Only 1 statement matched", "pauses.rs"],
+        &[
+            "without reaching the pause before `UPDATE` (match 2)",
+            "Only 1 statement matched",
+            "pauses.rs",
+        ],
     );
-    fails_saying(bank().try_run(async |race| drop(race.actor("a").pause_after(" "))), &["a pause needs SQL"]);
-    fails_saying(bank().try_run(async |race| drop(race.actor("a").pause_after("x").nth(0))), &["`nth` counts from 1"]);
+    fails_saying(
+        bank().try_run(async |race| drop(race.actor("a").pause_after(" "))),
+        &["a pause needs SQL"],
+    );
+    fails_saying(
+        bank().try_run(async |race| drop(race.actor("a").pause_after("x").nth(0))),
+        &["`nth` counts from 1"],
+    );
 }
 
 #[test]
@@ -92,12 +124,22 @@ fn a_crash_keeps_only_what_was_committed() {
     for (after, balance) in [(false, 100), (true, 30)] {
         bank().run(async |race| {
             let worker = race.actor("worker");
-            let pause = if after { worker.pause_after("COMMIT") } else { worker.pause_before("COMMIT") };
+            let pause = if after {
+                worker.pause_after("COMMIT")
+            } else {
+                worker.pause_before("COMMIT")
+            };
             worker.background(async |db| withdraw(&db, LOCK_1, 70).await);
             pause.reached().await;
             worker.crash().await;
-            assert_eq!(number(race.pool(), &format!("{LOCK_1} NOWAIT")).await, balance);
-            assert_eq!(worker.spawn(async |db| number(&db, READ_1).await).await, balance);
+            assert_eq!(
+                number(race.pool(), &format!("{LOCK_1} NOWAIT")).await,
+                balance
+            );
+            assert_eq!(
+                worker.spawn(async |db| number(&db, READ_1).await).await,
+                balance
+            );
         });
     }
 }
@@ -126,17 +168,25 @@ fn a_crashed_task_has_no_result() {
 #[test]
 fn background_work_that_ends_fails_the_test() {
     let verdict = bank().try_run(async |race| {
-        race.actor("server").background(async |_| Err::<(), _>("port in use"));
+        race.actor("server")
+            .background(async |_| Err::<(), _>("port in use"));
         std::future::pending::<()>().await;
     });
-    fails_saying(verdict, &["the background work of `server` ended before the test did: Err(\"port in use\")"]);
+    fails_saying(
+        verdict,
+        &["the background work of `server` ended before the test did: Err(\"port in use\")"],
+    );
 }
 
 #[test]
 fn spawning_from_another_thread_is_refused() {
     let verdict = bank().try_run(async |race| {
         let actor = race.actor("actor");
-        assert!(std::thread::spawn(move || drop(actor.spawn(async |_| ()))).join().is_err());
+        assert!(
+            std::thread::spawn(move || drop(actor.spawn(async |_| ())))
+                .join()
+                .is_err()
+        );
     });
     fails_saying(verdict, &["work only on the test's own thread"]);
 }

@@ -9,9 +9,16 @@ use super::*;
 
 fn check(test: impl Fn() -> Test<Db>, body: impl AsyncFn(Race<Db>, bool)) {
     let test = || test().explore(Explore::default().schedules(60));
-    let failure = test().try_run(async |race| body(race, true).await).expect_err("the bug was not found");
-    assert!(failure.to_string().contains("the test panicked"), "{failure}");
-    let replayed = test().replay(failure.replay().unwrap()).try_run(async |race| body(race, true).await);
+    let failure = test()
+        .try_run(async |race| body(race, true).await)
+        .expect_err("the bug was not found");
+    assert!(
+        failure.to_string().contains("the test panicked"),
+        "{failure}"
+    );
+    let replayed = test()
+        .replay(failure.replay().unwrap())
+        .try_run(async |race| body(race, true).await);
     fails_saying(replayed, &["the test panicked"]);
     test().run(async |race| body(race, false).await);
 }
@@ -24,7 +31,12 @@ async fn both_add(race: &Race<Db>, work: impl AsyncFnOnce(Pool) + Clone + 'stati
 }
 
 async fn write(db: &Pool, balance: i64, condition: &str) -> bool {
-    run(db, &format!("UPDATE accounts SET balance = {balance} WHERE id = 1 {condition}")).await == 1
+    run(
+        db,
+        &format!("UPDATE accounts SET balance = {balance} WHERE id = 1 {condition}"),
+    )
+    .await
+        == 1
 }
 
 async fn read_then_add(db: &Pool) {
@@ -75,8 +87,16 @@ fn a_sleep_before_a_retry() {
             let mut condition = format!("AND balance = {balance}");
             while !write(&db, balance + 1, &condition).await {
                 tokio::time::sleep(Duration::from_millis(40)).await;
-                balance = if buggy { balance } else { number(&db, READ_1).await };
-                condition = if buggy { String::new() } else { format!("AND balance = {balance}") };
+                balance = if buggy {
+                    balance
+                } else {
+                    number(&db, READ_1).await
+                };
+                condition = if buggy {
+                    String::new()
+                } else {
+                    format!("AND balance = {balance}")
+                };
             }
         })
         .await;
@@ -86,7 +106,13 @@ fn a_sleep_before_a_retry() {
 #[test]
 fn a_long_sleep_that_hides_the_race_from_a_real_clock() {
     check(bank, async |race, buggy| {
-        let add = async move |db: Pool| if buggy { read_then_add(&db).await } else { _ = run(&db, ADD_1).await };
+        let add = async move |db: Pool| {
+            if buggy {
+                read_then_add(&db).await
+            } else {
+                _ = run(&db, ADD_1).await
+            }
+        };
         let late = race.spawn("late", async move |db| {
             tokio::time::sleep(Duration::from_millis(120)).await;
             add(db).await;
@@ -104,7 +130,11 @@ fn a_retry_loop_on_serialization_failures() {
             loop {
                 let mut tx = db.begin_with(SERIALIZABLE).await.unwrap();
                 let fresh = number(&mut *tx, READ_1).await;
-                let balance = if buggy { *stale.get_or_insert(fresh) } else { fresh };
+                let balance = if buggy {
+                    *stale.get_or_insert(fresh)
+                } else {
+                    fresh
+                };
                 let sql = format!("UPDATE accounts SET balance = {balance} + 1 WHERE id = 1");
                 if tx.execute(AssertSqlSafe(sql)).await.is_ok() {
                     return tx.commit().await.unwrap();
@@ -121,9 +151,17 @@ fn a_spin_on_a_try_lock() {
     check(bank, async |race, buggy| {
         both_add(&race, async move |db| {
             let mut lock = db.acquire().await.unwrap();
-            let early = if buggy { Some(number(&db, READ_1).await) } else { None };
+            let early = if buggy {
+                Some(number(&db, READ_1).await)
+            } else {
+                None
+            };
             while number(&mut *lock, TRY_LOCK).await == 0 {}
-            let balance = if let Some(early) = early { early } else { number(&db, READ_1).await };
+            let balance = if let Some(early) = early {
+                early
+            } else {
+                number(&db, READ_1).await
+            };
             write(&db, balance + 1, "").await;
             run(&mut *lock, UNLOCK).await;
         })
@@ -134,8 +172,15 @@ fn a_spin_on_a_try_lock() {
 #[test]
 fn a_join_of_two_queries() {
     check(bank, async |race, buggy| {
-        let add = async move |db: &Pool| if buggy { read_then_add(db).await } else { _ = run(db, ADD_1).await };
-        race.spawn("one", async move |db| _ = tokio::join!(add(&db), add(&db))).await;
+        let add = async move |db: &Pool| {
+            if buggy {
+                read_then_add(db).await
+            } else {
+                _ = run(db, ADD_1).await
+            }
+        };
+        race.spawn("one", async move |db| _ = tokio::join!(add(&db), add(&db)))
+            .await;
         assert_eq!(number(race.pool(), READ_1).await, 102);
     });
 }
@@ -162,8 +207,13 @@ fn a_background_worker() {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
         });
-        script(&race, "client", &["INSERT INTO log VALUES (1)"; 2]).await.unwrap();
-        race.until("the queue is empty", async || number(race.pool(), "SELECT count(*) FROM log").await == 0).await;
+        script(&race, "client", &["INSERT INTO log VALUES (1)"; 2])
+            .await
+            .unwrap();
+        race.until("the queue is empty", async || {
+            number(race.pool(), "SELECT count(*) FROM log").await == 0
+        })
+        .await;
         assert_eq!(number(race.pool(), READ_1).await, 102);
     });
 }
@@ -176,8 +226,11 @@ fn stub_calls() {
         let [a, b] = ["a", "b"].map(|name| {
             let provider = provider.clone();
             race.spawn(name, async move |db| {
-                let is_due =
-                    if buggy { number(&db, READ_1).await == 100 } else { write(&db, 0, "AND balance = 100").await };
+                let is_due = if buggy {
+                    number(&db, READ_1).await == 100
+                } else {
+                    write(&db, 0, "AND balance = 100").await
+                };
                 if is_due {
                     provider.call(()).await;
                     write(&db, 0, "").await;
@@ -193,8 +246,14 @@ fn stub_calls() {
 fn random_ids() {
     check(bank, async |race, buggy| {
         both_add(&race, async move |db| {
-            run(&db, &format!("INSERT INTO log VALUES ({})", fastrand::i64(..))).await;
-            withdraw(&db, if buggy { READ_1 } else { LOCK_1 }, -1).await.unwrap();
+            run(
+                &db,
+                &format!("INSERT INTO log VALUES ({})", fastrand::i64(..)),
+            )
+            .await;
+            withdraw(&db, if buggy { READ_1 } else { LOCK_1 }, -1)
+                .await
+                .unwrap();
         })
         .await;
     });
@@ -206,10 +265,13 @@ fn a_pool_of_one() {
         || bank().pool_size(1),
         async |race, buggy| {
             let pool = race.pool().clone();
-            both_add(
-                &race,
-                async move |_| if buggy { read_then_add(&pool).await } else { drop(withdraw(&pool, READ_1, -1).await) },
-            )
+            both_add(&race, async move |_| {
+                if buggy {
+                    read_then_add(&pool).await
+                } else {
+                    drop(withdraw(&pool, READ_1, -1).await)
+                }
+            })
             .await;
         },
     );
@@ -222,10 +284,21 @@ fn threads_with_drivers_of_their_own() {
             let actor = race.actor(name);
             let url = actor.url();
             let work = async move {
-                withdraw(&Pool::connect(&url).await.unwrap(), if buggy { READ_1 } else { LOCK_1 }, -1).await.unwrap()
+                withdraw(
+                    &Pool::connect(&url).await.unwrap(),
+                    if buggy { READ_1 } else { LOCK_1 },
+                    -1,
+                )
+                .await
+                .unwrap()
             };
-            let thread =
-                move || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work);
+            let thread = move || {
+                tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .build()
+                    .unwrap()
+                    .block_on(work)
+            };
             actor.spawn(async |_| tokio::task::spawn_blocking(thread).await.unwrap())
         });
         futures::future::join_all(threads).await;

@@ -15,8 +15,9 @@ const LOG: &str = "INSERT INTO log VALUES (1)";
 async fn a_helpers_statement_on_the_shared_pool_is_its_actors(race: Race<Db>, observer: Observer) {
     let holder = race.hold("holder", LOCK_1).await;
     let shared = race.pool().clone();
-    let job =
-        race.spawn("job", async move |_| tokio::task::spawn_local(async move { run(&shared, ADD_1).await }).await);
+    let job = race.spawn("job", async move |_| {
+        tokio::task::spawn_local(async move { run(&shared, ADD_1).await }).await
+    });
     observer.blocked(&job).by(&holder).await;
     holder.commit().await.unwrap();
     assert_eq!(job.await.unwrap(), 1);
@@ -32,7 +33,10 @@ fn a_helper_stands_for_no_task_of_an_actor_that_has_two() {
         let reader = server.spawn(async move |db| (number(&db, READ_1).await, gate.wait().await));
         race.observer().blocked(&reader).await;
     });
-    fails_saying(verdict, &["`server` stopped at gate `gate` without waiting for a lock"]);
+    fails_saying(
+        verdict,
+        &["`server` stopped at gate `gate` without waiting for a lock"],
+    );
 }
 
 #[test]
@@ -43,19 +47,31 @@ fn a_helpers_panic_fails_the_test_unless_it_is_allowed() {
             if is_allowed {
                 server.allow_panics();
             }
-            let request =
-                server.spawn(async |db| tokio::spawn(async move { assert_eq!(number(&db, READ_1).await, 7) }).await);
+            let request = server.spawn(async |db| {
+                tokio::spawn(async move { assert_eq!(number(&db, READ_1).await, 7) }).await
+            });
             assert!(request.await.unwrap_err().is_panic());
         })
     };
-    fails_saying(verdict(false), &["a task that `server` spawned panicked", "right: 7", "spawns.rs", "`allow_panics`"]);
+    fails_saying(
+        verdict(false),
+        &[
+            "a task that `server` spawned panicked",
+            "right: 7",
+            "spawns.rs",
+            "`allow_panics`",
+        ],
+    );
     verdict(true).unwrap();
 }
 
 #[test]
 fn a_panic_on_a_blocking_thread_fails_the_test() {
     let verdict = bank().try_run(async |race| {
-        race.spawn("server", async |_| drop(tokio::task::spawn_blocking(|| panic!("no disk")).await)).await;
+        race.spawn("server", async |_| {
+            drop(tokio::task::spawn_blocking(|| panic!("no disk")).await)
+        })
+        .await;
     });
     fails_saying(verdict, &["a task that `server` spawned panicked: no disk"]);
 }
@@ -80,7 +96,10 @@ async fn a_crash_ends_all_that_the_actor_has_started(race: Race<Db>) {
         }
         std::future::pending::<()>().await;
     });
-    race.until("the hearts beat", async || number(race.pool(), COUNT).await > 9).await;
+    race.until("the hearts beat", async || {
+        number(race.pool(), COUNT).await > 9
+    })
+    .await;
     worker.crash().await;
     assert_eq!(Arc::strong_count(&alive), 1, "a helper is still alive");
     let beats = number(race.pool(), COUNT).await;
@@ -92,7 +111,9 @@ async fn a_crash_ends_all_that_the_actor_has_started(race: Race<Db>) {
 async fn a_crash_spares_a_shared_connection_that_another_actor_has(race: Race<Db>) {
     let opener = race.actor("opener");
     let shared = race.pool().clone();
-    opener.spawn(async move |_| run(&shared, READ_1).await).await;
+    opener
+        .spawn(async move |_| run(&shared, READ_1).await)
+        .await;
     let user = race.actor("user");
     let pause = user.pause_before("COMMIT");
     let shared = race.pool().clone();
@@ -117,7 +138,13 @@ fn a_helper_that_is_asleep_when_the_body_ends_still_does_its_work() {
             });
             tokio::join!(request, script(&race, "payer", &[ADD_2])).1
         });
-        fails_saying(verdict, &["a task that `request` spawned panicked", "INSERT INTO accounts"]);
+        fails_saying(
+            verdict,
+            &[
+                "a task that `request` spawned panicked",
+                "INSERT INTO accounts",
+            ],
+        );
     }
 }
 
@@ -139,7 +166,13 @@ fn a_heartbeat_and_a_helper_that_only_waits_are_cancelled_and_that_is_no_doubt()
         tokio::join!(request, script(&race, "payer", &[ADD_2])).1
     };
     bank().run(body);
-    assert!(bank().explore(Explore::all()).try_run(body).unwrap().is_exhaustive());
+    assert!(
+        bank()
+            .explore(Explore::all())
+            .try_run(body)
+            .unwrap()
+            .is_exhaustive()
+    );
 }
 
 #[test]
@@ -149,31 +182,46 @@ fn a_background_workers_first_round_is_explored_whole() {
             loop {
                 let balance = number(&db, READ_1).await;
                 sleep(Duration::from_secs(200)).await;
-                run(&db, &format!("UPDATE accounts SET balance = {balance} WHERE id = 1")).await;
+                run(
+                    &db,
+                    &format!("UPDATE accounts SET balance = {balance} WHERE id = 1"),
+                )
+                .await;
                 sleep(Duration::from_secs(1000)).await;
             }
         });
         script(&race, "payer", &[ADD_1, ADD_2]).await.unwrap();
-        assert_eq!(number(race.pool(), READ_1).await, 101, "the payment was undone");
+        assert_eq!(
+            number(race.pool(), READ_1).await,
+            101,
+            "the payment was undone"
+        );
     });
     fails_saying(verdict, &["the payment was undone"]);
 }
 
 #[test]
 fn a_task_that_outlasts_the_timeout_after_the_body_fails_the_test() {
-    let verdict = bank().timeout(Duration::from_millis(300)).try_run(async |race| {
-        race.spawn("sleeper", async |_| sleep(Duration::from_secs(600)).await);
-    });
+    let verdict = bank()
+        .timeout(Duration::from_millis(300))
+        .try_run(async |race| {
+            race.spawn("sleeper", async |_| sleep(Duration::from_secs(600)).await);
+        });
     fails_saying(
         verdict,
-        &["timed out after 300ms, waiting for `sleeper` to finish after the body had ended", "`background`"],
+        &[
+            "timed out after 300ms, waiting for `sleeper` to finish after the body had ended",
+            "`background`",
+        ],
     );
 }
 
 #[race_test(schema = BANK, flavor = "multi_thread")]
 async fn a_task_may_block_in_place_on_a_multi_thread_runtime(race: Race<Db>) {
     let job = race.spawn("job", async |db| {
-        tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(number(&db, READ_1)))
+        tokio::task::block_in_place(|| {
+            tokio::runtime::Handle::current().block_on(number(&db, READ_1))
+        })
     });
     assert_eq!(job.await, 100);
 }

@@ -12,7 +12,10 @@ pub fn patient() -> race_runtime::Test<Db> {
 #[track_caller]
 pub fn is_stuck(verdict: Result<Summary, Failure>, phrases: &[&str]) {
     let report = report(verdict.clone());
-    assert!(report.starts_with("the test is stuck") && !report.contains("timeout"), "{report}");
+    assert!(
+        report.starts_with("the test is stuck") && !report.contains("timeout"),
+        "{report}"
+    );
     fails_saying(verdict, phrases);
 }
 
@@ -26,7 +29,13 @@ fn on_an_exhausted_pool() {
             });
             tokio::join!(greedy, script(&race, "payer", &[ADD_1])).1
         });
-        is_stuck(verdict, &["waiting for `greedy` to finish", "The pool of `greedy` is exhausted (pool_size = 1)"]);
+        is_stuck(
+            verdict,
+            &[
+                "waiting for `greedy` to finish",
+                "The pool of `greedy` is exhausted (pool_size = 1)",
+            ],
+        );
     }
 }
 
@@ -50,9 +59,16 @@ fn at_a_gate_that_nobody_opens() {
 
 #[test]
 fn after_the_body_has_ended() {
-    let verdict =
-        patient().try_run(async |race| drop(race.spawn("server", async |_| std::future::pending::<()>().await)));
-    is_stuck(verdict, &["waiting for `server` to finish after the body had ended", "`background`"]);
+    let verdict = patient().try_run(async |race| {
+        drop(race.spawn("server", async |_| std::future::pending::<()>().await))
+    });
+    is_stuck(
+        verdict,
+        &[
+            "waiting for `server` to finish after the body had ended",
+            "`background`",
+        ],
+    );
 }
 
 #[test]
@@ -62,10 +78,11 @@ fn a_back_off_among_other_futures_is_waited_for() {
         let first = race.hold("first", LOCK_1).await;
         let second = race.hold("second", LOCK_2).await;
         let job = race.spawn("job", async |db| {
-            let parts = futures::stream::iter([(ADD_2, 0), (ADD_1, 500)]).map(async |(sql, delay)| {
-                tokio::time::sleep(Duration::from_millis(delay)).await;
-                run(&db, sql).await
-            });
+            let parts =
+                futures::stream::iter([(ADD_2, 0), (ADD_1, 500)]).map(async |(sql, delay)| {
+                    tokio::time::sleep(Duration::from_millis(delay)).await;
+                    run(&db, sql).await
+                });
             parts.buffer_unordered(2).count().await
         });
         race.observer().blocked(&job).by(&first).await;
@@ -76,10 +93,16 @@ fn a_back_off_among_other_futures_is_waited_for() {
 }
 
 #[race_test(schema = BANK)]
-async fn a_thread_that_will_open_the_gate_is_waited_for(race: Race<Db>, observer: Observer, gate: Gate) {
+async fn a_thread_that_will_open_the_gate_is_waited_for(
+    race: Race<Db>,
+    observer: Observer,
+    gate: Gate,
+) {
     let holder = race.hold("holder", LOCK_1).await;
     let own = gate.clone();
-    let job = race.spawn("job", async move |db| (own.wait().await, run(&db, ADD_1).await));
+    let job = race.spawn("job", async move |db| {
+        (own.wait().await, run(&db, ADD_1).await)
+    });
     std::thread::spawn(move || {
         std::thread::sleep(Duration::from_millis(600));
         gate.open();

@@ -19,19 +19,21 @@ fn all_orders() -> Test<Db> {
 
 #[test]
 fn a_back_off_costs_no_real_time_and_the_actor_sees_it_pass() {
-    let summary = all_orders().timeout(Duration::from_secs(25)).try_run(async |race| {
-        let patient = race.spawn("patient", async |db| {
-            let start = Instant::now();
-            for _ in 0..4 {
-                run(&db, READ_1).await;
-                sleep(Duration::from_secs(30)).await;
-            }
-            start.elapsed()
+    let summary = all_orders()
+        .timeout(Duration::from_secs(25))
+        .try_run(async |race| {
+            let patient = race.spawn("patient", async |db| {
+                let start = Instant::now();
+                for _ in 0..4 {
+                    run(&db, READ_1).await;
+                    sleep(Duration::from_secs(30)).await;
+                }
+                start.elapsed()
+            });
+            let (waited, paid) = tokio::join!(patient, script(&race, "payer", &[ADD_1]));
+            assert!(waited >= Duration::from_secs(120));
+            paid
         });
-        let (waited, paid) = tokio::join!(patient, script(&race, "payer", &[ADD_1]));
-        assert!(waited >= Duration::from_secs(120));
-        paid
-    });
     assert_eq!(summary.unwrap().runs(), 5);
 }
 
@@ -48,7 +50,9 @@ fn twenty_statements_with_a_sleep_after_each_are_all_steps() {
                 sleep(Duration::from_millis(5)).await;
             }
         });
-        let count = race.spawn("reader", async |db| number(&db, "SELECT count(*) FROM log").await);
+        let count = race.spawn("reader", async |db| {
+            number(&db, "SELECT count(*) FROM log").await
+        });
         let (count, ()) = tokio::join!(count, importer);
         seen.borrow_mut().insert(count);
     });
@@ -60,8 +64,13 @@ fn neither_a_held_statement_nor_a_rivals_sleep_fires_a_timeout() {
     for in_helper in [false, true] {
         let summary = all_orders().try_run(async |race| {
             let hasty = race.spawn("hasty", async move |db| {
-                let read = async move { timeout(Duration::from_millis(500), number(&db, READ_1)).await };
-                if in_helper { tokio::spawn(read).await.unwrap() } else { read.await }
+                let read =
+                    async move { timeout(Duration::from_millis(500), number(&db, READ_1)).await };
+                if in_helper {
+                    tokio::spawn(read).await.unwrap()
+                } else {
+                    read.await
+                }
             });
             let slow = race.spawn("slow", async |db| {
                 run(&db, ADD_2).await;
@@ -78,7 +87,9 @@ fn neither_a_held_statement_nor_a_rivals_sleep_fires_a_timeout() {
 fn a_timeout_fires_at_once_when_nothing_else_can_move() {
     all_orders().run(async |race| {
         let _holder = race.hold("holder", LOCK_1).await;
-        let hasty = race.spawn("hasty", async |db| timeout(HOUR, run(&db, ADD_1)).await.is_err());
+        let hasty = race.spawn("hasty", async |db| {
+            timeout(HOUR, run(&db, ADD_1)).await.is_err()
+        });
         let (has_timed_out, paid) = tokio::join!(hasty, script(&race, "payer", &[ADD_2]));
         assert!(has_timed_out);
         paid
@@ -112,7 +123,11 @@ fn a_timeout_around_a_server_that_never_answers_fires_in_real_time() {
             use tokio::io::{AsyncReadExt, AsyncWriteExt};
             let mut stream = tokio::net::TcpStream::connect(address).await.unwrap();
             stream.write_all(b"?").await.unwrap();
-            assert!(timeout(Duration::from_millis(50), stream.read_u8()).await.is_err());
+            assert!(
+                timeout(Duration::from_millis(50), stream.read_u8())
+                    .await
+                    .is_err()
+            );
             run(&db, ADD_1).await;
         });
         tokio::join!(caller, script(&race, "payer", &[ADD_1])).1
@@ -188,7 +203,10 @@ fn a_polling_loop_is_cut_short_and_that_is_no_doubt() {
     });
     let summary = summary.unwrap();
     assert!(summary.is_exhaustive() && summary.runs() < 10, "{summary}");
-    assert!(summary.to_string().contains("A polling loop was cut short"), "{summary}");
+    assert!(
+        summary.to_string().contains("A polling loop was cut short"),
+        "{summary}"
+    );
 }
 
 #[test]
@@ -218,7 +236,11 @@ fn a_mutex_that_is_held_across_a_sleep_is_waited_for() {
                 let _guard = mutex.lock().await;
                 let balance = number(&db, READ_1).await;
                 sleep(HOUR).await;
-                run(&db, &format!("UPDATE accounts SET balance = {} WHERE id = 1", balance + 1)).await;
+                run(
+                    &db,
+                    &format!("UPDATE accounts SET balance = {} WHERE id = 1", balance + 1),
+                )
+                .await;
             })
         });
         tokio::join!(a, b);

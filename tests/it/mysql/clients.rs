@@ -33,17 +33,26 @@ impl Blocking {
     pub fn run(&mut self, sql: &str) -> Result<(), String> {
         let mut results = self.0.query_iter(sql).map_err(|error| error.to_string())?;
         while let Some(mut rows) = results.iter() {
-            rows.try_for_each(|row| row.map(drop)).map_err(|error| error.to_string())?;
+            rows.try_for_each(|row| row.map(drop))
+                .map_err(|error| error.to_string())?;
         }
         Ok(())
     }
 
     pub fn add(&mut self, amount: i64) {
-        self.0.exec_drop("UPDATE accounts SET balance = balance + ? WHERE id = 1", (amount,)).unwrap();
+        self.0
+            .exec_drop(
+                "UPDATE accounts SET balance = balance + ? WHERE id = 1",
+                (amount,),
+            )
+            .unwrap();
     }
 
     pub fn echo(&mut self, value: &[u8]) -> Vec<u8> {
-        self.0.exec_first("SELECT CAST(? AS BINARY)", (value,)).unwrap().unwrap()
+        self.0
+            .exec_first("SELECT CAST(? AS BINARY)", (value,))
+            .unwrap()
+            .unwrap()
     }
 
     pub fn count_rows(&mut self, sql: &str) -> usize {
@@ -61,11 +70,21 @@ impl Blocking {
 pub fn program(name: &str, url: &str) -> Command {
     let mut command = Command::new(server_program("RACE_MYSQL_BIN", name));
     let url = Opts::from_url(url).unwrap();
-    command.args(["--no-defaults", "--default-character-set=utf8mb4", "--user", url.get_user().unwrap()]);
+    command.args([
+        "--no-defaults",
+        "--default-character-set=utf8mb4",
+        "--user",
+        url.get_user().unwrap(),
+    ]);
     command.env("MYSQL_PWD", url.get_pass().unwrap_or_default());
     match url.get_socket() {
         Some(socket) => command.args(["--socket", socket]),
-        None => command.args(["--host", &url.get_ip_or_hostname(), "--port", &url.get_tcp_port().to_string()]),
+        None => command.args([
+            "--host",
+            &url.get_ip_or_hostname(),
+            "--port",
+            &url.get_tcp_port().to_string(),
+        ]),
     };
     command
 }
@@ -86,13 +105,25 @@ async fn a_local_file_is_uploaded(race: Race<MySql>) {
     let mut client = connect(&race.url()).unwrap();
     if client.query_first("SELECT @@local_infile").unwrap() == Some(0) {
         // The server's own setting decides, and its refusal must leave the connection in step.
-        let refused = client.query_drop("LOAD DATA LOCAL INFILE 'rows' INTO TABLE log").unwrap_err();
+        let refused = client
+            .query_drop("LOAD DATA LOCAL INFILE 'rows' INTO TABLE log")
+            .unwrap_err();
         assert!(refused.to_string().contains("disabled"), "{refused}");
-        return assert_eq!(client.query_first("SELECT COUNT(*) FROM log").unwrap(), Some(0));
+        return assert_eq!(
+            client.query_first("SELECT COUNT(*) FROM log").unwrap(),
+            Some(0)
+        );
     }
-    client.set_local_infile_handler(Some(LocalInfileHandler::new(|_, file| file.write_all(&b"1\n".repeat(50_000)))));
-    client.query_drop("LOAD DATA LOCAL INFILE 'rows' INTO TABLE log").unwrap();
-    assert_eq!(number(race.pool(), "SELECT COUNT(*) FROM log").await, 50_000);
+    client.set_local_infile_handler(Some(LocalInfileHandler::new(|_, file| {
+        file.write_all(&b"1\n".repeat(50_000))
+    })));
+    client
+        .query_drop("LOAD DATA LOCAL INFILE 'rows' INTO TABLE log")
+        .unwrap();
+    assert_eq!(
+        number(race.pool(), "SELECT COUNT(*) FROM log").await,
+        50_000
+    );
 }
 
 #[test]
@@ -109,7 +140,8 @@ fn a_procedure_with_a_cursor_and_many_results_is_one_step() {
         let (url, pause) = (actor.url(), actor.pause_after("CALL"));
         let thread = thread::spawn(move || {
             let mut client = connect(&url).unwrap();
-            let (mut results, mut values) = (client.exec_iter("CALL twice()", ()).unwrap(), Vec::new());
+            let (mut results, mut values) =
+                (client.exec_iter("CALL twice()", ()).unwrap(), Vec::new());
             while let Some(rows) = results.iter() {
                 values.extend(rows.map(|row| mysql::from_row::<i64>(row.unwrap())));
             }
@@ -127,16 +159,30 @@ async fn a_drivers_pool_resets_and_pings_its_connections(race: Race<MySql>) {
     let pool = mysql::Pool::new(&*format!("{}?pool_min=1&pool_max=1", race.url())).unwrap();
     for _ in 0..3 {
         let mut client = pool.get_conn().unwrap();
-        assert_eq!(client.exec_first("SELECT COUNT(*) + ? FROM log WHERE @seen IS NULL", (1,)).unwrap(), Some(1));
-        client.query_drop("SET @seen = 1; BEGIN; INSERT INTO log VALUES (1)").unwrap();
+        assert_eq!(
+            client
+                .exec_first("SELECT COUNT(*) + ? FROM log WHERE @seen IS NULL", (1,))
+                .unwrap(),
+            Some(1)
+        );
+        client
+            .query_drop("SET @seen = 1; BEGIN; INSERT INTO log VALUES (1)")
+            .unwrap();
     }
 }
 
 #[race_test(timeout = "60s")]
 async fn bytes_in_a_statements_text_survive_its_rewriting(race: Race<MySql>) {
     use std::os::unix::ffi::OsStrExt;
-    let (url, sql) = (race.url(), std::ffi::OsStr::from_bytes(b"SELECT GET_LOCK('a', 0), HEX(_binary '\xff\x80')"));
-    let output = program("mysql", &url).args(["-BN", database_of(&url), "-e"]).arg(sql).output().unwrap();
+    let (url, sql) = (
+        race.url(),
+        std::ffi::OsStr::from_bytes(b"SELECT GET_LOCK('a', 0), HEX(_binary '\xff\x80')"),
+    );
+    let output = program("mysql", &url)
+        .args(["-BN", database_of(&url), "-e"])
+        .arg(sql)
+        .output()
+        .unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "1\tFF80\n");
 }
 
@@ -144,12 +190,23 @@ async fn bytes_in_a_statements_text_survive_its_rewriting(race: Race<MySql>) {
 fn times_and_values_sent_ahead_show_in_the_report() {
     let verdict = bank().try_run(async |race| {
         let mut client = connect(&race.url()).unwrap();
-        let times = (Value::Date(1999, 1, 2, 3, 4, 5, 0), Value::Time(true, 1, 2, 3, 4, 0));
+        let times = (
+            Value::Date(1999, 1, 2, 3, 4, 5, 0),
+            Value::Time(true, 1, 2, 3, 4, 0),
+        );
         client.exec_drop("SELECT ?, ?", times).unwrap();
-        client.exec_drop("SELECT LENGTH(?), ?", (vec![b'x'; 17 << 20], u64::MAX)).unwrap();
+        client
+            .exec_drop("SELECT LENGTH(?), ?", (vec![b'x'; 17 << 20], u64::MAX))
+            .unwrap();
         Err("show the steps")
     });
-    fails_saying(verdict, &["[1999-01-02 03:04:05, -26:03:04]", "[…, 18446744073709551615]"]);
+    fails_saying(
+        verdict,
+        &[
+            "[1999-01-02 03:04:05, -26:03:04]",
+            "[…, 18446744073709551615]",
+        ],
+    );
 }
 
 #[race_test(schema = BANK, timeout = "60s")]
@@ -177,7 +234,12 @@ fn a_guard_stays_removed_after_a_drivers_reset() {
     bank().guard("REPEATABLE READ").run(async |race| {
         let mut client = connect(&race.url()).unwrap();
         client.reset().unwrap();
-        assert_eq!(client.query_first("SELECT @@transaction_isolation").unwrap(), Some("REPEATABLE-READ".to_owned()));
+        assert_eq!(
+            client
+                .query_first("SELECT @@transaction_isolation")
+                .unwrap(),
+            Some("REPEATABLE-READ".to_owned())
+        );
     });
 }
 
@@ -185,8 +247,15 @@ fn a_guard_stays_removed_after_a_drivers_reset() {
 async fn a_driver_is_not_told_the_servers_socket(race: Race<MySql>) {
     // What mysql_async asks before it connects again, through the socket.
     let settings = "SELECT @@max_allowed_packet,@@socket,@@wait_timeout";
-    for (query, column) in [(settings, "@@socket"), ("SELECT @@GLOBAL.socket AS path", "path")] {
-        let row: mysql::Row = connect(&race.url()).unwrap().query_first(query).unwrap().unwrap();
+    for (query, column) in [
+        (settings, "@@socket"),
+        ("SELECT @@GLOBAL.socket AS path", "path"),
+    ] {
+        let row: mysql::Row = connect(&race.url())
+            .unwrap()
+            .query_first(query)
+            .unwrap()
+            .unwrap();
         assert_eq!(row.get(column), Some(String::new()));
     }
 }
@@ -201,12 +270,25 @@ async fn a_client_that_compresses_is_refused(race: Race<MySql>) {
         let flags = (PROTOCOL_41 | compression).to_le_bytes();
         let login = [&flags[..], &[0; 28], b"app\0\0caching_sha2_password\0"].concat();
         let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        client.write_all(&[&[login.len() as u8, 0, 0, 1], &login[..]].concat()).unwrap();
+        client
+            .write_all(&[&[login.len() as u8, 0, 0, 1], &login[..]].concat())
+            .unwrap();
         let mut answer = Vec::new();
         client.read_to_end(&mut answer).unwrap();
-        assert!(String::from_utf8_lossy(&answer).contains("turn compression off"), "{answer:?}");
+        assert!(
+            String::from_utf8_lossy(&answer).contains("turn compression off"),
+            "{answer:?}"
+        );
     }
     // This one asks first whether the server offers it.
-    let output = shell(&race.url(), &["SELECT 1"]).arg("--compression-algorithms=zlib,uncompressed").output().unwrap();
-    assert_eq!(output.stdout, b"1\n", "{}", String::from_utf8_lossy(&output.stderr));
+    let output = shell(&race.url(), &["SELECT 1"])
+        .arg("--compression-algorithms=zlib,uncompressed")
+        .output()
+        .unwrap();
+    assert_eq!(
+        output.stdout,
+        b"1\n",
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }

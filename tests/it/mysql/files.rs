@@ -9,7 +9,8 @@ pub const ROLE_ADVICE: &str = "CREATE ROLE IF NOT EXISTS";
 
 /// What mysqldump writes for a schema with a view, routines, a trigger and rows.
 pub fn dump() -> String {
-    Neighbour::with(include_str!("../data/notes.mysql.sql")).dump(&["--routines", "--set-gtid-purged=OFF"])
+    Neighbour::with(include_str!("../data/notes.mysql.sql"))
+        .dump(&["--routines", "--set-gtid-purged=OFF"])
 }
 
 #[test]
@@ -24,17 +25,31 @@ fn delimiters_are_read_as_the_mysql_program_reads_them() {
             delimiter char(1)
         );
         CALL two()";
-    bank()
-        .schema(sql)
-        .run(async |race| assert_eq!(number(race.pool(), "SELECT COUNT(*) FROM log WHERE n = 2").await, 2));
-    fails_saying(bank().schema(sql.replace("CALL one(); END", "\nCALL; END")).try_run(async |_| ()), &["schema:6:"]);
+    bank().schema(sql).run(async |race| {
+        assert_eq!(
+            number(race.pool(), "SELECT COUNT(*) FROM log WHERE n = 2").await,
+            2
+        )
+    });
+    fails_saying(
+        bank()
+            .schema(sql.replace("CALL one(); END", "\nCALL; END"))
+            .try_run(async |_| ()),
+        &["schema:6:"],
+    );
 }
 
 #[test]
 fn mysqldump_works_through_a_tests_url() {
     bank().run(async |race| {
         let url = race.url();
-        let output = program("mysqldump", &url).args(["--set-gtid-purged=OFF", database_of(&url)]).output().unwrap();
-        assert!(String::from_utf8_lossy(&output.stdout).contains("VALUES (1,100),(2,100)"), "{output:?}");
+        let output = program("mysqldump", &url)
+            .args(["--set-gtid-purged=OFF", database_of(&url)])
+            .output()
+            .unwrap();
+        assert!(
+            String::from_utf8_lossy(&output.stdout).contains("VALUES (1,100),(2,100)"),
+            "{output:?}"
+        );
     });
 }

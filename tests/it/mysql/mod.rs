@@ -33,6 +33,11 @@ async fn other_driver(url: &str) -> crate::support::Client {
     let pool = sqlx08::MySqlPool::connect(url).await.unwrap();
     std::sync::Arc::new(move |sql| {
         let pool = pool.clone();
-        Box::pin(async move { sqlx08::query_scalar(&sql).fetch_optional(&pool).await.unwrap() })
+        Box::pin(async move {
+            sqlx08::query_scalar(&sql)
+                .fetch_optional(&pool)
+                .await
+                .unwrap()
+        })
     })
 }

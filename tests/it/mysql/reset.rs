@@ -78,15 +78,17 @@ const SPEND: &str = "UPDATE wallets w JOIN users u ON u.id = w.owner SET balance
 #[test]
 fn a_race_through_a_joined_update_is_found() {
     let balance = "SELECT CAST(balance AS SIGNED) FROM wallets";
-    let verdict = unused(SHOP).explore(race_runtime::Explore::all()).try_run(async |race| {
-        let withdraw = async move |db: sqlx::MySqlPool| {
-            if number(&db, balance).await >= 70 {
-                run(&db, SPEND).await;
-            }
-        };
-        tokio::join!(race.spawn("alice", withdraw), race.spawn("bob", withdraw));
-        assert!(number(race.pool(), balance).await >= 0, "overdrawn");
-    });
+    let verdict = unused(SHOP)
+        .explore(race_runtime::Explore::all())
+        .try_run(async |race| {
+            let withdraw = async move |db: sqlx::MySqlPool| {
+                if number(&db, balance).await >= 70 {
+                    run(&db, SPEND).await;
+                }
+            };
+            tokio::join!(race.spawn("alice", withdraw), race.spawn("bob", withdraw));
+            assert!(number(race.pool(), balance).await >= 0, "overdrawn");
+        });
     crate::support::fails_saying(verdict, &["overdrawn"]);
 }
 
@@ -100,17 +102,31 @@ fn a_joined_write_is_undone_behind_a_routine_a_trigger_or_a_cascade() {
          INSERT INTO cards VALUES (1)"
     );
     let delete = "DELETE FROM wallets WHERE owner IN (SELECT id FROM users WHERE email = 'a@x')";
-    for deed in ["CALL spend()", "SELECT spent()", "INSERT INTO orders VALUES (1)", delete] {
-        leaves_no_trace(unused(&schema), 3, "SELECT balance FROM wallets; SELECT wallet FROM cards", deed);
+    for deed in [
+        "CALL spend()",
+        "SELECT spent()",
+        "INSERT INTO orders VALUES (1)",
+        delete,
+    ] {
+        leaves_no_trace(
+            unused(&schema),
+            3,
+            "SELECT balance FROM wallets; SELECT wallet FROM cards",
+            deed,
+        );
     }
 }
 
 /// TRUNCATE gives a table a new id.
 #[test]
 fn a_table_that_was_only_locked_is_not_reloaded() {
-    let look =
-        "SELECT TABLE_ID FROM information_schema.INNODB_TABLES WHERE NAME LIKE CONCAT(DATABASE(), '/%') ORDER BY 1";
-    leaves_no_trace(unused(BANK), 3, look, &format!("{LOCK_1}; SELECT n FROM log FOR UPDATE"));
+    let look = "SELECT TABLE_ID FROM information_schema.INNODB_TABLES WHERE NAME LIKE CONCAT(DATABASE(), '/%') ORDER BY 1";
+    leaves_no_trace(
+        unused(BANK),
+        3,
+        look,
+        &format!("{LOCK_1}; SELECT n FROM log FOR UPDATE"),
+    );
 }
 
 /// After a DELETE of the row they would block each other, which hides get-or-create bugs.
@@ -118,10 +134,20 @@ fn a_table_that_was_only_locked_is_not_reloaded() {
 fn two_locking_reads_of_a_missing_row_never_block_each_other() {
     let missing = "SELECT * FROM accounts WHERE id = 3 FOR UPDATE NOWAIT";
     bank().stress(20).run(async |race| {
-        let (first, second) = (race.hold("first", missing).await, race.hold("second", missing).await);
+        let (first, second) = (
+            race.hold("first", missing).await,
+            race.hold("second", missing).await,
+        );
         first.commit().await?;
         second.commit().await?;
-        assert_eq!(run(race.pool(), "INSERT INTO accounts VALUES (3, 0); DELETE FROM accounts WHERE id = 3").await, 2);
+        assert_eq!(
+            run(
+                race.pool(),
+                "INSERT INTO accounts VALUES (3, 0); DELETE FROM accounts WHERE id = 3"
+            )
+            .await,
+            2
+        );
         Ok::<_, sqlx::Error>(())
     });
 }
@@ -141,30 +167,59 @@ fn a_reloaded_table_has_its_statistics_and_so_its_plans() {
 #[test]
 fn tables_of_other_engines_are_reset() {
     for engine in ["MyISAM", "MEMORY", "CSV"] {
-        let seeded = format!("CREATE TABLE t (n int NOT NULL) ENGINE = {engine}; INSERT INTO t VALUES (1), (2)");
+        let seeded = format!(
+            "CREATE TABLE t (n int NOT NULL) ENGINE = {engine}; INSERT INTO t VALUES (1), (2)"
+        );
         leaves_no_trace(unused(&seeded), 3, "SELECT n FROM t", "DELETE FROM t");
     }
-    let counting = "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY) ENGINE = MyISAM AUTO_INCREMENT = 1000";
-    leaves_no_trace(unused(counting), 7, "SELECT COUNT(*) FROM t", "INSERT INTO t VALUES ()");
+    let counting =
+        "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY) ENGINE = MyISAM AUTO_INCREMENT = 1000";
+    leaves_no_trace(
+        unused(counting),
+        7,
+        "SELECT COUNT(*) FROM t",
+        "INSERT INTO t VALUES ()",
+    );
 }
 
 #[test]
 fn dates_and_decimals_in_json_seeds_keep_their_types() {
     for value in ["9.99", "DATE '2020-01-02'"] {
-        let schema = format!("CREATE TABLE t (j json); INSERT INTO t VALUES (JSON_OBJECT('a', {value}))");
-        leaves_no_trace(unused(&schema), 2, "SELECT JSON_TYPE(j -> '$.a') FROM t", "DELETE FROM t");
+        let schema =
+            format!("CREATE TABLE t (j json); INSERT INTO t VALUES (JSON_OBJECT('a', {value}))");
+        leaves_no_trace(
+            unused(&schema),
+            2,
+            "SELECT JSON_TYPE(j -> '$.a') FROM t",
+            "DELETE FROM t",
+        );
     }
 }
 
 #[test]
 fn a_session_keeps_its_databases_character_set() {
-    leaves_no_trace(unused("ALTER DATABASE CHARACTER SET latin1"), 3, "SELECT @@character_set_database", "DO 0");
+    leaves_no_trace(
+        unused("ALTER DATABASE CHARACTER SET latin1"),
+        3,
+        "SELECT @@character_set_database",
+        "DO 0",
+    );
 }
 
 #[test]
 fn a_transaction_that_would_outlive_the_test_is_refused() {
     let verdict = bank().try_run(async |race| {
-        script(&race, "actor", &["XA START 'x'", "DELETE FROM accounts", "XA END 'x'", "XA PREPARE 'x'"]).await
+        script(
+            &race,
+            "actor",
+            &[
+                "XA START 'x'",
+                "DELETE FROM accounts",
+                "XA END 'x'",
+                "XA PREPARE 'x'",
+            ],
+        )
+        .await
     });
     crate::support::fails_saying(verdict, &["`XA PREPARE` was refused", "ONE PHASE"]);
 }

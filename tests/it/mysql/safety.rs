@@ -22,12 +22,32 @@ pub struct Neighbour {
 
 impl Neighbour {
     pub fn with(schema: &str) -> Self {
-        let given = ["RACE_MYSQL_URL", "DATABASE_URL"].into_iter().flat_map(std::env::var);
-        let url = given.into_iter().find(|url| url.starts_with("mysql:")).unwrap_or_else(private_server);
-        let (name, mut connection) = (format!("race_neighbour{}", fastrand::u32(..)), Blocking::connect(&url).unwrap());
-        connection.run(&format!("CREATE DATABASE {name} CHARACTER SET utf8mb4")).unwrap();
-        let mut neighbour = Self { name, url, connection };
-        neighbour.connection.run(&format!("USE {}; SET NAMES utf8mb4; {schema}", neighbour.name)).unwrap();
+        let given = ["RACE_MYSQL_URL", "DATABASE_URL"]
+            .into_iter()
+            .flat_map(std::env::var);
+        let url = given
+            .into_iter()
+            .find(|url| url.starts_with("mysql:"))
+            .unwrap_or_else(private_server);
+        let (name, mut connection) = (
+            format!("race_neighbour{}", fastrand::u32(..)),
+            Blocking::connect(&url).unwrap(),
+        );
+        connection
+            .run(&format!("CREATE DATABASE {name} CHARACTER SET utf8mb4"))
+            .unwrap();
+        let mut neighbour = Self {
+            name,
+            url,
+            connection,
+        };
+        neighbour
+            .connection
+            .run(&format!(
+                "USE {}; SET NAMES utf8mb4; {schema}",
+                neighbour.name
+            ))
+            .unwrap();
         neighbour
     }
 
@@ -36,8 +56,16 @@ impl Neighbour {
     }
 
     pub fn dump(&self, options: &[&str]) -> String {
-        let output = program("mysqldump", &self.url).args(options).arg(&self.name).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let output = program("mysqldump", &self.url)
+            .args(options)
+            .arg(&self.name)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
@@ -54,21 +82,42 @@ impl Drop for Neighbour {
 
 fn private_server() -> String {
     let socket = OnceCell::<String>::new();
-    bank().run(async |race| socket.set(sqlx::query_scalar("SELECT @@socket").fetch_one(race.pool()).await.unwrap()));
+    bank().run(async |race| {
+        socket.set(
+            sqlx::query_scalar("SELECT @@socket")
+                .fetch_one(race.pool())
+                .await
+                .unwrap(),
+        )
+    });
     format!("mysql://root@localhost/?socket={}", socket.get().unwrap())
 }
 
 #[test]
 fn a_dump_that_names_its_database_is_refused() {
     let (mut neighbour, dir) = (Neighbour::with_a_user(), tempfile::tempdir().unwrap());
-    let dump = neighbour.dump(&["--set-gtid-purged=OFF", "--databases"]).replace("VALUES (7)", "VALUES (8)");
-    let only_use: String = dump.split_inclusive('\n').filter(|line| !line.starts_with("CREATE DATABASE")).collect();
+    let dump = neighbour
+        .dump(&["--set-gtid-purged=OFF", "--databases"])
+        .replace("VALUES (7)", "VALUES (8)");
+    let only_use: String = dump
+        .split_inclusive('\n')
+        .filter(|line| !line.starts_with("CREATE DATABASE"))
+        .collect();
     for (sql, culprit) in [(dump, "CREATE DATABASE"), (only_use, "USE ")] {
-        let (path, line) = (dir.path().join("1_dump.sql"), sql.lines().position(|line| line.starts_with(culprit)));
+        let (path, line) = (
+            dir.path().join("1_dump.sql"),
+            sql.lines().position(|line| line.starts_with(culprit)),
+        );
         fs::write(&path, sql).unwrap();
-        for test in [Test::<MySql>::new("dump").migrations(dir.path()), Test::new("dump").fixture(&path)] {
+        for test in [
+            Test::<MySql>::new("dump").migrations(dir.path()),
+            Test::new("dump").fixture(&path),
+        ] {
             let place = format!("1_dump.sql:{}:", line.unwrap() + 1);
-            fails_saying(test.try_run(async |_| ()), &[&place, REFUSED, "without --databases"]);
+            fails_saying(
+                test.try_run(async |_| ()),
+                &[&place, REFUSED, "without --databases"],
+            );
         }
     }
     assert_eq!(neighbour.users(), [7]);
@@ -95,18 +144,27 @@ fn statements_that_name_another_database_are_refused() {
         "SET @wipe = CONCAT('TRUNCATE ', '{}.users'); PREPARE wipe FROM @wipe; EXECUTE wipe",
     ];
     for sql in statements.map(|sql| sql.replace("{}", &neighbour.name)) {
-        let verdict = bank().try_run(async |race| drop(race.pool().execute(AssertSqlSafe(&*sql)).await));
+        let verdict =
+            bank().try_run(async |race| drop(race.pool().execute(AssertSqlSafe(&*sql)).await));
         assert_eq!(neighbour.users(), [7], "{sql}");
         fails_saying(verdict, &[REFUSED]);
     }
     let prepared = format!("DELETE FROM {}.users WHERE id = ?", neighbour.name);
     let delete = async |race: race_runtime::Race<MySql>| {
-        drop(sqlx::query(AssertSqlSafe(&*prepared)).bind(7).execute(race.pool()).await);
+        drop(
+            sqlx::query(AssertSqlSafe(&*prepared))
+                .bind(7)
+                .execute(race.pool())
+                .await,
+        );
     };
     fails_saying(bank().try_run(delete), &[REFUSED]);
     // The mysql program sends USE as a command of the protocol.
     let switch = [&*format!("USE {}", neighbour.name), "DELETE FROM users"];
-    fails_saying(bank().try_run(async |race| drop(shell(&race.url(), &switch).output().unwrap())), &[REFUSED]);
+    fails_saying(
+        bank().try_run(async |race| drop(shell(&race.url(), &switch).output().unwrap())),
+        &[REFUSED],
+    );
     assert_eq!(neighbour.users(), [7]);
 }
 
@@ -129,8 +187,14 @@ fn what_only_looks_like_another_database_is_allowed() {
         for sql in statements {
             run(race.pool(), &sql.replace("{}", &neighbour.name)).await;
         }
-        let own: String = sqlx::query_scalar(super::DATABASE).fetch_one(race.pool()).await.unwrap();
+        let own: String = sqlx::query_scalar(super::DATABASE)
+            .fetch_one(race.pool())
+            .await
+            .unwrap();
         run(race.pool(), &format!("USE {own}")).await;
-        assert_eq!(number(race.pool(), &format!("SELECT COUNT(*) FROM {own}.accounts")).await, 2);
+        assert_eq!(
+            number(race.pool(), &format!("SELECT COUNT(*) FROM {own}.accounts")).await,
+            2
+        );
     });
 }

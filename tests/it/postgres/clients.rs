@@ -23,11 +23,15 @@ pub struct Blocking(postgres::Client);
 
 impl Blocking {
     pub fn connect(url: &str) -> Result<Self, String> {
-        postgres::Client::connect(url, NoTls).map(Self).map_err(|error| format!("{error:?}"))
+        postgres::Client::connect(url, NoTls)
+            .map(Self)
+            .map_err(|error| format!("{error:?}"))
     }
 
     pub fn run(&mut self, sql: &str) -> Result<(), String> {
-        self.0.batch_execute(sql).map_err(|error| format!("{error:?}"))
+        self.0
+            .batch_execute(sql)
+            .map_err(|error| format!("{error:?}"))
     }
 
     pub fn add(&mut self, amount: i64) {
@@ -35,7 +39,10 @@ impl Blocking {
     }
 
     pub fn echo(&mut self, value: &[u8]) -> Vec<u8> {
-        self.0.query_one("SELECT $1::bytea", &[&value]).unwrap().get(0)
+        self.0
+            .query_one("SELECT $1::bytea", &[&value])
+            .unwrap()
+            .get(0)
     }
 
     pub fn count_rows(&mut self, sql: &str) -> usize {
@@ -58,7 +65,8 @@ pub fn program(name: &str, url: &str) -> Command {
 /// Sends the statements one by one, and prints only their rows.
 pub fn shell(url: &str, statements: &[&str]) -> Command {
     let mut psql = program("psql", url);
-    psql.arg("-XqAt").args(statements.iter().flat_map(|statement| ["-c", statement]));
+    psql.arg("-XqAt")
+        .args(statements.iter().flat_map(|statement| ["-c", statement]));
     psql
 }
 
@@ -71,7 +79,10 @@ async fn connect(url: String) -> Client {
 #[race_test(schema = BANK, timeout = "60s")]
 async fn a_pipeline_stops_between_its_statements(race: Race, observer: Observer) {
     let (holder, actor) = (race.hold("holder", LOCK_1).await, race.actor("actor"));
-    let (client, pause) = (connect(actor.url()).await, actor.pause_before("INSERT").nth(2));
+    let (client, pause) = (
+        connect(actor.url()).await,
+        actor.pause_before("INSERT").nth(2),
+    );
     let task = actor.spawn(async move |_| {
         let (add, note) = tokio::try_join!(client.prepare(ADD), client.prepare(NOTE)).unwrap();
         let (failed, first, added, second) = tokio::join!(
@@ -85,7 +96,14 @@ async fn a_pipeline_stops_between_its_statements(race: Race, observer: Observer)
     assert_eq!(observer.blocked(&actor).by(&holder).await.statement(), ADD);
     holder.commit().await.unwrap();
     pause.reached().await;
-    assert_eq!(number(race.pool(), "SELECT n + balance FROM log, accounts WHERE id = 1").await, 106);
+    assert_eq!(
+        number(
+            race.pool(),
+            "SELECT n + balance FROM log, accounts WHERE id = 1"
+        )
+        .await,
+        106
+    );
     pause.resume();
     assert_eq!(task.await, (true, [1; 3]));
 }
@@ -101,11 +119,17 @@ async fn a_pause_after_one_of_a_pipeline_lets_earlier_answers_through(race: Race
         pause.resume();
         added
     };
-    assert_eq!(tokio::try_join!(biased; first, client.execute(&note, &[&1_i64])).unwrap(), (1, 1));
+    assert_eq!(
+        tokio::try_join!(biased; first, client.execute(&note, &[&1_i64])).unwrap(),
+        (1, 1)
+    );
 }
 
 #[race_test(schema = BANK, timeout = "60s")]
-async fn a_statement_prepared_early_in_a_transaction_is_paused_when_it_runs(race: Race, observer: Observer) {
+async fn a_statement_prepared_early_in_a_transaction_is_paused_when_it_runs(
+    race: Race,
+    observer: Observer,
+) {
     let actor = race.actor("actor");
     let (mut client, pause) = (connect(actor.url()).await, actor.pause_before("INSERT"));
     let task = actor.spawn(async move |_| {
@@ -126,7 +150,10 @@ async fn a_statement_prepared_early_in_a_transaction_is_paused_when_it_runs(race
 #[race_test(schema = BANK, timeout = "60s")]
 async fn copy_passes_both_ways_and_can_fail(race: Race) {
     let actor = race.actor("actor");
-    let (client, pause) = (connect(actor.url()).await, actor.pause_after("COPY log FROM"));
+    let (client, pause) = (
+        connect(actor.url()).await,
+        actor.pause_after("COPY log FROM"),
+    );
     let rows: String = (0..100_000).map(|n| format!("{n}\n")).collect();
     let task = actor.spawn(async move |_| {
         let load = async |rows: String, finish: bool| {
@@ -137,11 +164,20 @@ async fn copy_passes_both_ways_and_can_fail(race: Race) {
         assert_eq!(load(rows.clone(), true).await.unwrap(), 100_000);
         assert!(load(format!("oops\n{rows}"), true).await.is_err());
         load(rows.clone(), false).await.unwrap();
-        let copied: Vec<_> = client.copy_out("COPY log TO STDOUT").await.unwrap().try_collect().await.unwrap();
+        let copied: Vec<_> = client
+            .copy_out("COPY log TO STDOUT")
+            .await
+            .unwrap()
+            .try_collect()
+            .await
+            .unwrap();
         copied.concat() == rows.as_bytes()
     });
     pause.reached().await;
-    assert_eq!(number(race.pool(), "SELECT count(*) FROM log").await, 100_000);
+    assert_eq!(
+        number(race.pool(), "SELECT count(*) FROM log").await,
+        100_000
+    );
     pause.resume();
     assert!(task.await);
 }
@@ -154,14 +190,26 @@ async fn copy_passes_in_the_simple_protocol(race: Race) {
         copy.send(rows.as_bytes()).await.unwrap();
         assert_eq!(copy.finish().await.ok(), loaded);
     }
-    assert_eq!(shell(&race.url(), &["COPY log TO STDOUT"]).output().unwrap().stdout, b"1\n2\n");
+    assert_eq!(
+        shell(&race.url(), &["COPY log TO STDOUT"])
+            .output()
+            .unwrap()
+            .stdout,
+        b"1\n2\n"
+    );
 }
 
 #[race_test(timeout = "60s")]
 async fn notifications_reach_an_idle_listener(race: Race) {
-    let mut listener = sqlx::postgres::PgListener::connect(&race.actor("listener").url()).await.unwrap();
+    let mut listener = sqlx::postgres::PgListener::connect(&race.actor("listener").url())
+        .await
+        .unwrap();
     listener.listen("jobs").await.unwrap();
-    run(race.pool(), "NOTIFY jobs, 'first'; SELECT pg_notify('jobs', repeat('x', 7000))").await;
+    run(
+        race.pool(),
+        "NOTIFY jobs, 'first'; SELECT pg_notify('jobs', repeat('x', 7000))",
+    )
+    .await;
     assert_eq!(listener.recv().await.unwrap().payload(), "first");
     assert_eq!(listener.recv().await.unwrap().payload(), "x".repeat(7000));
 }
@@ -169,11 +217,19 @@ async fn notifications_reach_an_idle_listener(race: Race) {
 #[race_test(schema = BANK, timeout = "60s")]
 async fn each_fetch_from_a_portal_is_a_step(race: Race) {
     let actor = race.actor("actor");
-    let (mut client, pause) = (connect(actor.url()).await, actor.pause_after("FOR UPDATE").nth(2));
+    let (mut client, pause) = (
+        connect(actor.url()).await,
+        actor.pause_after("FOR UPDATE").nth(2),
+    );
     let task = actor.spawn(async move |_| {
         let tx = client.transaction().await.unwrap();
-        let portal = tx.bind("SELECT id FROM accounts ORDER BY id FOR UPDATE", &[]).await.unwrap();
-        tx.batch_execute("DECLARE c CURSOR FOR SELECT 1; FETCH c").await.unwrap();
+        let portal = tx
+            .bind("SELECT id FROM accounts ORDER BY id FOR UPDATE", &[])
+            .await
+            .unwrap();
+        tx.batch_execute("DECLARE c CURSOR FOR SELECT 1; FETCH c")
+            .await
+            .unwrap();
         let mut counts = Vec::new();
         for _ in 0..3 {
             counts.push(tx.query_portal(&portal, 1).await.unwrap().len());
@@ -181,7 +237,14 @@ async fn each_fetch_from_a_portal_is_a_step(race: Race) {
         counts
     });
     pause.reached().await;
-    assert_eq!(number(race.pool(), "SELECT count(*) FROM (SELECT FROM accounts FOR UPDATE SKIP LOCKED) free").await, 0);
+    assert_eq!(
+        number(
+            race.pool(),
+            "SELECT count(*) FROM (SELECT FROM accounts FOR UPDATE SKIP LOCKED) free"
+        )
+        .await,
+        0
+    );
     pause.resume();
     assert_eq!(task.await, [1, 1, 0]);
 }
@@ -213,32 +276,62 @@ encode_mood!(sqlx08);
 #[test]
 fn looking_up_a_custom_type_is_no_step() {
     const SELECT: &str = "SELECT $1::text::mood, '{low}'::mood[]";
-    let verdict = bank().schema("CREATE TYPE mood AS ENUM ('calm', 'low')").try_run(async |race| {
-        let actor = race.actor("actor");
-        // Nothing matches it if look-ups are not steps, and then the test ends by itself.
-        let _pause = actor.pause_before("pg_catalog");
-        for keep in [false, true] {
-            let mut new = <sqlx::PgConnection as sqlx::Connection>::connect(&actor.url()).await.unwrap();
-            let mut old = <sqlx08::PgConnection as sqlx08::Connection>::connect(&actor.url()).await.unwrap();
-            for _ in 0..2 {
-                sqlx::query(SELECT).bind(Mood).persistent(keep).execute(&mut new).await.unwrap();
-                sqlx08::query(SELECT).bind(Mood).execute(&mut old).await.unwrap();
+    let verdict = bank()
+        .schema("CREATE TYPE mood AS ENUM ('calm', 'low')")
+        .try_run(async |race| {
+            let actor = race.actor("actor");
+            // Nothing matches it if look-ups are not steps, and then the test ends by itself.
+            let _pause = actor.pause_before("pg_catalog");
+            for keep in [false, true] {
+                let mut new = <sqlx::PgConnection as sqlx::Connection>::connect(&actor.url())
+                    .await
+                    .unwrap();
+                let mut old = <sqlx08::PgConnection as sqlx08::Connection>::connect(&actor.url())
+                    .await
+                    .unwrap();
+                for _ in 0..2 {
+                    sqlx::query(SELECT)
+                        .bind(Mood)
+                        .persistent(keep)
+                        .execute(&mut new)
+                        .await
+                        .unwrap();
+                    sqlx08::query(SELECT)
+                        .bind(Mood)
+                        .execute(&mut old)
+                        .await
+                        .unwrap();
+                }
             }
+            let mut client = connect(actor.url()).await;
+            let tx = client.transaction().await.unwrap();
+            tx.query(SELECT, &[&"calm"]).await.unwrap();
+            Err("show the steps")
+        });
+    let step = |n| {
+        if n == 9 {
+            "9 START TRANSACTION".into()
+        } else {
+            format!("{n} {SELECT} ['calm'] → 1 row")
         }
-        let mut client = connect(actor.url()).await;
-        let tx = client.transaction().await.unwrap();
-        tx.query(SELECT, &[&"calm"]).await.unwrap();
-        Err("show the steps")
-    });
-    let step = |n| if n == 9 { "9 START TRANSACTION".into() } else { format!("{n} {SELECT} ['calm'] → 1 row") };
-    fails_saying(verdict, &[&(1..=10).map(step).collect::<Vec<_>>().join(" ")]);
+    };
+    fails_saying(
+        verdict,
+        &[&(1..=10).map(step).collect::<Vec<_>>().join(" ")],
+    );
 }
 
 #[test]
 fn arrays_and_times_show_in_the_report() {
     let verdict = bank().try_run(async |race| {
         let (client, time) = (connect(race.url()).await, std::time::UNIX_EPOCH);
-        client.query("SELECT $1::int8[], $2::timestamptz", &[&vec![Some(1_i64), None], &time]).await.unwrap();
+        client
+            .query(
+                "SELECT $1::int8[], $2::timestamptz",
+                &[&vec![Some(1_i64), None], &time],
+            )
+            .await
+            .unwrap();
         Err("show the steps")
     });
     fails_saying(verdict, &["[{1,NULL}, 1970-01-01T00:00:00Z]"]);

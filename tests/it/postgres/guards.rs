@@ -40,17 +40,32 @@ fn an_unlock_still_says_yes() {
     let verdict = bank().guard("pg_advisory_lock").try_run(async |race| {
         let mut connection = race.actor("app").pool().acquire().await.unwrap();
         run(&mut *connection, "SELECT pg_advisory_lock(1)").await;
-        assert_eq!(number(&mut *connection, "SELECT pg_advisory_unlock(1)::int::int8").await, 1);
+        assert_eq!(
+            number(&mut *connection, "SELECT pg_advisory_unlock(1)::int::int8").await,
+            1
+        );
     });
     fails_saying(verdict, &["does not need guard"]);
 }
 
 #[test]
 fn the_other_locking_clauses() {
-    check(bank, "FOR NO KEY UPDATE", &["BEGIN", "SELECT FROM accounts FOR NO KEY UPDATE", "COMMIT"], "COMMIT");
+    check(
+        bank,
+        "FOR NO KEY UPDATE",
+        &["BEGIN", "SELECT FROM accounts FOR NO KEY UPDATE", "COMMIT"],
+        "COMMIT",
+    );
     bank().guard("FOR KEY SHARE").run(async |race| {
         let holder = race.hold("holder", "SELECT FROM accounts FOR UPDATE").await;
-        race.observer().blocked(&script(&race, "task", &["SELECT FROM accounts FOR KEY SHARE"])).by(&holder).await;
+        race.observer()
+            .blocked(&script(
+                &race,
+                "task",
+                &["SELECT FROM accounts FOR KEY SHARE"],
+            ))
+            .by(&holder)
+            .await;
     });
 }
 
@@ -66,23 +81,53 @@ const FUNCTIONS: &str = "
 #[test]
 fn guards_inside_functions() {
     let test = || bank().schema(FUNCTIONS);
-    check(test, "pg_advisory_xact_lock", &["BEGIN", "SELECT by_key()", "COMMIT"], "COMMIT");
-    check(test, "FOR UPDATE", &["BEGIN", "SELECT by_row()", "COMMIT"], "COMMIT");
-    check(test, "FOR NO KEY UPDATE", &["BEGIN", "SELECT by_share()", "COMMIT"], "COMMIT");
-    check(test, "LOCK TABLE", &["BEGIN", "INSERT INTO log VALUES (1)", "COMMIT"], "COMMIT");
+    check(
+        test,
+        "pg_advisory_xact_lock",
+        &["BEGIN", "SELECT by_key()", "COMMIT"],
+        "COMMIT",
+    );
+    check(
+        test,
+        "FOR UPDATE",
+        &["BEGIN", "SELECT by_row()", "COMMIT"],
+        "COMMIT",
+    );
+    check(
+        test,
+        "FOR NO KEY UPDATE",
+        &["BEGIN", "SELECT by_share()", "COMMIT"],
+        "COMMIT",
+    );
+    check(
+        test,
+        "LOCK TABLE",
+        &["BEGIN", "INSERT INTO log VALUES (1)", "COMMIT"],
+        "COMMIT",
+    );
 }
 
 #[test]
 fn a_holder_keeps_the_guard_inside_a_function() {
     for (guard, call, waiter) in [
-        ("pg_advisory_xact_lock", "SELECT by_key()", "SELECT pg_advisory_lock(1)"),
+        (
+            "pg_advisory_xact_lock",
+            "SELECT by_key()",
+            "SELECT pg_advisory_lock(1)",
+        ),
         ("FOR UPDATE", "SELECT by_row()", "DELETE FROM accounts"),
     ] {
         let verdict = bank().schema(FUNCTIONS).guard(guard).try_run(async |race| {
             let holder = race.hold("holder", call).await;
-            race.observer().blocked(&script(&race, "task", &[waiter])).by(&holder).await;
+            race.observer()
+                .blocked(&script(&race, "task", &[waiter]))
+                .by(&holder)
+                .await;
         });
-        fails_saying(verdict, &["does not need guard", "the application never calls it"]);
+        fails_saying(
+            verdict,
+            &["does not need guard", "the application never calls it"],
+        );
     }
 }
 
@@ -99,7 +144,12 @@ fn an_isolation_level_that_is_the_databases_default() {
 #[test]
 fn repeatable_read() {
     bank().guard("REPEATABLE READ").run(async |race| {
-        let mut tx = race.actor("app").pool().begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
+        let mut tx = race
+            .actor("app")
+            .pool()
+            .begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ")
+            .await
+            .unwrap();
         number(&mut *tx, "SELECT count(*) FROM log").await;
         run(race.pool(), "INSERT INTO log VALUES (1)").await;
         assert_eq!(number(&mut *tx, "SELECT count(*) FROM log").await, 0);
@@ -108,39 +158,77 @@ fn repeatable_read() {
 
 #[test]
 fn an_exclusion_constraint() {
-    let test =
-        || bank().schema("ALTER TABLE log ADD CONSTRAINT apart EXCLUDE USING gist (int8range(n, n + 5) WITH &&)");
-    check(test, "apart", &["BEGIN", "INSERT INTO log VALUES (1)", "ROLLBACK"], "ROLLBACK");
+    let test = || {
+        bank().schema(
+            "ALTER TABLE log ADD CONSTRAINT apart EXCLUDE USING gist (int8range(n, n + 5) WITH &&)",
+        )
+    };
+    check(
+        test,
+        "apart",
+        &["BEGIN", "INSERT INTO log VALUES (1)", "ROLLBACK"],
+        "ROLLBACK",
+    );
 }
 
 #[test]
 fn the_conflict_clause_goes_with_its_index() {
-    for clause in ["(n) DO NOTHING", "ON CONSTRAINT once DO UPDATE SET n = excluded.n"] {
-        bank().schema("ALTER TABLE log ADD CONSTRAINT once UNIQUE (n)").guard("once").run(async |race| {
-            for _ in 0..2 {
-                run(race.pool(), &format!("INSERT INTO public.log VALUES (1) ON CONFLICT {clause} RETURNING n")).await;
-                run(race.pool(), "INSERT INTO accounts VALUES (1, 0) ON CONFLICT (id) DO NOTHING").await;
-            }
-            assert_eq!(number(race.pool(), "SELECT count(*) FROM log").await, 1);
-        });
+    for clause in [
+        "(n) DO NOTHING",
+        "ON CONSTRAINT once DO UPDATE SET n = excluded.n",
+    ] {
+        bank()
+            .schema("ALTER TABLE log ADD CONSTRAINT once UNIQUE (n)")
+            .guard("once")
+            .run(async |race| {
+                for _ in 0..2 {
+                    run(
+                        race.pool(),
+                        &format!(
+                            "INSERT INTO public.log VALUES (1) ON CONFLICT {clause} RETURNING n"
+                        ),
+                    )
+                    .await;
+                    run(
+                        race.pool(),
+                        "INSERT INTO accounts VALUES (1, 0) ON CONFLICT (id) DO NOTHING",
+                    )
+                    .await;
+                }
+                assert_eq!(number(race.pool(), "SELECT count(*) FROM log").await, 1);
+            });
     }
 }
 
 #[test]
 fn a_replacement_that_breaks_a_function_is_not_the_test_noticing() {
-    let verdict = bank().schema(FUNCTIONS).guard_replace("WHERE id = 1", "WHERE").try_run(async |_: Race| ());
-    fails_saying(verdict, &["cannot be removed", "function `by_row` is not valid without it"]);
+    let verdict = bank()
+        .schema(FUNCTIONS)
+        .guard_replace("WHERE id = 1", "WHERE")
+        .try_run(async |_: Race| ());
+    fails_saying(
+        verdict,
+        &[
+            "cannot be removed",
+            "function `by_row` is not valid without it",
+        ],
+    );
 }
 
 #[test]
 fn a_parameter_that_goes_with_the_guard_is_not_the_test_noticing() {
     let verdict = bank().guard("accounts_pkey").try_run(async |race| {
-        let (client, connection) = tokio_postgres::connect(&race.url(), tokio_postgres::NoTls).await?;
+        let (client, connection) =
+            tokio_postgres::connect(&race.url(), tokio_postgres::NoTls).await?;
         tokio::spawn(connection);
-        let upsert = "INSERT INTO accounts VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET balance = $2";
+        let upsert =
+            "INSERT INTO accounts VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET balance = $2";
         client.execute(upsert, &[&1_i64, &5_i64]).await.map(drop)
     });
-    fails_saying(verdict, &["its number of parameters changes", "not the test noticing"]);
+    fails_saying(
+        verdict,
+        &["its number of parameters changes", "not the test noticing"],
+    );
 }
 
 #[test]
@@ -201,35 +289,60 @@ fn a_decoding_error_of_another_driver_is_not_the_test_noticing() {
     const READ: &str = "SELECT balance + 1 FROM accounts WHERE id = 1";
     let test = || bank().guard_replace("balance + 1", "NULL::int8");
     let with_tokio_postgres = test().try_run(async |race| {
-        let (client, connection) = tokio_postgres::connect(&race.actor("app").url(), tokio_postgres::NoTls).await?;
+        let (client, connection) =
+            tokio_postgres::connect(&race.actor("app").url(), tokio_postgres::NoTls).await?;
         tokio::spawn(connection);
-        client.query_one(READ, &[]).await?.try_get::<_, i64>(0).map(drop)
+        client
+            .query_one(READ, &[])
+            .await?
+            .try_get::<_, i64>(0)
+            .map(drop)
     });
     let with_older_sqlx = test().try_run(async |race| {
         let db = sqlx08::PgPool::connect(&race.actor("app").url()).await?;
-        sqlx08::query_scalar::<_, i64>(READ).fetch_one(&db).await.map(drop)
+        sqlx08::query_scalar::<_, i64>(READ)
+            .fetch_one(&db)
+            .await
+            .map(drop)
     });
     for verdict in [with_tokio_postgres, with_older_sqlx] {
-        fails_saying(verdict, &["which is a decoding error", "not the test noticing"]);
+        fails_saying(
+            verdict,
+            &["which is a decoding error", "not the test noticing"],
+        );
     }
 }
 
 #[test]
 fn a_parameter_that_changes_its_type_is_not_the_test_noticing() {
-    let verdict = bank().guard_replace("balance = $1", "$1 = $1").try_run(async |race| {
-        let (client, connection) = tokio_postgres::connect(&race.url(), tokio_postgres::NoTls).await.unwrap();
-        tokio::spawn(connection);
-        assert!(client.execute("DELETE FROM accounts WHERE balance = $1", &[&5_i64]).await.is_ok());
-    });
+    let verdict = bank()
+        .guard_replace("balance = $1", "$1 = $1")
+        .try_run(async |race| {
+            let (client, connection) = tokio_postgres::connect(&race.url(), tokio_postgres::NoTls)
+                .await
+                .unwrap();
+            tokio::spawn(connection);
+            assert!(
+                client
+                    .execute("DELETE FROM accounts WHERE balance = $1", &[&5_i64])
+                    .await
+                    .is_ok()
+            );
+        });
     fails_saying(verdict, &["changes the types", "not the test noticing"]);
 }
 
 #[test]
 fn the_servers_timeout_is_not_the_test_noticing() {
-    let verdict = bank().guard_replace("SKIP LOCKED", "").try_run(async |race| {
-        let _holder = race.hold("holder", LOCK_1).await;
-        let claim = ["SET lock_timeout = 1", "SELECT FROM accounts FOR UPDATE SKIP LOCKED"];
-        assert!(script(&race, "app", &claim).await.is_ok());
-    });
+    let verdict = bank()
+        .guard_replace("SKIP LOCKED", "")
+        .try_run(async |race| {
+            let _holder = race.hold("holder", LOCK_1).await;
+            let claim = [
+                "SET lock_timeout = 1",
+                "SELECT FROM accounts FOR UPDATE SKIP LOCKED",
+            ];
+            assert!(script(&race, "app", &claim).await.is_ok());
+        });
     fails_saying(verdict, &["A timeout ran out", "not the test noticing"]);
 }

@@ -35,11 +35,19 @@ const AT_WORK: &str = "SELECT count(*) FROM pg_stat_activity WHERE datname = '{}
 
 /// A client of tokio-postgres, whose connection is driven by a task of its own.
 async fn other_driver(url: &str) -> crate::support::Client {
-    let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await.unwrap();
+    let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls)
+        .await
+        .unwrap();
     tokio::spawn(connection);
     let client = std::sync::Arc::new(client);
     std::sync::Arc::new(move |sql| {
         let client = client.clone();
-        Box::pin(async move { client.query_opt(&sql, &[]).await.unwrap().map(|row| row.get(0)) })
+        Box::pin(async move {
+            client
+                .query_opt(&sql, &[])
+                .await
+                .unwrap()
+                .map(|row| row.get(0))
+        })
     })
 }

@@ -10,7 +10,12 @@ use super::both::corpus::first_value;
 use super::both::explore::{LOCKED, explore_all};
 use super::both::*;
 
-const UNLOCKED: &[&str] = &["BEGIN", "SELECT balance FROM accounts WHERE id = 1", LOCKED[2], "COMMIT"];
+const UNLOCKED: &[&str] = &[
+    "BEGIN",
+    "SELECT balance FROM accounts WHERE id = 1",
+    LOCKED[2],
+    "COMMIT",
+];
 
 #[test]
 fn three_locked_actors_have_2070_orders() {
@@ -21,12 +26,19 @@ fn three_locked_actors_have_2070_orders() {
 fn reduction_reaches_its_targets() {
     let reads = ["TABLE x", "TABLE y", "TABLE z"];
     let reading = [&LOCKED[..1], &reads, &reads, &LOCKED[1..]].concat();
-    for (statements, actors, most) in
-        [(LOCKED, 3, 100), (UNLOCKED, 2, 8), (UNLOCKED, 3, 130), (&reading, 2, 10), (&reading, 3, 100)]
-    {
+    for (statements, actors, most) in [
+        (LOCKED, 3, 100),
+        (UNLOCKED, 2, 8),
+        (UNLOCKED, 3, 130),
+        (&reading, 2, 10),
+        (&reading, 3, 100),
+    ] {
         let test = bank().schema("CREATE TABLE x (); CREATE TABLE y (); CREATE TABLE z ()");
         let runs = explore_all(test, true, actors, statements).runs();
-        assert!(runs <= most, "{actors} actors of {statements:?} took {runs} runs");
+        assert!(
+            runs <= most,
+            "{actors} actors of {statements:?} took {runs} runs"
+        );
     }
 }
 
@@ -76,32 +88,65 @@ const STATEMENTS: &[&str] = &[
 
 fn program(random: &mut fastrand::Rng, actor: usize, longest: usize) -> Vec<String> {
     let mut body: Vec<_> = (0..random.usize(1..=longest))
-        .map(|_| random.choice(STATEMENTS).unwrap().replace('#', &actor.to_string()))
+        .map(|_| {
+            random
+                .choice(STATEMENTS)
+                .unwrap()
+                .replace('#', &actor.to_string())
+        })
         .collect();
     let begin = match random.u8(..10) {
         0 => return body,
         1 => "BEGIN ISOLATION LEVEL REPEATABLE READ",
         2 => "BEGIN ISOLATION LEVEL SERIALIZABLE",
         3 if longest > 1 => {
-            body.splice(..1, ["SAVEPOINT s".into(), body[0].clone(), "ROLLBACK TO s".into()]);
+            body.splice(
+                ..1,
+                [
+                    "SAVEPOINT s".into(),
+                    body[0].clone(),
+                    "ROLLBACK TO s".into(),
+                ],
+            );
             "BEGIN"
         }
         _ => "BEGIN",
     };
-    [vec![begin.into()], body, vec![if random.u8(..6) == 0 { "ROLLBACK" } else { "COMMIT" }.into()]].concat()
+    [
+        vec![begin.into()],
+        body,
+        vec![
+            if random.u8(..6) == 0 {
+                "ROLLBACK"
+            } else {
+                "COMMIT"
+            }
+            .into(),
+        ],
+    ]
+    .concat()
 }
 
 /// All that the actors can see and leave behind, and whether the search was sure of having covered it.
 fn outcomes(extra: &str, programs: &[Vec<String>], reduce: bool) -> (BTreeSet<String>, bool, u64) {
     let all = RefCell::new(BTreeSet::new());
-    let summary =
-        bank().schema(SCHEMA).schema(extra).explore(Explore::all().reduce(reduce)).try_run(async |race: Race| {
+    let summary = bank()
+        .schema(SCHEMA)
+        .schema(extra)
+        .explore(Explore::all().reduce(reduce))
+        .try_run(async |race: Race| {
             let tasks = programs.iter().cloned().enumerate().map(|(n, program)| {
                 race.spawn(&n.to_string(), async move |db| {
                     let (mut connection, mut seen) = (db.acquire().await.unwrap(), Vec::new());
                     for sql in program {
-                        let code =
-                            |error: sqlx::Error| error.into_database_error().unwrap().code().unwrap().into_owned();
+                        let code = |error: sqlx::Error| {
+                            error
+                                .into_database_error()
+                                .unwrap()
+                                .code()
+                                .unwrap()
+                                .into_owned()
+                        };
                         seen.push(first_value(&mut *connection, &sql).await.map_err(code));
                     }
                     seen
@@ -111,10 +156,18 @@ fn outcomes(extra: &str, programs: &[Vec<String>], reduce: bool) -> (BTreeSet<St
             let tables = ["parent", "child", "other"]
                 .map(|table| format!("(SELECT array_agg(t ORDER BY t) FROM {table} t)"))
                 .join(",");
-            let outcome =
-                format!("{seen:?} {:?}", first_value(race.pool(), &format!("SELECT ({tables})::text")).await.unwrap());
+            let outcome = format!(
+                "{seen:?} {:?}",
+                first_value(race.pool(), &format!("SELECT ({tables})::text"))
+                    .await
+                    .unwrap()
+            );
             // Which side of a deadlock dies is the server's choice.
-            all.borrow_mut().insert(if outcome.contains("40P01") { "deadlock".into() } else { outcome });
+            all.borrow_mut().insert(if outcome.contains("40P01") {
+                "deadlock".into()
+            } else {
+                outcome
+            });
         });
     let summary = summary.unwrap();
     (all.into_inner(), summary.is_exhaustive(), summary.runs())
@@ -127,43 +180,78 @@ fn reduction_loses_no_outcome() {
     let (mut compared, mut runs) = (0, [0, 0]);
     for seed in 0..asked.clone().unwrap_or(25) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (actors, longest) = if asked.is_ok() && seed % 25 == 0 { (3, 1) } else { (2, 2) };
+        let (actors, longest) = if asked.is_ok() && seed % 25 == 0 {
+            (3, 1)
+        } else {
+            (2, 2)
+        };
         let extra = random.choice(EXTRAS).unwrap();
-        let programs: Vec<_> = (1..=actors).map(|actor| program(&mut random, actor, longest)).collect();
+        let programs: Vec<_> = (1..=actors)
+            .map(|actor| program(&mut random, actor, longest))
+            .collect();
         let [reduced, whole] = [true, false].map(|reduce| outcomes(extra, &programs, reduce));
         if reduced.1 && whole.1 {
             assert_eq!(reduced.0, whole.0, "seed {seed}: {extra}\n{programs:#?}");
             (compared, runs) = (compared + 1, [runs[0] + reduced.2, runs[1] + whole.2]);
         }
     }
-    println!("{compared} programs compared, in {} runs with reduction and {} without", runs[0], runs[1]);
+    println!(
+        "{compared} programs compared, in {} runs with reduction and {} without",
+        runs[0], runs[1]
+    );
     assert!(compared >= 15 && runs[0] < runs[1]);
 }
 
 #[test]
 fn an_unlock_and_a_refused_try_lock_are_not_reduced_away() {
     let programs = [
-        &["SELECT pg_advisory_lock(1)", "BEGIN", "SELECT pg_advisory_unlock(1)", "UPDATE other SET n = 1", "COMMIT"][..],
-        &["BEGIN", "SELECT pg_try_advisory_xact_lock(1)", "SELECT n FROM other", "COMMIT"],
+        &[
+            "SELECT pg_advisory_lock(1)",
+            "BEGIN",
+            "SELECT pg_advisory_unlock(1)",
+            "UPDATE other SET n = 1",
+            "COMMIT",
+        ][..],
+        &[
+            "BEGIN",
+            "SELECT pg_try_advisory_xact_lock(1)",
+            "SELECT n FROM other",
+            "COMMIT",
+        ],
     ];
     let programs = programs.map(|program| program.iter().map(ToString::to_string).collect());
-    assert_eq!(outcomes("", &programs, true).0, outcomes("", &programs, false).0);
+    assert_eq!(
+        outcomes("", &programs, true).0,
+        outcomes("", &programs, false).0
+    );
 }
 
 #[test]
 fn a_function_that_the_body_creates_can_hide_its_tables_too() {
     let seen = RefCell::new(BTreeSet::new());
-    bank().schema(SCHEMA).explore(Explore::all()).run(async |race| {
-        run(race.pool(), EXTRAS[4]).await;
-        let reader = race.spawn("reader", async |db| {
-            let mut tx = db.begin().await.unwrap();
-            let both = (number(&mut *tx, "SELECT peek()::int8").await, number(&mut *tx, "SELECT peek()::int8").await);
-            tx.commit().await.map(|()| both).unwrap()
+    bank()
+        .schema(SCHEMA)
+        .explore(Explore::all())
+        .run(async |race| {
+            run(race.pool(), EXTRAS[4]).await;
+            let reader = race.spawn("reader", async |db| {
+                let mut tx = db.begin().await.unwrap();
+                let both = (
+                    number(&mut *tx, "SELECT peek()::int8").await,
+                    number(&mut *tx, "SELECT peek()::int8").await,
+                );
+                tx.commit().await.map(|()| both).unwrap()
+            });
+            script(
+                &race,
+                "writer",
+                &["BEGIN", "UPDATE parent SET n = 1", "COMMIT"],
+            )
+            .await
+            .unwrap();
+            let both = reader.await;
+            seen.borrow_mut().insert(both);
         });
-        script(&race, "writer", &["BEGIN", "UPDATE parent SET n = 1", "COMMIT"]).await.unwrap();
-        let both = reader.await;
-        seen.borrow_mut().insert(both);
-    });
     assert_eq!(seen.take(), [(0, 0), (0, 2), (2, 2)].into());
 }
 
@@ -171,14 +259,26 @@ fn a_function_that_the_body_creates_can_hide_its_tables_too() {
 #[test]
 fn steps_that_read_transaction_ids_are_not_reduced_away() {
     const OUTBOX: &str = "CREATE TABLE outbox (tx int8 DEFAULT txid_current());";
-    const SETTLED: &str = "SELECT count(*) FROM outbox WHERE tx < txid_snapshot_xmin(txid_current_snapshot())";
+    const SETTLED: &str =
+        "SELECT count(*) FROM outbox WHERE tx < txid_snapshot_xmin(txid_current_snapshot())";
     let in_a_view = format!("{OUTBOX} CREATE VIEW settled AS {SETTLED}");
     for (schema, write, read) in [
-        ("CREATE TABLE outbox (tx int8)", "INSERT INTO outbox VALUES (txid_current())", SETTLED),
-        (&in_a_view, "INSERT INTO outbox DEFAULT VALUES", "TABLE settled"),
+        (
+            "CREATE TABLE outbox (tx int8)",
+            "INSERT INTO outbox VALUES (txid_current())",
+            SETTLED,
+        ),
+        (
+            &in_a_view,
+            "INSERT INTO outbox DEFAULT VALUES",
+            "TABLE settled",
+        ),
     ] {
         let reader = ["BEGIN", write, "COMMIT", "BEGIN", read, "COMMIT"];
-        let programs = [&reader[..], &["BEGIN", "INSERT INTO inbox VALUES (1)", "COMMIT"]];
+        let programs = [
+            &reader[..],
+            &["BEGIN", "INSERT INTO inbox VALUES (1)", "COMMIT"],
+        ];
         let programs = programs.map(|program| program.iter().map(ToString::to_string).collect());
         let [reduced, whole] = [true, false].map(|reduce| outcomes(schema, &programs, reduce).0);
         assert_eq!(whole.len(), 2, "{read}");
@@ -190,11 +290,25 @@ fn steps_that_read_transaction_ids_are_not_reduced_away() {
 fn the_order_of_transaction_ids_in_two_tables_is_not_reduced_away() {
     let seen = RefCell::new(BTreeSet::new());
     let schema = "CREATE TABLE a (tx xid8 DEFAULT pg_current_xact_id()); CREATE TABLE b (LIKE a INCLUDING DEFAULTS)";
-    bank().schema(schema).explore(Explore::all()).run(async |race| {
-        let writer = |name| script(&race, name, &["BEGIN", &format!("INSERT INTO {name} DEFAULT VALUES"), "COMMIT"]);
-        tokio::try_join!(writer("a"), writer("b")).unwrap();
-        let is_a_first = number(race.pool(), "SELECT count(*) FROM a, b WHERE a.tx < b.tx").await;
-        seen.borrow_mut().insert(is_a_first);
-    });
+    bank()
+        .schema(schema)
+        .explore(Explore::all())
+        .run(async |race| {
+            let writer = |name| {
+                script(
+                    &race,
+                    name,
+                    &[
+                        "BEGIN",
+                        &format!("INSERT INTO {name} DEFAULT VALUES"),
+                        "COMMIT",
+                    ],
+                )
+            };
+            tokio::try_join!(writer("a"), writer("b")).unwrap();
+            let is_a_first =
+                number(race.pool(), "SELECT count(*) FROM a, b WHERE a.tx < b.tx").await;
+            seen.borrow_mut().insert(is_a_first);
+        });
     assert_eq!(seen.take(), [0, 1].into());
 }

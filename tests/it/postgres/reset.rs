@@ -114,9 +114,19 @@ async fn a_clone_keeps_its_templates_settings_and_a_shorter_timeout(race: Race) 
 #[test]
 fn seeds_that_text_cannot_carry_are_not_reloaded_from_it() {
     let gaps = "CREATE TABLE t AS SELECT n, repeat('x', n * 7919 % 300) AS filler FROM generate_series(1, 200) n";
-    leaves_no_trace(unused(gaps), 3, "SELECT n FROM t", "DELETE FROM t WHERE n = 1");
+    leaves_no_trace(
+        unused(gaps),
+        3,
+        "SELECT n FROM t",
+        "DELETE FROM t WHERE n = 1",
+    );
     let nested = "CREATE TABLE t AS SELECT 'a & (b & c)'::tsquery AS query";
-    leaves_no_trace(unused(nested), 3, "SELECT query = 'a & (b & c)' FROM t", "DELETE FROM t");
+    leaves_no_trace(
+        unused(nested),
+        3,
+        "SELECT query = 'a & (b & c)' FROM t",
+        "DELETE FROM t",
+    );
     let generated = "
         CREATE FUNCTION f(n int) RETURNS int IMMUTABLE RETURN n + 1;
         CREATE TABLE t (n int, made int GENERATED ALWAYS AS (f(n)) STORED); INSERT INTO t VALUES (1);
@@ -126,10 +136,16 @@ fn seeds_that_text_cannot_carry_are_not_reloaded_from_it() {
 
 #[test]
 fn wide_rows_keep_their_order() {
-    let table =
-        unused("CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (1, ''), (2, ''), (3, '')");
+    let table = unused(
+        "CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (1, ''), (2, ''), (3, '')",
+    );
     let write = |id| format!("UPDATE t SET note = repeat('x', 400) WHERE id = {id}; COMMIT;");
-    let work = format!("{}{} INSERT INTO t VALUES (4, ''); COMMIT; {} SELECT id FROM t", write(1), write(2), write(1));
+    let work = format!(
+        "{}{} INSERT INTO t VALUES (4, ''); COMMIT; {} SELECT id FROM t",
+        write(1),
+        write(2),
+        write(1)
+    );
     leaves_no_trace(table, 40, &work, "SELECT 1");
 }
 
@@ -144,14 +160,20 @@ fn small_runs_do_not_move_later_rows(test: race_runtime::Test<Postgres>, small: 
     let first = RefCell::new(None);
     let runs = Cell::new(0);
     test.stress(9).run(async |race| {
-        let database =
-            number(race.pool(), "SELECT oid::int8 FROM pg_database WHERE datname = current_database()").await;
+        let database = number(
+            race.pool(),
+            "SELECT oid::int8 FROM pg_database WHERE datname = current_database()",
+        )
+        .await;
         if runs.replace(runs.get() + 1) % 4 != 0 {
             run(race.pool(), small).await;
             return;
         }
         // One transaction, so that what the server may prune does not depend on other tests.
-        let rows = sqlx::raw_sql(sqlx::AssertSqlSafe(FILL)).fetch_all(race.pool()).await.unwrap();
+        let rows = sqlx::raw_sql(sqlx::AssertSqlSafe(FILL))
+            .fetch_all(race.pool())
+            .await
+            .unwrap();
         let places: Vec<(String, i32)> = rows.iter().map(|row| (row.get(0), row.get(1))).collect();
         let seen = (database, places);
         assert_eq!(*first.borrow_mut().get_or_insert(seen.clone()), seen);
@@ -182,17 +204,28 @@ fn rows_land_where_they_do_in_a_new_database() {
 fn a_table_that_vacuum_cannot_empty_is_truncated() {
     let schema = "CREATE TABLE t (id int PRIMARY KEY, note text); ALTER TABLE t ALTER note SET STORAGE EXTERNAL";
     let look = "SELECT pg_total_relation_size('t'), oid FROM pg_database WHERE datname = current_database()";
-    leaves_no_trace(unused(schema), 3, look, "INSERT INTO t VALUES (1, repeat('x', 9000))");
+    leaves_no_trace(
+        unused(schema),
+        3,
+        look,
+        "INSERT INTO t VALUES (1, repeat('x', 9000))",
+    );
 }
 
 /// They choose the plan, and with it the order of rows.
 #[test]
 fn a_reset_leaves_the_statistics_of_tables_and_indexes() {
-    let schema = "CREATE TABLE t (id int PRIMARY KEY, n int); CREATE INDEX t_some ON t (n) WHERE n > 0";
+    let schema =
+        "CREATE TABLE t (id int PRIMARY KEY, n int); CREATE INDEX t_some ON t (n) WHERE n > 0";
     let look = "SELECT relname, reltuples, relpages, relallvisible FROM pg_class WHERE relname ~ '^t(_|$)' ORDER BY 1;
                 EXPLAIN SELECT n FROM t WHERE id = 1";
     for rows in [1, 1000] {
-        leaves_no_trace(unused(schema), 3, look, &format!("INSERT INTO t SELECT generate_series(1, {rows}), 1"));
+        leaves_no_trace(
+            unused(schema),
+            3,
+            look,
+            &format!("INSERT INTO t SELECT generate_series(1, {rows}), 1"),
+        );
     }
 }
 

@@ -17,7 +17,10 @@ fn a_notification_that_came_before_its_listener() {
         });
         tokio::try_join!(listener, script(&race, "notifier", &["NOTIFY jobs"])).map(drop)
     });
-    is_stuck(verdict, &["`listener` is listening for a notification", "RACE_REPLAY="]);
+    is_stuck(
+        verdict,
+        &["`listener` is listening for a notification", "RACE_REPLAY="],
+    );
 }
 
 #[test]
@@ -28,9 +31,14 @@ fn a_notification_is_waited_for_by_a_driver_with_a_task_of_its_own() {
         let listening = race.gate("listening");
         let own = listening.clone();
         let listener = actor.spawn(async move |_| {
-            let (client, mut connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
-            let heard =
-                tokio::spawn(async move { futures::stream::poll_fn(|cx| connection.poll_message(cx)).next().await });
+            let (client, mut connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls)
+                .await
+                .unwrap();
+            let heard = tokio::spawn(async move {
+                futures::stream::poll_fn(|cx| connection.poll_message(cx))
+                    .next()
+                    .await
+            });
             client.batch_execute("LISTEN jobs").await.unwrap();
             own.open();
             heard.await.unwrap().is_some()
@@ -47,8 +55,14 @@ fn a_query_while_a_copy_is_open_is_no_hang() {
     bank().explore(Explore::all()).run(async |race| {
         let importer = race.spawn("importer", async |db| {
             let mut copy = db.copy_in_raw("COPY log FROM STDIN").await?;
-            copy.send(format!("{}\n", number(&db, "SELECT balance FROM accounts WHERE id = 1").await).into_bytes())
-                .await?;
+            copy.send(
+                format!(
+                    "{}\n",
+                    number(&db, "SELECT balance FROM accounts WHERE id = 1").await
+                )
+                .into_bytes(),
+            )
+            .await?;
             copy.finish().await
         });
         let payer = script(&race, "payer", &["UPDATE accounts SET balance = 0"]);

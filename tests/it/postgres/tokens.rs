@@ -21,11 +21,18 @@ const STORED: [(&str, &str); 7] = [
 const SCHEMA: &str = "CREATE TABLE counter AS SELECT 0::int8 AS n";
 
 async fn read(db: impl sqlx::PgExecutor<'_>) -> i64 {
-    sqlx::query_scalar("SELECT n FROM counter").fetch_one(db).await.unwrap()
+    sqlx::query_scalar("SELECT n FROM counter")
+        .fetch_one(db)
+        .await
+        .unwrap()
 }
 
 async fn write(db: impl sqlx::PgExecutor<'_>, n: i64) {
-    sqlx::query("UPDATE counter SET n = $1").bind(n).execute(db).await.unwrap();
+    sqlx::query("UPDATE counter SET n = $1")
+        .bind(n)
+        .execute(db)
+        .await
+        .unwrap();
 }
 
 /// Loses an update in some order. `shape` says what it does on the way.
@@ -47,7 +54,11 @@ async fn increment(shape: &'static str, db: PgPool, mutex: Arc<Mutex<()>>, provi
     match shape {
         "sleep" => tokio::time::sleep(Duration::from_millis(30)).await,
         "stub" => provider.call(()).await,
-        "spawn" => return tokio::spawn(async move { write(&db, n + 1).await }).await.unwrap(),
+        "spawn" => {
+            return tokio::spawn(async move { write(&db, n + 1).await })
+                .await
+                .unwrap();
+        }
         _ => {}
     }
     write(&db, n + 1).await;
@@ -60,7 +71,9 @@ async fn three_increments(race: Race, shape: &'static str) {
     let tasks = ["a", "b", "c"].map(|name| {
         let mutex = mutex.clone();
         let provider = provider.clone();
-        race.spawn(name, async move |db| increment(shape, db, mutex, provider).await)
+        race.spawn(name, async move |db| {
+            increment(shape, db, mutex, provider).await
+        })
     });
     futures::future::join_all(tasks).await;
     assert!(read(race.pool()).await > 1, "two updates were lost");
@@ -70,8 +83,17 @@ async fn three_increments(race: Race, shape: &'static str) {
 fn each_still_finds_its_failure() {
     for (shape, token) in STORED {
         let test = Test::new("stored").schema(SCHEMA).replay(token);
-        let failure = test.try_run(async |race| three_increments(race, shape).await).unwrap_err();
-        assert!(failure.message().contains("two updates were lost"), "{shape}: {failure}");
-        assert_eq!((failure.runs(), failure.replay()), (1, Some(token)), "{shape}: {failure}");
+        let failure = test
+            .try_run(async |race| three_increments(race, shape).await)
+            .unwrap_err();
+        assert!(
+            failure.message().contains("two updates were lost"),
+            "{shape}: {failure}"
+        );
+        assert_eq!(
+            (failure.runs(), failure.replay()),
+            (1, Some(token)),
+            "{shape}: {failure}"
+        );
     }
 }

@@ -35,18 +35,15 @@ const DATA_DIR: &str = "SHOW data_directory";
 const HAS_TCP: &str = "SELECT (current_setting('listen_addresses') <> '')::int::text";
 const IS_ENCRYPTED: &str = "SELECT ssl::int::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
 /// The statement of each connection of the user `{}`, which is empty if it is idle.
-const SESSIONS: &str =
-    "SELECT CASE state WHEN 'active' THEN query ELSE '' END FROM pg_stat_activity WHERE usename = '{}'";
+const SESSIONS: &str = "SELECT CASE state WHEN 'active' THEN query ELSE '' END FROM pg_stat_activity WHERE usename = '{}'";
 const SLEEP: &str = "pg_sleep(5)";
 const CHECKSUM: &str = "encode(checksum, 'hex')";
 
 /// 0 unless another transaction that has written is open on the server.
-const OPEN_TRANSACTIONS: &str =
-    "SELECT (pg_current_xact_id()::text::int8 - pg_snapshot_xmin(pg_current_snapshot())::text::int8)::text";
+const OPEN_TRANSACTIONS: &str = "SELECT (pg_current_xact_id()::text::int8 - pg_snapshot_xmin(pg_current_snapshot())::text::int8)::text";
 const MAY_SEE_TRANSACTIONS: &str = "SELECT '{}'";
 /// The connections of the tests that wait to be alone, or are.
-const WAITERS: &str =
-    "SELECT pid::text FROM pg_locks WHERE locktype = 'advisory' AND classid = 1918985061 AND objid = 2";
+const WAITERS: &str = "SELECT pid::text FROM pg_locks WHERE locktype = 'advisory' AND classid = 1918985061 AND objid = 2";
 const HORIZON_SCHEMAS: &[&str] = &[
     "CREATE VIEW horizon AS SELECT txid_snapshot_xmin(txid_current_snapshot())",
     "CREATE VIEW ages AS SELECT age(a.xmin) FROM accounts a",
@@ -91,17 +88,37 @@ fn install(dir: &Path) {
 fn launch(dir: &Path, port: u16, certificate: Option<&str>) -> Command {
     let mut command = unprivileged(server_program(BIN, "postgres"), dir);
     command
-        .args(["-D", "data", "-F", "-N", "200", "-B", "32MB", "-h", loopback(), "-p", &port.to_string(), "-k"])
+        .args([
+            "-D",
+            "data",
+            "-F",
+            "-N",
+            "200",
+            "-B",
+            "32MB",
+            "-h",
+            loopback(),
+            "-p",
+            &port.to_string(),
+            "-k",
+        ])
         .arg(dir);
     if let Some(name) = certificate {
         command.args(["--ssl=on", "--ssl-ca-file=../ca.crt"]);
-        command.args([format!("--ssl-cert-file=../{name}.crt"), format!("--ssl-key-file=../{name}.key")]);
+        command.args([
+            format!("--ssl-cert-file=../{name}.crt"),
+            format!("--ssl-key-file=../{name}.key"),
+        ]);
     }
     command
 }
 
 fn socket_url(server: &Server, login: &str, database: &str) -> String {
-    format!("postgres://{login}@localhost:{}/{database}?host={}", server.port.number, encoded(server.file("")))
+    format!(
+        "postgres://{login}@localhost:{}/{database}?host={}",
+        server.port.number,
+        encoded(server.file(""))
+    )
 }
 
 fn admin_url(server: &Server, database: &str) -> String {
@@ -120,7 +137,9 @@ const LOGINS: &[fn(&Server)] = &[
 
 /// Changes the process id in the BackendKeyData among `bytes`. Says whether there was one.
 fn disguise_id(bytes: &mut [u8]) -> bool {
-    let Some(at) = bytes.windows(5).position(|header| header == b"K\0\0\0\x0c") else { return false };
+    let Some(at) = bytes.windows(5).position(|header| header == b"K\0\0\0\x0c") else {
+        return false;
+    };
     bytes[at + 5] ^= 0xc0;
     true
 }
@@ -137,31 +156,57 @@ fn cancelling_through_a_proxy(server: &Server) {
     let proxy = proxy::Proxy::start(server);
     bank(&proxy.url(&server.user("cancelling"))).run(async |race| {
         let actor = race.actor("client");
-        let (client, connection) = tokio_postgres::connect(&actor.url(), tokio_postgres::NoTls).await.unwrap();
+        let (client, connection) = tokio_postgres::connect(&actor.url(), tokio_postgres::NoTls)
+            .await
+            .unwrap();
         tokio::spawn(connection);
         let _holder = race.hold("holder", "LOCK TABLE log").await;
         let cancel = async {
             race.observer().blocked(&actor).await;
-            client.cancel_token().cancel_query(tokio_postgres::NoTls).await.unwrap();
+            client
+                .cancel_token()
+                .cancel_query(tokio_postgres::NoTls)
+                .await
+                .unwrap();
         };
         let (answer, ()) = tokio::join!(client.batch_execute("TABLE log"), cancel);
-        assert_eq!(answer.unwrap_err().code(), Some(&tokio_postgres::error::SqlState::QUERY_CANCELED));
+        assert_eq!(
+            answer.unwrap_err().code(),
+            Some(&tokio_postgres::error::SqlState::QUERY_CANCELED)
+        );
     });
 }
 
 fn older_password_methods(server: &Server) {
-    server.sql(&format!("SET password_encryption = md5; CREATE ROLE legacy LOGIN CREATEDB PASSWORD '{PASSWORD}'"));
-    assert!(server.sql("SELECT rolpassword FROM pg_authid WHERE rolname = 'legacy'")[0].starts_with("md5"));
+    server.sql(&format!(
+        "SET password_encryption = md5; CREATE ROLE legacy LOGIN CREATEDB PASSWORD '{PASSWORD}'"
+    ));
+    assert!(
+        server.sql("SELECT rolpassword FROM pg_authid WHERE rolname = 'legacy'")[0]
+            .starts_with("md5")
+    );
     for url in [server.url("legacy"), server.user("clear")] {
         works(&url.replace("postgres://", "postgresql://"));
-        refused(&url.replace(PASSWORD, &format!("{PASSWORD}x")), &["password authentication failed"]);
+        refused(
+            &url.replace(PASSWORD, &format!("{PASSWORD}x")),
+            &["password authentication failed"],
+        );
     }
 }
 
 fn pg_variables(server: &Server) {
     server.user("ambient");
-    let (project, port, ca) = (project(), server.port.number.to_string(), server.file("ca.crt"));
-    let common = [("DATABASE_URL", "postgres://"), ("PGPORT", &port), ("PGUSER", "ambient"), ("PGDATABASE", HOME)];
+    let (project, port, ca) = (
+        project(),
+        server.port.number.to_string(),
+        server.file("ca.crt"),
+    );
+    let common = [
+        ("DATABASE_URL", "postgres://"),
+        ("PGPORT", &port),
+        ("PGUSER", "ambient"),
+        ("PGDATABASE", HOME),
+    ];
     let run = |more: &[(&str, &str)]| {
         let mut child = project.start("race", &[&common, more].concat());
         assert_eq!(child.passes().says("user"), "ambient");
@@ -170,17 +215,36 @@ fn pg_variables(server: &Server) {
     let password = ("PGPASSWORD", PASSWORD);
     assert_eq!(run(&[password, ("PGHOST", &server.file(""))]), "0");
     assert_eq!(
-        run(&[password, ("PGHOST", "127.0.0.1"), ("PGSSLMODE", "disable"), ("PGOPTIONS", "-c work_mem=7MB")]),
+        run(&[
+            password,
+            ("PGHOST", "127.0.0.1"),
+            ("PGSSLMODE", "disable"),
+            ("PGOPTIONS", "-c work_mem=7MB")
+        ]),
         "0"
     );
-    let verified = [password, ("PGHOST", "localhost"), ("PGHOSTADDR", "127.0.0.1"), ("PGSSLMODE", "verify-full")];
+    let verified = [
+        password,
+        ("PGHOST", "localhost"),
+        ("PGHOSTADDR", "127.0.0.1"),
+        ("PGSSLMODE", "verify-full"),
+    ];
     for root in [std::fs::read_to_string(&ca).unwrap(), ca] {
-        assert_eq!(run(&[&verified[..], &[("PGSSLROOTCERT", &root)]].concat()), "1");
+        assert_eq!(
+            run(&[&verified[..], &[("PGSSLROOTCERT", &root)]].concat()),
+            "1"
+        );
     }
-    project.write(".env", format!("PGHOST=127.0.0.1\nPGPASSWORD={PASSWORD}\nPGSSLMODE=disable\nPGUSER=ignored\n"));
+    project.write(
+        ".env",
+        format!("PGHOST=127.0.0.1\nPGPASSWORD={PASSWORD}\nPGSSLMODE=disable\nPGUSER=ignored\n"),
+    );
     assert_eq!(run(&[]), "0");
     project.write(".env", "");
-    project.write("../.pgpass", format!("127.0.0.1:{port}:*:ambient:{PASSWORD}\n"));
+    project.write(
+        "../.pgpass",
+        format!("127.0.0.1:{port}:*:ambient:{PASSWORD}\n"),
+    );
     std::fs::set_permissions(project.path("../.pgpass"), PermissionsExt::from_mode(0o600)).unwrap();
     run(&[("PGHOST", "127.0.0.1")]);
 }
@@ -196,36 +260,75 @@ fn pg_variables_in_dotenv(server: &Server) {
     let settings = "SELECT concat_ws(' ', current_setting('work_mem'), current_setting('jit'),
                                      current_setting('application_name'))";
     let dotenv = "PGOPTIONS='-c work_mem=7MB -c jit=off'\nPGAPPNAME=shop";
-    assert_eq!(start(dotenv, &url, settings).passes().says("answer"), "7MB off shop");
+    assert_eq!(
+        start(dotenv, &url, settings).passes().says("answer"),
+        "7MB off shop"
+    );
     let own_options = format!("{url}&options=-c%20work_mem%3D9MB");
-    assert_eq!(start(dotenv, &own_options, settings).passes().says("answer"), "9MB off shop");
+    assert_eq!(
+        start(dotenv, &own_options, settings)
+            .passes()
+            .says("answer"),
+        "9MB off shop"
+    );
 
     let by_name = server.url_at("filed", "localhost", NO_TLS);
     let dialled = "SELECT host(inet_server_addr())";
     for address in loopback().split(',') {
-        assert_eq!(start(&format!("PGHOSTADDR={address}"), &by_name, dialled).passes().says("answer"), address);
+        assert_eq!(
+            start(&format!("PGHOSTADDR={address}"), &by_name, dialled)
+                .passes()
+                .says("answer"),
+            address
+        );
     }
-    start("PGHOSTADDR=nowhere", &url, dialled).fails().saying(&["PGHOSTADDR in .env cannot be read"]);
+    start("PGHOSTADDR=nowhere", &url, dialled)
+        .fails()
+        .saying(&["PGHOSTADDR in .env cannot be read"]);
 
-    let identity = format!("PGSSLCERT='{}'\nPGSSLKEY='{}'", server.file("client.crt"), server.file("client.key"));
+    let identity = format!(
+        "PGSSLCERT='{}'\nPGSSLKEY='{}'",
+        server.file("client.crt"),
+        server.file("client.key")
+    );
     let holder = server.url_at("holder", "127.0.0.1", REQUIRE);
-    assert_eq!(start(&identity, &holder, USER).passes().says("answer"), "holder");
+    assert_eq!(
+        start(&identity, &holder, USER).passes().says("answer"),
+        "holder"
+    );
 
     server.sql(r"ALTER ROLE filed PASSWORD 'a:b\c'");
-    project.write("passwords", format!("# A comment\n*:*:*:other:wrong\n127.0.0.1:{port}:*:filed:a\\:b\\\\c\n"));
+    project.write(
+        "passwords",
+        format!("# A comment\n*:*:*:other:wrong\n127.0.0.1:{port}:*:filed:a\\:b\\\\c\n"),
+    );
     let passfile = format!("PGPASSFILE='{}'", project.path("passwords").display());
     let no_password = url.replace(&format!(":{PASSWORD}"), "");
-    let set_mode = |mode| std::fs::set_permissions(project.path("passwords"), PermissionsExt::from_mode(mode)).unwrap();
+    let set_mode = |mode| {
+        std::fs::set_permissions(project.path("passwords"), PermissionsExt::from_mode(mode))
+            .unwrap()
+    };
     set_mode(0o644);
-    start(&passfile, &no_password, USER).fails().saying(&["PGPASSFILE in .env", "chmod 600"]);
+    start(&passfile, &no_password, USER)
+        .fails()
+        .saying(&["PGPASSFILE in .env", "chmod 600"]);
     set_mode(0o600);
-    assert_eq!(start(&passfile, &no_password, USER).passes().says("answer"), "filed");
-    start(&passfile, &url, USER).fails().saying(&["password authentication failed"]);
+    assert_eq!(
+        start(&passfile, &no_password, USER).passes().says("answer"),
+        "filed"
+    );
+    start(&passfile, &url, USER)
+        .fails()
+        .saying(&["password authentication failed"]);
 }
 
 fn pgbouncer_is_refused(server: &Server) {
     let (url, own) = (server.user("pooled"), server.port.number);
-    std::fs::write(server.file("users.txt"), format!("\"pooled\" \"{PASSWORD}\"\n")).unwrap();
+    std::fs::write(
+        server.file("users.txt"),
+        format!("\"pooled\" \"{PASSWORD}\"\n"),
+    )
+    .unwrap();
     // Told to ignore the harness's settings, it lets the harness in, and only its pooling gives it away.
     let lenient = "ignore_startup_parameters = options, client_min_messages, IntervalStyle, extra_float_digits, jit, \
         default_transaction_isolation, default_transaction_read_only, idle_session_timeout, lock_timeout, \
@@ -244,10 +347,16 @@ fn pgbouncer_is_refused(server: &Server) {
             port.number
         );
         std::fs::write(server.file("pooler.ini"), settings).unwrap();
-        ["users.txt", "pooler.ini"].iter().for_each(|file| hand_over(server.file(file).as_ref()));
-        let mut pooler =
-            Process::start(unprivileged(installed("pgbouncer"), server.dir.path()).arg("pooler.ini"), Signal::KILL);
-        pooler.alive_until("PgBouncer listens", |pooler| pooler.output().contains("process up"));
+        ["users.txt", "pooler.ini"]
+            .iter()
+            .for_each(|file| hand_over(server.file(file).as_ref()));
+        let mut pooler = Process::start(
+            unprivileged(installed("pgbouncer"), server.dir.path()).arg("pooler.ini"),
+            Signal::KILL,
+        );
+        pooler.alive_until("PgBouncer listens", |pooler| {
+            pooler.output().contains("process up")
+        });
         let url = url.replace(&format!(":{own}/"), &format!(":{}/", port.number));
         for url in [format!("{url}&options=-c%20work_mem%3D7MB"), url] {
             refused(&url, &["PgBouncer", "the server's own port"]);
@@ -257,7 +366,10 @@ fn pgbouncer_is_refused(server: &Server) {
 
 fn a_database_that_is_missing(server: &Server) {
     let url = server.user("lost").replace("/postgres?", "/nowhere?");
-    refused(&url, &["\"nowhere\" does not exist", "Name a database that exists"]);
+    refused(
+        &url,
+        &["\"nowhere\" does not exist", "Name a database that exists"],
+    );
 }
 
 #[test]
@@ -293,7 +405,12 @@ fn a_role_with_only_createdb_starts_each_run_clean() {
         });
         assert_eq!(summary.unwrap().runs(), 3);
     }
-    fails_saying(bank(&url).schema("CREATE EXTENSION file_fdw").try_run(async |_| ()), &["schema:1", "file_fdw"]);
+    fails_saying(
+        bank(&url)
+            .schema("CREATE EXTENSION file_fdw")
+            .try_run(async |_| ()),
+        &["schema:1", "file_fdw"],
+    );
     let checks = [
         slow_deadlocks_are_explained,
         database_settings_reach_each_clone,
@@ -317,23 +434,31 @@ fn database_settings_reach_each_clone(server: &Server) {
                 EXECUTE format('ALTER DATABASE %I SET %s', current_database(), setting);
             END LOOP;
         END $$"#;
-    bank(&server.user("tuned")).schema(schema).run(async |race| {
-        for (name, value) in [
-            ("default_text_search_config", "public.mine"),
-            ("pg_trgm.similarity_threshold", "0.2"),
-            ("plpgsql.extra_warnings", "shadowed_variables, too_many_rows"),
-            ("search_path", r#""it's, odd", public"#),
-        ] {
-            assert_eq!(text(race.pool(), &format!("SHOW {name}")).await, value);
-        }
-    });
+    bank(&server.user("tuned"))
+        .schema(schema)
+        .run(async |race| {
+            for (name, value) in [
+                ("default_text_search_config", "public.mine"),
+                ("pg_trgm.similarity_threshold", "0.2"),
+                (
+                    "plpgsql.extra_warnings",
+                    "shadowed_variables, too_many_rows",
+                ),
+                ("search_path", r#""it's, odd", public"#),
+            ] {
+                assert_eq!(text(race.pool(), &format!("SHOW {name}")).await, value);
+            }
+        });
 }
 
 fn a_login_role_that_becomes_another(server: &Server) {
     server.user_with_password("ci", PASSWORD);
     server.sql("CREATE ROLE team; GRANT team TO ci; ALTER ROLE ci SET role = team");
     let url = server.url("ci");
-    refused(&url, &["may not create databases", "ALTER ROLE \"team\" CREATEDB"]);
+    refused(
+        &url,
+        &["may not create databases", "ALTER ROLE \"team\" CREATEDB"],
+    );
     server.sql("ALTER ROLE team CREATEDB");
     bank(&url).stress(2).run(async |race| {
         assert_eq!(text(race.pool(), USER).await, "team");
@@ -342,7 +467,9 @@ fn a_login_role_that_becomes_another(server: &Server) {
 
     // Only the role that logs in counts for a start-up parameter.
     server.user_with_password("deputy", PASSWORD);
-    server.sql("CREATE ROLE chief SUPERUSER; GRANT chief TO deputy; ALTER ROLE deputy SET role = chief");
+    server.sql(
+        "CREATE ROLE chief SUPERUSER; GRANT chief TO deputy; ALTER ROLE deputy SET role = chief",
+    );
     works(&server.url("deputy"));
 }
 
@@ -353,22 +480,35 @@ fn a_reset_fires_no_trigger_through_a_cascade(server: &Server) {
         CREATE TABLE part PARTITION OF parts DEFAULT;
         CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO log VALUES (1); RETURN NULL; END';
         CREATE TRIGGER audit AFTER DELETE ON child EXECUTE FUNCTION audit()";
-    bank(&server.user("cascading")).schema(schema).stress(3).run(async |race| {
-        assert_eq!(text(race.pool(), "SELECT count(*) FROM log").await, "0");
-        run(race.pool(), "INSERT INTO accounts VALUES (2, 0)").await;
-    });
+    bank(&server.user("cascading"))
+        .schema(schema)
+        .stress(3)
+        .run(async |race| {
+            assert_eq!(text(race.pool(), "SELECT count(*) FROM log").await, "0");
+            run(race.pool(), "INSERT INTO accounts VALUES (2, 0)").await;
+        });
 }
 
 fn prepared_transactions_end_with_their_test(server: &Server) {
     const PREPARE: &str = "BEGIN; UPDATE accounts SET balance = 0; PREPARE TRANSACTION 'left'";
-    let (url, left) = (server.user("coordinator"), || server.sql("SELECT gid FROM pg_prepared_xacts"));
-    bank(&url).stress(2).run(async |race| run(race.pool(), PREPARE).await);
+    let (url, left) = (server.user("coordinator"), || {
+        server.sql("SELECT gid FROM pg_prepared_xacts")
+    });
+    bank(&url)
+        .stress(2)
+        .run(async |race| run(race.pool(), PREPARE).await);
     assert!(left().is_empty());
 
     let query = "BEGIN; INSERT INTO log VALUES (2); PREPARE TRANSACTION 'killed'; SELECT 1";
-    wait_until("its connections have gone", || server.sessions("coordinator").is_empty());
-    project().start("hang", &[(URL, &url), ("QUERY", query)]).says("answer");
-    wait_until("its connections have gone", || server.sessions("coordinator").is_empty());
+    wait_until("its connections have gone", || {
+        server.sessions("coordinator").is_empty()
+    });
+    project()
+        .start("hang", &[(URL, &url), ("QUERY", query)])
+        .says("answer");
+    wait_until("its connections have gone", || {
+        server.sessions("coordinator").is_empty()
+    });
     assert_eq!(left(), ["killed"]);
     works(&url);
     assert!(left().is_empty());
@@ -378,7 +518,9 @@ fn unlogged_seeds_survive_a_crash(server: &Server) {
     let url = server.user("hasty");
     for _ in 0..2 {
         let test = bank(&url).schema("CREATE UNLOGGED TABLE cache AS SELECT 1");
-        test.run(async |race| assert_eq!(text(race.pool(), "SELECT count(*) FROM cache").await, "1"));
+        test.run(async |race| {
+            assert_eq!(text(race.pool(), "SELECT count(*) FROM cache").await, "1")
+        });
         server.restart(None, &[]);
     }
 }
@@ -387,25 +529,38 @@ fn slow_deadlocks_are_explained(server: &Server) {
     let deadlock = |url: &str| {
         let summary = bank(url).try_run(async |race| {
             let lock = |key| sqlx::AssertSqlSafe(format!("SELECT pg_advisory_xact_lock({key})"));
-            let (mut one, mut two) = (race.hold("one", lock(1)).await, race.hold("two", lock(2)).await);
+            let (mut one, mut two) = (
+                race.hold("one", lock(1)).await,
+                race.hold("two", lock(2)).await,
+            );
             let (first, second) = tokio::join!(one.execute(lock(2)), two.execute(lock(1)));
             assert!(first.is_ok() != second.is_ok());
         });
         summary.unwrap().to_string().replace('\n', " ")
     };
     let slow = deadlock(&server.user("slow"));
-    assert!(slow.contains("deadlock_timeout (1s)") && slow.contains("GRANT SET ON PARAMETER"), "{slow}");
+    assert!(
+        slow.contains("deadlock_timeout (1s)") && slow.contains("GRANT SET ON PARAMETER"),
+        "{slow}"
+    );
     let url = server.user("quick");
     server.sql("GRANT SET ON PARAMETER deadlock_timeout TO quick");
     assert_eq!(deadlock(&url), "Passed 1 run.");
-    bank(&url).run(async |race| assert_eq!(text(race.pool(), "SHOW deadlock_timeout").await, "10ms"));
+    bank(&url)
+        .run(async |race| assert_eq!(text(race.pool(), "SHOW deadlock_timeout").await, "10ms"));
 }
 
 #[test]
 fn sqlx_toml_creates_schemas() {
     let project = project();
-    project.write("sqlx.toml", "[migrate]\ncreate-schemas = ['audit', 'meta']\ntable-name = 'meta.versions'");
-    project.write("migrations/1_events.sql", "CREATE TABLE audit.events AS SELECT 7 AS n");
+    project.write(
+        "sqlx.toml",
+        "[migrate]\ncreate-schemas = ['audit', 'meta']\ntable-name = 'meta.versions'",
+    );
+    project.write(
+        "migrations/1_events.sql",
+        "CREATE TABLE audit.events AS SELECT 7 AS n",
+    );
     let server = Server::start();
     let query = "SELECT concat(n, ' ', description) FROM audit.events, meta.versions";
     let mut child = project.start("ask", &[(URL, &server.user("app")), ("QUERY", query)]);

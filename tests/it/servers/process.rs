@@ -24,8 +24,16 @@ impl Process {
     pub fn start(command: &mut Command, stop: Signal) -> Self {
         let output = NamedTempFile::new().unwrap();
         let file = || File::options().append(true).open(output.path()).unwrap();
-        let child = command.stdin(Stdio::piped()).stdout(file()).stderr(file()).spawn();
-        Self { child: child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")), output, stop }
+        let child = command
+            .stdin(Stdio::piped())
+            .stdout(file())
+            .stderr(file())
+            .spawn();
+        Self {
+            child: child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")),
+            output,
+            stop,
+        }
     }
 
     pub fn output(&self) -> String {
@@ -40,27 +48,43 @@ impl Process {
     pub fn alive_until(&mut self, what: &str, mut is_so: impl FnMut(&Self) -> bool) {
         wait_until(what, || {
             let ended = self.child.try_wait().unwrap();
-            is_so(self) || ended.is_some_and(|status| panic!("{status} before {what}:\n{}", self.output()))
+            is_so(self)
+                || ended.is_some_and(|status| panic!("{status} before {what}:\n{}", self.output()))
         });
     }
 
     /// Waits for a line `name: value`, and gives the value.
     #[track_caller]
     pub fn says(&mut self, name: &str) -> String {
-        let value = |own: &Self| Some(own.output().split_once(&format!("{name}: "))?.1.split_once('\n')?.0.to_owned());
+        let value = |own: &Self| {
+            Some(
+                own.output()
+                    .split_once(&format!("{name}: "))?
+                    .1
+                    .split_once('\n')?
+                    .0
+                    .to_owned(),
+            )
+        };
         self.alive_until(&format!("it says `{name}`"), |own| value(own).is_some());
         value(self).unwrap()
     }
 
     #[track_caller]
     pub fn ends(&mut self) -> ExitStatus {
-        wait_until("the process ends", || self.child.try_wait().unwrap().is_some());
+        wait_until("the process ends", || {
+            self.child.try_wait().unwrap().is_some()
+        });
         self.child.wait().unwrap()
     }
 
     #[track_caller]
     pub fn passes(&mut self) -> &mut Self {
-        assert!(self.ends().success() && self.output().contains("1 passed"), "{}", self.output());
+        assert!(
+            self.ends().success() && self.output().contains("1 passed"),
+            "{}",
+            self.output()
+        );
         self
     }
 
@@ -76,7 +100,10 @@ impl Process {
         let output = self.output();
         let joined = output.split_whitespace().collect::<Vec<_>>().join(" ");
         for phrase in phrases {
-            assert!(joined.contains(phrase), "the output does not say {phrase:?}:\n{output}");
+            assert!(
+                joined.contains(phrase),
+                "the output does not say {phrase:?}:\n{output}"
+            );
         }
         output
     }
@@ -94,14 +121,23 @@ impl Drop for Process {
 #[track_caller]
 pub fn run_to_end(command: &mut Command) {
     let mut process = Process::start(command, Signal::KILL);
-    assert!(process.ends().success(), "{command:?}:\n{}", process.output());
+    assert!(
+        process.ends().success(),
+        "{command:?}:\n{}",
+        process.output()
+    );
 }
 
 /// A folder that a server's account can reach, in memory if there is room. Its name has a space.
 pub fn scratch() -> TempDir {
-    let has_room = rustix::fs::statvfs("/dev/shm").is_ok_and(|fs| fs.f_bavail * fs.f_frsize > 4 << 30);
+    let has_room =
+        rustix::fs::statvfs("/dev/shm").is_ok_and(|fs| fs.f_bavail * fs.f_frsize > 4 << 30);
     let parent = if has_room { "/dev/shm" } else { "/tmp" };
-    tempfile::Builder::new().prefix("race it").permissions(PermissionsExt::from_mode(0o755)).tempdir_in(parent).unwrap()
+    tempfile::Builder::new()
+        .prefix("race it")
+        .permissions(PermissionsExt::from_mode(0o755))
+        .tempdir_in(parent)
+        .unwrap()
 }
 
 pub fn is_root() -> bool {
@@ -110,7 +146,16 @@ pub fn is_root() -> bool {
 
 /// Servers refuse to run as root, so root runs them as `nobody`.
 fn account() -> Option<u32> {
-    let id = || String::from_utf8(Command::new("id").args(["-u", "nobody"]).output().unwrap().stdout).unwrap();
+    let id = || {
+        String::from_utf8(
+            Command::new("id")
+                .args(["-u", "nobody"])
+                .output()
+                .unwrap()
+                .stdout,
+        )
+        .unwrap()
+    };
     is_root().then(|| id().trim().parse().unwrap())
 }
 
@@ -146,10 +191,15 @@ impl Port {
         let claim = |number| {
             let claim = UdpSocket::bind(("127.0.0.1", number)).ok()?;
             TcpListener::bind(("127.0.0.1", number)).ok()?;
-            Some(Self { number, _claim: claim })
+            Some(Self {
+                number,
+                _claim: claim,
+            })
         };
         // These are below the ports that the system hands to outgoing connections.
-        std::iter::repeat_with(|| fastrand::u16(20_000..32_000)).find_map(claim).unwrap()
+        std::iter::repeat_with(|| fastrand::u16(20_000..32_000))
+            .find_map(claim)
+            .unwrap()
     }
 }
 
@@ -159,5 +209,9 @@ pub fn has_ipv6() -> bool {
 
 /// The addresses that a server listens on.
 pub fn loopback() -> &'static str {
-    if has_ipv6() { "127.0.0.1,::1" } else { "127.0.0.1" }
+    if has_ipv6() {
+        "127.0.0.1,::1"
+    } else {
+        "127.0.0.1"
+    }
 }

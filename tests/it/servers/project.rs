@@ -18,8 +18,13 @@ pub struct Project {
 impl Project {
     /// The package is a member of a workspace.
     pub fn new(module: &'static str) -> Self {
-        let own = Self { dir: scratch(), module };
-        [own.path(""), own.temp()].iter().for_each(|dir| fs::create_dir(dir).unwrap());
+        let own = Self {
+            dir: scratch(),
+            module,
+        };
+        [own.path(""), own.temp()]
+            .iter()
+            .for_each(|dir| fs::create_dir(dir).unwrap());
         own
     }
 
@@ -34,7 +39,11 @@ impl Project {
 
     /// What the processes have left in the library's own folder.
     pub fn leftovers(&self) -> Vec<PathBuf> {
-        let list = |dir| fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+        let list = |dir| {
+            fs::read_dir(dir)
+                .unwrap()
+                .map(|entry| entry.unwrap().path())
+        };
         list(self.temp()).flat_map(list).collect()
     }
 
@@ -46,9 +55,18 @@ impl Project {
     pub fn start(&self, part: &str, environment: &[(&str, &str)]) -> Process {
         let mut command = child_test(self.module);
         command.env_clear();
-        let inherited = ["PATH", "LD_LIBRARY_PATH", "RACE_POSTGRES_BIN", "RACE_MYSQL_BIN"];
-        command.envs(std::env::vars_os().filter(|(name, _)| inherited.iter().any(|own| name == own)));
-        command.env("CARGO_MANIFEST_DIR", self.path("")).env("HOME", self.dir.path()).env("TMPDIR", self.temp());
+        let inherited = [
+            "PATH",
+            "LD_LIBRARY_PATH",
+            "RACE_POSTGRES_BIN",
+            "RACE_MYSQL_BIN",
+        ];
+        command
+            .envs(std::env::vars_os().filter(|(name, _)| inherited.iter().any(|own| name == own)));
+        command
+            .env("CARGO_MANIFEST_DIR", self.path(""))
+            .env("HOME", self.dir.path())
+            .env("TMPDIR", self.temp());
         command.env("PART", part).envs(environment.iter().copied());
         // SAFETY: one system call. A shell's background job would otherwise pass on that it ignores SIGINT.
         unsafe {

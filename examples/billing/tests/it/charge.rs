@@ -18,8 +18,14 @@ async fn charge_waits_for_the_billing_lock(
     let billing = Billing::new(race.pool().clone(), FakeProvider(provider.clone()));
     let charge = race.spawn("charge", async move |_| billing.charge(1).await);
 
-    observer.blocked(&charge).by(&holder).on(Lock::Advisory).await;
-    sqlx::query("UPDATE invoices SET status = 'cancelled'").execute(race.pool()).await?;
+    observer
+        .blocked(&charge)
+        .by(&holder)
+        .on(Lock::Advisory)
+        .await;
+    sqlx::query("UPDATE invoices SET status = 'cancelled'")
+        .execute(race.pool())
+        .await?;
     holder.commit().await?;
 
     assert_eq!(charge.await?, Outcome::Skipped);
@@ -28,7 +34,12 @@ async fn charge_waits_for_the_billing_lock(
 }
 
 /// What `race.hold` does, written out: the shape for a holder that is more than one statement.
-fn spawn_holder(race: &Race, lock: &'static str, acquired: Gate, release: Gate) -> Task<sqlx::Result<()>> {
+fn spawn_holder(
+    race: &Race,
+    lock: &'static str,
+    acquired: Gate,
+    release: Gate,
+) -> Task<sqlx::Result<()>> {
     race.spawn("write-off", async move |db| {
         let mut tx = db.begin().await?;
         sqlx::query(lock).execute(&mut *tx).await?;
@@ -39,7 +50,10 @@ fn spawn_holder(race: &Race, lock: &'static str, acquired: Gate, release: Gate) 
 }
 
 /// This holder is an actor like any other, so the guard is narrowed to the charge's own statement.
-#[race_test(fixtures("open_invoice"), guards("pg_advisory_xact_lock FROM invoices"))]
+#[race_test(
+    fixtures("open_invoice"),
+    guards("pg_advisory_xact_lock FROM invoices")
+)]
 async fn charge_waits_for_a_holder_written_by_hand(
     race: Race,
     observer: Observer,
@@ -52,8 +66,14 @@ async fn charge_waits_for_a_holder_written_by_hand(
     let billing = Billing::new(race.pool().clone(), FakeProvider(provider.clone()));
     let charge = race.spawn("charge", async move |_| billing.charge(1).await);
 
-    observer.blocked(&charge).by(&holder).on(Lock::Advisory).await;
-    sqlx::query("UPDATE invoices SET status = 'cancelled'").execute(race.pool()).await?;
+    observer
+        .blocked(&charge)
+        .by(&holder)
+        .on(Lock::Advisory)
+        .await;
+    sqlx::query("UPDATE invoices SET status = 'cancelled'")
+        .execute(race.pool())
+        .await?;
     release.open();
     holder.await?;
 
@@ -77,7 +97,9 @@ async fn a_second_live_attempt_waits_and_is_refused(
     observer: Observer,
     provider: Stub<Charge, Payment>,
 ) -> anyhow::Result<()> {
-    let import = race.hold("import", "INSERT INTO attempts (invoice_id) VALUES (1)").await;
+    let import = race
+        .hold("import", "INSERT INTO attempts (invoice_id) VALUES (1)")
+        .await;
     let billing = Billing::new(race.pool().clone(), FakeProvider(provider.clone()));
     let charge = race.spawn("charge", async move |_| billing.charge(1).await);
 

@@ -6,7 +6,10 @@ use race_runtime::prelude::*;
 use crate::support::FakeProvider;
 
 #[race_test(fixtures("open_invoice"), guards("status <> 'failed'" => "false"))]
-async fn no_credit_note_while_money_moves(race: Race, provider: Stub<Charge, Payment>) -> anyhow::Result<()> {
+async fn no_credit_note_while_money_moves(
+    race: Race,
+    provider: Stub<Charge, Payment>,
+) -> anyhow::Result<()> {
     let billing = Billing::new(race.pool().clone(), FakeProvider(provider.clone()));
     let charging = billing.clone();
     let charge = race.spawn("charge", async move |_| charging.charge(1).await);
@@ -34,20 +37,35 @@ async fn charge_or_credit(race: &Race, provider: Stub<Charge, Payment>) -> anyho
         (Outcome::Skipped, Ok(())) => false,
         results => panic!("exactly one must succeed: {results:?}"),
     };
-    let status: String = sqlx::query_scalar("SELECT status FROM invoices").fetch_one(race.pool()).await?;
-    assert_eq!((status.as_str(), provider.calls()), if charged { ("paid", 1) } else { ("credited", 0) });
+    let status: String = sqlx::query_scalar("SELECT status FROM invoices")
+        .fetch_one(race.pool())
+        .await?;
+    assert_eq!(
+        (status.as_str(), provider.calls()),
+        if charged {
+            ("paid", 1)
+        } else {
+            ("credited", 0)
+        }
+    );
     Ok(charged)
 }
 
 /// No `guards`: stress is not certain to hit the race, so the run without the lock could pass.
 #[race_test(fixtures("open_invoice"), stress = 50)]
-async fn never_both_under_stress(race: Race, provider: Stub<Charge, Payment>) -> anyhow::Result<()> {
+async fn never_both_under_stress(
+    race: Race,
+    provider: Stub<Charge, Payment>,
+) -> anyhow::Result<()> {
     charge_or_credit(&race, provider).await?;
     Ok(())
 }
 
 #[race_test(fixtures("open_invoice"), explore, guards("pg_advisory_xact_lock"))]
-async fn never_both_in_any_order(race: Race, provider: Stub<Charge, Payment>) -> anyhow::Result<()> {
+async fn never_both_in_any_order(
+    race: Race,
+    provider: Stub<Charge, Payment>,
+) -> anyhow::Result<()> {
     let charged = charge_or_credit(&race, provider).await?;
     race.sometimes("the charge wins", charged);
     race.sometimes("the credit note wins", !charged);

@@ -22,9 +22,13 @@ async fn a_stale_history_does_not_undo_a_payment(
     });
 
     let billing = Billing::new(db.clone(), FakeHistory(history));
-    let changed = race.spawn("reconcile", async move |_| billing.reconcile(1).await).await?;
+    let changed = race
+        .spawn("reconcile", async move |_| billing.reconcile(1).await)
+        .await?;
 
-    let status: String = sqlx::query_scalar("SELECT status FROM attempts").fetch_one(&db).await?;
+    let status: String = sqlx::query_scalar("SELECT status FROM attempts")
+        .fetch_one(&db)
+        .await?;
     assert_eq!(status, "succeeded");
     assert!(!changed);
     Ok(())

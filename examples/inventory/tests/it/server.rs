@@ -18,7 +18,10 @@ async fn one_request_waits_for_another(race: Race, observer: Observer) -> anyhow
     assert!(wait.statement().starts_with("UPDATE products"));
     commit.resume();
 
-    assert_eq!((alice.await?, bob.await?), (StatusCode::CREATED, StatusCode::CONFLICT));
+    assert_eq!(
+        (alice.await?, bob.await?),
+        (StatusCode::CREATED, StatusCode::CONFLICT)
+    );
     assert_eq!(observer.settled(&server).await, Settled::Idle);
     assert_eq!(stock_and_orders(&race).await?, (0, 1));
     Ok(())

@@ -22,12 +22,16 @@ pub fn buy(race: &Race, customer: &str, shop: SocketAddr) -> Task<anyhow::Result
         let stream = TokioIo::new(TcpStream::connect(shop).await?);
         let (mut client, connection) = hyper::client::conn::http1::handshake(stream).await?;
         tokio::spawn(connection);
-        let request = Request::post("/products/1/orders").header(header::HOST, shop.to_string()).body(Body::empty())?;
+        let request = Request::post("/products/1/orders")
+            .header(header::HOST, shop.to_string())
+            .body(Body::empty())?;
         Ok(client.send_request(request).await?.status())
     })
 }
 
 /// What is left of product 1, and how many were ordered.
 pub async fn stock_and_orders(race: &Race) -> sqlx::Result<(i32, i64)> {
-    sqlx::query_as("SELECT stock, (SELECT count(*) FROM orders) FROM products").fetch_one(race.pool()).await
+    sqlx::query_as("SELECT stock, (SELECT count(*) FROM orders) FROM products")
+        .fetch_one(race.pool())
+        .await
 }

@@ -5,7 +5,10 @@ use race_runtime::prelude::*;
 
 /// The worker of each shipment.
 async fn shipped_by(race: &Race) -> Vec<String> {
-    sqlx::query_scalar("SELECT worker FROM shipments ORDER BY id").fetch_all(race.pool()).await.unwrap()
+    sqlx::query_scalar("SELECT worker FROM shipments ORDER BY id")
+        .fetch_all(race.pool())
+        .await
+        .unwrap()
 }
 
 #[race_test(fixtures("queued_order"), guards("FOR UPDATE", "SKIP LOCKED" => ""))]
@@ -16,11 +19,18 @@ async fn a_crash_before_commit_hands_the_job_on(race: Race, observer: Observer) 
     commit.reached().await;
 
     second.background(async |db| work(&db, "second").await);
-    assert_eq!(observer.settled(&second).await, Settled::Idle, "a claimed job is passed over");
+    assert_eq!(
+        observer.settled(&second).await,
+        Settled::Idle,
+        "a claimed job is passed over"
+    );
     assert!(shipped_by(&race).await.is_empty());
 
     first.crash().await;
-    race.until("the order is shipped", async || !shipped_by(&race).await.is_empty()).await;
+    race.until("the order is shipped", async || {
+        !shipped_by(&race).await.is_empty()
+    })
+    .await;
     assert_eq!(shipped_by(&race).await, ["second"]);
 }
 
@@ -32,7 +42,11 @@ async fn a_crash_after_commit_does_not_ship_twice(race: Race) -> sqlx::Result<()
     committed.reached().await;
     first.crash().await;
 
-    assert_eq!(race.spawn("second", async |db| ship_next(&db, "second").await).await?, None);
+    assert_eq!(
+        race.spawn("second", async |db| ship_next(&db, "second").await)
+            .await?,
+        None
+    );
     assert_eq!(shipped_by(&race).await, ["first"]);
     Ok(())
 }

@@ -4,7 +4,9 @@ use plans::{Answer, erase, say_in};
 use race_runtime::prelude::*;
 
 async fn members(race: &Race<MySql>) -> sqlx::Result<i64> {
-    sqlx::query_scalar("SELECT count(*) FROM plan_members").fetch_one(race.pool()).await
+    sqlx::query_scalar("SELECT count(*) FROM plan_members")
+        .fetch_one(race.pool())
+        .await
 }
 
 #[race_test(fixtures("user_and_plan"), guards("FOR SHARE"))]
@@ -14,7 +16,9 @@ async fn say_in_loses_to_erasure(race: Race<MySql>, observer: Observer) -> anyho
     let say_in = race.spawn("say-in", async |db| say_in(&db, 1, 7).await);
 
     observer.blocked(&say_in).by(&erasure).on(Lock::Row).await;
-    erasure.execute("DELETE FROM plan_members WHERE user_id = 7").await?;
+    erasure
+        .execute("DELETE FROM plan_members WHERE user_id = 7")
+        .await?;
     erasure.commit().await?;
 
     assert_eq!(say_in.await?, Answer::Refused);

@@ -31,7 +31,11 @@ fn verifier(race: &Race<MySql>, host: FakeHost) -> Rc<Verifier<FakeHost>> {
     Rc::new(Verifier::new(race.pool().clone(), "secret", host))
 }
 
-fn request(race: &Race<MySql>, name: &str, verifier: &Rc<Verifier<FakeHost>>) -> Task<sqlx::Result<Delivery>> {
+fn request(
+    race: &Race<MySql>,
+    name: &str,
+    verifier: &Rc<Verifier<FakeHost>>,
+) -> Task<sqlx::Result<Delivery>> {
     let verifier = verifier.clone();
     race.spawn(name, async move |_| verifier.send_code(7).await)
 }
@@ -46,7 +50,14 @@ async fn a_code_expires_with_its_window(
     const SECOND: Duration = Duration::from_secs(1);
     // Halfway through a window, so that the code has only the other half to live.
     clock.set(SystemTime::UNIX_EPOCH + WINDOW * 3_000_000 + WINDOW / 2);
-    let verifier = verifier(&race, FakeHost { clock: clock.clone(), gateway: gateway.clone(), queued });
+    let verifier = verifier(
+        &race,
+        FakeHost {
+            clock: clock.clone(),
+            gateway: gateway.clone(),
+            queued,
+        },
+    );
     let request = request(&race, "request", &verifier);
     let call = gateway.called_by(&request).await;
     let code = call.request().code;
@@ -69,7 +80,14 @@ async fn a_double_tap_sends_one_text(
     gateway: Stub<Text, ()>,
     queued: Counter,
 ) -> anyhow::Result<()> {
-    let verifier = verifier(&race, FakeHost { clock, gateway: gateway.clone(), queued: queued.clone() });
+    let verifier = verifier(
+        &race,
+        FakeHost {
+            clock,
+            gateway: gateway.clone(),
+            queued: queued.clone(),
+        },
+    );
     let first = request(&race, "first", &verifier);
     let call = gateway.called_by(&first).await;
 
@@ -80,7 +98,10 @@ async fn a_double_tap_sends_one_text(
     gateway.answer_with(|_| async {});
     call.answer(());
 
-    assert_eq!((first.await?, second.await?), (Delivery::Sent, Delivery::Skipped));
+    assert_eq!(
+        (first.await?, second.await?),
+        (Delivery::Sent, Delivery::Skipped)
+    );
     assert_eq!(gateway.calls(), 1);
     Ok(())
 }

@@ -20,11 +20,17 @@ enum Source {
 
 impl Follow {
     pub fn schedule(lanes: &[Lane]) -> Self {
-        Self { lanes: lanes.iter().copied().collect(), source: Source::Search }
+        Self {
+            lanes: lanes.iter().copied().collect(),
+            source: Source::Search,
+        }
     }
 
     pub fn token(lanes: &[Lane]) -> Self {
-        Self { source: Source::Token, ..Self::schedule(lanes) }
+        Self {
+            source: Source::Token,
+            ..Self::schedule(lanes)
+        }
     }
 }
 
@@ -44,7 +50,10 @@ impl Policy for Follow {
         if offer.enabled.is_empty() {
             return Choice::Nothing;
         }
-        let wanted = self.lanes.pop_front().filter(|lane| offer.enabled.contains(lane));
+        let wanted = self
+            .lanes
+            .pop_front()
+            .filter(|lane| offer.enabled.contains(lane));
         Choice::Lane(wanted.unwrap_or_else(|| usual_choice(offer.last, offer.enabled)))
     }
 

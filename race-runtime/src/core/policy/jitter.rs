@@ -12,7 +12,10 @@ pub(crate) struct Jitter {
 
 impl Jitter {
     pub fn new(seed: u64) -> Self {
-        Self { random: fastrand::Rng::with_seed(seed), has_started: false }
+        Self {
+            random: fastrand::Rng::with_seed(seed),
+            has_started: false,
+        }
     }
 }
 

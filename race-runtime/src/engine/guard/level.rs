@@ -43,7 +43,8 @@ impl Choice {
             return false;
         }
         if first.is_any(&["SET", "BEGIN", "START"]) {
-            let has_clause = (0..statement.len()).any(|at| sql::reads(statement, at, &["ISOLATION", "LEVEL"]));
+            let has_clause =
+                (0..statement.len()).any(|at| sql::reads(statement, at, &["ISOLATION", "LEVEL"]));
             if has(level.setting) || has_clause && has("SESSION") {
                 *self = Self::ForSession;
             } else if (has_clause || has_setting) && *self == Self::None {
@@ -52,7 +53,10 @@ impl Choice {
             return false;
         }
         let is_default = *self == Self::None;
-        if *self == Self::ForTransaction && first.is_any(&["COMMIT", "ROLLBACK", "END", "ABORT"]) && !has("TO") {
+        if *self == Self::ForTransaction
+            && first.is_any(&["COMMIT", "ROLLBACK", "END", "ABORT"])
+            && !has("TO")
+        {
             *self = Self::None;
         }
         is_default

@@ -39,6 +39,9 @@ impl Protection {
     }
 
     pub fn unlocks(&self, tokens: &[Token]) -> Vec<Cut> {
-        self.unlock.as_ref().map(|rule| rule(tokens)).unwrap_or_default()
+        self.unlock
+            .as_ref()
+            .map(|rule| rule(tokens))
+            .unwrap_or_default()
     }
 }

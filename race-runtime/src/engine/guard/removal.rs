@@ -45,10 +45,17 @@ impl Removal {
         let mut usage = Usage::default();
         let mut change = SchemaChange::default();
         if let Some(site) = &guard.site {
-            change = link.dialect.remove_guard(link, &protection, site).map_err(refused)?;
+            change = link
+                .dialect
+                .remove_guard(link, &protection, site)
+                .map_err(refused)?;
         } else {
             for function in &protection.functions {
-                let fit = if function.is_called_indirectly { function.fit } else { Fit::Unused };
+                let fit = if function.is_called_indirectly {
+                    function.fit
+                } else {
+                    Fit::Unused
+                };
                 usage.add(function.site.clone(), fit);
             }
         }
@@ -56,7 +63,15 @@ impl Removal {
             usage.add(constraint.clone(), Fit::Exact);
         }
         let syntax = link.dialect.about().syntax;
-        Ok(Self { guard: guard.clone(), syntax, protection, change, usage, sessions: BTreeMap::new(), replaced: None })
+        Ok(Self {
+            guard: guard.clone(),
+            syntax,
+            protection,
+            change,
+            usage,
+            sessions: BTreeMap::new(),
+            replaced: None,
+        })
     }
 
     pub fn taints_database(&self) -> bool {
@@ -77,11 +92,24 @@ impl Removal {
         if is_new && !link.row(&level.query)?.flag(0) {
             return Ok(None);
         }
-        let mut session = Session { choice: Choice::None, set_for: Sender::Test };
+        let mut session = Session {
+            choice: Choice::None,
+            set_for: Sender::Test,
+        };
         let mut profile = None;
-        if let Some(DefaultLevel { resets: Resets::ToLogin(name, value), .. }) = self.removed_level() {
+        if let Some(DefaultLevel {
+            resets: Resets::ToLogin(name, value),
+            ..
+        }) = self.removed_level()
+        {
             session.set_for = Sender::Application;
-            profile = Some([link.profile.clone(), vec![(name.to_string(), value.to_string())]].concat());
+            profile = Some(
+                [
+                    link.profile.clone(),
+                    vec![(name.to_string(), value.to_string())],
+                ]
+                .concat(),
+            );
         }
         self.sessions.insert(conn, session);
         Ok(profile.filter(|_| is_new))
@@ -100,19 +128,34 @@ impl Removal {
                 Sender::Application => &level.lower,
                 Sender::Test => &level.restore,
             })?;
-            self.sessions.entry(conn).and_modify(|session| session.set_for = sender);
+            self.sessions
+                .entry(conn)
+                .and_modify(|session| session.set_for = sender);
         }
         Ok(())
     }
 
     fn removed_level(&self) -> Option<&DefaultLevel> {
-        self.protection.default_level.as_ref().filter(|_| self.guard.site == Some(Site::DefaultLevel))
+        self.protection
+            .default_level
+            .as_ref()
+            .filter(|_| self.guard.site == Some(Site::DefaultLevel))
     }
 
     /// The text to send in place of the request's own, if any.
-    pub fn rewrite(&mut self, request: &Request, conn: u64, sender: Sender) -> Result<Option<String>> {
+    pub fn rewrite(
+        &mut self,
+        request: &Request,
+        conn: u64,
+        sender: Sender,
+    ) -> Result<Option<String>> {
         let tokens = self.syntax.tokens(&request.sql);
-        let mut cuts = self.change.repair.as_ref().map(|rule| rule(&tokens)).unwrap_or_default();
+        let mut cuts = self
+            .change
+            .repair
+            .as_ref()
+            .map(|rule| rule(&tokens))
+            .unwrap_or_default();
         self.follow_level(&tokens, request.role, conn, sender);
         if sender == Sender::Application {
             cuts.extend(self.application_cuts(request, &tokens));
@@ -121,8 +164,12 @@ impl Removal {
         // A driver that is told the number of parameters would fail by itself, and the server never
         // say why.
         let parameters = |sql| count_parameters(sql, self.syntax).max(request.params.types.len());
-        if text.as_deref().is_some_and(|text| parameters(text) != parameters(&request.sql)) {
-            let cause = "the statement is not valid without it, because its number of parameters changes";
+        if text
+            .as_deref()
+            .is_some_and(|text| parameters(text) != parameters(&request.sql))
+        {
+            let cause =
+                "the statement is not valid without it, because its number of parameters changes";
             let fix = "Keep each parameter in the replacement, as in \"AND version = ?\" => \"AND \
                  ? IS NOT NULL\".";
             return Err(Error::new(cause).fix(fix));
@@ -137,8 +184,13 @@ impl Removal {
 
     fn application_cuts(&mut self, request: &Request, tokens: &[Token]) -> Vec<Cut> {
         // A replacement may span statements.
-        let is_spanning = self.guard.replacement.is_some() && self.syntax.lex(&self.guard.text).any(|own| own.is(";"));
-        let statements = if is_spanning { vec![tokens] } else { sql::statements(tokens) };
+        let is_spanning = self.guard.replacement.is_some()
+            && self.syntax.lex(&self.guard.text).any(|own| own.is(";"));
+        let statements = if is_spanning {
+            vec![tokens]
+        } else {
+            sql::statements(tokens)
+        };
         let mut cuts = Vec::new();
         for statement in statements {
             cuts.extend(self.statement_cuts(request, statement));
@@ -147,7 +199,11 @@ impl Removal {
             self.note_named_functions(&request.sql);
             return cuts;
         }
-        if let Some(DefaultLevel { resets: Resets::Rewritten(rule), .. }) = self.removed_level() {
+        if let Some(DefaultLevel {
+            resets: Resets::Rewritten(rule),
+            ..
+        }) = self.removed_level()
+        {
             cuts.extend(rule(tokens));
         }
         cuts.extend(self.protection.unlocks(tokens));
@@ -169,7 +225,11 @@ impl Removal {
             let own_cuts = self.protection.find(&self.syntax.tokens(&with_guard), None);
             self.replaced = own_cuts
                 .and_then(|(_, cuts)| rules::apply(&with_guard, cuts))
-                .map(|without_guard| Replaced { with_guard, without_guard, given_types: request.params.types.clone() });
+                .map(|without_guard| Replaced {
+                    with_guard,
+                    without_guard,
+                    given_types: request.params.types.clone(),
+                });
         }
         cuts
     }
@@ -196,7 +256,10 @@ impl Removal {
             let runs_at_default = session.choice.follow(statement, level) && role != Role::Internal;
             if sender == Sender::Application && (!is_removed || session.set_for == sender) {
                 let is_meant = runs_at_default && self.protection.narrowing.is_empty();
-                self.usage.add(Site::DefaultLevel, if is_meant { Fit::Exact } else { Fit::Unused });
+                self.usage.add(
+                    Site::DefaultLevel,
+                    if is_meant { Fit::Exact } else { Fit::Unused },
+                );
             }
         }
     }
@@ -210,7 +273,12 @@ impl Removal {
                 self.usage.add(site, Fit::Exact);
             }
         }
-        if let Some(Replaced { with_guard, without_guard, given_types }) = &self.replaced {
+        if let Some(Replaced {
+            with_guard,
+            without_guard,
+            given_types,
+        }) = &self.replaced
+        {
             let before = dialect.statement_types(link, with_guard, given_types);
             let after = dialect.statement_types(link, without_guard, given_types);
             match (before, after) {
@@ -226,5 +294,7 @@ impl Removal {
 
 fn count_parameters(sql: &str, syntax: Syntax) -> usize {
     let params = syntax.lex(sql).filter(|token| token.kind == Kind::Param);
-    params.fold(0, |highest, param| param.text[1..].parse().unwrap_or(highest + 1).max(highest))
+    params.fold(0, |highest, param| {
+        param.text[1..].parse().unwrap_or(highest + 1).max(highest)
+    })
 }

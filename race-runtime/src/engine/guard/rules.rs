@@ -18,7 +18,10 @@ impl Cut {
     pub fn replacing(tokens: &[Token], range: Range<usize>, with: &str) -> Self {
         let mut edits = Edits::default();
         edits.replace(&tokens[range.clone()], with);
-        Self { at: range.start, edits }
+        Self {
+            at: range.start,
+            edits,
+        }
     }
 }
 
@@ -35,7 +38,10 @@ pub fn replacement(syntax: Syntax, from: &str, to: &str) -> Rule {
     let from = from.to_owned();
     let to = to.to_owned();
     Box::new(move |tokens| {
-        sql::find(tokens, &syntax.tokens(&from)).into_iter().map(|found| Cut::replacing(tokens, found, &to)).collect()
+        sql::find(tokens, &syntax.tokens(&from))
+            .into_iter()
+            .map(|found| Cut::replacing(tokens, found, &to))
+            .collect()
     })
 }
 
@@ -45,7 +51,10 @@ pub fn row_lock(syntax: Syntax, clause: &'static str) -> Rule {
         for found in sql::find(tokens, &syntax.tokens(clause)) {
             let end = after_lock_options(tokens, found.end);
             // `CREATE POLICY .. FOR UPDATE USING ..` locks nothing.
-            if !tokens.get(end).is_some_and(|next| next.is_any(&["USING", "TO", "WITH"])) {
+            if !tokens
+                .get(end)
+                .is_some_and(|next| next.is_any(&["USING", "TO", "WITH"]))
+            {
                 cuts.push(Cut::replacing(tokens, found.start..end, ""));
             }
         }
@@ -59,7 +68,10 @@ pub fn after_lock_options(tokens: &[Token], from: usize) -> usize {
     let mut end = from;
     if sql::reads(tokens, end, &["OF"]) {
         end += 2;
-        while tokens.get(end).is_some_and(|token| token.is_any(&[",", "."])) {
+        while tokens
+            .get(end)
+            .is_some_and(|token| token.is_any(&[",", "."]))
+        {
             end += 2;
         }
     }
@@ -77,10 +89,15 @@ pub fn table_lock(nothing: &'static str) -> Rule {
         let mut cuts = Vec::new();
         for at in 0..tokens.len() {
             let starts = at == 0 || tokens[at - 1].is_any(&[";", "BEGIN", "THEN", "ELSE", "LOOP"]);
-            let has_table =
-                tokens.get(at + 1).is_some_and(|next| next.name().is_some() && !next.is_any(&["END", "ELSE", "WHEN"]));
+            let has_table = tokens.get(at + 1).is_some_and(|next| {
+                next.name().is_some() && !next.is_any(&["END", "ELSE", "WHEN"])
+            });
             if starts && tokens[at].is("LOCK") && has_table {
-                cuts.push(Cut::replacing(tokens, at..sql::seek(tokens, at, |token| token.is(";")), nothing));
+                cuts.push(Cut::replacing(
+                    tokens,
+                    at..sql::seek(tokens, at, |token| token.is(";")),
+                    nothing,
+                ));
             }
         }
         cuts
@@ -109,7 +126,11 @@ pub fn isolation(syntax: Syntax, level: &'static str, setting: &'static str) -> 
 pub fn level_values(tokens: &[Token]) -> Vec<usize> {
     let mut values = Vec::new();
     for name in (0..tokens.len()).filter(|at| is_level_setting(&tokens[*at])) {
-        let operator = if sql::reads(tokens, name + 1, &[":", "="]) { name + 2 } else { name + 1 };
+        let operator = if sql::reads(tokens, name + 1, &[":", "="]) {
+            name + 2
+        } else {
+            name + 1
+        };
         if operator + 1 < tokens.len() && tokens[operator].is_any(&["=", "TO", ","]) {
             values.push(operator + 1);
         }
@@ -118,10 +139,17 @@ pub fn level_values(tokens: &[Token]) -> Vec<usize> {
 }
 
 pub fn is_level_setting(token: &Token) -> bool {
-    token.text.to_ascii_lowercase().contains("transaction_isolation")
+    token
+        .text
+        .to_ascii_lowercase()
+        .contains("transaction_isolation")
 }
 
 /// Whether this one token is `level`, as a setting's value.
 pub fn spells_level(token: &Token, level: &str) -> bool {
-    token.text.trim_matches(['\'', '"']).replace('-', " ").eq_ignore_ascii_case(level)
+    token
+        .text
+        .trim_matches(['\'', '"'])
+        .replace('-', " ")
+        .eq_ignore_ascii_case(level)
 }

@@ -11,7 +11,9 @@ use crate::sql::{self, Syntax, Token};
 const LEVELS: &[&str] = &["SERIALIZABLE", "REPEATABLE READ"];
 
 /// What SQL allows after a locking clause.
-const AFTER_ROW_LOCK: &[&str] = &[")", ";", "LIMIT", "OFFSET", "FETCH", "FOR", "INTO", "UNION", "LOOP", "ON"];
+const AFTER_ROW_LOCK: &[&str] = &[
+    ")", ";", "LIMIT", "OFFSET", "FETCH", "FOR", "INTO", "UNION", "LOOP", "ON",
+];
 
 /// The protections that an engine has words for.
 pub struct Vocabulary {
@@ -47,13 +49,23 @@ pub fn read(guard: &Guard, vocabulary: &Vocabulary) -> Result<(Meaning, Narrowin
         return Ok((meaning, Narrowing::default()));
     };
     if found.iter().any(|(other, _)| *other != meaning) {
-        return Err(Error::new("it names more than one protection").fix("Give each a guard of its own."));
+        return Err(
+            Error::new("it names more than one protection").fix("Give each a guard of its own.")
+        );
     }
     let next = tokens.get(rules::after_lock_options(&tokens, words.end));
-    if matches!(meaning, Meaning::RowLock(_)) && next.is_some_and(|next| !next.is_any(AFTER_ROW_LOCK)) {
+    if matches!(meaning, Meaning::RowLock(_))
+        && next.is_some_and(|next| !next.is_any(AFTER_ROW_LOCK))
+    {
         return Err(guard.unknown());
     }
-    let text = |tokens: &[Token]| tokens.iter().map(|token| token.text).collect::<Vec<_>>().join(" ");
+    let text = |tokens: &[Token]| {
+        tokens
+            .iter()
+            .map(|token| token.text)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
     let narrowing = Narrowing {
         syntax: vocabulary.syntax,
         whole: text(&tokens),
@@ -68,10 +80,18 @@ fn protections(tokens: &[Token], vocabulary: &Vocabulary) -> Vec<(Meaning, Range
     let mut found = Vec::new();
     let find = |words| sql::find(tokens, &vocabulary.syntax.tokens(words));
     for clause in vocabulary.row_locks {
-        found.extend(find(clause).into_iter().map(|words| (Meaning::RowLock(clause), words)));
+        found.extend(
+            find(clause)
+                .into_iter()
+                .map(|words| (Meaning::RowLock(clause), words)),
+        );
     }
     for words in ["LOCK TABLE", "LOCK TABLES"] {
-        found.extend(find(words).into_iter().map(|words| (Meaning::TableLock, words)));
+        found.extend(
+            find(words)
+                .into_iter()
+                .map(|words| (Meaning::TableLock, words)),
+        );
     }
     for function in vocabulary.lock_functions {
         for mut words in find(function) {
@@ -84,9 +104,19 @@ fn protections(tokens: &[Token], vocabulary: &Vocabulary) -> Vec<(Meaning, Range
     }
     for level in LEVELS {
         let mut all = find(level);
-        all.extend(sql::find(tokens, &vocabulary.syntax.tokens(&level.replace(' ', "-"))));
-        all.extend((0..tokens.len()).filter(|at| rules::spells_level(&tokens[*at], level)).map(|at| at..at + 1));
-        found.extend(all.into_iter().map(|words| (Meaning::Isolation(level), words)));
+        all.extend(sql::find(
+            tokens,
+            &vocabulary.syntax.tokens(&level.replace(' ', "-")),
+        ));
+        all.extend(
+            (0..tokens.len())
+                .filter(|at| rules::spells_level(&tokens[*at], level))
+                .map(|at| at..at + 1),
+        );
+        found.extend(
+            all.into_iter()
+                .map(|words| (Meaning::Isolation(level), words)),
+        );
     }
     // PostgreSQL's LOCK may leave the word TABLE out.
     let is_lock = matches!(tokens, [first, second, ..] if first.is("LOCK") && !second.is("IN"));
@@ -113,5 +143,8 @@ fn constraint(mut tokens: &[Token]) -> Option<Meaning> {
         [name, on, table, ..] if on.is("ON") => (Some(table.name()?), name),
         _ => return None,
     };
-    Some(Meaning::Constraint { owner: owner.map(String::from), name: name.name()?.into() })
+    Some(Meaning::Constraint {
+        owner: owner.map(String::from),
+        name: name.name()?.into(),
+    })
 }

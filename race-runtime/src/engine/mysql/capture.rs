@@ -15,7 +15,8 @@ use crate::error::Result;
 const MAX_SEED_BYTES: usize = 12 << 20;
 
 /// The next id of each table, for [`Contents`]. A table that has never been opened shows none.
-const NEXT_IDS: &str = "SELECT TABLE_NAME, GREATEST(IFNULL(AUTO_INCREMENT, 1), 1) FROM information_schema.TABLES
+const NEXT_IDS: &str =
+    "SELECT TABLE_NAME, GREATEST(IFNULL(AUTO_INCREMENT, 1), 1) FROM information_schema.TABLES
                          WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE = 'BASE TABLE'";
 
 const TABLES: &str = "
@@ -51,7 +52,9 @@ const OWN_COLLATION: &str = "
      WHERE SCHEMA_NAME = DATABASE() AND DEFAULT_COLLATION_NAME <> @@collation_server";
 
 /// What may change the schema, unless a bracket follows and makes it a function.
-const DDL: &[&str] = &["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "EXECUTE", "ANALYZE", "OPTIMIZE"];
+const DDL: &[&str] = &[
+    "CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "EXECUTE", "ANALYZE", "OPTIMIZE",
+];
 
 struct Column<'a> {
     name: &'a str,
@@ -78,15 +81,27 @@ pub(super) fn snapshot(link: &mut Link) -> Result<String> {
     let cascades = by_table(&cascades);
     let columns = by_table(&columns);
     let secondary_indexes = by_table(&secondary_indexes);
-    let index: HashMap<_, _> = listed.iter().enumerate().map(|(at, table)| (table.text(0), at)).collect();
+    let index: HashMap<_, _> = listed
+        .iter()
+        .enumerate()
+        .map(|(at, table)| (table.text(0), at))
+        .collect();
 
     let mut tables = Vec::new();
     let mut room = MAX_SEED_BYTES;
     let mut contents_query = String::new();
     for [name, next_id, engine] in listed.iter().map(Row::columns) {
-        let columns: Vec<_> = columns.get(name).into_iter().flatten().map(|row| Column::read(row)).collect();
+        let columns: Vec<_> = columns
+            .get(name)
+            .into_iter()
+            .flatten()
+            .map(|row| Column::read(row))
+            .collect();
         let next_id = row::optional_number(next_id)?;
-        let Seeds { has_rows, mut restore } = read_seeds(link, name, next_id, &columns, room)?;
+        let Seeds {
+            has_rows,
+            mut restore,
+        } = read_seeds(link, name, next_id, &columns, room)?;
         // MySQL cannot switch a trigger off, and other engines keep their rows in other tables or
         // on other servers.
         let fires_on_insert = |[_code, table, event]: [&str; 3]| table == name && event == "INSERT";
@@ -96,10 +111,16 @@ pub(super) fn snapshot(link: &mut Link) -> Result<String> {
         }
         room = room.saturating_sub(restore.as_ref().map_or(0, String::len));
 
-        let keys = cascades.get(name).into_iter().flatten().map(|key| key.columns());
+        let keys = cascades
+            .get(name)
+            .into_iter()
+            .flatten()
+            .map(|key| key.columns());
         let mut table = Table {
             name: name.into(),
-            children: keys.filter_map(|[_parent, child]| index.get(child).copied()).collect(),
+            children: keys
+                .filter_map(|[_parent, child]| index.get(child).copied())
+                .collect(),
             restore,
             checksum: String::new(),
             is_counted: engine == "InnoDB",
@@ -121,21 +142,38 @@ pub(super) fn snapshot(link: &mut Link) -> Result<String> {
         contents = Contents::record(link, &(contents_query + NEXT_IDS))?;
     }
     let effects = effects(link, &triggers, &events)?;
-    Ok(Snapshot { effects, has_events: !events.is_empty(), tables, contents }.pack())
+    Ok(Snapshot {
+        effects,
+        has_events: !events.is_empty(),
+        tables,
+        contents,
+    }
+    .pack())
 }
 
 impl<'a> Column<'a> {
     fn read(row: &'a Row) -> Self {
         let [_table, name, data_type, charset, extra] = row.columns();
-        Self { name, data_type, charset, is_auto_increment: extra.contains("auto_increment") }
+        Self {
+            name,
+            data_type,
+            charset,
+            is_auto_increment: extra.contains("auto_increment"),
+        }
     }
 }
 
 /// An expression that changes with any value in the table. CHECKSUM TABLE can miss two rows that
 /// swap values.
 fn hash_of_rows(table: &str, columns: &[Column]) -> String {
-    let row_hash = format!("CAST(CONV(LEFT(SHA2({}, 256), 16), 16, 10) AS UNSIGNED)", row_constant(columns));
-    format!("(SELECT CONCAT_WS(' ', COUNT(*), SUM({row_hash})) FROM {})", identifier(table))
+    let row_hash = format!(
+        "CAST(CONV(LEFT(SHA2({}, 256), 16), 16, 10) AS UNSIGNED)",
+        row_constant(columns)
+    );
+    format!(
+        "(SELECT CONCAT_WS(' ', COUNT(*), SUM({row_hash})) FROM {})",
+        identifier(table)
+    )
 }
 
 /// Groups rows that start with a table's name.
@@ -170,11 +208,20 @@ fn effects(link: &mut Link, triggers: &[Row], events: &[Row]) -> Result<SchemaEf
 }
 
 fn has_ddl(code: &str) -> bool {
-    SYNTAX.tokens(code).windows(2).any(|pair| pair[0].is_any(DDL) && !pair[1].is("("))
+    SYNTAX
+        .tokens(code)
+        .windows(2)
+        .any(|pair| pair[0].is_any(DDL) && !pair[1].is("("))
 }
 
 /// The rows can be restored only if their text fits in `room` bytes.
-fn read_seeds(link: &mut Link, table: &str, next_id: Option<u64>, columns: &[Column], room: usize) -> Result<Seeds> {
+fn read_seeds(
+    link: &mut Link,
+    table: &str,
+    next_id: Option<u64>,
+    columns: &[Column],
+    room: usize,
+) -> Result<Seeds> {
     let table = identifier(table);
     let row = row_constant(columns);
     let highest_id = match columns.iter().find(|column| column.is_auto_increment) {
@@ -189,12 +236,16 @@ fn read_seeds(link: &mut Link, table: &str, next_id: Option<u64>, columns: &[Col
         is_lossy += &format!(" OR {json} <> {read}");
         is_lossy += &format!(" OR JSON_STORAGE_SIZE({json}) <> JSON_STORAGE_SIZE({read})");
     }
-    let summary =
-        link.row(&format!("SELECT COUNT(*), SUM(LENGTH({row}) + 1), {highest_id}, MAX({is_lossy}) FROM {table}"))?;
+    let summary = link.row(&format!(
+        "SELECT COUNT(*), SUM(LENGTH({row}) + 1), {highest_id}, MAX({is_lossy}) FROM {table}"
+    ))?;
     let [count, bytes, highest_id, is_lossy] = summary.columns();
     let has_rows = row::number::<u64>(count)? > 0;
     if row::optional_number(bytes)? > Some(room) || row::flag(is_lossy) {
-        return Ok(Seeds { has_rows, restore: None });
+        return Ok(Seeds {
+            has_rows,
+            restore: None,
+        });
     }
     let mut sql = String::new();
     if has_rows {
@@ -210,12 +261,18 @@ fn read_seeds(link: &mut Link, table: &str, next_id: Option<u64>, columns: &[Col
     {
         sql += &format!("ALTER TABLE {table} AUTO_INCREMENT = {next_id};");
     }
-    Ok(Seeds { has_rows, restore: Some(sql) })
+    Ok(Seeds {
+        has_rows,
+        restore: Some(sql),
+    })
 }
 
 /// An expression that gives a row as it is written after VALUES.
 fn row_constant(columns: &[Column]) -> String {
-    format!("CONCAT('(', CONCAT_WS(',', {}), ')')", list(columns.iter().map(constant)))
+    format!(
+        "CONCAT('(', CONCAT_WS(',', {}), ')')",
+        list(columns.iter().map(constant))
+    )
 }
 
 /// An expression that gives the column's value as an SQL constant.
@@ -226,7 +283,10 @@ fn constant(column: &Column) -> String {
         ("json", _) => format!("CONCAT('_utf8mb4 X''', HEX(CONVERT({name} USING utf8mb4)), '''')"),
         ("float", _) => format!("CONCAT(CAST({name} AS DOUBLE))"),
         ("bit", _) => format!("CONCAT({name} + 0)"),
-        ("tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" | "double" | "year", _) => {
+        (
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" | "double" | "year",
+            _,
+        ) => {
             format!("CONCAT({name})")
         }
         ("date" | "time" | "datetime" | "timestamp", _) => format!("CONCAT('''', {name}, '''')"),

@@ -52,7 +52,8 @@ pub(super) mod capability {
     pub const ANY_COMPRESSION: u32 = COMPRESS | ZSTD_COMPRESSION;
     pub const ALL_MULTI: u32 = MULTI_STATEMENTS | MULTI_RESULTS | PS_MULTI_RESULTS;
     /// What a client may choose, and its link then has too.
-    pub const OPTIONAL: u32 = ALL_MULTI | DEPRECATE_EOF | FOUND_ROWS | LOCAL_FILES | IGNORE_SPACE | INTERACTIVE;
+    pub const OPTIONAL: u32 =
+        ALL_MULTI | DEPRECATE_EOF | FOUND_ROWS | LOCAL_FILES | IGNORE_SPACE | INTERACTIVE;
 }
 
 /// The flags at the end of a result: `SERVER_STATUS_*`.

@@ -48,7 +48,12 @@ impl Connect for My {
         url::parse(url)
     }
 
-    fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>) -> Result<Link> {
+    fn connect(
+        &self,
+        address: &Address,
+        database: &str,
+        profile: Option<&Profile>,
+    ) -> Result<Link> {
         let mut link = login(address, database, profile.map_or(HARNESS, LoginOptions::of))?;
         if profile.is_none() {
             set_up_harness(&mut link)?;
@@ -65,12 +70,23 @@ impl Connect for My {
         let max_connections = requirements::check(&mut link)?;
         check_parameters(&mut link)?;
         let version = text(&link.login_info);
-        let server_info =
-            ServerInfo { version, max_connections, is_proxied, control_id: link.id, ..ServerInfo::default() };
+        let server_info = ServerInfo {
+            version,
+            max_connections,
+            is_proxied,
+            control_id: link.id,
+            ..ServerInfo::default()
+        };
         Ok((link, server_info))
     }
 
-    fn open(&self, address: &Address, database: &str, profile: &Profile, _: &ServerInfo) -> Result<Link> {
+    fn open(
+        &self,
+        address: &Address,
+        database: &str,
+        profile: &Profile,
+        _: &ServerInfo,
+    ) -> Result<Link> {
         let mut link = self.connect(address, database, Some(profile))?;
         let row = link.row(&format!(
             "{SESSION_ID}, NULLIF(@@innodb_lock_wait_timeout, {DEFAULT_ROW_WAIT_SECONDS}), \
@@ -78,14 +94,19 @@ impl Connect for My {
         ))?;
         let [id, row_wait, table_wait] = row.columns();
         link.correct_id(id)?;
-        let timeout = |seconds| row::optional_number(seconds).map(|seconds| seconds.map(Duration::from_secs));
+        let timeout =
+            |seconds| row::optional_number(seconds).map(|seconds| seconds.map(Duration::from_secs));
         link.user_timeouts.row_lock = timeout(row_wait)?;
         link.user_timeouts.lock = timeout(table_wait)?;
         Ok(link)
     }
 
     fn send(&self, link: &mut Link, sql: &str) {
-        packet::put(&mut link.socket.outbox, 0, &[&[command::QUERY], sql.as_bytes()].concat());
+        packet::put(
+            &mut link.socket.outbox,
+            0,
+            &[&[command::QUERY], sql.as_bytes()].concat(),
+        );
     }
 
     fn receive(&self, link: &mut Link) -> Result<Vec<Row>> {
@@ -104,8 +125,11 @@ impl Connect for My {
         let tables = shorter(link.user_timeouts.lock);
         // A reset also forgets what the client chose when it logged in.
         let LoginOptions { flags, collation } = LoginOptions::of(&link.profile);
-        let mode =
-            if flags & capability::IGNORE_SPACE == 0 { "" } else { ", sql_mode = CONCAT(@@sql_mode, ',IGNORE_SPACE')" };
+        let mode = if flags & capability::IGNORE_SPACE == 0 {
+            ""
+        } else {
+            ", sql_mode = CONCAT(@@sql_mode, ',IGNORE_SPACE')"
+        };
         link.send(&format!(
             "SET innodb_lock_wait_timeout = {rows}, lock_wait_timeout = {tables}, \
              character_set_client = {collation}, character_set_results = {collation}, \
@@ -125,9 +149,17 @@ impl Connect for My {
         let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
         let place = match &address.socket {
             Some(path) => format!("-S {}", quoted(&path.to_string_lossy())),
-            None => format!("--protocol=tcp -h {} -P {}", quoted(&address.host), address.port),
+            None => format!(
+                "--protocol=tcp -h {} -P {}",
+                quoted(&address.host),
+                address.port
+            ),
         };
-        let ask = if address.password.is_empty() { "" } else { " -p" };
+        let ask = if address.password.is_empty() {
+            ""
+        } else {
+            " -p"
+        };
         format!("mysql {place} -u {}{ask} {database}", quoted(&address.user))
     }
 }
@@ -145,7 +177,9 @@ fn check_parameters(link: &mut Link) -> Result<()> {
     }
     let session = url::sqlx_session(&link.address);
     link.execute(&session).map_err(|error| {
-        error.fix("Correct `timezone`, `charset` or `collation` in the URL. Write a plus sign as %2B.")
+        error.fix(
+            "Correct `timezone`, `charset` or `collation` in the URL. Write a plus sign as %2B.",
+        )
     })?;
     link.execute(&format!("{HARNESS_SESSION}, sql_mode = DEFAULT"))
 }

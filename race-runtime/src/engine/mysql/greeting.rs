@@ -36,7 +36,10 @@ pub(super) struct MyGreeting {
 /// TLS or an RSA key.
 fn swapped_scramble(password: &str, nonce: &[u8]) -> Vec<u8> {
     let once = Sha256::digest(password);
-    let mask = Sha256::new().chain_update(nonce).chain_update(Sha256::digest(once)).finalize();
+    let mask = Sha256::new()
+        .chain_update(nonce)
+        .chain_update(Sha256::digest(once))
+        .finalize();
     once.iter().zip(mask).map(|(a, b)| a ^ b).collect()
 }
 
@@ -45,7 +48,8 @@ impl MyGreeting {
         static ALIASES: AtomicU32 = AtomicU32::new(2_000_000_000);
         let alias = ALIASES.fetch_add(1, Ordering::Relaxed);
         let nonce = secret(10);
-        let capabilities = (capability::BASIC | capability::OPTIONAL | capability::CONNECT_WITH_DB).to_le_bytes();
+        let capabilities =
+            (capability::BASIC | capability::OPTIONAL | capability::CONNECT_WITH_DB).to_le_bytes();
         let (nonce_start, nonce_end) = nonce.as_bytes().split_at(8);
 
         let mut payload = vec![PROTOCOL_VERSION];
@@ -66,7 +70,14 @@ impl MyGreeting {
         payload.extend(SHA2.as_bytes());
         payload.push(0);
         packet::put(to_client, 0, &payload);
-        Self { alias, nonce, hello: None, proof: Vec::new(), swapped: Cell::new(false), sequence: 1 }
+        Self {
+            alias,
+            nonce,
+            hello: None,
+            proof: Vec::new(),
+            swapped: Cell::new(false),
+            sequence: 1,
+        }
     }
 
     /// Reads the client's response, and gives the plugin that it used.
@@ -83,11 +94,23 @@ impl MyGreeting {
             packet::number(&mut fields)?
         };
         self.proof = fields.bytes(length.try_into().ok()?)?.into();
-        let database = if flags & capability::CONNECT_WITH_DB == 0 { String::new() } else { fields.string()? };
-        let profile = LoginOptions { flags: flags & capability::OPTIONAL, collation }.profile();
+        let database = if flags & capability::CONNECT_WITH_DB == 0 {
+            String::new()
+        } else {
+            fields.string()?
+        };
+        let profile = LoginOptions {
+            flags: flags & capability::OPTIONAL,
+            collation,
+        }
+        .profile();
         // Some clients compress even though the greeting did not offer it.
         self.hello = Some(match flags & capability::ANY_COMPRESSION {
-            0 => Hello::Login { user, database, profile },
+            0 => Hello::Login {
+                user,
+                database,
+                profile,
+            },
             _ => Hello::Unsupported(NO_COMPRESSION),
         });
         Some(fields.string().unwrap_or_default())
@@ -95,7 +118,11 @@ impl MyGreeting {
 }
 
 impl Greeting for MyGreeting {
-    fn advance(&mut self, from_client: &mut Vec<u8>, to_client: &mut Vec<u8>) -> Result<Option<Hello>> {
+    fn advance(
+        &mut self,
+        from_client: &mut Vec<u8>,
+        to_client: &mut Vec<u8>,
+    ) -> Result<Option<Hello>> {
         let Some((length, sequence)) = packet::peek(from_client) else {
             return Ok(None);
         };
@@ -109,7 +136,11 @@ impl Greeting for MyGreeting {
         self.sequence = sequence.wrapping_add(1);
         if self.hello.is_some() {
             self.proof = payload;
-        } else if self.response(&payload).ok_or_else(|| Error::protocol("a malformed login"))? != SHA2 {
+        } else if self
+            .response(&payload)
+            .ok_or_else(|| Error::protocol("a malformed login"))?
+            != SHA2
+        {
             packet::put(
                 to_client,
                 self.sequence,
@@ -139,7 +170,9 @@ impl Greeting for MyGreeting {
             sequence = sequence.wrapping_add(1);
         }
         packet::put_ok(to_client, sequence, status::AUTOCOMMIT);
-        Box::new(MyWire::new(LoginOptions::of(&link.profile).flags & capability::DEPRECATE_EOF != 0))
+        Box::new(MyWire::new(
+            LoginOptions::of(&link.profile).flags & capability::DEPRECATE_EOF != 0,
+        ))
     }
 
     fn alias(&self) -> Option<u64> {

@@ -27,9 +27,14 @@ const LOWERED: &str = "'READ-COMMITTED'";
 impl RemoveGuards for My {
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection> {
         let (meaning, narrowing) = spelling::read(guard, &VOCABULARY)?;
-        let mut protection = Protection { narrowing, ..Protection::default() };
+        let mut protection = Protection {
+            narrowing,
+            ..Protection::default()
+        };
         match meaning {
-            Meaning::Replacement(to) => protection.rule = Some(rules::replacement(SYNTAX, &guard.text, &to)),
+            Meaning::Replacement(to) => {
+                protection.rule = Some(rules::replacement(SYNTAX, &guard.text, &to))
+            }
             Meaning::RowLock(clause) => protection.rule = Some(rules::row_lock(SYNTAX, clause)),
             Meaning::TableLock => protection.rule = Some(rules::table_lock("DO 0")),
             Meaning::Isolation(level) => {
@@ -57,7 +62,10 @@ impl RemoveGuards for My {
             return Ok(SchemaChange::default());
         };
         drop_index(link, table, name)?;
-        Ok(SchemaChange { taints_database: true, ..SchemaChange::default() })
+        Ok(SchemaChange {
+            taints_database: true,
+            ..SchemaChange::default()
+        })
     }
 
     fn statement_types(&self, link: &mut Link, sql: &str, _: &[u32]) -> Result<Vec<u32>> {
@@ -65,7 +73,9 @@ impl RemoveGuards for My {
     }
 
     fn disable_statement_cache(&self, options: &mut dyn Any) {
-        let options: &mut MySqlConnectOptions = options.downcast_mut().expect("the options are this engine's");
+        let options: &mut MySqlConnectOptions = options
+            .downcast_mut()
+            .expect("the options are this engine's");
         *options = options.clone().statement_cache_capacity(0);
     }
 }
@@ -84,7 +94,10 @@ fn default_level(level: &str) -> DefaultLevel {
 fn level_resets(tokens: &[Token]) -> Vec<Cut> {
     let mut cuts = Vec::new();
     for at in rules::level_values(tokens) {
-        for value in [&["DEFAULT"][..], &["@", "@", "GLOBAL", ".", "transaction_isolation"]] {
+        for value in [
+            &["DEFAULT"][..],
+            &["@", "@", "GLOBAL", ".", "transaction_isolation"],
+        ] {
             if !tokens[at - 1].is(",") && sql::reads(tokens, at, value) {
                 cuts.push(Cut::replacing(tokens, at..at + value.len(), LOWERED));
             }
@@ -96,11 +109,18 @@ fn level_resets(tokens: &[Token]) -> Vec<Cut> {
 fn get_lock(tokens: &[Token]) -> Vec<Cut> {
     let cut = |call: sql::Call| {
         // The arguments stay, since parameters are counted by position.
-        let mut cut = Cut::replacing(tokens, call.name..call.name + 1, "(1 + 0 * LENGTH(CONCAT_WS");
+        let mut cut = Cut::replacing(
+            tokens,
+            call.name..call.name + 1,
+            "(1 + 0 * LENGTH(CONCAT_WS",
+        );
         cut.edits.insert(tokens[call.close].end(), "))");
         cut
     };
-    sql::calls(tokens, &["GET_LOCK"]).into_iter().map(cut).collect()
+    sql::calls(tokens, &["GET_LOCK"])
+        .into_iter()
+        .map(cut)
+        .collect()
 }
 
 /// The release still runs, in case another site took the lock.
@@ -109,9 +129,15 @@ fn release_lock(tokens: &[Token]) -> Vec<Cut> {
         let mut edits = Edits::default();
         edits.insert(tokens[call.name].start, "(1 + 0 * ISNULL(");
         edits.insert(tokens[call.close].end(), "))");
-        Cut { at: call.name, edits }
+        Cut {
+            at: call.name,
+            edits,
+        }
     };
-    sql::calls(tokens, &["RELEASE_LOCK"]).into_iter().map(cut).collect()
+    sql::calls(tokens, &["RELEASE_LOCK"])
+        .into_iter()
+        .map(cut)
+        .collect()
 }
 
 fn find_indexes(link: &mut Link, table: Option<&str>, name: &str) -> Result<Vec<Site>> {
@@ -122,7 +148,12 @@ fn find_indexes(link: &mut Link, table: Option<&str>, name: &str) -> Result<Vec<
     ))?;
     let tables = found.iter().map(|row| row.text(0));
     let meant = tables.filter(|found| table.is_none_or(|table| table.eq_ignore_ascii_case(found)));
-    Ok(meant.map(|table| Site::Constraint { table: table.into(), name: name.into() }).collect())
+    Ok(meant
+        .map(|table| Site::Constraint {
+            table: table.into(),
+            name: name.into(),
+        })
+        .collect())
 }
 
 /// A plain index takes the unique one's place, because which rows MySQL locks depends on the
@@ -142,8 +173,11 @@ fn drop_index(link: &mut Link, table: &str, name: &str) -> Result<()> {
     link.execute(&format!("ALTER PROCEDURE {MARK} COMMENT '{TAINTED}'"))?;
     let table = identifier(table);
     let index = identifier(name);
-    link.execute(&format!("ALTER TABLE {table} DROP INDEX {index}, ADD INDEX _race_test_plain ({})", key.text(0)))
-        .map_err(|error| error.fix("Guard something else that the test depends on."))
+    link.execute(&format!(
+        "ALTER TABLE {table} DROP INDEX {index}, ADD INDEX _race_test_plain ({})",
+        key.text(0)
+    ))
+    .map_err(|error| error.fix("Guard something else that the test depends on."))
 }
 
 #[cfg(test)]
@@ -154,7 +188,17 @@ mod tests {
     #[test]
     fn get_lock_keeps_its_parameters() {
         let without = "SELECT (1 + 0 * LENGTH(CONCAT_WS(CONCAT(?, ')'), ?)))";
-        rewrites(SYNTAX, &get_lock, "SELECT GET_LOCK(CONCAT(?, ')'), ?)", without);
-        rewrites(SYNTAX, &release_lock, "SELECT RELEASE_LOCK(?)", "SELECT (1 + 0 * ISNULL(RELEASE_LOCK(?)))");
+        rewrites(
+            SYNTAX,
+            &get_lock,
+            "SELECT GET_LOCK(CONCAT(?, ')'), ?)",
+            without,
+        );
+        rewrites(
+            SYNTAX,
+            &release_lock,
+            "SELECT RELEASE_LOCK(?)",
+            "SELECT (1 + 0 * ISNULL(RELEASE_LOCK(?)))",
+        );
     }
 }

@@ -39,7 +39,11 @@ const HARMLESS: &[&str] = &[
     "LOAD",
 ];
 
-const TIME_LIMITS: &[&str] = &["innodb_lock_wait_timeout", "lock_wait_timeout", "max_execution_time"];
+const TIME_LIMITS: &[&str] = &[
+    "innodb_lock_wait_timeout",
+    "lock_wait_timeout",
+    "max_execution_time",
+];
 
 /// The table of the transactions that are open on the whole server.
 pub(super) const HORIZON: &str = "INNODB_TRX";
@@ -49,17 +53,31 @@ impl Inspect for My {
         let tokens = SYNTAX.tokens(sql);
         scope::check(&tokens, scope).map_err(|refusal| refusal.error)?;
         let statements = sql::statements(&tokens);
-        if statements.iter().any(|statement| sql::reads(statement, 0, &["XA", "PREPARE"])) {
-            return Err(Error::new("`XA PREPARE` was refused: the transaction and its locks could outlive the test")
-                .fix("End it with `XA COMMIT .. ONE PHASE` in race tests."));
+        if statements
+            .iter()
+            .any(|statement| sql::reads(statement, 0, &["XA", "PREPARE"]))
+        {
+            return Err(Error::new(
+                "`XA PREPARE` was refused: the transaction and its locks could outlive the test",
+            )
+            .fix("End it with `XA COMMIT .. ONE PHASE` in race tests."));
         }
-        let harmless = |first: &Token| first.is_any(HARMLESS) || first.is("CALL") && !effects.alters_schema;
+        let harmless =
+            |first: &Token| first.is_any(HARMLESS) || first.is("CALL") && !effects.alters_schema;
         let sets_role = |statement: &&[Token]| sql::reads(statement, 0, &["SET", "ROLE"]);
-        let locks =
-            !scope.keeps_lock_names && tokens.iter().any(|token| token.text.len() > 7 && token.is_any(LOCK_FUNCTIONS));
+        let locks = !scope.keeps_lock_names
+            && tokens
+                .iter()
+                .any(|token| token.text.len() > 7 && token.is_any(LOCK_FUNCTIONS));
         Ok(Inspection {
-            text: if locks { scope::map_lock_names(sql, &tokens, &scope.own) } else { None },
-            sets_timeout: locks || scope.keeps_lock_names || tokens.iter().any(|token| token.is_any(TIME_LIMITS)),
+            text: if locks {
+                scope::map_lock_names(sql, &tokens, &scope.own)
+            } else {
+                None
+            },
+            sets_timeout: locks
+                || scope.keeps_lock_names
+                || tokens.iter().any(|token| token.is_any(TIME_LIMITS)),
             // It may be in a string, for PREPARE.
             reads_horizon: sql.to_ascii_uppercase().contains(HORIZON),
             taints_session: statements.iter().any(sets_role),
@@ -69,9 +87,21 @@ impl Inspect for My {
 
     fn scope(&self, link: &mut Link, address: &Address, own: &str) -> Result<Scope> {
         let listed = link.query("SHOW DATABASES")?;
-        let names = listed.iter().map(|row| row.text(0)).chain([address.database.as_str()]);
-        let others = names.filter(|name| !matches!(*name, "" | "information_schema" | "performance_schema" | "sys"));
-        Ok(Scope { own: own.into(), others: others.map(String::from).collect(), keeps_lock_names: false })
+        let names = listed
+            .iter()
+            .map(|row| row.text(0))
+            .chain([address.database.as_str()]);
+        let others = names.filter(|name| {
+            !matches!(
+                *name,
+                "" | "information_schema" | "performance_schema" | "sys"
+            )
+        });
+        Ok(Scope {
+            own: own.into(),
+            others: others.map(String::from).collect(),
+            keeps_lock_names: false,
+        })
     }
 
     fn unalias(&self, sql: &str, real: &dyn Fn(u64) -> Option<u64>) -> Option<String> {

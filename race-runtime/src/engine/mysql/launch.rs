@@ -45,7 +45,12 @@ impl Launch for My {
         let brewed = ["/opt/homebrew/opt", "/usr/local/opt"]
             .map(|dir| ["mysql", "mysql@8.4"].map(|name| format!("{dir}/{name}/bin")));
         let others = ["/usr/sbin", "/usr/libexec", "/usr/local/mysql/bin"].map(String::from);
-        brewed.into_iter().flatten().chain(others).map(PathBuf::from).collect()
+        brewed
+            .into_iter()
+            .flatten()
+            .chain(others)
+            .map(PathBuf::from)
+            .collect()
     }
 
     fn how_to_install(&self) -> &'static str {
@@ -66,6 +71,10 @@ impl Launch for My {
     }
 
     fn private_address(&self, dir: &Path) -> Address {
-        Address { socket: Some(self.socket_in(dir, 0)), user: "root".into(), ..Address::default() }
+        Address {
+            socket: Some(self.socket_in(dir, 0)),
+            user: "root".into(),
+            ..Address::default()
+        }
     }
 }

@@ -37,7 +37,10 @@ impl LoginOptions {
     pub fn of(profile: &Profile) -> Self {
         let read = || {
             let (flags, collation) = profile.first()?;
-            Some(Self { flags: flags.parse().ok()?, collation: collation.parse().ok()? })
+            Some(Self {
+                flags: flags.parse().ok()?,
+                collation: collation.parse().ok()?,
+            })
         };
         read().expect("every MySQL profile comes from `LoginOptions::profile`")
     }
@@ -59,7 +62,13 @@ fn handshake(payload: &[u8]) -> Option<Handshake> {
     let flags = u16::from_le_bytes(fields.array()?);
     let _collation_status_and_reserved = fields.bytes(16)?;
     let nonce = [start, &fields.bytes(13)?[..12]].concat();
-    Some(Handshake { version, id, nonce, flags, plugin: fields.string().unwrap_or(NATIVE.into()) })
+    Some(Handshake {
+        version,
+        id,
+        nonce,
+        flags,
+        plugin: fields.string().unwrap_or(NATIVE.into()),
+    })
 }
 
 /// The link's `login_info` is the server's version.
@@ -70,17 +79,30 @@ pub(super) fn login(address: &Address, database: &str, options: LoginOptions) ->
 fn start_session(address: &Address, database: &str, options: LoginOptions) -> Result<Link> {
     let wants_tls = address.wants_tls()?;
     let mut socket = address.dial()?;
-    let not_mysql = || Error::new("what answered is not a MySQL server").fix("Check the host and port in the URL.");
+    let not_mysql = || {
+        Error::new("what answered is not a MySQL server").fix("Check the host and port in the URL.")
+    };
     socket.need(packet::HEADER)?;
     if socket.inbox[2..4] != [0, 0] {
         return Err(not_mysql());
     }
-    let Handshake { version, id, mut nonce, flags, mut plugin } =
-        handshake(&next(&mut socket)?.0).ok_or_else(not_mysql)?;
+    let Handshake {
+        version,
+        id,
+        mut nonce,
+        flags,
+        mut plugin,
+    } = handshake(&next(&mut socket)?.0).ok_or_else(not_mysql)?;
     if version.contains("MariaDB") || version.starts_with("5.") {
-        let name = if version.contains("MariaDB") { "MariaDB" } else { "MySQL" };
-        return Err(Error::new(format!("{name} {version} is not supported yet: it cannot show lock waits reliably"))
-            .fix("Use MySQL 8 or later."));
+        let name = if version.contains("MariaDB") {
+            "MariaDB"
+        } else {
+            "MySQL"
+        };
+        return Err(Error::new(format!(
+            "{name} {version} is not supported yet: it cannot show lock waits reliably"
+        ))
+        .fix("Use MySQL 8 or later."));
     }
     let encrypt = wants_tls && u32::from(flags) & capability::SSL != 0;
     let mut flags = capability::BASIC | options.flags;
@@ -105,10 +127,21 @@ fn start_session(address: &Address, database: &str, options: LoginOptions) -> Re
         plugin = SHA2.into();
     }
     let proof = scramble(&plugin, &address.password, &nonce);
-    let database = if database.is_empty() { String::new() } else { format!("{database}\0") };
+    let database = if database.is_empty() {
+        String::new()
+    } else {
+        format!("{database}\0")
+    };
     response.extend(
-        [address.user.as_bytes(), &[0, proof.len() as u8], &proof, database.as_bytes(), plugin.as_bytes(), &[0]]
-            .concat(),
+        [
+            address.user.as_bytes(),
+            &[0, proof.len() as u8],
+            &proof,
+            database.as_bytes(),
+            plugin.as_bytes(),
+            &[0],
+        ]
+        .concat(),
     );
     packet::put(&mut socket.outbox, 1 + u8::from(encrypt), &response);
 
@@ -122,7 +155,10 @@ fn start_session(address: &Address, database: &str, options: LoginOptions) -> Re
                 plugin = fields.string().unwrap_or_default();
                 nonce = fields.0.strip_suffix(&[0]).unwrap_or(fields.0).into();
                 if plugin != SHA2 && plugin != NATIVE {
-                    return Err(Error::new(format!("the login plugin {plugin} is not supported")).fix(other_plugin()));
+                    return Err(
+                        Error::new(format!("the login plugin {plugin} is not supported"))
+                            .fix(other_plugin()),
+                    );
                 }
                 scramble(&plugin, &address.password, &nonce)
             }
@@ -157,12 +193,15 @@ fn next(socket: &mut Socket) -> Result<(Vec<u8>, u8)> {
 
 fn explain(error: Error, address: &Address) -> Error {
     match error.sql().map_or(0, |sql| sql.number) {
-        errno::CON_COUNT | errno::TOO_MANY_USER_CONNECTIONS | errno::USER_LIMIT_REACHED => error.kind(Kind::Full),
+        errno::CON_COUNT | errno::TOO_MANY_USER_CONNECTIONS | errno::USER_LIMIT_REACHED => {
+            error.kind(Kind::Full)
+        }
         errno::SERVER_SHUTDOWN => error.kind(Kind::Lost),
         // An account with REQUIRE SSL is refused in the same words as a wrong password.
-        errno::ACCESS_DENIED | errno::SECURE_TRANSPORT_REQUIRED => {
-            error.fix(format!("Check the user and password in the URL.{}", address.tls_advice()))
-        }
+        errno::ACCESS_DENIED | errno::SECURE_TRANSPORT_REQUIRED => error.fix(format!(
+            "Check the user and password in the URL.{}",
+            address.tls_advice()
+        )),
         errno::HOST_NOT_PRIVILEGED => {
             error.fix("Use an account that may log in from this machine, such as 'user'@'%'.")
         }
@@ -187,19 +226,36 @@ pub(super) fn scramble(plugin: &str, password: &str, nonce: &[u8]) -> Vec<u8> {
         Vec::new()
     } else if plugin == NATIVE {
         let once = Sha1::digest(password);
-        xor(&once, &Sha1::new().chain_update(nonce).chain_update(Sha1::digest(once)).finalize())
+        xor(
+            &once,
+            &Sha1::new()
+                .chain_update(nonce)
+                .chain_update(Sha1::digest(once))
+                .finalize(),
+        )
     } else {
         let once = Sha256::digest(password);
-        xor(&once, &Sha256::new().chain_update(Sha256::digest(once)).chain_update(nonce).finalize())
+        xor(
+            &once,
+            &Sha256::new()
+                .chain_update(Sha256::digest(once))
+                .chain_update(nonce)
+                .finalize(),
+        )
     }
 }
 
 fn xor(bytes: &[u8], mask: &[u8]) -> Vec<u8> {
-    bytes.iter().zip(mask.iter().cycle()).map(|(a, b)| a ^ b).collect()
+    bytes
+        .iter()
+        .zip(mask.iter().cycle())
+        .map(|(a, b)| a ^ b)
+        .collect()
 }
 
 fn encrypted(pem: &str, secret: &[u8]) -> Result<Vec<u8>> {
-    let key = PublicKey::from_public_key_pem(pem).map_err(|_| Error::protocol("an unreadable public key"))?;
+    let key = PublicKey::from_public_key_pem(pem)
+        .map_err(|_| Error::protocol("an unreadable public key"))?;
     let sealed = key.encrypt(&mut rand::rng(), Oaep::<Sha1>::new(), secret);
     sealed.map_err(|error| Error::new(format!("cannot encrypt the password: {error}")))
 }

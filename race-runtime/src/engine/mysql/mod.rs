@@ -36,7 +36,12 @@ struct My;
 /// The empty procedure that marks a database as this library's.
 const MARK: &str = "_race_test_mark";
 
-const SYNTAX: Syntax = Syntax { dollars: false, backslashes: true, backticks: true, hash_comments: true };
+const SYNTAX: Syntax = Syntax {
+    dollars: false,
+    backslashes: true,
+    backticks: true,
+    hash_comments: true,
+};
 
 impl Engine for MySql {}
 
@@ -44,12 +49,23 @@ impl Driver for MySql {
     const DIALECT: Sealed = Sealed(&My);
 
     fn options(endpoint: &Endpoint) -> MySqlConnectOptions {
-        let options = MySqlConnectOptions::new().host("127.0.0.1").port(endpoint.port);
-        let options = options.socket(My.socket_in(endpoint.dir, endpoint.port)).ssl_mode(MySqlSslMode::Disabled);
-        options.username(endpoint.user).password(endpoint.password).database(endpoint.database)
+        let options = MySqlConnectOptions::new()
+            .host("127.0.0.1")
+            .port(endpoint.port);
+        let options = options
+            .socket(My.socket_in(endpoint.dir, endpoint.port))
+            .ssl_mode(MySqlSslMode::Disabled);
+        options
+            .username(endpoint.user)
+            .password(endpoint.password)
+            .database(endpoint.database)
     }
 
-    fn with_parameter(options: MySqlConnectOptions, name: &str, value: &str) -> MySqlConnectOptions {
+    fn with_parameter(
+        options: MySqlConnectOptions,
+        name: &str,
+        value: &str,
+    ) -> MySqlConnectOptions {
         match name {
             url::TIMEZONE => options.timezone(value.to_owned()),
             url::CHARSET => options.charset(value),

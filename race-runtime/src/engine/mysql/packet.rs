@@ -14,8 +14,12 @@ pub(super) const EOF: u8 = 0xfe;
 pub(super) const ERR: u8 = 0xff;
 
 /// What a lost race to create something looks like.
-const ALREADY_EXISTS: [u16; 4] =
-    [errno::TABLE_EXISTS, errno::DUP_FIELDNAME, errno::DUP_KEYNAME, errno::SP_ALREADY_EXISTS];
+const ALREADY_EXISTS: [u16; 4] = [
+    errno::TABLE_EXISTS,
+    errno::DUP_FIELDNAME,
+    errno::DUP_KEYNAME,
+    errno::SP_ALREADY_EXISTS,
+];
 
 /// In place of a value in a text row.
 pub(super) const NULL: u8 = 0xfb;
@@ -42,7 +46,18 @@ pub(super) fn put_ok(out: &mut Vec<u8>, sequence: u8, status: u16) {
 }
 
 pub(super) fn put_error(out: &mut Vec<u8>, sequence: u8, number: u16, state: &str, message: &str) {
-    put(out, sequence, &[&[ERR][..], &number.to_le_bytes(), b"#", state.as_bytes(), message.as_bytes()].concat());
+    put(
+        out,
+        sequence,
+        &[
+            &[ERR][..],
+            &number.to_le_bytes(),
+            b"#",
+            state.as_bytes(),
+            message.as_bytes(),
+        ]
+        .concat(),
+    );
 }
 
 /// The payload's length and the sequence number of the packet at the front, once its header is
@@ -76,8 +91,16 @@ pub(super) fn error(payload: &[u8]) -> SqlError {
     let state = text(state);
     let message = text(message);
     let is_deadlock = matches!(number, errno::LOCK_DEADLOCK | errno::USER_LOCK_DEADLOCK);
-    let is_invalid_sql = (state.starts_with("42") || state == "0A000") && !ALREADY_EXISTS.contains(&number);
-    SqlError { number, state, message, is_deadlock, is_invalid_sql, ..SqlError::default() }
+    let is_invalid_sql =
+        (state.starts_with("42") || state == "0A000") && !ALREADY_EXISTS.contains(&number);
+    SqlError {
+        number,
+        state,
+        message,
+        is_deadlock,
+        is_invalid_sql,
+        ..SqlError::default()
+    }
 }
 
 /// What the packet that ends a result says.
@@ -112,7 +135,13 @@ pub(super) fn number(fields: &mut Fields) -> Option<u64> {
         [0xfe] => 8,
         [small] => return Some(small.into()),
     };
-    Some(fields.bytes(size)?.iter().rev().fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
+    Some(
+        fields
+            .bytes(size)?
+            .iter()
+            .rev()
+            .fold(0, |sum, byte| sum << 8 | u64::from(*byte)),
+    )
 }
 
 /// A length-encoded string, which stops short where the bytes do.

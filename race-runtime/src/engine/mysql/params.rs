@@ -17,7 +17,9 @@ const ABSENT: u32 = u32::MAX;
 /// its NULL bitmap.
 pub(super) fn types(bytes: &[u8], count: usize) -> Option<Vec<u32>> {
     let mut fields = Fields(bytes.get(count.div_ceil(8)..)?.strip_prefix(&[1])?);
-    (0..count).map(|_| fields.array().map(|bytes| u16::from_le_bytes(bytes).into())).collect()
+    (0..count)
+        .map(|_| fields.array().map(|bytes| u16::from_le_bytes(bytes).into()))
+        .collect()
 }
 
 /// The types for an execution whose packet leaves out the values that were `sent_ahead`.
@@ -25,7 +27,17 @@ pub(super) fn without(types: &Arc<[u32]>, sent_ahead: &BTreeSet<u16>) -> Arc<[u3
     if sent_ahead.is_empty() {
         return types.clone();
     }
-    types.iter().zip(0..=u16::MAX).map(|(kind, at)| if sent_ahead.contains(&at) { ABSENT } else { *kind }).collect()
+    types
+        .iter()
+        .zip(0..=u16::MAX)
+        .map(|(kind, at)| {
+            if sent_ahead.contains(&at) {
+                ABSENT
+            } else {
+                *kind
+            }
+        })
+        .collect()
 }
 
 pub(super) fn decode(bytes: &[u8], types: &[u32]) -> Vec<String> {
@@ -59,12 +71,19 @@ fn value(fields: &mut Fields, kind: u32) -> Option<String> {
         TIMESTAMP | DATE | DATETIME => {
             let [low, high, month, day, hour, minute, second] = padded(fields)?;
             let date = format!("{:04}-{month:02}-{day:02}", u16::from_le_bytes([low, high]));
-            return Some(if kind as u8 == DATE { date } else { format!("{date} {hour:02}:{minute:02}:{second:02}") });
+            return Some(if kind as u8 == DATE {
+                date
+            } else {
+                format!("{date} {hour:02}:{minute:02}:{second:02}")
+            });
         }
         TIME => {
             let [negative, a, b, c, d, hour, minute, second] = padded(fields)?;
             let hours = 24 * u64::from(u32::from_le_bytes([a, b, c, d])) + u64::from(hour);
-            return Some(format!("{}{hours:02}:{minute:02}:{second:02}", if negative == 0 { "" } else { "-" }));
+            return Some(format!(
+                "{}{hours:02}:{minute:02}:{second:02}",
+                if negative == 0 { "" } else { "-" }
+            ));
         }
         _ => return packet::string(fields).map(show_bytes),
     };
@@ -80,5 +99,7 @@ fn value(fields: &mut Fields, kind: u32) -> Option<String> {
 /// A date or a time, whose last fields are left out when they are zero.
 fn padded<const N: usize>(fields: &mut Fields) -> Option<[u8; N]> {
     let given = packet::string(fields)?;
-    Some(std::array::from_fn(|at| given.get(at).copied().unwrap_or_default()))
+    Some(std::array::from_fn(|at| {
+        given.get(at).copied().unwrap_or_default()
+    }))
 }

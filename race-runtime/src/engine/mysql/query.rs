@@ -30,10 +30,14 @@ pub(super) fn receive(link: &mut Link) -> Result<Answer> {
                 payload = next(link, completed)?;
             }
         }
-        let ending = packet::ending(&payload, no_eof).ok_or_else(|| Error::protocol("a result has no end"))?;
+        let ending = packet::ending(&payload, no_eof)
+            .ok_or_else(|| Error::protocol("a result has no end"))?;
         if ending.status & status::MORE_RESULTS == 0 {
             let in_transaction = ending.status & status::IN_TRANS != 0;
-            return Ok(Answer { rows, in_transaction });
+            return Ok(Answer {
+                rows,
+                in_transaction,
+            });
         }
         completed += 1;
     }
@@ -43,7 +47,11 @@ pub(super) fn receive(link: &mut Link) -> Result<Answer> {
 fn next(link: &mut Link, completed: usize) -> Result<Vec<u8>> {
     let (payload, _) = packet::read(&mut link.socket)?;
     if payload.first() == Some(&ERR) {
-        return Err(SqlError { completed, ..packet::error(&payload) }.into());
+        return Err(SqlError {
+            completed,
+            ..packet::error(&payload)
+        }
+        .into());
     }
     Ok(payload)
 }

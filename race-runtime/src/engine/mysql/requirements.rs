@@ -24,13 +24,19 @@ const ALL_ENABLED: u8 = 4;
 
 /// Gives the number of connections that this user may have.
 pub(super) fn check(link: &mut Link) -> Result<usize> {
-    let row = link.row("SELECT @@performance_schema, @@max_connections, @@max_user_connections, CURRENT_USER()")?;
+    let row = link.row(
+        "SELECT @@performance_schema, @@max_connections, @@max_user_connections, CURRENT_USER()",
+    )?;
     let [is_on, server_limit, user_limit, user] = row.columns();
     if !row::flag(is_on) {
-        return Err(Error::new("performance_schema is switched off, so the server cannot show who waits for whom")
-            .fix("Set performance_schema=ON in the server's configuration, and restart it."));
+        return Err(Error::new(
+            "performance_schema is switched off, so the server cannot show who waits for whom",
+        )
+        .fix("Set performance_schema=ON in the server's configuration, and restart it."));
     }
-    let enabled = link.row(INSTRUMENTS).map_err(|error| explain(error, user))?;
+    let enabled = link
+        .row(INSTRUMENTS)
+        .map_err(|error| explain(error, user))?;
     if enabled.number::<u8>(0)? != ALL_ENABLED {
         let cause = "performance_schema does not record locks, so the server cannot show who waits \
              for whom";
@@ -51,7 +57,10 @@ fn explain(error: Error, user: &str) -> Error {
     match error.sql().map(|sql| sql.number) {
         Some(errno::TABLEACCESS_DENIED | errno::DBACCESS_DENIED) => {
             Error::new("this user may not read performance_schema, which shows who waits for whom")
-                .fix(format!("As root, run: GRANT SELECT ON performance_schema.* TO {};", account(user)))
+                .fix(format!(
+                    "As root, run: GRANT SELECT ON performance_schema.* TO {};",
+                    account(user)
+                ))
         }
         _ => error,
     }

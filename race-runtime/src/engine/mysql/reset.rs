@@ -58,13 +58,20 @@ pub(super) struct MyResetter {
 
 impl MyResetter {
     pub fn new(link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Self> {
-        link.send("SET foreign_key_checks = 0, sql_mode = 'NO_AUTO_VALUE_ON_ZERO', sql_safe_updates = 0");
+        link.send(
+            "SET foreign_key_checks = 0, sql_mode = 'NO_AUTO_VALUE_ON_ZERO', sql_safe_updates = 0",
+        );
         let database = link.row("SELECT DATABASE()")?.text(0).into();
         let server = link.row(SERVER)?;
         let [started, counts_writes] = server.columns();
         let snapshot = Snapshot::unpack(snapshot).ok_or_else(unreadable_snapshot)?;
         let mut resetter = Self {
-            index: snapshot.tables.iter().enumerate().map(|(at, table)| (table.name.clone(), at)).collect(),
+            index: snapshot
+                .tables
+                .iter()
+                .enumerate()
+                .map(|(at, table)| (table.name.clone(), at))
+                .collect(),
             database,
             started: row::number(started)?,
             has_counters: row::flag(counts_writes),
@@ -74,7 +81,11 @@ impl MyResetter {
         match baseline {
             Some(baseline) => resetter.resume(baseline),
             None => {
-                resetter.baseline = resetter.counters(link, "")?.into_iter().map(Option::unwrap_or_default).collect()
+                resetter.baseline = resetter
+                    .counters(link, "")?
+                    .into_iter()
+                    .map(Option::unwrap_or_default)
+                    .collect()
             }
         }
         Ok(resetter)
@@ -82,11 +93,17 @@ impl MyResetter {
 
     fn resume(&mut self, baseline: &str) {
         let mut stored = numbers(baseline);
-        self.has_counters &=
-            stored.next().is_some_and(|started| started.abs_diff(self.started) <= MAX_START_DRIFT_SECONDS);
-        while let (Some(table), Some(written_rows), Some(write_locks)) = (stored.next(), stored.next(), stored.next()) {
+        self.has_counters &= stored
+            .next()
+            .is_some_and(|started| started.abs_diff(self.started) <= MAX_START_DRIFT_SECONDS);
+        while let (Some(table), Some(written_rows), Some(write_locks)) =
+            (stored.next(), stored.next(), stored.next())
+        {
             if let Some(counters) = self.baseline.get_mut(table as usize) {
-                *counters = Counters { written_rows, write_locks };
+                *counters = Counters {
+                    written_rows,
+                    write_locks,
+                };
             }
         }
     }
@@ -105,13 +122,24 @@ impl MyResetter {
         let mut write_locks = vec![None; self.baseline.len()];
         let rows = link.query(&format!("{}; {}", query("io"), query("lock")))?;
         for [summary, table, count] in rows.iter().map(Row::columns) {
-            let counts = if summary == "io" { &mut written_rows } else { &mut write_locks };
+            let counts = if summary == "io" {
+                &mut written_rows
+            } else {
+                &mut write_locks
+            };
             if let Some(&at) = self.index.get(table) {
                 counts[at] = row::optional_number(count)?;
             }
         }
         let both = written_rows.into_iter().zip(write_locks);
-        Ok(both.map(|(rows, locks)| Some(Counters { written_rows: rows?, write_locks: locks? })).collect())
+        Ok(both
+            .map(|(rows, locks)| {
+                Some(Counters {
+                    written_rows: rows?,
+                    write_locks: locks?,
+                })
+            })
+            .collect())
     }
 
     /// The tables to reload, by index.
@@ -139,7 +167,12 @@ impl MyResetter {
     }
 }
 
-fn may_have_changed(link: &mut Link, table: &Table, baseline: Counters, now: Option<Counters>) -> Result<bool> {
+fn may_have_changed(
+    link: &mut Link,
+    table: &Table,
+    baseline: Counters,
+    now: Option<Counters>,
+) -> Result<bool> {
     let Some(now) = now.filter(|_| table.is_counted) else {
         return Ok(true);
     };
@@ -160,9 +193,16 @@ fn reload(link: &mut Link, table: &Table) -> Result<Option<String>> {
         let why = "its size, an INSERT trigger, its JSON or its engine is in the way";
         return Ok(Some(format!("{name} cannot be reloaded: {why}")));
     };
-    let check = if table.is_seeded() { analyze_and_checksum(&table.name) } else { "DO 0".into() };
+    let check = if table.is_seeded() {
+        analyze_and_checksum(&table.name)
+    } else {
+        "DO 0".into()
+    };
     let rows = link.query(&format!("TRUNCATE {name}; {restore} {check}"))?;
-    if rows.last().is_some_and(|row| checksum(row) != table.checksum) {
+    if rows
+        .last()
+        .is_some_and(|row| checksum(row) != table.checksum)
+    {
         return Ok(Some(format!("{name} did not reload to the same rows")));
     }
     Ok(None)
@@ -194,7 +234,12 @@ impl Resetter for MyResetter {
             after = self.counters(link, &format!("AND OBJECT_NAME IN ({})", list(refilled)))?;
         }
         for (at, baseline) in self.baseline.iter_mut().enumerate() {
-            *baseline = after.get(at).copied().flatten().or(before[at]).unwrap_or_default();
+            *baseline = after
+                .get(at)
+                .copied()
+                .flatten()
+                .or(before[at])
+                .unwrap_or_default();
         }
         Ok(Reset::Done { rebased: false })
     }
@@ -208,8 +253,14 @@ impl Resetter for MyResetter {
     }
 
     fn baseline(&self) -> String {
-        let used = self.baseline.iter().enumerate().filter(|(_, baseline)| **baseline != Counters::default());
-        let used = used.map(|(at, baseline)| format!("{at}:{}:{}", baseline.written_rows, baseline.write_locks));
+        let used = self
+            .baseline
+            .iter()
+            .enumerate()
+            .filter(|(_, baseline)| **baseline != Counters::default());
+        let used = used.map(|(at, baseline)| {
+            format!("{at}:{}:{}", baseline.written_rows, baseline.write_locks)
+        });
         format!("{},{}", self.started, list(used))
     }
 

@@ -6,7 +6,9 @@ use super::codes::errno;
 use super::query::receive;
 use super::url::sqlx_session;
 use super::{SYNTAX, literal, scope};
-use crate::engine::script::{Framing, Record, ScriptError, check_text, left_open, locate, next_line};
+use crate::engine::script::{
+    Framing, Record, ScriptError, check_text, left_open, locate, next_line,
+};
 use crate::engine::{Link, Script};
 use crate::error::Error;
 use crate::sql::{Kind, Token};
@@ -34,8 +36,10 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), ScriptError> {
     for chunk in chunks {
         let text = &script.sql[chunk.clone()];
         link.dialect.send(link, text);
-        let located =
-            |error| ScriptError { at: place(text, &error).map(|at| chunk.start + at), error: explained(error) };
+        let located = |error| ScriptError {
+            at: place(text, &error).map(|at| chunk.start + at),
+            error: explained(error),
+        };
         in_transaction = receive(link).map_err(located)?.in_transaction;
     }
     if let Some(Record { migration, table }) = script.record {
@@ -58,10 +62,11 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), ScriptError> {
 
 fn explained(error: Error) -> Error {
     match error.sql() {
-        Some(sql) if sql.number == errno::CANNOT_USER && sql.message.contains("CREATE") => error.fix(
-            "Users and roles belong to the whole server, so this one is still there from an \
+        Some(sql) if sql.number == errno::CANNOT_USER && sql.message.contains("CREATE") => error
+            .fix(
+                "Users and roles belong to the whole server, so this one is still there from an \
              earlier database. Write CREATE USER IF NOT EXISTS, or CREATE ROLE IF NOT EXISTS.",
-        ),
+            ),
         _ => error,
     }
 }
@@ -70,9 +75,16 @@ fn explained(error: Error) -> Error {
 /// it.
 fn place(text: &str, error: &Error) -> Option<usize> {
     let start = locate(text, SYNTAX, error)?;
-    let line = error.sql()?.message.rsplit_once("' at line ").and_then(|(_, line)| line.parse::<u32>().ok());
+    let line = error
+        .sql()?
+        .message
+        .rsplit_once("' at line ")
+        .and_then(|(_, line)| line.parse::<u32>().ok());
     let Some(line) = line else { return Some(start) };
-    let previous = SYNTAX.lex(&text[..start]).last().map_or(0, |token| token.end());
+    let previous = SYNTAX
+        .lex(&text[..start])
+        .last()
+        .map_or(0, |token| token.end());
     let origin = text.len() - text[previous..].trim_ascii_start().len();
     Some((1..line).fold(origin, |at, _| next_line(text, at)))
 }
@@ -93,7 +105,10 @@ fn chunks(text: &str) -> Vec<Range<usize>> {
                 chunks.push(start..after_delimiter);
             }
             lexer.at = next_line(text, token.start);
-            delimiter = text[token.end()..lexer.at].split_whitespace().next().unwrap_or(";");
+            delimiter = text[token.end()..lexer.at]
+                .split_whitespace()
+                .next()
+                .unwrap_or(";");
             after_delimiter = lexer.at;
         } else if let Some(end) = find_delimiter(text, &token, delimiter) {
             lexer.at = end + delimiter.len();
@@ -117,7 +132,11 @@ fn chunks(text: &str) -> Vec<Range<usize>> {
         }
     }
     if let Some(start) = chunk_start {
-        let end = if is_between_statements { after_delimiter } else { text.len() };
+        let end = if is_between_statements {
+            after_delimiter
+        } else {
+            text.len()
+        };
         chunks.push(start..end);
     }
     chunks

@@ -44,7 +44,9 @@ impl Table {
         let mut fields = unpack(packed);
         Some(Self {
             name: fields.next()?.into(),
-            children: numbers(fields.next()?).map(|index| index as usize).collect(),
+            children: numbers(fields.next()?)
+                .map(|index| index as usize)
+                .collect(),
             restore: match fields.next()? {
                 NO_RESTORE => None,
                 restore => Some(restore.into()),
@@ -67,7 +69,11 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     pub fn pack(&self) -> String {
-        let mut packed = pack([&self.effects.pack(), &self.has_events.to_string(), &self.contents]);
+        let mut packed = pack([
+            &self.effects.pack(),
+            &self.has_events.to_string(),
+            &self.contents,
+        ]);
         packed += &pack(self.tables.iter().map(Table::pack));
         packed
     }
@@ -88,7 +94,10 @@ impl Snapshot {
 /// InnoDB would compute its statistics a moment later. They choose the plan, and with it the rows
 /// that are locked.
 pub(super) fn analyze_and_checksum(table: &str) -> String {
-    format!("ANALYZE LOCAL TABLE {0}; CHECKSUM TABLE {0}", identifier(table))
+    format!(
+        "ANALYZE LOCAL TABLE {0}; CHECKSUM TABLE {0}",
+        identifier(table)
+    )
 }
 
 /// Reads the last row of [`analyze_and_checksum`].

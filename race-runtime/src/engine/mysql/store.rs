@@ -9,7 +9,9 @@ use super::codes::errno;
 use super::reset::MyResetter;
 use super::{MARK, My, account, capture, literal, script};
 use crate::engine::dialect::Store;
-use crate::engine::{Claim, Found, HeldClaim, Link, Listed, Profile, Resetter, Row, Script, ScriptError};
+use crate::engine::{
+    Claim, Found, HeldClaim, Link, Listed, Profile, Resetter, Row, Script, ScriptError,
+};
 use crate::error::{Error, Result};
 
 const SNAPSHOT: &str = "_race_test_snapshot";
@@ -39,10 +41,13 @@ fn missing_grant(link: &mut Link) -> Result<Error> {
         .map(Row::columns)
         .any(|[_name, value]| value == "ON");
     let user = account(link.row("SELECT CURRENT_USER()")?.text(0));
-    let error =
-        Error::new(format!("{user} may not create databases with all that is in them, and each test needs its own"));
+    let error = Error::new(format!(
+        "{user} may not create databases with all that is in them, and each test needs its own"
+    ));
     if !has_partial_revokes {
-        return Ok(error.fix(format!("As root, run: GRANT ALL ON `race\\_%`.* TO {user};")));
+        return Ok(error.fix(format!(
+            "As root, run: GRANT ALL ON `race\\_%`.* TO {user};"
+        )));
     }
     Ok(error.fix(format!(
         "The server has partial_revokes=ON, so a grant on `race\\_%` matches no database. \
@@ -54,7 +59,9 @@ fn missing_grant(link: &mut Link) -> Result<Error> {
 
 impl Store for My {
     fn try_lock(&self, link: &mut Link, name: &str) -> Result<bool> {
-        Ok(link.row(&format!("SELECT GET_LOCK({}, 0)", literal(name)))?.flag(0))
+        Ok(link
+            .row(&format!("SELECT GET_LOCK({}, 0)", literal(name)))?
+            .flag(0))
     }
 
     fn unlock(&self, link: &mut Link, name: &str) -> Result<()> {
@@ -66,7 +73,9 @@ impl Store for My {
         if self.try_lock(link, &name)? {
             Ok(())
         } else {
-            Err(Error::new(format!("another connection holds the lock {name}")))
+            Err(Error::new(format!(
+                "another connection holds the lock {name}"
+            )))
         }
     }
 
@@ -108,7 +117,10 @@ impl Store for My {
         Ok(rows
             .iter()
             .map(Row::columns)
-            .map(|[name, label]| Listed { name: name.into(), label: label.into() })
+            .map(|[name, label]| Listed {
+                name: name.into(),
+                label: label.into(),
+            })
             .collect())
     }
 
@@ -117,12 +129,15 @@ impl Store for My {
     }
 
     fn create(&self, link: &mut Link, database: &str, _template: Option<&str>) -> Result<()> {
-        let Err(error) =
-            link.execute(&format!("CREATE DATABASE {database}; CREATE PROCEDURE {database}.{MARK}() DO 0"))
-        else {
+        let Err(error) = link.execute(&format!(
+            "CREATE DATABASE {database}; CREATE PROCEDURE {database}.{MARK}() DO 0"
+        )) else {
             return Ok(());
         };
-        let Some(refusal) = error.sql().filter(|sql| sql.number == errno::DBACCESS_DENIED) else {
+        let Some(refusal) = error
+            .sql()
+            .filter(|sql| sql.number == errno::DBACCESS_DENIED)
+        else {
             return Err(error);
         };
         if refusal.completed > 0 {
@@ -134,11 +149,17 @@ impl Store for My {
     fn label(&self, link: &mut Link, database: &str, label: &str) -> Result<()> {
         // A baseline that is cut off only makes the next process reset more.
         let label = if label.len() > MAX_LABEL_BYTES {
-            label[..MAX_LABEL_BYTES].rsplit_once(',').unwrap_or_default().0
+            label[..MAX_LABEL_BYTES]
+                .rsplit_once(',')
+                .unwrap_or_default()
+                .0
         } else {
             label
         };
-        link.execute(&format!("ALTER PROCEDURE {database}.{MARK} COMMENT {}", literal(label)))
+        link.execute(&format!(
+            "ALTER PROCEDURE {database}.{MARK} COMMENT {}",
+            literal(label)
+        ))
     }
 
     fn remove(&self, link: &mut Link, database: &str) -> Result<()> {
@@ -155,15 +176,18 @@ impl Store for My {
     }
 
     fn kill(&self, link: &mut Link, ids: &[u64]) -> Result<()> {
-        ids.iter().try_for_each(|id| match link.execute(&format!("KILL {id}")) {
-            // It has gone already, or is another account's.
-            Err(error)
-                if error.sql().is_some_and(|sql| matches!(sql.number, errno::NO_SUCH_THREAD | errno::KILL_DENIED)) =>
-            {
-                Ok(())
-            }
-            result => result,
-        })
+        ids.iter()
+            .try_for_each(|id| match link.execute(&format!("KILL {id}")) {
+                // It has gone already, or is another account's.
+                Err(error)
+                    if error.sql().is_some_and(|sql| {
+                        matches!(sql.number, errno::NO_SUCH_THREAD | errno::KILL_DENIED)
+                    }) =>
+                {
+                    Ok(())
+                }
+                result => result,
+            })
     }
 
     fn script_profile(&self) -> Profile {
@@ -178,8 +202,17 @@ impl Store for My {
         capture::snapshot(link)
     }
 
-    fn store_snapshot(&self, link: &mut Link, database: &str, _label: &str, snapshot: &str) -> Result<()> {
-        link.execute(&format!("CREATE PROCEDURE {database}.{SNAPSHOT}() DO '{}'", hex::encode(snapshot)))
+    fn store_snapshot(
+        &self,
+        link: &mut Link,
+        database: &str,
+        _label: &str,
+        snapshot: &str,
+    ) -> Result<()> {
+        link.execute(&format!(
+            "CREATE PROCEDURE {database}.{SNAPSHOT}() DO '{}'",
+            hex::encode(snapshot)
+        ))
     }
 
     fn load_snapshot(&self, link: &mut Link, database: &str) -> Result<String> {
@@ -193,7 +226,12 @@ impl Store for My {
         Ok(rows.first().map_or("", |row| row.text(0)).into())
     }
 
-    fn resetter(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Resetter>> {
+    fn resetter(
+        &self,
+        link: &mut Link,
+        snapshot: &str,
+        baseline: Option<&str>,
+    ) -> Result<Box<dyn Resetter>> {
         Ok(Box::new(MyResetter::new(link, snapshot, baseline)?))
     }
 }

@@ -28,7 +28,10 @@ pub(super) fn parse(url: &str) -> Result<Address> {
         user: options.get_username().into(),
         database: options.get_database().unwrap_or_default().into(),
         parameters: parameters(url),
-        tls: Tls { mode, ..Tls::default() },
+        tls: Tls {
+            mode,
+            ..Tls::default()
+        },
         ..Address::default()
     };
     // sqlx panics on a user or host that does not fit in a URL as it is.
@@ -41,17 +44,26 @@ fn parameters(url: &str) -> Vec<(&'static str, String)> {
         return Vec::new();
     };
     let last_given = |name: &'static str| {
-        let given = url.query_pairs().filter(|(key, _)| key == name || name == TIMEZONE && key == "time-zone").last();
+        let given = url
+            .query_pairs()
+            .filter(|(key, _)| key == name || name == TIMEZONE && key == "time-zone")
+            .last();
         given.map(|(_, value)| (name, value.into_owned()))
     };
-    [TIMEZONE, CHARSET, COLLATION].into_iter().filter_map(last_given).collect()
+    [TIMEZONE, CHARSET, COLLATION]
+        .into_iter()
+        .filter_map(last_given)
+        .collect()
 }
 
 /// The statement that sqlx starts a session with, given the URL of `address`.
 pub(super) fn sqlx_session(address: &Address) -> String {
     let timezone = literal(address.parameter(TIMEZONE).unwrap_or("+00:00"));
     let charset = literal(address.parameter(CHARSET).unwrap_or("utf8mb4"));
-    let collate = address.parameter(COLLATION).map(|name| format!("COLLATE {}", literal(name))).unwrap_or_default();
+    let collate = address
+        .parameter(COLLATION)
+        .map(|name| format!("COLLATE {}", literal(name)))
+        .unwrap_or_default();
     let sql_mode = "CONCAT(@@sql_mode, ',PIPES_AS_CONCAT,NO_ENGINE_SUBSTITUTION')";
     format!("SET sql_mode = {sql_mode}, time_zone = {timezone}, NAMES {charset} {collate}")
 }

@@ -89,7 +89,12 @@ struct RowWait<'a> {
 impl<'a> RowWait<'a> {
     fn read(row: &'a Row, threads: &Threads) -> Self {
         let [thread, requested_lock, blocking_transaction, blocking_lock] = row.columns();
-        Self { waiter: threads.connection(thread), requested_lock, blocking_transaction, blocking_lock }
+        Self {
+            waiter: threads.connection(thread),
+            requested_lock,
+            blocking_transaction,
+            blocking_lock,
+        }
     }
 }
 
@@ -147,7 +152,9 @@ fn row_wait(waiter: u64, waits: &[RowWait], locks: &[DataLock]) -> Option<Blocki
     let mut holders = Vec::new();
     let mut ahead = Vec::new();
     for wait in own {
-        let table_lock = locks.iter().find(|lock| lock.transaction == wait.blocking_transaction && lock.is_on_table)?;
+        let table_lock = locks
+            .iter()
+            .find(|lock| lock.transaction == wait.blocking_transaction && lock.is_on_table)?;
         if waiting(wait.blocking_lock).is_some() {
             ahead.push(table_lock.owner);
         } else {
@@ -161,15 +168,25 @@ fn row_wait(waiter: u64, waits: &[RowWait], locks: &[DataLock]) -> Option<Blocki
     } else {
         Lock::Row
     };
-    Some(Blocking { waiter, lock, holders, ahead })
+    Some(Blocking {
+        waiter,
+        lock,
+        holders,
+        ahead,
+    })
 }
 
 fn metadata_wait(waiter: u64, locks: &[MetadataLock]) -> Option<Blocking> {
-    let request = locks.iter().find(|lock| lock.owner == waiter && lock.status == "PENDING")?;
+    let request = locks
+        .iter()
+        .find(|lock| lock.owner == waiter && lock.status == "PENDING")?;
     let conflicts = CONFLICTS[request.mode?];
     let mut holders = Vec::new();
     let mut ahead = Vec::new();
-    for other in locks.iter().filter(|lock| lock.object == request.object && lock.owner != waiter) {
+    for other in locks
+        .iter()
+        .filter(|lock| lock.object == request.object && lock.owner != waiter)
+    {
         match (other.status, conflicts[other.mode?]) {
             ("GRANTED", b'g' | b'B') => holders.push(other.owner),
             ("PENDING", b'B') => ahead.push(other.owner),
@@ -181,7 +198,12 @@ fn metadata_wait(waiter: u64, locks: &[MetadataLock]) -> Option<Blocking> {
         "TABLE" => Lock::Table,
         _ => Lock::Other,
     };
-    Some(Blocking { waiter, lock, holders, ahead })
+    Some(Blocking {
+        waiter,
+        lock,
+        holders,
+        ahead,
+    })
 }
 
 impl Observe for My {
@@ -189,7 +211,8 @@ impl Observe for My {
         // Joins of these tables cost more than reading each, and most calls need only the first
         // two.
         let rows = link.query(&format!("{THREADS}; {ROW_WAITS}"))?;
-        let (states, waits) = rows.split_at(rows.partition_point(|row| row.0.len() == THREAD_COLUMNS));
+        let (states, waits) =
+            rows.split_at(rows.partition_point(|row| row.0.len() == THREAD_COLUMNS));
         let mut threads = Threads(HashMap::new());
         let mut may_wait_for_metadata = false;
         for [thread, id, state] in states.iter().map(Row::columns) {
@@ -197,17 +220,26 @@ impl Observe for My {
             threads.0.insert(thread, id);
             may_wait_for_metadata |= ids.contains(&id) && state.ends_with(" lock");
         }
-        let waits: Vec<_> = waits.iter().map(|row| RowWait::read(row, &threads)).collect();
+        let waits: Vec<_> = waits
+            .iter()
+            .map(|row| RowWait::read(row, &threads))
+            .collect();
 
         let mut found = Vec::new();
         if waits.iter().any(|wait| ids.contains(&wait.waiter)) {
             let rows = link.query(ROW_LOCKS)?;
-            let locks: Vec<_> = rows.iter().map(|row| DataLock::read(row, &threads)).collect();
+            let locks: Vec<_> = rows
+                .iter()
+                .map(|row| DataLock::read(row, &threads))
+                .collect();
             found.extend(ids.iter().filter_map(|id| row_wait(*id, &waits, &locks)));
         }
         if may_wait_for_metadata {
             let rows = link.query(METADATA_LOCKS)?;
-            let locks: Vec<_> = rows.iter().map(|row| MetadataLock::read(row, &threads)).collect();
+            let locks: Vec<_> = rows
+                .iter()
+                .map(|row| MetadataLock::read(row, &threads))
+                .collect();
             found.extend(ids.iter().filter_map(|id| metadata_wait(*id, &locks)));
         }
         Ok(found)
@@ -220,8 +252,11 @@ impl Observe for My {
             "data_locks WHERE THREAD_ID = t AND LOCK_TYPE = 'RECORD'",
             "data_locks WHERE THREAD_ID = t",
         ];
-        let counts = list(counts.map(|which| format!("EXISTS (SELECT 1 FROM performance_schema.{which})")));
-        let row = link.row(&format!("SELECT {counts} FROM (SELECT PS_THREAD_ID({id}) t) own"))?;
+        let counts =
+            list(counts.map(|which| format!("EXISTS (SELECT 1 FROM performance_schema.{which})")));
+        let row = link.row(&format!(
+            "SELECT {counts} FROM (SELECT PS_THREAD_ID({id}) t) own"
+        ))?;
         let [named, table, record, meant_rows] = row.columns().map(row::flag);
         let tokens = SYNTAX.tokens(sql);
         if !sql::calls(&tokens, &["GET_LOCK"]).is_empty() {
@@ -229,8 +264,10 @@ impl Observe for My {
         }
         // A new row is locked without an entry in any table.
         let is_lock = tokens.first().is_some_and(|first| first.is("LOCK"));
-        let asks_for_rows =
-            meant_rows || tokens.iter().any(|token| token.is_any(&["UPDATE", "SHARE", "DELETE", "INSERT"]));
+        let asks_for_rows = meant_rows
+            || tokens
+                .iter()
+                .any(|token| token.is_any(&["UPDATE", "SHARE", "DELETE", "INSERT"]));
         let has_read_rows = reply.rows > Some(0) && !asks_for_rows;
         let took_table = table && (is_lock || has_read_rows);
         Ok(named || record || reply.changed > Some(0) || took_table)
@@ -246,12 +283,19 @@ impl Observe for My {
 
     fn classify(&self, sql: &str, in_transaction: bool) -> StepKind {
         let tokens = SYNTAX.tokens(sql);
-        if sql::statements(&tokens).iter().any(|statement| statement[0].is_any(HIDE_FOOTPRINTS)) {
+        if sql::statements(&tokens)
+            .iter()
+            .any(|statement| statement[0].is_any(HIDE_FOOTPRINTS))
+        {
             return StepKind::HidesFootprints;
         }
         let begins = tokens.len() == 1 && tokens[0].is("BEGIN")
             || tokens.len() == 2 && sql::reads(&tokens, 0, &["START", "TRANSACTION"]);
         // Inside a transaction, BEGIN commits it.
-        if begins && !in_transaction { StepKind::Private } else { StepKind::Other }
+        if begins && !in_transaction {
+            StepKind::Private
+        } else {
+            StepKind::Other
+        }
     }
 }

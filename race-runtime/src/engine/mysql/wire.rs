@@ -98,7 +98,11 @@ pub(super) struct MyWire {
 
 impl MyWire {
     pub fn new(no_eof: bool) -> Self {
-        Self { no_eof, status: status::AUTOCOMMIT, ..Self::default() }
+        Self {
+            no_eof,
+            status: status::AUTOCOMMIT,
+            ..Self::default()
+        }
     }
 
     /// The text of the command at the front, once all its packets are there.
@@ -115,7 +119,10 @@ impl MyWire {
             parts.push(part);
             at += HEADER + length;
             if length < MAX_PAYLOAD {
-                self.front = Front { size: at, last_sequence: sequence };
+                self.front = Front {
+                    size: at,
+                    last_sequence: sequence,
+                };
                 return Ok(Some(text_of(&parts.concat()[1..])));
             }
         }
@@ -123,7 +130,13 @@ impl MyWire {
     }
 
     fn role(&mut self, sql: &str) -> Role {
-        const SET_UP: [&str; 5] = ["SET sql_mode=(SELECT CONCAT(", "SET NAMES", "SELECT @@", "select @@", "select $$"];
+        const SET_UP: [&str; 5] = [
+            "SET sql_mode=(SELECT CONCAT(",
+            "SET NAMES",
+            "SELECT @@",
+            "select @@",
+            "select $$",
+        ];
         if !self.is_set_up && SET_UP.iter().any(|start| sql.starts_with(start)) {
             return Role::Internal;
         }
@@ -134,7 +147,10 @@ impl MyWire {
     fn execution(&mut self, payload: &[u8]) -> Request {
         let mut fields = Fields(&payload[1..]);
         let mut unknown = Prepared::default();
-        let statement = fields.array().and_then(|id| self.statements.get_mut(&id)).unwrap_or(&mut unknown);
+        let statement = fields
+            .array()
+            .and_then(|id| self.statements.get_mut(&id))
+            .unwrap_or(&mut unknown);
         let mut params = Params::default();
         if payload[0] == command::STMT_EXECUTE
             && let Some(_flags_and_iterations) = fields.bytes(5)
@@ -144,13 +160,27 @@ impl MyWire {
                 statement.types = types.into();
             }
             let bytes = bytes[..bytes.len().min(Params::KEPT)].into();
-            let types = params::without(&statement.types, &std::mem::take(&mut statement.sent_ahead));
-            params = Params { bytes, types, decode: Some(params::decode) };
+            let types =
+                params::without(&statement.types, &std::mem::take(&mut statement.sent_ahead));
+            params = Params {
+                bytes,
+                types,
+                decode: Some(params::decode),
+            };
         }
         self.is_set_up = true;
         // A cursor's rows were read when it opened, so fetching them is no step.
-        let role = if payload[0] == command::STMT_EXECUTE { Role::Step } else { Role::Internal };
-        Request { sql: statement.sql.clone(), params, role, has_text: false }
+        let role = if payload[0] == command::STMT_EXECUTE {
+            Role::Step
+        } else {
+            Role::Internal
+        };
+        Request {
+            sql: statement.sql.clone(),
+            params,
+            role,
+            has_text: false,
+        }
     }
 
     /// A pool may reset a connection after each use, so it is a step only if it may release
@@ -159,13 +189,22 @@ impl MyWire {
         self.statements.clear();
         let releases = std::mem::take(&mut self.has_locked) || self.status().in_transaction;
         let role = if releases { Role::Step } else { Role::Internal };
-        Request { sql: "RESET CONNECTION".into(), params: Params::default(), role, has_text: false }
+        Request {
+            sql: "RESET CONNECTION".into(),
+            params: Params::default(),
+            role,
+            has_text: false,
+        }
     }
 
     fn end_result(&mut self, payload: &[u8]) -> Option<u64> {
         let ending = packet::ending(payload, self.no_eof)?;
         self.status = ending.status;
-        self.expect = if ending.status & status::MORE_RESULTS == 0 { Expect::Nothing } else { Expect::Result };
+        self.expect = if ending.status & status::MORE_RESULTS == 0 {
+            Expect::Nothing
+        } else {
+            Expect::Result
+        };
         Some(ending.changed)
     }
 
@@ -192,8 +231,10 @@ impl MyWire {
                 let changed = self.end_result(payload)?;
                 // Every statement says how many rows it changed, even BEGIN.
                 let verb = SYNTAX.lex(&self.released).next();
-                let writes =
-                    changed > 0 || verb.is_some_and(|verb| verb.is_any(&["INSERT", "UPDATE", "DELETE", "REPLACE"]));
+                let writes = changed > 0
+                    || verb.is_some_and(|verb| {
+                        verb.is_any(&["INSERT", "UPDATE", "DELETE", "REPLACE"])
+                    });
                 if let Some(reply) = &mut self.reply {
                     reply.changed = writes.then_some(changed);
                 }
@@ -205,11 +246,22 @@ impl MyWire {
                 }
                 self.expect = Expect::Columns(packet::number(&mut Fields(payload))?);
             }
-            Expect::Columns(0 | 1) => self.expect = if self.no_eof { Expect::Rows } else { Expect::ColumnsEnd },
+            Expect::Columns(0 | 1) => {
+                self.expect = if self.no_eof {
+                    Expect::Rows
+                } else {
+                    Expect::ColumnsEnd
+                }
+            }
             Expect::Columns(left) => self.expect = Expect::Columns(left - 1),
             Expect::ColumnsEnd => {
-                let has_cursor = packet::ending(payload, false)?.status & status::CURSOR_EXISTS != 0;
-                self.expect = if has_cursor { Expect::Nothing } else { Expect::Rows };
+                let has_cursor =
+                    packet::ending(payload, false)?.status & status::CURSOR_EXISTS != 0;
+                self.expect = if has_cursor {
+                    Expect::Nothing
+                } else {
+                    Expect::Rows
+                };
             }
             Expect::Rows if packet::ends_rows(payload, length) => drop(self.end_result(payload)?),
             Expect::Rows => {
@@ -223,9 +275,21 @@ impl MyWire {
                 let columns = u16::from_le_bytes(fields.array()?);
                 let parameters = u16::from_le_bytes(fields.array()?);
                 let types = vec![0; parameters.into()].into();
-                self.statements.insert(id, Prepared { sql: self.released.clone(), types, ..Prepared::default() });
-                let packets = self.definition_packets(columns) + self.definition_packets(parameters);
-                self.expect = if packets == 0 { Expect::Nothing } else { Expect::Packets(packets) };
+                self.statements.insert(
+                    id,
+                    Prepared {
+                        sql: self.released.clone(),
+                        types,
+                        ..Prepared::default()
+                    },
+                );
+                let packets =
+                    self.definition_packets(columns) + self.definition_packets(parameters);
+                self.expect = if packets == 0 {
+                    Expect::Nothing
+                } else {
+                    Expect::Packets(packets)
+                };
             }
             Expect::Packets(0 | 1) => self.expect = Expect::Nothing,
             Expect::Packets(left) => self.expect = Expect::Packets(left - 1),
@@ -249,7 +313,11 @@ impl MyWire {
 
 impl Wire for MyWire {
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next> {
-        while stream(&mut self.client_remaining, pipes.from_client, pipes.to_server) {
+        while stream(
+            &mut self.client_remaining,
+            pipes.from_client,
+            pipes.to_server,
+        ) {
             let Some((length, sequence)) = packet::peek(pipes.from_client) else {
                 break;
             };
@@ -258,10 +326,15 @@ impl Wire for MyWire {
                 self.pass(length);
                 continue;
             }
-            let Some(payload) = pipes.from_client.get(HEADER..HEADER + length.min(PEEK_BYTES)) else {
+            let Some(payload) = pipes
+                .from_client
+                .get(HEADER..HEADER + length.min(PEEK_BYTES))
+            else {
                 break;
             };
-            let command = *payload.first().ok_or_else(|| Error::protocol("an empty command"))?;
+            let command = *payload
+                .first()
+                .ok_or_else(|| Error::protocol("an empty command"))?;
             match command {
                 command::QUIT => return Ok(Next::Quit),
                 _ if self.status().busy => break,
@@ -274,7 +347,12 @@ impl Wire for MyWire {
                         command::STMT_PREPARE => (text.into(), Role::Preparation),
                         _ => (format!("USE {}", identifier(&text)).into(), Role::Internal),
                     };
-                    return Ok(Next::Request(Request { sql, params: Params::default(), role, has_text: true }));
+                    return Ok(Next::Request(Request {
+                        sql,
+                        params: Params::default(),
+                        role,
+                        has_text: true,
+                    }));
                 }
                 command::STMT_EXECUTE | command::STMT_FETCH => {
                     return Ok(Next::Request(self.execution(payload)));
@@ -284,25 +362,39 @@ impl Wire for MyWire {
                     if pipes.from_client.len() < HEADER + length {
                         break;
                     }
-                    self.front = Front { size: HEADER + length, last_sequence: sequence };
+                    self.front = Front {
+                        size: HEADER + length,
+                        last_sequence: sequence,
+                    };
                     if command == command::CHANGE_USER {
-                        self.answer(pipes, Some("a race test's connection cannot change its user"));
+                        self.answer(
+                            pipes,
+                            Some("a race test's connection cannot change its user"),
+                        );
                     } else {
                         self.answer(pipes, None);
                     }
                     continue;
                 }
-                command::STMT_CLOSE => drop(Fields(&payload[1..]).array().and_then(|id| self.statements.remove(&id))),
+                command::STMT_CLOSE => drop(
+                    Fields(&payload[1..])
+                        .array()
+                        .and_then(|id| self.statements.remove(&id)),
+                ),
                 command::STMT_SEND_LONG_DATA => {
                     let mut fields = Fields(&payload[1..]);
-                    if let Some(statement) = fields.array().and_then(|id| self.statements.get_mut(&id))
+                    if let Some(statement) =
+                        fields.array().and_then(|id| self.statements.get_mut(&id))
                         && let Some(parameter) = fields.array()
                     {
                         statement.sent_ahead.insert(u16::from_le_bytes(parameter));
                     }
                 }
                 command::STMT_RESET => {
-                    if let Some(statement) = Fields(&payload[1..]).array().and_then(|id| self.statements.get_mut(&id)) {
+                    if let Some(statement) = Fields(&payload[1..])
+                        .array()
+                        .and_then(|id| self.statements.get_mut(&id))
+                    {
                         statement.sent_ahead.clear();
                     }
                     self.expect = Expect::Result;
@@ -318,17 +410,25 @@ impl Wire for MyWire {
     }
 
     fn release(&mut self, pipes: &mut Pipes, request: &Request, text: Option<&str>) {
-        assert!(request.has_text || text.is_none(), "only a request with text can be rewritten");
+        assert!(
+            request.has_text || text.is_none(),
+            "only a request with text can be rewritten"
+        );
         let Some((length, _)) = packet::peek(pipes.from_client) else {
             return;
         };
         let Some(&command) = pipes.from_client.get(HEADER) else {
             return;
         };
-        self.reply = Some(Reply { resets_session: command == command::RESET_CONNECTION, ..Reply::default() });
+        self.reply = Some(Reply {
+            resets_session: command == command::RESET_CONNECTION,
+            ..Reply::default()
+        });
         // Reading the tokens costs more than a search, which rules most statements out.
         self.has_locked |= request.sql.to_ascii_uppercase().contains("LOCK")
-            && SYNTAX.lex(&request.sql).any(|token| token.is_any(&["GET_LOCK", "LOCK"]));
+            && SYNTAX
+                .lex(&request.sql)
+                .any(|token| token.is_any(&["GET_LOCK", "LOCK"]));
         self.expect = match command {
             command::STMT_PREPARE => Expect::Prepared,
             command::STMT_FETCH => Expect::Rows,
@@ -336,11 +436,19 @@ impl Wire for MyWire {
         };
         self.released = request.sql.clone();
         let is_set_up = command == command::QUERY && request.role == Role::Internal;
-        let hidden = if is_set_up { socket_path::hide(text.unwrap_or(&request.sql)) } else { None };
+        let hidden = if is_set_up {
+            socket_path::hide(text.unwrap_or(&request.sql))
+        } else {
+            None
+        };
         let Some(text) = hidden.as_deref().or(text) else {
             return self.pass(length);
         };
-        packet::put(pipes.to_server, 0, &[vec![command], bytes_of(text)].concat());
+        packet::put(
+            pipes.to_server,
+            0,
+            &[vec![command], bytes_of(text)].concat(),
+        );
         discard(pipes.from_client, self.front.size);
     }
 
@@ -348,7 +456,13 @@ impl Wire for MyWire {
         discard(pipes.from_client, self.front.size);
         let sequence = self.front.last_sequence.wrapping_add(1);
         match error {
-            Some(error) => packet::put_error(pipes.to_client, sequence, errno::DBACCESS_DENIED, "42000", error),
+            Some(error) => packet::put_error(
+                pipes.to_client,
+                sequence,
+                errno::DBACCESS_DENIED,
+                "42000",
+                error,
+            ),
             None => packet::put_ok(pipes.to_client, sequence, self.status & status::OF_SESSION),
         }
     }
@@ -361,12 +475,17 @@ impl Wire for MyWire {
                 break;
             };
             if !std::mem::replace(&mut self.server_continues, length == MAX_PAYLOAD) {
-                self.received(payload, length).ok_or_else(|| Error::protocol("a packet is cut short"))?;
+                self.received(payload, length)
+                    .ok_or_else(|| Error::protocol("a packet is cut short"))?;
             }
             at += HEADER + length;
         }
         self.server_remaining = at;
-        stream(&mut self.server_remaining, pipes.from_server, pipes.to_client);
+        stream(
+            &mut self.server_remaining,
+            pipes.from_server,
+            pipes.to_client,
+        );
         let busy = self.status().busy;
         Ok(self.reply.take_if(|_| !busy))
     }
@@ -377,7 +496,10 @@ impl Wire for MyWire {
             busy,
             uploading: self.uploading,
             in_transaction: self.status & status::IN_TRANS != 0,
-            at_rest: !busy && self.client_remaining == 0 && !self.client_continues && !self.is_tainted,
+            at_rest: !busy
+                && self.client_remaining == 0
+                && !self.client_continues
+                && !self.is_tainted,
             ..Status::default()
         }
     }

@@ -90,7 +90,10 @@ pub(super) fn snapshot(link: &mut Link) -> Result<String> {
             Err(error) => return Err(error),
         }
     }
-    let planner = Planner { snapshot: assemble(effects, &relations, String::new()), rights: claim_rights(link)? };
+    let planner = Planner {
+        snapshot: assemble(effects, &relations, String::new()),
+        rights: claim_rights(link)?,
+    };
     let mut still_uneven = BTreeSet::new();
     for table in relations.iter().filter(|table| table.is_uneven) {
         if !even_out(link, &planner, table.oid)? {
@@ -99,7 +102,10 @@ pub(super) fn snapshot(link: &mut Link) -> Result<String> {
     }
     let mut contents = String::new();
     if Reset::is_checked() {
-        let query: String = relations.iter().map(|relation| relation.contents.as_str()).collect();
+        let query: String = relations
+            .iter()
+            .map(|relation| relation.contents.as_str())
+            .collect();
         contents = Contents::record(link, &query)?;
     }
     relations.retain(|table| !still_uneven.contains(&table.oid));
@@ -107,7 +113,9 @@ pub(super) fn snapshot(link: &mut Link) -> Result<String> {
 }
 
 fn assemble(effects: SchemaEffects, relations: &[Described], contents: String) -> Snapshot {
-    let relations = relations.iter().map(|relation| (relation.oid, relation.packed.as_str()));
+    let relations = relations
+        .iter()
+        .map(|relation| (relation.oid, relation.packed.as_str()));
     Snapshot::new(effects, relations, contents)
 }
 
@@ -119,8 +127,17 @@ fn even_out(link: &mut Link, planner: &Planner, oid: u64) -> Result<bool> {
         return Ok(false);
     };
     let mut checks = vec!["true"];
-    checks.extend(planner.relations(&plan.reloaded).map(|table| table.check).filter(|check| !check.is_empty()));
-    let is_exact = match link.row(&format!("BEGIN; {}; SELECT {}", plan.reload, checks.join(" AND "))) {
+    checks.extend(
+        planner
+            .relations(&plan.reloaded)
+            .map(|table| table.check)
+            .filter(|check| !check.is_empty()),
+    );
+    let is_exact = match link.row(&format!(
+        "BEGIN; {}; SELECT {}",
+        plan.reload,
+        checks.join(" AND ")
+    )) {
         Ok(row) => row.flag(0),
         Err(error) if error.sql().is_some() => false,
         Err(error) => return Err(error),
@@ -161,7 +178,9 @@ fn describe(link: &mut Link, relation: &Row) -> Result<Described> {
          {oid})"
     );
     if !statistics.is_empty() && !is_sequence {
-        seeds.checks.push(format!("{statistics_now} = '{statistics}'"));
+        seeds
+            .checks
+            .push(format!("{statistics_now} = '{statistics}'"));
     }
     let is_large = size > MAX_SEED_BYTES || seeds.restore.len() as u64 > 4 * MAX_SEED_BYTES;
     // A trigger or rule fires `A`lways, only on a `R`eplica, or is `D`isabled.
@@ -171,10 +190,20 @@ fn describe(link: &mut Link, relation: &Row) -> Result<Described> {
         (!statistics.is_empty(), flag::STATISTICS),
         (relation.flag(column::CAN_VACUUM), flag::CAN_VACUUM),
         (!triggers.is_empty(), flag::TRIGGERS),
-        (triggers.contains(['A', 'R']) || rules.contains(['A', 'R']), flag::REACTS_TO_REPLICA),
-        (triggers.contains(['A', 'R', 'D']) || !rules.is_empty(), flag::REACTS_TO_OWNER),
+        (
+            triggers.contains(['A', 'R']) || rules.contains(['A', 'R']),
+            flag::REACTS_TO_REPLICA,
+        ),
+        (
+            triggers.contains(['A', 'R', 'D']) || !rules.is_empty(),
+            flag::REACTS_TO_OWNER,
+        ),
     ];
-    let flags: String = flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).collect();
+    let flags: String = flags
+        .iter()
+        .filter(|(is_set, _)| *is_set)
+        .map(|(_, flag)| flag)
+        .collect();
     let packed = Relation {
         oid,
         name,
@@ -186,7 +215,8 @@ fn describe(link: &mut Link, relation: &Row) -> Result<Described> {
         restore_statistics: relation.text(column::RESTORE_STATISTICS),
     }
     .pack();
-    let is_uneven = size > PAGE || seeds.has_gaps || size > 0 && relation.flag(column::HAS_DEAD_ROWS);
+    let is_uneven =
+        size > PAGE || seeds.has_gaps || size > 0 && relation.flag(column::HAS_DEAD_ROWS);
 
     let summary = if is_sequence {
         "last_value, is_called".into()
@@ -198,26 +228,44 @@ fn describe(link: &mut Link, relation: &Row) -> Result<Described> {
     };
     let mut contents = format!("SELECT {}, {summary} FROM ONLY {name} t;", literal(name));
     // An empty or a large table has not been read so far, and may be closed to this role.
-    if Reset::is_checked() && link.execute(&contents).is_err_and(|error| error.sql().is_some()) {
+    if Reset::is_checked()
+        && link
+            .execute(&contents)
+            .is_err_and(|error| error.sql().is_some())
+    {
         contents = format!("SELECT {}, pg_relation_size({oid});", literal(name));
     }
-    Ok(Described { oid, packed, is_uneven: is_uneven && !is_large, contents })
+    Ok(Described {
+        oid,
+        packed,
+        is_uneven: is_uneven && !is_large,
+        contents,
+    })
 }
 
 fn read_seeds(link: &mut Link, table: &str, columns: &str) -> Result<Seeds> {
     let rows = link.query(&format!("SELECT {columns} FROM ONLY {table} ORDER BY ctid"))?;
     if rows.is_empty() {
-        return Ok(Seeds { has_gaps: true, ..Seeds::default() });
+        return Ok(Seeds {
+            has_gaps: true,
+            ..Seeds::default()
+        });
     }
     let value = |value: &Option<String>| value.as_deref().map_or("NULL".into(), literal);
-    let values = list(rows.iter().map(|row| format!("({})", list(row.0.iter().map(value)))));
+    let values = list(
+        rows.iter()
+            .map(|row| format!("({})", list(row.0.iter().map(value)))),
+    );
     // Text does not carry every value exactly, and a short row may land in a gap on an earlier
     // page.
     let hash = format!(
         "(SELECT encode(sha256(string_agg(record_send(t.*), '' ORDER BY ctid)), \
          'hex') FROM ONLY {table} t)"
     );
-    let found = link.row(&format!("SELECT {hash}, max(ctid) <> '(0,{})' FROM ONLY {table}", rows.len()))?;
+    let found = link.row(&format!(
+        "SELECT {hash}, max(ctid) <> '(0,{})' FROM ONLY {table}",
+        rows.len()
+    ))?;
     let [seeded_hash, has_gaps] = found.columns();
     Ok(Seeds {
         restore: format!("INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE VALUES {values}"),

@@ -49,19 +49,38 @@ impl Connect for Pg {
         url::parse(url)
     }
 
-    fn connect(&self, address: &Address, database: &str, profile: Option<&Profile>) -> Result<Link> {
+    fn connect(
+        &self,
+        address: &Address,
+        database: &str,
+        profile: Option<&Profile>,
+    ) -> Result<Link> {
         let mut startup = match profile {
             Some(profile) => profile.clone(),
-            None => HARNESS.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+            None => HARNESS
+                .iter()
+                .map(|&(name, value)| (name.into(), value.into()))
+                .collect(),
         };
         if !address.options.is_empty() {
-            let own = startup.iter().position(|(name, _)| name == "options").map(|at| startup.remove(at).1);
-            startup.push(("options".into(), format!("{} {}", address.options, own.unwrap_or_default())));
+            let own = startup
+                .iter()
+                .position(|(name, _)| name == "options")
+                .map(|at| startup.remove(at).1);
+            startup.push((
+                "options".into(),
+                format!("{} {}", address.options, own.unwrap_or_default()),
+            ));
         }
         let mut link = login(address, database, startup)?;
         if profile.is_none() && ask_id(&mut link)? {
             // A proxy need not pass start-up parameters on.
-            link.execute(&HARNESS.iter().map(|(name, value)| format!("SET {name} = '{value}';")).collect::<String>())?;
+            link.execute(
+                &HARNESS
+                    .iter()
+                    .map(|(name, value)| format!("SET {name} = '{value}';"))
+                    .collect::<String>(),
+            )?;
         }
         Ok(link)
     }
@@ -72,11 +91,20 @@ impl Connect for Pg {
         if is_proxied {
             pooler::check(&mut link, &address.database, SESSION_ID)?;
         }
-        let server_info = ServerInfo { is_proxied, ..requirements::check(&mut link)? };
+        let server_info = ServerInfo {
+            is_proxied,
+            ..requirements::check(&mut link)?
+        };
         Ok((link, server_info))
     }
 
-    fn open(&self, address: &Address, database: &str, profile: &Profile, server_info: &ServerInfo) -> Result<Link> {
+    fn open(
+        &self,
+        address: &Address,
+        database: &str,
+        profile: &Profile,
+        server_info: &ServerInfo,
+    ) -> Result<Link> {
         let mut startup = Profile::new();
         if server_info.slow_deadlocks.is_none() {
             startup.push(("deadlock_timeout".into(), "10ms".into()));
@@ -98,7 +126,11 @@ impl Connect for Pg {
     }
 
     fn send(&self, link: &mut Link, sql: &str) {
-        message::put(&mut link.socket.outbox, frontend::QUERY, &[sql.as_bytes(), b"\0"]);
+        message::put(
+            &mut link.socket.outbox,
+            frontend::QUERY,
+            &[sql.as_bytes(), b"\0"],
+        );
     }
 
     fn receive(&self, link: &mut Link) -> Result<Vec<Row>> {
@@ -122,7 +154,10 @@ impl Connect for Pg {
         let limit = limit.as_millis().min(MAX_TIMEOUT_MILLIS);
         let user = link.user_timeouts;
         let mut sql = String::new();
-        for (name, own) in [("statement_timeout", user.statement), ("lock_timeout", user.lock)] {
+        for (name, own) in [
+            ("statement_timeout", user.statement),
+            ("lock_timeout", user.lock),
+        ] {
             if own.is_none_or(|own| own.as_millis() > limit) {
                 sql += &format!("SET {name} = {limit};");
             }
@@ -160,7 +195,11 @@ impl Connect for Pg {
     fn shell(&self, address: &Address, database: &str) -> String {
         let dir = address.socket.as_deref().and_then(Path::parent);
         let host = url_encoded(&dir.map_or(address.host.as_str().into(), Path::to_string_lossy));
-        format!("psql 'postgres://{}@{host}:{}/{database}'", url_encoded(&address.user), address.port)
+        format!(
+            "psql 'postgres://{}@{host}:{}/{database}'",
+            url_encoded(&address.user),
+            address.port
+        )
     }
 }
 
@@ -177,6 +216,8 @@ fn parse_timeout(shown: &str) -> Result<Option<Duration>> {
     }
     match humantime::parse_duration(shown) {
         Ok(timeout) => Ok(Some(timeout)),
-        Err(_) => Err(Error::protocol(&format!("`{shown}` came in place of a timeout"))),
+        Err(_) => Err(Error::protocol(&format!(
+            "`{shown}` came in place of a timeout"
+        ))),
     }
 }

@@ -37,7 +37,8 @@ const EFFECTS: &str = r"
 
 /// The effects of the database that `link` is in.
 pub(super) fn read(link: &mut Link) -> Result<SchemaEffects> {
-    let [taints_sessions, sets_timeouts, hides_footprints] = link.row(EFFECTS)?.columns().map(row::flag);
+    let [taints_sessions, sets_timeouts, hides_footprints] =
+        link.row(EFFECTS)?.columns().map(row::flag);
     let reads = Reads::of_schema(link)?;
     Ok(SchemaEffects {
         taints_sessions,

@@ -28,13 +28,20 @@ impl PgGreeting {
             SSL_REQUEST | GSS_REQUEST => to_client.push(NO_ENCRYPTION),
             CANCEL_REQUEST => {
                 let id = fields.array().map_or(0, u32::from_be_bytes).into();
-                return Ok(Some(Hello::Cancel { id, request: packet.into() }));
+                return Ok(Some(Hello::Cancel {
+                    id,
+                    request: packet.into(),
+                }));
             }
             version if version >> 16 == 3 => {
                 let pairs = std::iter::from_fn(|| Some((fields.string()?, fields.string()?)));
-                let (extensions, startup): (Profile, Profile) = pairs.partition(|(name, _)| name.starts_with("_pq_."));
+                let (extensions, startup): (Profile, Profile) =
+                    pairs.partition(|(name, _)| name.starts_with("_pq_."));
                 if version != VERSION_3 || !extensions.is_empty() {
-                    let names: String = extensions.iter().map(|(name, _)| format!("{name}\0")).collect();
+                    let names: String = extensions
+                        .iter()
+                        .map(|(name, _)| format!("{name}\0"))
+                        .collect();
                     let count = (extensions.len() as u32).to_be_bytes();
                     message::put(
                         to_client,
@@ -43,7 +50,11 @@ impl PgGreeting {
                     );
                 }
                 // The password in the clear: it is good for one run, on this machine.
-                message::put(to_client, backend::AUTHENTICATION, &[&auth::CLEARTEXT_PASSWORD.to_be_bytes()]);
+                message::put(
+                    to_client,
+                    backend::AUTHENTICATION,
+                    &[&auth::CLEARTEXT_PASSWORD.to_be_bytes()],
+                );
                 self.startup = Some(startup);
             }
             _ => return Err(Error::protocol("an unknown protocol version")),
@@ -53,7 +64,11 @@ impl PgGreeting {
 }
 
 impl Greeting for PgGreeting {
-    fn advance(&mut self, from_client: &mut Vec<u8>, to_client: &mut Vec<u8>) -> Result<Option<Hello>> {
+    fn advance(
+        &mut self,
+        from_client: &mut Vec<u8>,
+        to_client: &mut Vec<u8>,
+    ) -> Result<Option<Hello>> {
         loop {
             let tag = usize::from(self.startup.is_some());
             let Some(length) = Fields(from_client.get(tag..).unwrap_or_default()).array() else {
@@ -68,11 +83,24 @@ impl Greeting for PgGreeting {
             };
             discard(from_client, size);
             if let Some(mut profile) = self.startup.take() {
-                self.password = Fields(&packet[message::HEADER..]).zero_ended().unwrap_or_default().into();
-                let mut take = |wanted| profile.extract_if(.., |(name, _)| name == wanted).last().unwrap_or_default().1;
+                self.password = Fields(&packet[message::HEADER..])
+                    .zero_ended()
+                    .unwrap_or_default()
+                    .into();
+                let mut take = |wanted| {
+                    profile
+                        .extract_if(.., |(name, _)| name == wanted)
+                        .last()
+                        .unwrap_or_default()
+                        .1
+                };
                 let user = take("user");
                 let database = take("database");
-                return Ok(Some(Hello::Login { user, database, profile }));
+                return Ok(Some(Hello::Login {
+                    user,
+                    database,
+                    profile,
+                }));
             }
             if let Some(cancel) = self.start(&packet, to_client)? {
                 return Ok(Some(cancel));
@@ -89,7 +117,11 @@ impl Greeting for PgGreeting {
     }
 
     fn accept(&self, to_client: &mut Vec<u8>, link: &Link) -> Box<dyn Wire> {
-        message::put(to_client, backend::AUTHENTICATION, &[&auth::OK.to_be_bytes()]);
+        message::put(
+            to_client,
+            backend::AUTHENTICATION,
+            &[&auth::OK.to_be_bytes()],
+        );
         to_client.extend_from_slice(&link.login_info);
         message::put(to_client, backend::READY_FOR_QUERY, &[&[transaction::IDLE]]);
         Box::<PgWire>::default()

@@ -20,7 +20,12 @@ use crate::sql::{self, Edits, Site, Token};
 
 const VOCABULARY: Vocabulary = Vocabulary {
     syntax: SYNTAX,
-    row_locks: &["FOR UPDATE", "FOR NO KEY UPDATE", "FOR SHARE", "FOR KEY SHARE"],
+    row_locks: &[
+        "FOR UPDATE",
+        "FOR NO KEY UPDATE",
+        "FOR SHARE",
+        "FOR KEY SHARE",
+    ],
     lock_functions: &[
         "pg_advisory_lock",
         "pg_advisory_lock_shared",
@@ -36,17 +41,28 @@ const VOCABULARY: Vocabulary = Vocabulary {
 impl RemoveGuards for Pg {
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection> {
         let (meaning, narrowing) = spelling::read(guard, &VOCABULARY)?;
-        let mut protection = Protection { narrowing, ..Protection::default() };
+        let mut protection = Protection {
+            narrowing,
+            ..Protection::default()
+        };
         match meaning {
-            Meaning::Replacement(to) => protection.rule = Some(rules::replacement(SYNTAX, &guard.text, &to)),
+            Meaning::Replacement(to) => {
+                protection.rule = Some(rules::replacement(SYNTAX, &guard.text, &to))
+            }
             Meaning::RowLock(clause) => protection.rule = Some(rules::row_lock(SYNTAX, clause)),
             Meaning::TableLock => {
                 if let Some(table) = protection.narrowing.bare_table()
-                    && !link.row(&format!("SELECT to_regclass({}) IS NOT NULL", literal(&table)))?.flag(0)
+                    && !link
+                        .row(&format!(
+                            "SELECT to_regclass({}) IS NOT NULL",
+                            literal(&table)
+                        ))?
+                        .flag(0)
                 {
                     return Err(guard.unknown());
                 }
-                protection.rule = Some(rules::table_lock("SET LOCAL application_name FROM CURRENT"));
+                protection.rule =
+                    Some(rules::table_lock("SET LOCAL application_name FROM CURRENT"));
             }
             Meaning::Isolation(level) => {
                 protection.rule = Some(rules::isolation(SYNTAX, level, "'read committed'"));
@@ -69,11 +85,19 @@ impl RemoveGuards for Pg {
         Ok(protection)
     }
 
-    fn remove_guard(&self, link: &mut Link, protection: &Protection, site: &Site) -> Result<SchemaChange> {
+    fn remove_guard(
+        &self,
+        link: &mut Link,
+        protection: &Protection,
+        site: &Site,
+    ) -> Result<SchemaChange> {
         if let Site::Constraint { table, name } = site {
             let repair = constraints::remove(link, table, name)?;
             functions::repair(link, &repair)?;
-            return Ok(SchemaChange { repair: Some(repair), ..SchemaChange::default() });
+            return Ok(SchemaChange {
+                repair: Some(repair),
+                ..SchemaChange::default()
+            });
         }
         functions::remove_guard(link, protection, site)
     }
@@ -87,7 +111,9 @@ impl RemoveGuards for Pg {
     }
 
     fn disable_statement_cache(&self, options: &mut dyn Any) {
-        let options: &mut PgConnectOptions = options.downcast_mut().expect("the options are this engine's");
+        let options: &mut PgConnectOptions = options
+            .downcast_mut()
+            .expect("the options are this engine's");
         *options = options.clone().statement_cache_capacity(0);
     }
 }
@@ -106,7 +132,11 @@ fn default_level(level: &str) -> DefaultLevel {
 
 /// Each call becomes one of a built-in function with the same result, so it can stand in FROM too.
 fn lock_calls(function: &'static str) -> Rule {
-    let stand_in = if function.contains("try") { "pg_catalog.int8eq(0, 0 & ((" } else { "pg_catalog.pg_sleep(0 & ((" };
+    let stand_in = if function.contains("try") {
+        "pg_catalog.int8eq(0, 0 & (("
+    } else {
+        "pg_catalog.pg_sleep(0 & (("
+    };
     Box::new(move |tokens| {
         let cut = |call: sql::Call| {
             let mut edits = Edits::default();
@@ -114,11 +144,18 @@ fn lock_calls(function: &'static str) -> Rule {
             for &comma in &call.commas {
                 edits.replace(&tokens[comma..=comma], ")::int4 # (");
             }
-            let key = if call.commas.is_empty() { "int8" } else { "int4" };
+            let key = if call.commas.is_empty() {
+                "int8"
+            } else {
+                "int4"
+            };
             edits.replace(&tokens[call.close..=call.close], &format!(")::{key}))"));
             keep_column_name(tokens, &call, edits)
         };
-        sql::calls(tokens, &[function]).into_iter().map(cut).collect()
+        sql::calls(tokens, &[function])
+            .into_iter()
+            .map(cut)
+            .collect()
     })
 }
 
@@ -135,15 +172,24 @@ fn unlock_calls(function: &str) -> Option<Rule> {
             edits.insert(tokens[call.close].end(), ")");
             keep_column_name(tokens, &call, edits)
         };
-        sql::calls(tokens, &[&unlock]).into_iter().map(cut).collect()
+        sql::calls(tokens, &[&unlock])
+            .into_iter()
+            .map(cut)
+            .collect()
     }))
 }
 
 fn keep_column_name(tokens: &[Token], call: &sql::Call, mut edits: Edits) -> Cut {
     if call.names_column {
-        edits.insert(tokens[call.close].end(), format!(" AS {}", tokens[call.name].text));
+        edits.insert(
+            tokens[call.close].end(),
+            format!(" AS {}", tokens[call.name].text),
+        );
     }
-    Cut { at: call.name, edits }
+    Cut {
+        at: call.name,
+        edits,
+    }
 }
 
 #[cfg(test)]
@@ -154,9 +200,15 @@ mod tests {
     #[test]
     fn a_lock_function_keeps_its_arguments_and_its_column_name() {
         let with = "SELECT pg_advisory_lock(f($1, ')'), $2)";
-        let without = "SELECT pg_catalog.pg_sleep(0 & ((f($1, ')'))::int4 # ($2)::int4)) AS pg_advisory_lock";
+        let without =
+            "SELECT pg_catalog.pg_sleep(0 & ((f($1, ')'))::int4 # ($2)::int4)) AS pg_advisory_lock";
         rewrites(SYNTAX, &lock_calls("pg_advisory_lock"), with, without);
         let without = "SELECT pg_catalog.boolge(true, pg_advisory_unlock(1)) AS done";
-        rewrites(SYNTAX, &unlock_calls("pg_advisory_lock").unwrap(), "SELECT pg_advisory_unlock(1) AS done", without);
+        rewrites(
+            SYNTAX,
+            &unlock_calls("pg_advisory_lock").unwrap(),
+            "SELECT pg_advisory_unlock(1) AS done",
+            without,
+        );
     }
 }

@@ -52,12 +52,15 @@ impl Launch for Pg {
             ("/Applications/Postgres.app/Contents/Versions", ""),
         ] {
             let entries = std::fs::read_dir(parent).into_iter().flatten().flatten();
-            let named = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+            let named =
+                entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
             places.extend(named.map(|entry| entry.path().join("bin")));
         }
         places.sort_by_key(|place| std::cmp::Reverse(numbers(&place.to_string_lossy()).next()));
         // Debian's pg_config is a Perl script, too slow to run in every test process.
-        if !places.iter().any(|place| place.join(self.program()).is_file())
+        if !places
+            .iter()
+            .any(|place| place.join(self.program()).is_file())
             && let Ok(output) = Command::new("pg_config").arg("--bindir").output()
         {
             places.push(String::from_utf8_lossy(&output.stdout).trim().into());
@@ -84,6 +87,12 @@ impl Launch for Pg {
 
     fn private_address(&self, dir: &Path) -> Address {
         let socket = Some(self.socket_in(dir, 5432));
-        Address { socket, port: 5432, user: "postgres".into(), database: "postgres".into(), ..Address::default() }
+        Address {
+            socket,
+            port: 5432,
+            user: "postgres".into(),
+            database: "postgres".into(),
+            ..Address::default()
+        }
     }
 }

@@ -24,7 +24,11 @@ pub(super) fn put_untagged(out: &mut Vec<u8>, parts: &[&[u8]]) {
 
 pub(super) fn put_error(out: &mut Vec<u8>, severity: &str, state: &str, message: &str) {
     let message = message.replace('\0', " ");
-    put(out, backend::ERROR, &[format!("S{severity}\0V{severity}\0C{state}\0M{message}\0\0").as_bytes()]);
+    put(
+        out,
+        backend::ERROR,
+        &[format!("S{severity}\0V{severity}\0C{state}\0M{message}\0\0").as_bytes()],
+    );
 }
 
 /// The tag and whole size of the message at the front, once its header is there.
@@ -54,7 +58,10 @@ pub(super) fn error(body: &[u8]) -> SqlError {
             error_field::POSITION => error.position = value.parse().ok(),
             // Nothing else says which row of a COPY was at fault.
             error_field::CONTEXT => {
-                if let Some(row) = value.lines().find_map(|context| context.strip_prefix("COPY ")) {
+                if let Some(row) = value
+                    .lines()
+                    .find_map(|context| context.strip_prefix("COPY "))
+                {
                     error.message += &format!("{IN_COPY}{row}");
                 }
             }

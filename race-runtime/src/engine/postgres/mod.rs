@@ -37,7 +37,12 @@ use crate::sql::Syntax;
 
 struct Pg;
 
-const SYNTAX: Syntax = Syntax { dollars: true, backslashes: false, backticks: false, hash_comments: false };
+const SYNTAX: Syntax = Syntax {
+    dollars: true,
+    backslashes: false,
+    backticks: false,
+    hash_comments: false,
+};
 
 /// Objects with a lower oid are the server's own. SQL texts have it as `oid >= 16384`.
 const FIRST_USER_OID: u64 = 16384;
@@ -49,8 +54,13 @@ impl Driver for Postgres {
 
     fn options(endpoint: &Endpoint) -> PgConnectOptions {
         // Making the defaults looks up the user and probes the disk.
-        static DEFAULTS: LazyLock<PgConnectOptions> = LazyLock::new(PgConnectOptions::new_without_pgpass);
-        let options = DEFAULTS.clone().host("127.0.0.1").port(endpoint.port).socket(endpoint.dir);
+        static DEFAULTS: LazyLock<PgConnectOptions> =
+            LazyLock::new(PgConnectOptions::new_without_pgpass);
+        let options = DEFAULTS
+            .clone()
+            .host("127.0.0.1")
+            .port(endpoint.port)
+            .socket(endpoint.dir);
         options
             .username(endpoint.user)
             .password(endpoint.password)

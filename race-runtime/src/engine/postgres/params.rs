@@ -8,23 +8,36 @@ use crate::engine::fields::{Fields, show_bytes};
 
 const DAY: i64 = 86_400;
 /// The arrays of the types that can be shown.
-const ARRAYS: &[u32] =
-    &[1000, 1001, 1005, 1007, 1009, 1014, 1015, 1016, 1021, 1022, 1028, 1115, 1182, 1183, 1185, 1231, 2951, 3807];
+const ARRAYS: &[u32] = &[
+    1000, 1001, 1005, 1007, 1009, 1014, 1015, 1016, 1021, 1022, 1028, 1115, 1182, 1183, 1185, 1231,
+    2951, 3807,
+];
 
 /// `bytes` start at the message's format codes; `types` are the parameters' OIDs, where known.
 pub(super) fn decode(bytes: &[u8], types: &[u32]) -> Vec<String> {
     let mut fields = Fields(bytes);
     let count = fields.array().map_or(0, u16::from_be_bytes);
-    let binary: Vec<bool> = (0..count).map_while(|_| fields.array()).map(|format| format == [0, 1]).collect();
+    let binary: Vec<bool> = (0..count)
+        .map_while(|_| fields.array())
+        .map(|format| format == [0, 1])
+        .collect();
     let show = |(at, value): (usize, Option<&[u8]>)| {
         let Some(value) = value else {
             return "NULL".into();
         };
-        let typed = types.get(at).filter(|_| binary.get(at).or(binary.first()) == Some(&true));
-        typed.and_then(|oid| show_binary(*oid, value)).unwrap_or_else(|| show_bytes(value))
+        let typed = types
+            .get(at)
+            .filter(|_| binary.get(at).or(binary.first()) == Some(&true));
+        typed
+            .and_then(|oid| show_binary(*oid, value))
+            .unwrap_or_else(|| show_bytes(value))
     };
     let sent = Fields(fields.0).array().map_or(0, u16::from_be_bytes);
-    let mut shown: Vec<_> = message::values(&mut fields).into_iter().enumerate().map(show).collect();
+    let mut shown: Vec<_> = message::values(&mut fields)
+        .into_iter()
+        .enumerate()
+        .map(show)
+        .collect();
     if shown.len() < sent.into() {
         shown.push("…".into());
     }
@@ -37,7 +50,9 @@ fn show_binary(oid: u32, value: &[u8]) -> Option<String> {
         type_oid::BYTEA => format!("0x{}", hex::encode(value)),
         type_oid::OID => u32::from_be_bytes(fields.array()?).to_string(),
         type_oid::NUMERIC => numeric(&mut fields)?,
-        type_oid::DATE => moment(i64::from(i32::from_be_bytes(fields.array()?)) * DAY)?[..10].into(),
+        type_oid::DATE => {
+            moment(i64::from(i32::from_be_bytes(fields.array()?)) * DAY)?[..10].into()
+        }
         type_oid::TIME => moment(i64::from_be_bytes(fields.array()?) / 1_000_000)?[11..19].into(),
         type_oid::TIMESTAMP | type_oid::TIMESTAMPTZ => {
             moment(i64::from_be_bytes(fields.array()?).div_euclid(1_000_000))?
@@ -49,7 +64,9 @@ fn show_binary(oid: u32, value: &[u8]) -> Option<String> {
         type_oid::INT8 => i64::from_be_bytes(fields.array()?).to_string(),
         type_oid::FLOAT4 => f32::from_be_bytes(fields.array()?).to_string(),
         type_oid::FLOAT8 => f64::from_be_bytes(fields.array()?).to_string(),
-        type_oid::UUID => [4, 2, 2, 2, 6].map(|part| hex::encode(fields.bytes(part).unwrap_or_default())).join("-"),
+        type_oid::UUID => [4, 2, 2, 2, 6]
+            .map(|part| hex::encode(fields.bytes(part).unwrap_or_default()))
+            .join("-"),
         type_oid::JSONB => show_bytes(value.get(1..)?),
         _ => return None,
     })
@@ -58,9 +75,17 @@ fn show_binary(oid: u32, value: &[u8]) -> Option<String> {
 /// The time that is `seconds` after the start of 2000.
 fn moment(seconds: i64) -> Option<String> {
     // The formatter starts at 1970, and the calendar repeats every 400 years.
-    let later = u64::try_from(seconds + (10_957 + 5 * 146_097) * DAY).ok().filter(|later| *later < 253_402_300_800)?;
-    let text = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_secs(later)).to_string();
-    Some(format!("{:04}{}", text[..4].parse::<u32>().ok()?.checked_sub(2000)?, &text[4..]))
+    let later = u64::try_from(seconds + (10_957 + 5 * 146_097) * DAY)
+        .ok()
+        .filter(|later| *later < 253_402_300_800)?;
+    let text =
+        humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_secs(later))
+            .to_string();
+    Some(format!(
+        "{:04}{}",
+        text[..4].parse::<u32>().ok()?.checked_sub(2000)?,
+        &text[4..]
+    ))
 }
 
 /// Digits in base 10000, of which the first has the power `weight`.
@@ -76,13 +101,26 @@ fn numeric(fields: &mut Fields) -> Option<String> {
     if !matches!(sign, POSITIVE | NEGATIVE) || weight > 50 || scale > 200 {
         return None;
     }
-    let group =
-        |power: i32| format!("{:04}", usize::try_from(weight - power).ok().and_then(|at| digits.get(at)).unwrap_or(&0));
+    let group = |power: i32| {
+        format!(
+            "{:04}",
+            usize::try_from(weight - power)
+                .ok()
+                .and_then(|at| digits.get(at))
+                .unwrap_or(&0)
+        )
+    };
     let whole: String = (0..=weight).rev().map(group).collect();
-    let fraction: String = (1..=scale.div_ceil(4) as i32).map(|place| group(-place)).collect();
+    let fraction: String = (1..=scale.div_ceil(4) as i32)
+        .map(|place| group(-place))
+        .collect();
     let minus = if sign == POSITIVE { "" } else { "-" };
     let point = if scale == 0 { "" } else { "." };
-    Some(format!("{minus}{:0>1}{point}{}", whole.trim_start_matches('0'), &fraction[..scale]))
+    Some(format!(
+        "{minus}{:0>1}{point}{}",
+        whole.trim_start_matches('0'),
+        &fraction[..scale]
+    ))
 }
 
 fn array(fields: &mut Fields) -> Option<String> {
@@ -101,5 +139,8 @@ fn array(fields: &mut Fields) -> Option<String> {
         let value = fields.bytes(length)?;
         Some(show_binary(oid, value).unwrap_or_else(|| show_bytes(value)))
     };
-    Some(format!("{{{}}}", std::iter::from_fn(element).collect::<Vec<_>>().join(",")))
+    Some(format!(
+        "{{{}}}",
+        std::iter::from_fn(element).collect::<Vec<_>>().join(",")
+    ))
 }

@@ -39,14 +39,21 @@ impl Planner {
     ///
     /// VACUUM comes first because it makes no new files, and spares the tables whose foreign keys
     /// lead to this one.
-    pub fn plan(&self, written: &BTreeSet<u64>, must_truncate: &BTreeSet<u64>) -> Result<Plan, String> {
+    pub fn plan(
+        &self,
+        written: &BTreeSet<u64>,
+        must_truncate: &BTreeSet<u64>,
+    ) -> Result<Plan, String> {
         let mut plan = Plan::default();
         for &oid in written {
             let relation = self.relation(oid)?;
             if relation.is_sequence() {
                 continue;
             }
-            if self.rights == Rights::Superuser && relation.can_vacuum() && !must_truncate.contains(&oid) {
+            if self.rights == Rights::Superuser
+                && relation.can_vacuum()
+                && !must_truncate.contains(&oid)
+            {
                 plan.vacuumed.insert(oid);
             } else {
                 plan.truncated.insert(oid);
@@ -54,15 +61,24 @@ impl Planner {
         }
         plan.truncated = self.with_children(&plan.truncated);
         if plan.truncated.len() > MAX_TRUNCATED {
-            return Err(format!("{} tables would have to be truncated", plan.truncated.len()));
+            return Err(format!(
+                "{} tables would have to be truncated",
+                plan.truncated.len()
+            ));
         }
         plan.vacuumed = &plan.vacuumed - &plan.truncated;
         plan.reloaded = written | &plan.truncated;
         for &oid in &plan.reloaded {
             self.check_reloadable(oid)?;
         }
-        assert!(plan.vacuumed.is_disjoint(must_truncate), "a reset would never end");
-        assert!(plan.vacuumed.is_subset(&plan.reloaded), "an emptied table must be refilled");
+        assert!(
+            plan.vacuumed.is_disjoint(must_truncate),
+            "a reset would never end"
+        );
+        assert!(
+            plan.vacuumed.is_subset(&plan.reloaded),
+            "an emptied table must be refilled"
+        );
         plan.vacuum = self.vacuum(&plan.vacuumed);
         plan.reload = self.reload(&plan);
         Ok(plan)
@@ -73,7 +89,11 @@ impl Planner {
     }
 
     fn relation(&self, oid: u64) -> Result<Relation<'_>, &'static str> {
-        let why = if oid < FIRST_USER_OID { "the catalog was written to" } else { "a table cannot be reloaded" };
+        let why = if oid < FIRST_USER_OID {
+            "the catalog was written to"
+        } else {
+            "a table cannot be reloaded"
+        };
         self.snapshot.relation(oid).ok_or(why)
     }
 
@@ -83,7 +103,10 @@ impl Planner {
             return Err(format!("{} has too many rows to reload", table.name));
         }
         if table.reacts(self.rights) {
-            return Err(format!("{} has a trigger or rule that cannot be switched off", table.name));
+            return Err(format!(
+                "{} has a trigger or rule that cannot be switched off",
+                table.name
+            ));
         }
         Ok(())
     }
@@ -93,7 +116,12 @@ impl Planner {
         let mut all = tables.clone();
         let mut todo = Vec::from_iter(tables.iter().copied());
         while let Some(table) = todo.pop() {
-            for child in self.snapshot.relation(table).iter().flat_map(Relation::children) {
+            for child in self
+                .snapshot
+                .relation(table)
+                .iter()
+                .flat_map(Relation::children)
+            {
                 if all.insert(child) {
                     todo.push(child);
                 }
@@ -106,9 +134,14 @@ impl Planner {
         if tables.is_empty() {
             return Vec::new();
         }
-        let deletes = self.relations(tables).map(|table| format!("DELETE FROM ONLY {};", table.name));
+        let deletes = self
+            .relations(tables)
+            .map(|table| format!("DELETE FROM ONLY {};", table.name));
         let names = list(self.relations(tables).map(|table| table.name));
-        vec![deletes.collect(), format!("VACUUM (TRUNCATE, INDEX_CLEANUP ON, PROCESS_TOAST false) {names}")]
+        vec![
+            deletes.collect(),
+            format!("VACUUM (TRUNCATE, INDEX_CLEANUP ON, PROCESS_TOAST false) {names}"),
+        ]
     }
 
     fn reload(&self, plan: &Plan) -> String {
@@ -134,11 +167,16 @@ impl Planner {
             }
         }
         let triggers = |how| {
-            with_triggers.iter().map(|name| format!("ALTER TABLE ONLY {name} {how} TRIGGER USER;")).collect::<String>()
+            with_triggers
+                .iter()
+                .map(|name| format!("ALTER TABLE ONLY {name} {how} TRIGGER USER;"))
+                .collect::<String>()
         };
         let mut sql = triggers("DISABLE");
         if !plan.truncated.is_empty() {
-            let names = self.relations(&plan.truncated).map(|table| format!("ONLY {}", table.name));
+            let names = self
+                .relations(&plan.truncated)
+                .map(|table| format!("ONLY {}", table.name));
             sql += &format!("TRUNCATE {};", list(names));
         }
         sql += &self.at_once(&inserts);
@@ -154,6 +192,14 @@ impl Planner {
         if self.rights >= Rights::Replica || inserts.len() < 2 {
             return inserts.join(";") + ";";
         }
-        format!("WITH {} SELECT;", list(inserts.iter().enumerate().map(|(n, insert)| format!("w{n} AS ({insert})"))))
+        format!(
+            "WITH {} SELECT;",
+            list(
+                inserts
+                    .iter()
+                    .enumerate()
+                    .map(|(n, insert)| format!("w{n} AS ({insert})"))
+            )
+        )
     }
 }

@@ -8,11 +8,22 @@ use crate::engine::{Link, discard};
 use crate::error::{Result, SqlError};
 
 /// Runs a query that is prepared on first use, since planning it costs more than running it.
-pub(super) fn prepared(link: &mut Link, name: &str, sql: &str, arguments: &str) -> Result<Vec<Row>> {
+pub(super) fn prepared(
+    link: &mut Link,
+    name: &str,
+    sql: &str,
+    arguments: &str,
+) -> Result<Vec<Row>> {
     let execute = format!("EXECUTE {name}{arguments}");
     match link.query(&execute) {
-        Err(error) if error.sql().is_some_and(|error| error.state == sqlstate::INVALID_SQL_STATEMENT_NAME) => {
-            link.query(&format!("SET plan_cache_mode = force_generic_plan; PREPARE {name} AS {sql}; {execute}"))
+        Err(error)
+            if error
+                .sql()
+                .is_some_and(|error| error.state == sqlstate::INVALID_SQL_STATEMENT_NAME) =>
+        {
+            link.query(&format!(
+                "SET plan_cache_mode = force_generic_plan; PREPARE {name} AS {sql}; {execute}"
+            ))
         }
         result => result,
     }
@@ -41,7 +52,12 @@ pub(super) fn receive(link: &mut Link, copy_data: &[u8]) -> Result<Answer> {
                 rows.push(Row(values.map(|value| value.map(text)).collect()));
             }
             backend::COMMAND_COMPLETE => completed += 1,
-            backend::ERROR => failure = Some(SqlError { completed, ..message::error(body) }),
+            backend::ERROR => {
+                failure = Some(SqlError {
+                    completed,
+                    ..message::error(body)
+                })
+            }
             backend::COPY_IN_RESPONSE => {
                 message::put(&mut socket.outbox, frontend::COPY_DATA, &[copy_data]);
                 message::put(&mut socket.outbox, frontend::COPY_DONE, &[]);
@@ -51,7 +67,10 @@ pub(super) fn receive(link: &mut Link, copy_data: &[u8]) -> Result<Answer> {
                 discard(&mut socket.inbox, at);
                 return match failure {
                     Some(error) => Err(error.into()),
-                    None => Ok(Answer { rows, in_transaction }),
+                    None => Ok(Answer {
+                        rows,
+                        in_transaction,
+                    }),
                 };
             }
             _ => {}

@@ -19,19 +19,32 @@ const SERVER_INFO: &str = "
                                   extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()))))
       FROM pg_roles WHERE rolname = session_user";
 
-const MAY_SHORTEN_DEADLOCKS: &str = "SELECT has_parameter_privilege(session_user, 'deadlock_timeout', 'SET')";
+const MAY_SHORTEN_DEADLOCKS: &str =
+    "SELECT has_parameter_privilege(session_user, 'deadlock_timeout', 'SET')";
 
 pub(super) fn check(link: &mut Link) -> Result<ServerInfo> {
     let row = link.row(SERVER_INFO)?;
-    let [version_number, version, role, may_create, own_limit, server_limit, deadlock_timeout, is_superuser, boot_id] =
-        row.columns();
+    let [
+        version_number,
+        version,
+        role,
+        may_create,
+        own_limit,
+        server_limit,
+        deadlock_timeout,
+        is_superuser,
+        boot_id,
+    ] = row.columns();
     if row::number::<u32>(version_number)? < MIN_VERSION {
-        return Err(Error::new(format!("PostgreSQL {version} is not supported")).fix("Use version 15 or later."));
+        return Err(Error::new(format!("PostgreSQL {version} is not supported"))
+            .fix("Use version 15 or later."));
     }
     if !row::flag(may_create) {
         let role = identifier(role);
-        return Err(Error::new(format!("role {role} may not create databases, and each test needs its own"))
-            .fix(format!("As a superuser, run: ALTER ROLE {role} CREATEDB;")));
+        return Err(Error::new(format!(
+            "role {role} may not create databases, and each test needs its own"
+        ))
+        .fix(format!("As a superuser, run: ALTER ROLE {role} CREATEDB;")));
     }
     let may_shorten = row::flag(is_superuser) || link.row(MAY_SHORTEN_DEADLOCKS)?.flag(0);
     let mut slow_deadlocks = None;

@@ -101,7 +101,10 @@ impl PgResetter {
             None => probe(link)?.summary,
         };
         Ok(Self {
-            planner: Planner { snapshot: Snapshot::unpack(snapshot).ok_or_else(unreadable_snapshot)?, rights },
+            planner: Planner {
+                snapshot: Snapshot::unpack(snapshot).ok_or_else(unreadable_snapshot)?,
+                rights,
+            },
             summary,
             counters: std::iter::from_fn(|| Some((stored.next()?, stored.next()?))).collect(),
             exact_when_vacuumed: BTreeSet::new(),
@@ -118,7 +121,10 @@ impl PgResetter {
     fn reload(&mut self, link: &mut Link, plan: &Plan) -> Result<BTreeSet<u64>> {
         let mut sql = String::new();
         for table in self.planner.relations(&plan.vacuumed) {
-            sql += &format!("SELECT 'left', {} WHERE NOT ({});", table.oid, table.is_emptied);
+            sql += &format!(
+                "SELECT 'left', {} WHERE NOT ({});",
+                table.oid, table.is_emptied
+            );
         }
         sql += &format!("{}; {FLUSH}", plan.reload);
         for query in &plan.vacuum {
@@ -136,10 +142,15 @@ impl PgResetter {
             self.summary = after.summary;
             self.counters = after.counters;
         }
-        if catalog_writes / PG_CLASS_VACUUM_INTERVAL != self.last_count(PG_CLASS) / PG_CLASS_VACUUM_INTERVAL {
+        if catalog_writes / PG_CLASS_VACUUM_INTERVAL
+            != self.last_count(PG_CLASS) / PG_CLASS_VACUUM_INTERVAL
+        {
             link.execute("VACUUM pg_catalog.pg_class")?;
         }
-        let left = rows.iter().map(Row::columns).filter(|[marker, _]| *marker == "left");
+        let left = rows
+            .iter()
+            .map(Row::columns)
+            .filter(|[marker, _]| *marker == "left");
         left.map(|[_, oid]| row::number(oid)).collect()
     }
 
@@ -148,7 +159,9 @@ impl PgResetter {
         let oids = || plan.reloaded.iter().copied().chain([PG_CLASS]);
         let counter = |oid| {
             if oid == PG_CLASS || plan.vacuumed.contains(&oid) {
-                ["inserted", "updated", "deleted"].map(|how| format!("pg_stat_get_tuples_{how}({oid})")).join("+")
+                ["inserted", "updated", "deleted"]
+                    .map(|how| format!("pg_stat_get_tuples_{how}({oid})"))
+                    .join("+")
             } else {
                 format!("pg_stat_get_blocks_fetched({oid})")
             }
@@ -162,7 +175,11 @@ impl PgResetter {
 
     /// The first table that the plan has not put back exactly.
     fn inexact(&mut self, link: &mut Link, plan: &Plan) -> Result<Option<String>> {
-        for table in self.planner.relations(&plan.reloaded).filter(|table| !table.check.is_empty()) {
+        for table in self
+            .planner
+            .relations(&plan.reloaded)
+            .filter(|table| !table.check.is_empty())
+        {
             let known = if plan.truncated.contains(&table.oid) {
                 &mut self.exact_when_truncated
             } else {
@@ -183,9 +200,14 @@ impl Resetter for PgResetter {
             return Ok(Reset::OtherClients);
         }
         if before.summary != self.summary || before.summary == 0 {
-            return Ok(Reset::NeedsRebuild("its statistics or settings changed, or track_counts is off".into()));
+            return Ok(Reset::NeedsRebuild(
+                "its statistics or settings changed, or track_counts is off".into(),
+            ));
         }
-        let moved = before.counters.iter().filter(|(oid, count)| **count != self.last_count(**oid));
+        let moved = before
+            .counters
+            .iter()
+            .filter(|(oid, count)| **count != self.last_count(**oid));
         let mut written: BTreeSet<u64> = moved.map(|(oid, _)| *oid).collect();
         let mut must_truncate = before.grown;
         let mut rebased = false;
@@ -222,7 +244,15 @@ impl Resetter for PgResetter {
     }
 
     fn baseline(&self) -> String {
-        format!("{},{}", self.summary, list(self.counters.iter().map(|(oid, count)| format!("{oid}:{count}"))))
+        format!(
+            "{},{}",
+            self.summary,
+            list(
+                self.counters
+                    .iter()
+                    .map(|(oid, count)| format!("{oid}:{count}"))
+            )
+        )
     }
 
     fn effects(&self) -> SchemaEffects {

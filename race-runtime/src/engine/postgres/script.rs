@@ -8,7 +8,9 @@ use super::codes::sqlstate;
 use super::message::IN_COPY;
 use super::query::receive;
 use super::{SYNTAX, literal};
-use crate::engine::script::{Framing, Record, ScriptError, check_text, left_open, locate, next_line};
+use crate::engine::script::{
+    Framing, Record, ScriptError, check_text, left_open, locate, next_line,
+};
 use crate::engine::{Link, Script};
 use crate::error::{Error, Result, SqlError};
 use crate::sql::{self, Token};
@@ -22,12 +24,17 @@ struct Chunk {
 pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), ScriptError> {
     let mut chunks = chunks(script.sql)?;
     let framing = match script.framing {
-        Framing::TransactionWhereAllowed if allows_transaction(script.sql, &chunks) => Framing::Transaction,
+        Framing::TransactionWhereAllowed if allows_transaction(script.sql, &chunks) => {
+            Framing::Transaction
+        }
         Framing::TransactionWhereAllowed => Framing::OneByOne,
         other => other,
     };
     if framing == Framing::OneByOne {
-        chunks = chunks.into_iter().flat_map(|chunk| split(script.sql, chunk)).collect();
+        chunks = chunks
+            .into_iter()
+            .flat_map(|chunk| split(script.sql, chunk))
+            .collect();
     }
     // The migration itself may read or empty the table.
     if let Some(Record { table, .. }) = script.record {
@@ -44,9 +51,14 @@ pub(super) fn run(link: &mut Link, script: &Script) -> Result<(), ScriptError> {
         let located = |error| {
             let in_data = bad_row(data, &error).map(|at| rows.start + at);
             let at = in_data.or_else(|| locate(text, SYNTAX, &error).map(|at| sql.start + at));
-            ScriptError { at, error: explained(error) }
+            ScriptError {
+                at,
+                error: explained(error),
+            }
         };
-        in_transaction = receive(link, data.as_bytes()).map_err(located)?.in_transaction;
+        in_transaction = receive(link, data.as_bytes())
+            .map_err(located)?
+            .in_transaction;
     }
     if framing == Framing::Transaction {
         link.execute("COMMIT")?;
@@ -71,7 +83,10 @@ fn find_or_create_history(link: &mut Link, table: &str) -> Result<String> {
            FROM pg_catalog.pg_class WHERE oid = pg_catalog.to_regclass({})",
         literal(table)
     );
-    if let Some(found) = link.query(&format!("{find}; SET LOCAL search_path TO DEFAULT; {find}"))?.first() {
+    if let Some(found) = link
+        .query(&format!("{find}; SET LOCAL search_path TO DEFAULT; {find}"))?
+        .first()
+    {
         return Ok(found.text(0).into());
     }
     link.execute(&format!(
@@ -96,7 +111,8 @@ fn record(link: &mut Link, migration: &Migration, table: &str) -> Result<()> {
 /// A lone statement needs none, and may be a block or a procedure that commits.
 fn allows_transaction(text: &str, chunks: &[Chunk]) -> bool {
     let is_refused = |statement: &&[Token]| {
-        let is_concurrent = statement.iter().any(|token| token.is("CONCURRENTLY")) && !statement[0].is("REFRESH");
+        let is_concurrent =
+            statement.iter().any(|token| token.is("CONCURRENTLY")) && !statement[0].is("REFRESH");
         is_concurrent || statement[0].is_any(&["VACUUM", "REINDEX", "CLUSTER"])
     };
     let mut count = 0;
@@ -118,17 +134,33 @@ fn split(text: &str, chunk: Chunk) -> Vec<Chunk> {
     let mut start = chunk.sql.start;
     for statement in sql::statements(&tokens).iter().skip(1) {
         let end = chunk.sql.start + statement[0].start;
-        pieces.push(Chunk { sql: start..end, rows: 0..0 });
+        pieces.push(Chunk {
+            sql: start..end,
+            rows: 0..0,
+        });
         start = end;
     }
-    pieces.push(Chunk { sql: start..chunk.sql.end, rows: chunk.rows });
+    pieces.push(Chunk {
+        sql: start..chunk.sql.end,
+        rows: chunk.rows,
+    });
     pieces
 }
 
 /// Where the row of a COPY's `data` that `error` is about starts.
 fn bad_row(data: &str, error: &Error) -> Option<usize> {
-    let (_, place) = error.sql().filter(|_| !data.is_empty())?.message.split_once(IN_COPY)?;
-    let line: usize = place.split_once(", line ")?.1.split([',', ':']).next()?.parse().ok()?;
+    let (_, place) = error
+        .sql()
+        .filter(|_| !data.is_empty())?
+        .message
+        .split_once(IN_COPY)?;
+    let line: usize = place
+        .split_once(", line ")?
+        .1
+        .split([',', ':'])
+        .next()?
+        .parse()
+        .ok()?;
     Some((1..line).fold(0, |at, _| next_line(data, at)))
 }
 
@@ -163,7 +195,10 @@ fn chunks(text: &str) -> Result<Vec<Chunk>, ScriptError> {
         reads_stdin |= copying && token.is("STDIN");
         if token.is("\\") {
             lexer.at = next_line(text, token.start);
-            let command = text[token.start..lexer.at].split_whitespace().next().unwrap_or_default();
+            let command = text[token.start..lexer.at]
+                .split_whitespace()
+                .next()
+                .unwrap_or_default();
             if !matches!(command, "\\restrict" | "\\unrestrict") {
                 let error = Error::new(format!("`{command}` is a command of psql, not SQL"));
                 return Err(ScriptError::at(
@@ -171,7 +206,10 @@ fn chunks(text: &str) -> Result<Vec<Chunk>, ScriptError> {
                     error.fix("Remove the line. Dump with pg_dump, without --create."),
                 ));
             }
-            chunks.push(Chunk { sql: start..token.start, rows: 0..0 });
+            chunks.push(Chunk {
+                sql: start..token.start,
+                rows: 0..0,
+            });
             start = lexer.at;
         } else if token.is(";") && reads_stdin {
             let rows = next_line(text, token.start);
@@ -179,7 +217,10 @@ fn chunks(text: &str) -> Result<Vec<Chunk>, ScriptError> {
             while end < text.len() && text[end..next_line(text, end)].trim_end() != "\\." {
                 end = next_line(text, end);
             }
-            chunks.push(Chunk { sql: start..token.end(), rows: rows..end });
+            chunks.push(Chunk {
+                sql: start..token.end(),
+                rows: rows..end,
+            });
             start = next_line(text, end);
             lexer.at = start;
         } else if !token.is(";") {
@@ -188,6 +229,9 @@ fn chunks(text: &str) -> Result<Vec<Chunk>, ScriptError> {
         first = None;
         reads_stdin = false;
     }
-    chunks.push(Chunk { sql: start..text.len(), rows: 0..0 });
+    chunks.push(Chunk {
+        sql: start..text.len(),
+        rows: 0..0,
+    });
     Ok(chunks)
 }

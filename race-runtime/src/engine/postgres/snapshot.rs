@@ -42,7 +42,15 @@ pub(super) struct Relation<'a> {
 
 impl Relation<'_> {
     pub fn pack(&self) -> String {
-        pack([self.name, self.flags, self.children, self.restore, self.check, self.is_emptied, self.restore_statistics])
+        pack([
+            self.name,
+            self.flags,
+            self.children,
+            self.restore,
+            self.check,
+            self.is_emptied,
+            self.restore_statistics,
+        ])
     }
 
     pub fn is_sequence(&self) -> bool {
@@ -69,7 +77,11 @@ impl Relation<'_> {
 
     /// Writing to it has effects that a role with these rights cannot switch off.
     pub fn reacts(&self, rights: Rights) -> bool {
-        self.flags.contains(if rights == Rights::Owner { flag::REACTS_TO_OWNER } else { flag::REACTS_TO_REPLICA })
+        self.flags.contains(if rights == Rights::Owner {
+            flag::REACTS_TO_OWNER
+        } else {
+            flag::REACTS_TO_REPLICA
+        })
     }
 
     pub fn children(&self) -> impl Iterator<Item = u64> + use<'_> {
@@ -89,18 +101,32 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     /// `relations` are oids in rising order, each with the text from [`Relation::pack`].
-    pub fn new<'a>(effects: SchemaEffects, relations: impl Iterator<Item = (u64, &'a str)>, contents: String) -> Self {
+    pub fn new<'a>(
+        effects: SchemaEffects,
+        relations: impl Iterator<Item = (u64, &'a str)>,
+        contents: String,
+    ) -> Self {
         let mut index = String::new();
         let mut all = String::new();
         for (oid, packed) in relations {
             index += &format!("{oid:0DIGITS$}{:0DIGITS$}", all.len());
             all += packed;
         }
-        Self { effects, index, relations: all, contents }
+        Self {
+            effects,
+            index,
+            relations: all,
+            contents,
+        }
     }
 
     pub fn pack(&self) -> String {
-        pack([&self.effects.pack(), &self.index, &self.relations, &self.contents])
+        pack([
+            &self.effects.pack(),
+            &self.index,
+            &self.relations,
+            &self.contents,
+        ])
     }
 
     pub fn unpack(packed: &str) -> Option<Self> {
@@ -116,8 +142,13 @@ impl Snapshot {
     pub fn relation(&self, oid: u64) -> Option<Relation<'_>> {
         let wanted = format!("{oid:0DIGITS$}");
         let (entries, _) = self.index.as_bytes().as_chunks::<{ 2 * DIGITS }>();
-        let entry = entries.binary_search_by(|entry| entry[..DIGITS].cmp(wanted.as_bytes())).ok()?;
-        let start = str::from_utf8(&entries[entry][DIGITS..]).ok()?.parse().ok()?;
+        let entry = entries
+            .binary_search_by(|entry| entry[..DIGITS].cmp(wanted.as_bytes()))
+            .ok()?;
+        let start = str::from_utf8(&entries[entry][DIGITS..])
+            .ok()?
+            .parse()
+            .ok()?;
         let mut fields = unpack(self.relations.get(start..)?);
         Some(Relation {
             oid,

@@ -8,7 +8,9 @@ use super::reset::PgResetter;
 use super::{Pg, capture, literal, script};
 use crate::engine::dialect::Store;
 use crate::engine::pack::list;
-use crate::engine::{Claim, Found, HeldClaim, Link, Listed, Profile, Resetter, Row, Script, ScriptError, row};
+use crate::engine::{
+    Claim, Found, HeldClaim, Link, Listed, Profile, Resetter, Row, Script, ScriptError, row,
+};
 use crate::error::Result;
 use crate::harness::Fnv;
 
@@ -39,12 +41,17 @@ fn labelled(condition: &str, length: &str) -> String {
 /// Reads a row of [`labelled`], unless the database is somebody else's.
 fn ours(row: &Row) -> Option<Listed> {
     let [name, is_marked, label] = row.columns();
-    row::flag(is_marked).then(|| Listed { name: name.into(), label: label.into() })
+    row::flag(is_marked).then(|| Listed {
+        name: name.into(),
+        label: label.into(),
+    })
 }
 
 impl Store for Pg {
     fn try_lock(&self, link: &mut Link, name: &str) -> Result<bool> {
-        Ok(link.row(&format!("SELECT pg_try_advisory_lock({})", key(name)))?.flag(0))
+        Ok(link
+            .row(&format!("SELECT pg_try_advisory_lock({})", key(name)))?
+            .flag(0))
     }
 
     fn unlock(&self, link: &mut Link, name: &str) -> Result<()> {
@@ -52,11 +59,17 @@ impl Store for Pg {
     }
 
     fn claim(&self, link: &mut Link, claim: Claim) -> Result<()> {
-        link.execute(&format!("SELECT pg_advisory_lock_shared({CLAIMS}, {})", claim as u8))
+        link.execute(&format!(
+            "SELECT pg_advisory_lock_shared({CLAIMS}, {})",
+            claim as u8
+        ))
     }
 
     fn withdraw(&self, link: &mut Link, claim: Claim) -> Result<()> {
-        link.execute(&format!("SELECT pg_advisory_unlock_shared({CLAIMS}, {})", claim as u8))
+        link.execute(&format!(
+            "SELECT pg_advisory_unlock_shared({CLAIMS}, {})",
+            claim as u8
+        ))
     }
 
     fn claims(&self, link: &mut Link) -> Result<Vec<HeldClaim>> {
@@ -69,17 +82,25 @@ impl Store for Pg {
     }
 
     fn find(&self, link: &mut Link, database: &str) -> Result<Found> {
-        Ok(match link.query(&labelled(&format!("datname = {}", literal(database)), ""))?.pop() {
-            None => Found::Nothing,
-            Some(row) => match ours(&row) {
-                Some(listed) => Found::Ours(listed.label),
-                None => Found::Foreign,
+        Ok(
+            match link
+                .query(&labelled(&format!("datname = {}", literal(database)), ""))?
+                .pop()
+            {
+                None => Found::Nothing,
+                Some(row) => match ours(&row) {
+                    Some(listed) => Found::Ours(listed.label),
+                    None => Found::Foreign,
+                },
             },
-        })
+        )
     }
 
     fn list(&self, link: &mut Link, prefix: &str) -> Result<Vec<Listed>> {
-        let rows = link.query(&labelled(&format!("starts_with(datname, {})", literal(prefix)), ", 100"))?;
+        let rows = link.query(&labelled(
+            &format!("starts_with(datname, {})", literal(prefix)),
+            ", 100",
+        ))?;
         Ok(rows.iter().filter_map(ours).collect())
     }
 
@@ -88,13 +109,20 @@ impl Store for Pg {
     }
 
     fn create(&self, link: &mut Link, database: &str, template: Option<&str>) -> Result<()> {
-        let from = template.map(|template| format!("TEMPLATE {template}")).unwrap_or_default();
-        link.execute(&format!("CREATE DATABASE {database} {from} CONNECTION LIMIT {MARK}"))?;
+        let from = template
+            .map(|template| format!("TEMPLATE {template}"))
+            .unwrap_or_default();
+        link.execute(&format!(
+            "CREATE DATABASE {database} {from} CONNECTION LIMIT {MARK}"
+        ))?;
         template.map_or(Ok(()), |template| settings::copy(link, template, database))
     }
 
     fn label(&self, link: &mut Link, database: &str, label: &str) -> Result<()> {
-        link.execute(&format!("COMMENT ON DATABASE {database} IS {}", literal(&format!("{LABEL}{label}"))))
+        link.execute(&format!(
+            "COMMENT ON DATABASE {database} IS {}",
+            literal(&format!("{LABEL}{label}"))
+        ))
     }
 
     fn remove(&self, link: &mut Link, database: &str) -> Result<()> {
@@ -113,24 +141,47 @@ impl Store for Pg {
 
     fn kill(&self, link: &mut Link, ids: &[u64]) -> Result<()> {
         // Connections belong to the role that logged in, and not to one that it has become.
-        let sql = format!("SET LOCAL ROLE NONE; SELECT pg_terminate_backend(unnest(ARRAY[{}]::int[]))", list(ids));
+        let sql = format!(
+            "SET LOCAL ROLE NONE; SELECT pg_terminate_backend(unnest(ARRAY[{}]::int[]))",
+            list(ids)
+        );
         match link.execute(&sql) {
             // Autovacuum is not ours to end, and leaves by itself.
-            Err(error) if error.sql().is_some_and(|sql| sql.state == sqlstate::INSUFFICIENT_PRIVILEGE) => {
-                if ids.len() > 1 { ids.iter().try_for_each(|id| self.kill(link, &[*id])) } else { Ok(()) }
+            Err(error)
+                if error
+                    .sql()
+                    .is_some_and(|sql| sql.state == sqlstate::INSUFFICIENT_PRIVILEGE) =>
+            {
+                if ids.len() > 1 {
+                    ids.iter().try_for_each(|id| self.kill(link, &[*id]))
+                } else {
+                    Ok(())
+                }
             }
             result => result,
         }
     }
 
     fn prepared_rollbacks(&self, link: &mut Link, database: &str) -> Result<Vec<String>> {
-        let rows = link.query(&format!("SELECT gid FROM pg_prepared_xacts WHERE database = {}", literal(database)))?;
-        Ok(rows.iter().map(|row| format!("ROLLBACK PREPARED {}", literal(row.text(0)))).collect())
+        let rows = link.query(&format!(
+            "SELECT gid FROM pg_prepared_xacts WHERE database = {}",
+            literal(database)
+        ))?;
+        Ok(rows
+            .iter()
+            .map(|row| format!("ROLLBACK PREPARED {}", literal(row.text(0))))
+            .collect())
     }
 
     fn script_profile(&self) -> Profile {
-        let settings = [("DateStyle", "ISO, MDY"), ("client_encoding", "UTF8"), ("TimeZone", "UTC")];
-        settings.map(|(name, value)| (name.into(), value.into())).into()
+        let settings = [
+            ("DateStyle", "ISO, MDY"),
+            ("client_encoding", "UTF8"),
+            ("TimeZone", "UTC"),
+        ];
+        settings
+            .map(|(name, value)| (name.into(), value.into()))
+            .into()
     }
 
     fn run_script(&self, link: &mut Link, script: &Script) -> Result<(), ScriptError> {
@@ -141,7 +192,13 @@ impl Store for Pg {
         capture::snapshot(link)
     }
 
-    fn store_snapshot(&self, link: &mut Link, database: &str, label: &str, snapshot: &str) -> Result<()> {
+    fn store_snapshot(
+        &self,
+        link: &mut Link,
+        database: &str,
+        label: &str,
+        snapshot: &str,
+    ) -> Result<()> {
         self.label(link, database, &format!("{label}\n{snapshot}"))
     }
 
@@ -152,7 +209,12 @@ impl Store for Pg {
         })
     }
 
-    fn resetter(&self, link: &mut Link, snapshot: &str, baseline: Option<&str>) -> Result<Box<dyn Resetter>> {
+    fn resetter(
+        &self,
+        link: &mut Link,
+        snapshot: &str,
+        baseline: Option<&str>,
+    ) -> Result<Box<dyn Resetter>> {
         Ok(Box::new(PgResetter::new(link, snapshot, baseline)?))
     }
 }

@@ -75,11 +75,15 @@ impl Reads {
         if !PARTS.iter().any(|part| sql.contains(part)) {
             return Self::Nothing;
         }
-        let words: Vec<_> =
-            sql.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
+        let words: Vec<_> = sql
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .filter(|word| !word.is_empty())
+            .collect();
         // A row's age counts the transactions of the whole server. `xmin` may have a table's name
         // before it.
-        let is_age = |at: usize| words[at] == "age" && words[at..].iter().take(3).any(|word| *word == "xmin");
+        let is_age = |at: usize| {
+            words[at] == "age" && words[at..].iter().take(3).any(|word| *word == "xmin")
+        };
         if words.iter().any(|word| HORIZON.contains(word)) || (0..words.len()).any(is_age) {
             Self::Horizon
         } else if words.iter().any(|word| IDS.contains(word)) {
@@ -92,6 +96,10 @@ impl Reads {
     /// What the functions, views, defaults and the like in `link`'s database read.
     pub fn of_schema(link: &mut Link) -> Result<Self> {
         let code = link.query(&format!("{CODE} '{}'", PARTS.join("|")))?;
-        Ok(code.iter().map(|row| Self::of(row.text(0))).max().unwrap_or(Self::Nothing))
+        Ok(code
+            .iter()
+            .map(|row| Self::of(row.text(0)))
+            .max()
+            .unwrap_or(Self::Nothing))
     }
 }

@@ -33,10 +33,20 @@ pub(super) fn parse(url: &str) -> Result<Address> {
         port,
         socket: dir.map(|dir| socket_in(dir, port)),
         user: options.get_username().into(),
-        database: options.get_database().unwrap_or(options.get_username()).into(),
+        database: options
+            .get_database()
+            .unwrap_or(options.get_username())
+            .into(),
         options: options.get_options().unwrap_or_default().into(),
-        parameters: Vec::from_iter(options.get_application_name().map(|name| (APPLICATION_NAME, name.into()))),
-        tls: Tls { mode, ..Tls::default() },
+        parameters: Vec::from_iter(
+            options
+                .get_application_name()
+                .map(|name| (APPLICATION_NAME, name.into())),
+        ),
+        tls: Tls {
+            mode,
+            ..Tls::default()
+        },
         ..Address::default()
     };
     // sqlx panics on a user or host that does not fit in a URL as it is.

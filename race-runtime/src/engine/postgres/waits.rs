@@ -31,7 +31,9 @@ const LOCKS: &str = "
     UNION ALL SELECT 'snapshot', NULL, NULL, NULL FROM pg_stat_get_activity($1::int)
      WHERE backend_xmin IS NOT NULL";
 
-const QUERIES: &[&str] = &["SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "VALUES", "TABLE", "MERGE"];
+const QUERIES: &[&str] = &[
+    "SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "VALUES", "TABLE", "MERGE",
+];
 const ENDINGS: &[&str] = &["COMMIT", "ROLLBACK", "END", "ABORT"];
 const HIDE_FOOTPRINTS: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK", "LISTEN", "DECLARE"];
 
@@ -48,12 +50,21 @@ struct LockRequest<'a> {
 impl<'a> LockRequest<'a> {
     fn read(row: &'a Row) -> Result<Self> {
         let [pid, kind, object, is_granted, blockers] = row.columns();
-        Ok(Self { pid: row::number(pid)?, kind, object, is_granted: row::flag(is_granted), blockers })
+        Ok(Self {
+            pid: row::number(pid)?,
+            kind,
+            object,
+            is_granted: row::flag(is_granted),
+            blockers,
+        })
     }
 
     fn blocking(&self, all: &[Self]) -> Blocking {
         let only_waits = |pid: u64| {
-            let own = || all.iter().filter(move |other| other.pid == pid && other.object == self.object);
+            let own = || {
+                all.iter()
+                    .filter(move |other| other.pid == pid && other.object == self.object)
+            };
             own().any(|other| !other.is_granted) && !own().any(|other| other.is_granted)
         };
         let is_ahead = |pid: &u64| match self.kind {
@@ -69,7 +80,12 @@ impl<'a> LockRequest<'a> {
             "relation" => Lock::Table,
             _ => Lock::Other,
         };
-        Blocking { waiter: self.pid, lock, holders, ahead }
+        Blocking {
+            waiter: self.pid,
+            lock,
+            holders,
+            ahead,
+        }
     }
 }
 
@@ -85,12 +101,21 @@ struct HeldLock<'a> {
 impl<'a> HeldLock<'a> {
     fn read(row: &'a Row) -> Self {
         let [kind, relation, mode, is_on_sequence] = row.columns();
-        Self { kind, relation, mode, is_on_sequence: row::flag(is_on_sequence) }
+        Self {
+            kind,
+            relation,
+            mode,
+            is_on_sequence: row::flag(is_on_sequence),
+        }
     }
 }
 
 fn is_advisory(sql: &str) -> bool {
-    SYNTAX.lex(sql).any(|token| token.name().is_some_and(|name| name.to_ascii_lowercase().contains("_advisory_")))
+    SYNTAX.lex(sql).any(|token| {
+        token
+            .name()
+            .is_some_and(|name| name.to_ascii_lowercase().contains("_advisory_"))
+    })
 }
 
 impl Observe for Pg {
@@ -103,14 +128,20 @@ impl Observe for Pg {
 
     fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool> {
         let rows = prepared(link, "locks", LOCKS, &format!("({id})"))?;
-        let locks: Vec<_> = rows.iter().map(HeldLock::read).filter(|lock| lock.kind != "snapshot").collect();
+        let locks: Vec<_> = rows
+            .iter()
+            .map(HeldLock::read)
+            .filter(|lock| lock.kind != "snapshot")
+            .collect();
         if is_advisory(sql) {
             return Ok(locks.iter().any(|lock| lock.kind == "advisory"));
         }
         // Locking or writing rows marks the table even if none matched; only a transaction id shows
         // that some did.
         let meant_rows = |lock: &HeldLock| matches!(lock.mode, "RowShareLock" | "RowExclusiveLock");
-        let is_lock = sql::statements(&SYNTAX.tokens(sql)).iter().any(|statement| statement[0].is("LOCK"));
+        let is_lock = sql::statements(&SYNTAX.tokens(sql))
+            .iter()
+            .any(|statement| statement[0].is("LOCK"));
         let has_read_rows = reply.rows > Some(0) && !locks.iter().any(meant_rows);
         let took_table = !locks.is_empty() && (is_lock || has_read_rows);
         Ok(took_table || locks.iter().any(|lock| lock.kind != "relation"))
@@ -120,7 +151,13 @@ impl Observe for Pg {
         Ok(effects::read(link)?.hides_footprints)
     }
 
-    fn touched(&self, link: &mut Link, id: u64, sql: &str, is_blocked: bool) -> Result<Option<Touched>> {
+    fn touched(
+        &self,
+        link: &mut Link,
+        id: u64,
+        sql: &str,
+        is_blocked: bool,
+    ) -> Result<Option<Touched>> {
         if is_advisory(sql) {
             return Ok(None);
         }
@@ -158,14 +195,20 @@ impl Observe for Pg {
         let tokens = SYNTAX.tokens(sql);
         // No snapshot is taken until the first query. An imported one is another transaction's.
         let is_private = |statement: &&[Token]| {
-            let sets = sql::reads(statement, 0, &["SET", "TRANSACTION"]) && !sql::reads(statement, 2, &["SNAPSHOT"]);
+            let sets = sql::reads(statement, 0, &["SET", "TRANSACTION"])
+                && !sql::reads(statement, 2, &["SNAPSHOT"]);
             sets || statement[0].is_any(&["BEGIN", "START"])
         };
         match &sql::statements(&tokens)[..] {
             [only] if only[0].is_any(QUERIES) => StepKind::Query,
             [[only]] if only.is_any(ENDINGS) => StepKind::Ending,
             all if all.iter().all(is_private) => StepKind::Private,
-            all if all.iter().any(|statement| statement[0].is_any(HIDE_FOOTPRINTS)) => StepKind::HidesFootprints,
+            all if all
+                .iter()
+                .any(|statement| statement[0].is_any(HIDE_FOOTPRINTS)) =>
+            {
+                StepKind::HidesFootprints
+            }
             _ => StepKind::Other,
         }
     }

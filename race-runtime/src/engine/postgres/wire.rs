@@ -119,7 +119,10 @@ fn may_start_request(tag: u8) -> bool {
 }
 
 fn is_copy_message(tag: u8) -> bool {
-    matches!(tag, frontend::COPY_DATA | frontend::COPY_DONE | frontend::COPY_FAIL)
+    matches!(
+        tag,
+        frontend::COPY_DATA | frontend::COPY_DONE | frontend::COPY_FAIL
+    )
 }
 
 /// Whether the server's message ends its answer to one message of the extended protocol.
@@ -163,12 +166,18 @@ fn is_for_now(name: &[u8]) -> bool {
 
 fn prepared(sql: &[u8], types: Arc<[u32]>) -> Prepared {
     let sql: Arc<str> = text_of(sql).into();
-    Prepared { is_internal: is_type_lookup(&sql), sql, types }
+    Prepared {
+        is_internal: is_type_lookup(&sql),
+        sql,
+        types,
+    }
 }
 
 fn oids(fields: &mut Fields) -> Arc<[u32]> {
     let count = fields.array().map_or(0, u16::from_be_bytes);
-    (0..count).map_while(|_| fields.array().map(u32::from_be_bytes)).collect()
+    (0..count)
+        .map_while(|_| fields.array().map(u32::from_be_bytes))
+        .collect()
 }
 
 impl PgWire {
@@ -177,7 +186,11 @@ impl PgWire {
     }
 
     fn put_ready(&self, to_client: &mut Vec<u8>) {
-        message::put(to_client, backend::READY_FOR_QUERY, &[&[self.transaction.unwrap_or(transaction::IDLE)]]);
+        message::put(
+            to_client,
+            backend::READY_FOR_QUERY,
+            &[&[self.transaction.unwrap_or(transaction::IDLE)]],
+        );
     }
 
     /// Asks for the answers that the server keeps back until a Flush or a Sync.
@@ -190,14 +203,18 @@ impl PgWire {
     /// Whether the message would start a step, which may be held, while earlier Parses still have
     /// their locks.
     fn follows_preparations(&self, tag: u8, body: &[u8]) -> bool {
-        let prepares_more = tag == frontend::PARSE && !Fields(body).zero_ended().is_some_and(is_for_now);
+        let prepares_more =
+            tag == frontend::PARSE && !Fields(body).zero_ended().is_some_and(is_for_now);
         self.batch == Batch::Prepared && !self.status().in_transaction && !prepares_more
     }
 
     /// Ends the implicit transaction that Parses have begun. It has done nothing else, so the
     /// client cannot tell.
     fn release_preparations(&mut self, to_server: &mut Vec<u8>) {
-        assert!(self.batch == Batch::Prepared, "a Sync must not end what the client has run");
+        assert!(
+            self.batch == Batch::Prepared,
+            "a Sync must not end what the client has run"
+        );
         // If one of them fails, a Sync would stop the server from skipping what the client sent
         // after it.
         if self.unanswered > 0 {
@@ -219,10 +236,14 @@ impl PgWire {
                 let name = fields.zero_ended()?;
                 let statement = prepared(fields.zero_ended()?, oids(&mut fields));
                 let again = self.parsed.as_deref() == Some(name)
-                    && self.statements.get(name).is_some_and(|old| old.sql == statement.sql);
+                    && self
+                        .statements
+                        .get(name)
+                        .is_some_and(|old| old.sql == statement.sql);
                 // Outside a transaction a Parse leaves no trace, and other drivers prepare long
                 // before they execute. Of several in a row, only the first can be the next to run.
-                let for_now = is_for_now(name) || self.status().in_transaction && self.parsed.is_none();
+                let for_now =
+                    is_for_now(name) || self.status().in_transaction && self.parsed.is_none();
                 let role = if again {
                     Role::Continuation
                 } else if for_now {
@@ -243,11 +264,23 @@ impl PgWire {
                 let name = fields.zero_ended()?;
                 let statement = self.statements.get(name).cloned().unwrap_or_default();
                 let bytes = fields.0[..fields.0.len().min(Params::KEPT)].into();
-                params = Params { bytes, types: statement.types.clone(), decode: Some(params::decode) };
-                let continues = !statement.is_internal && self.parsed.take().as_deref() == Some(name);
+                params = Params {
+                    bytes,
+                    types: statement.types.clone(),
+                    decode: Some(params::decode),
+                };
+                let continues =
+                    !statement.is_internal && self.parsed.take().as_deref() == Some(name);
                 self.bound = Some(portal.into());
                 self.portals.insert(portal.into(), statement.clone());
-                (statement, if continues { Role::Continuation } else { Role::Step })
+                (
+                    statement,
+                    if continues {
+                        Role::Continuation
+                    } else {
+                        Role::Step
+                    },
+                )
             }
             frontend::EXECUTE => {
                 let portal = fields.zero_ended()?;
@@ -255,31 +288,57 @@ impl PgWire {
                     return Some(None);
                 }
                 self.parsed = None;
-                (self.portals.get(portal).cloned().unwrap_or_default(), Role::Step)
+                (
+                    self.portals.get(portal).cloned().unwrap_or_default(),
+                    Role::Step,
+                )
             }
             frontend::FUNCTION_CALL => {
                 let sql = function_call::text(u32::from_be_bytes(fields.array()?)).into();
                 params.bytes = fields.0[..fields.0.len().min(Params::KEPT)].into();
                 params.decode = Some(params::decode);
-                (Prepared { sql, ..Prepared::default() }, Role::Step)
+                (
+                    Prepared {
+                        sql,
+                        ..Prepared::default()
+                    },
+                    Role::Step,
+                )
             }
             _ => return Some(None),
         };
         let only_prepares = role == Role::Preparation && self.batch != Batch::Running;
-        self.batch = if only_prepares { Batch::Prepared } else { Batch::Running };
+        self.batch = if only_prepares {
+            Batch::Prepared
+        } else {
+            Batch::Running
+        };
         if is_self_contained(tag) && !statement.is_internal {
             self.parsed = None;
             self.bound = None;
         }
-        let role = if statement.is_internal { Role::Internal } else { role };
-        Some(Some(Request { sql: statement.sql, params, role, has_text: has_text(tag) }))
+        let role = if statement.is_internal {
+            Role::Internal
+        } else {
+            role
+        };
+        Some(Some(Request {
+            sql: statement.sql,
+            params,
+            role,
+            has_text: has_text(tag),
+        }))
     }
 
     /// Notes what the server will owe for a message that is being sent.
     fn sent(&mut self, tag: u8, body: &[u8]) {
         match (tag, body) {
-            (frontend::DESCRIBE, [target::STATEMENT, name @ .., 0]) => self.described.push_back(name.into()),
-            (frontend::CLOSE, [target::STATEMENT, name @ .., 0]) => drop(self.statements.remove(name)),
+            (frontend::DESCRIBE, [target::STATEMENT, name @ .., 0]) => {
+                self.described.push_back(name.into())
+            }
+            (frontend::CLOSE, [target::STATEMENT, name @ .., 0]) => {
+                drop(self.statements.remove(name))
+            }
             (frontend::CLOSE, [target::PORTAL, name @ .., 0]) => drop(self.portals.remove(name)),
             _ => {}
         }
@@ -306,7 +365,11 @@ impl PgWire {
                 self.unsynced = false;
                 self.executed = true;
             }
-            frontend::PARSE | frontend::BIND | frontend::EXECUTE | frontend::DESCRIBE | frontend::CLOSE => {
+            frontend::PARSE
+            | frontend::BIND
+            | frontend::EXECUTE
+            | frontend::DESCRIBE
+            | frontend::CLOSE => {
                 self.unanswered += 1;
                 self.unsynced = true;
                 self.unflushed = true;
@@ -326,7 +389,9 @@ impl PgWire {
                     // In a pipeline, no ReadyForQuery comes between the statements to say so.
                     Some("BEGIN" | "START") => self.transaction = Some(transaction::OPEN),
                     Some("COMMIT") => self.transaction = Some(transaction::IDLE),
-                    Some("INSERT" | "UPDATE" | "DELETE" | "MERGE" | "COPY") => self.reply.changed = count,
+                    Some("INSERT" | "UPDATE" | "DELETE" | "MERGE" | "COPY") => {
+                        self.reply.changed = count
+                    }
                     Some("SELECT" | "FETCH") => self.reply.rows = count,
                     _ => {}
                 }
@@ -342,7 +407,11 @@ impl PgWire {
                 self.skipping = !self.syncing;
             }
             backend::PARAMETER_DESCRIPTION => {
-                if let Some(statement) = self.described.pop_front().and_then(|name| self.statements.get_mut(&name)) {
+                if let Some(statement) = self
+                    .described
+                    .pop_front()
+                    .and_then(|name| self.statements.get_mut(&name))
+                {
                     statement.types = oids(&mut Fields(body));
                 }
             }
@@ -382,7 +451,11 @@ impl PgWire {
 
 impl Wire for PgWire {
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next> {
-        while stream(&mut self.client_remaining, pipes.from_client, pipes.to_server) {
+        while stream(
+            &mut self.client_remaining,
+            pipes.from_client,
+            pipes.to_server,
+        ) {
             let Some((tag, size)) = message::peek(pipes.from_client)? else {
                 break;
             };
@@ -390,7 +463,11 @@ impl Wire for PgWire {
             if has_text(tag) && size > MAX_SQL_BYTES {
                 return Err(too_long());
             }
-            let needed = if has_text(tag) { size } else { size.min(PEEK_BYTES) };
+            let needed = if has_text(tag) {
+                size
+            } else {
+                size.min(PEEK_BYTES)
+            };
             let Some(body) = pipes.from_client.get(HEADER..needed) else {
                 // The relay reads only so much ahead of a server that owes an answer.
                 if has_text(tag) && size > PEEK_BYTES {
@@ -440,7 +517,10 @@ impl Wire for PgWire {
     }
 
     fn release(&mut self, pipes: &mut Pipes, request: &Request, text: Option<&str>) {
-        assert!(request.has_text || text.is_none(), "only a request with text can be rewritten");
+        assert!(
+            request.has_text || text.is_none(),
+            "only a request with text can be rewritten"
+        );
         assert_eq!(self.client_remaining, 0, "the message before it has passed");
         let Ok(Some((tag, size))) = message::peek(pipes.from_client) else {
             return;
@@ -451,10 +531,17 @@ impl Wire for PgWire {
             return;
         };
         let mut fields = Fields(&pipes.from_client[HEADER..size]);
-        let name =
-            if tag == frontend::PARSE { [fields.zero_ended().unwrap_or_default(), b"\0"].concat() } else { Vec::new() };
+        let name = if tag == frontend::PARSE {
+            [fields.zero_ended().unwrap_or_default(), b"\0"].concat()
+        } else {
+            Vec::new()
+        };
         fields.zero_ended();
-        message::put(pipes.to_server, tag, &[&name, &bytes_of(text), b"\0", fields.0]);
+        message::put(
+            pipes.to_server,
+            tag,
+            &[&name, &bytes_of(text), b"\0", fields.0],
+        );
         discard(pipes.from_client, size);
     }
 
@@ -464,7 +551,12 @@ impl Wire for PgWire {
         };
         discard(pipes.from_client, size);
         match error {
-            Some(error) => message::put_error(pipes.to_client, "ERROR", sqlstate::INSUFFICIENT_PRIVILEGE, error),
+            Some(error) => message::put_error(
+                pipes.to_client,
+                "ERROR",
+                sqlstate::INSUFFICIENT_PRIVILEGE,
+                error,
+            ),
             None => message::put(pipes.to_client, backend::EMPTY_QUERY, &[]),
         }
         self.put_ready(pipes.to_client);
@@ -477,7 +569,9 @@ impl Wire for PgWire {
             let Some(body) = bytes.get(at + HEADER..at + size.min(PEEK_BYTES)) else {
                 break;
             };
-            let is_hidden = tag == backend::READY_FOR_QUERY && self.batch == Batch::Releasing && size <= PEEK_BYTES;
+            let is_hidden = tag == backend::READY_FOR_QUERY
+                && self.batch == Batch::Releasing
+                && size <= PEEK_BYTES;
             self.received(tag, body);
             if is_hidden {
                 bytes.drain(at..at + size);
@@ -486,7 +580,11 @@ impl Wire for PgWire {
             }
         }
         self.server_remaining = at;
-        let whole = stream(&mut self.server_remaining, pipes.from_server, pipes.to_client);
+        let whole = stream(
+            &mut self.server_remaining,
+            pipes.from_server,
+            pipes.to_client,
+        );
         if whole && self.executed && !self.syncing && self.unanswered == 0 {
             self.executed = false;
             return Ok(Some(std::mem::take(&mut self.reply)));
@@ -499,7 +597,10 @@ impl Wire for PgWire {
         Status {
             busy,
             uploading: self.is_uploading(),
-            in_transaction: matches!(self.transaction, Some(transaction::OPEN | transaction::FAILED)),
+            in_transaction: matches!(
+                self.transaction,
+                Some(transaction::OPEN | transaction::FAILED)
+            ),
             failing: self.syncing && self.reply.error.is_some(),
             at_rest: !busy && !self.unsynced && !self.skipping && self.client_remaining == 0,
             notified: self.notified,

@@ -14,7 +14,10 @@ fn paused_runtime() -> (Parking, Runtime) {
     let mut builder = Builder::new_current_thread();
     hooks.install(builder.enable_all().start_paused(true));
     let runtime = builder.build().unwrap();
-    (runtime.block_on(async { Parking::new(hooks).unwrap() }), runtime)
+    (
+        runtime.block_on(async { Parking::new(hooks).unwrap() }),
+        runtime,
+    )
 }
 
 fn spawn_noting_end(runtime: &Runtime, work: impl Future + Send + 'static) -> Arc<AtomicBool> {
@@ -33,7 +36,11 @@ fn tokio_polls_for_io_after_its_park_hook() {
     let (mut sender, receiver) = std::os::unix::net::UnixStream::pair().unwrap();
     receiver.set_nonblocking(true).unwrap();
     let has_read = spawn_noting_end(&runtime, async {
-        tokio::net::UnixStream::from_std(receiver).unwrap().readable().await.unwrap();
+        tokio::net::UnixStream::from_std(receiver)
+            .unwrap()
+            .readable()
+            .await
+            .unwrap();
     });
     while runtime.block_on(parking.turn()) == Turned::Busy {}
     assert!(!has_read.load(Ordering::SeqCst));
@@ -50,7 +57,9 @@ fn a_turn_leaves_the_clock_and_a_jump_runs_no_task() {
     let (parking, runtime) = paused_runtime();
     let now = || runtime.block_on(async { Instant::now() });
     let start = now();
-    let has_slept = spawn_noting_end(&runtime, async { tokio::time::sleep(Duration::from_millis(20)).await });
+    let has_slept = spawn_noting_end(&runtime, async {
+        tokio::time::sleep(Duration::from_millis(20)).await
+    });
     for _ in 0..5 {
         runtime.block_on(parking.turn());
     }

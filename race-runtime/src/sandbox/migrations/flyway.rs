@@ -41,7 +41,10 @@ fn kind(path: &Path) -> Kind {
 }
 
 fn version(text: &str) -> Option<Version> {
-    let mut parts: Version = text.split(['.', '_']).map(|part| part.parse().ok()).collect::<Option<_>>()?;
+    let mut parts: Version = text
+        .split(['.', '_'])
+        .map(|part| part.parse().ok())
+        .collect::<Option<_>>()?;
     while parts.last() == Some(&0) {
         parts.pop();
     }
@@ -49,15 +52,22 @@ fn version(text: &str) -> Option<Version> {
 }
 
 fn sql_files(folder: &Folder) -> impl Iterator<Item = &Path> {
-    folder.files.iter().map(|file| file.as_path()).filter(|file| has_extension(file, &["sql", "SQL"]))
+    folder
+        .files
+        .iter()
+        .map(|file| file.as_path())
+        .filter(|file| has_extension(file, &["sql", "SQL"]))
 }
 
 pub(super) fn is_layout_of(folder: &Folder) -> bool {
-    !folder.has_numbered_sql() && sql_files(folder).any(|file| !matches!(kind(file), Kind::Other(_)))
+    !folder.has_numbered_sql()
+        && sql_files(folder).any(|file| !matches!(kind(file), Kind::Other(_)))
 }
 
 pub(super) fn read(folder: &Folder) -> Result<Vec<Step>> {
-    let is_code = |file: &Path| has_extension(file, &["rs", "java", "kt"]) && !matches!(kind(file), Kind::Other(_));
+    let is_code = |file: &Path| {
+        has_extension(file, &["rs", "java", "kt"]) && !matches!(kind(file), Kind::Other(_))
+    };
     if let Some(code) = folder.files.iter().find(|file| is_code(file)) {
         return Err(written_in_code(code));
     }
@@ -76,24 +86,35 @@ pub(super) fn read(folder: &Folder) -> Result<Vec<Step>> {
     let mut repeatable = Vec::new();
     for file in sql_files(folder) {
         match kind(file) {
-            Kind::Versioned(version) if is_after_baseline(&version) => versioned.push((version, step(file)?)),
-            Kind::UndoOrUnordered(version) if is_after_baseline(&version) && !versions.contains(&version) => {
+            Kind::Versioned(version) if is_after_baseline(&version) => {
+                versioned.push((version, step(file)?))
+            }
+            Kind::UndoOrUnordered(version)
+                if is_after_baseline(&version) && !versions.contains(&version) =>
+            {
                 versioned.push((version, step(file)?));
             }
-            Kind::Baseline(version) if Some(&version) == baseline.as_ref() => versioned.push((version, step(file)?)),
+            Kind::Baseline(version) if Some(&version) == baseline.as_ref() => {
+                versioned.push((version, step(file)?))
+            }
             Kind::Repeatable(description) => repeatable.push((description, step(file)?)),
             Kind::Other(_) if is_misnamed(file) => {
-                return Err(Error::new(format!("{} is not named as a migration", shown(file))).fix(
-                    "Name it V<version>__<description>.sql, with a capital V and two \
+                return Err(
+                    Error::new(format!("{} is not named as a migration", shown(file))).fix(
+                        "Name it V<version>__<description>.sql, with a capital V and two \
                          underscores.",
-                ));
+                    ),
+                );
             }
             _ => {}
         }
     }
 
     let mut steps = callbacks(folder, "beforeMigrate")?;
-    for migration in by_version(versioned)?.into_iter().chain(by_version(repeatable)?) {
+    for migration in by_version(versioned)?
+        .into_iter()
+        .chain(by_version(repeatable)?)
+    {
         steps.extend(callbacks(folder, "beforeEachMigrate")?);
         steps.push(migration);
         steps.extend(callbacks(folder, "afterEachMigrate")?);
@@ -105,12 +126,16 @@ pub(super) fn read(folder: &Folder) -> Result<Vec<Step>> {
 
 /// Such as `V1_name.sql` or `v1__name.sql`, which was surely meant to be applied.
 fn is_misnamed(path: &Path) -> bool {
-    is_numbered(path) || name(path).strip_prefix(['V', 'v']).is_some_and(|rest| is_numbered(Path::new(rest)))
+    is_numbered(path)
+        || name(path)
+            .strip_prefix(['V', 'v'])
+            .is_some_and(|rest| is_numbered(Path::new(rest)))
 }
 
 fn callbacks(folder: &Folder, event: &str) -> Result<Vec<Step>> {
-    let mut files: Vec<_> =
-        sql_files(folder).filter(|file| matches!(kind(file), Kind::Other(own) if own == event)).collect();
+    let mut files: Vec<_> = sql_files(folder)
+        .filter(|file| matches!(kind(file), Kind::Other(own) if own == event))
+        .collect();
     files.sort_by_key(|file| file.file_stem());
     files.into_iter().map(step).collect()
 }
@@ -121,7 +146,11 @@ fn step(path: &Path) -> Result<Step> {
     let mut framing = Framing::TransactionWhereAllowed;
     if conf.exists() {
         let text = File::read(&conf)?.sql;
-        for (key, value) in text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('=')) {
+        for (key, value) in text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .filter_map(|line| line.split_once('='))
+        {
             if key.trim() == "executeInTransaction" && value.trim().eq_ignore_ascii_case("false") {
                 framing = Framing::OneByOne;
             }

@@ -38,14 +38,19 @@ impl Folder {
 
     /// Those that are in no subfolder.
     pub fn own_files(&self) -> impl Iterator<Item = &Path> {
-        self.files.iter().map(PathBuf::as_path).filter(|file| file.parent() == Some(&self.path))
+        self.files
+            .iter()
+            .map(PathBuf::as_path)
+            .filter(|file| file.parent() == Some(&self.path))
     }
 
     /// A file at any depth that looks like SQL, whether or not a tool would read it.
     pub fn any_sql_file(&self) -> Result<Option<PathBuf>> {
         let is_sql = |file: &PathBuf| {
             let extension = file.extension().unwrap_or_default();
-            ["sql", "psql", "pgsql", "mysql", "ddl"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+            ["sql", "psql", "pgsql", "mysql", "ddl"]
+                .iter()
+                .any(|known| extension.eq_ignore_ascii_case(known))
         };
         Ok(walk(&self.path)?.into_iter().find(is_sql))
     }
@@ -53,7 +58,10 @@ impl Folder {
     pub fn stamps(&self) -> Vec<Stamp> {
         let stamp = |path: &PathBuf| {
             let version = Version::of(&fs::metadata(path).ok()?);
-            Some(Stamp { path: path.clone(), version })
+            Some(Stamp {
+                path: path.clone(),
+                version,
+            })
         };
         self.files.iter().filter_map(stamp).collect()
     }
@@ -64,7 +72,8 @@ pub(super) fn name(path: &Path) -> Cow<'_, str> {
 }
 
 pub(super) fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|own| extensions.iter().any(|extension| own == *extension))
+    path.extension()
+        .is_some_and(|own| extensions.iter().any(|extension| own == *extension))
 }
 
 pub(super) fn is_numbered(path: &Path) -> bool {
@@ -94,10 +103,19 @@ fn walk(root: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
-    let read = || fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
+    let read = || {
+        fs::read_dir(dir)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<Vec<_>>>()
+    };
     let mut entries = read().map_err(|error| {
-        Error::new(format!("cannot read the migrations in {}: {error}", dir.display()))
-            .fix("Give their folder, relative to the package's Cargo.toml, or set `migrations = false`.")
+        Error::new(format!(
+            "cannot read the migrations in {}: {error}",
+            dir.display()
+        ))
+        .fix(
+            "Give their folder, relative to the package's Cargo.toml, or set `migrations = false`.",
+        )
     })?;
     entries.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(entries)

@@ -23,7 +23,11 @@ enum Marker {
 }
 
 fn marker(line: &str) -> Option<(Tool, Marker)> {
-    let comment = line.trim_start_matches('\u{feff}').trim_start().strip_prefix("--")?.to_ascii_lowercase();
+    let comment = line
+        .trim_start_matches('\u{feff}')
+        .trim_start()
+        .strip_prefix("--")?
+        .to_ascii_lowercase();
     match comment.split_whitespace().collect::<Vec<_>>()[..] {
         ["migrate:up", ref options @ ..] if options.contains(&"transaction:false") => {
             Some((Tool::Dbmate, Marker::UpWithoutTransaction))
@@ -48,7 +52,10 @@ fn markers(file: &File) -> impl Iterator<Item = (Tool, Marker)> {
 /// The tool that wrote these files. A project that has moved to sqlx may have kept the upward
 /// markers of its old files.
 pub(super) fn tool(files: &[&File]) -> Option<Tool> {
-    let downward = files.iter().flat_map(|file| markers(file)).find(|(_, marker)| *marker == Marker::Down);
+    let downward = files
+        .iter()
+        .flat_map(|file| markers(file))
+        .find(|(_, marker)| *marker == Marker::Down);
     if downward.is_none() && !files.iter().all(|file| markers(file).next().is_some()) {
         return None;
     }
@@ -69,7 +76,11 @@ pub(super) fn upward_half(file: File, tool: Tool) -> Result<Step> {
     if file.sql.contains('\r') && !file.sql.contains('\n') {
         return Ok(Step::unrecorded(file, Framing::Transaction));
     }
-    let up_marker = if tool == Tool::Dbmate { "-- migrate:up" } else { "-- +goose Up" };
+    let up_marker = if tool == Tool::Dbmate {
+        "-- migrate:up"
+    } else {
+        "-- +goose Up"
+    };
     let unmarked = |place: &str| {
         Error::new(format!(
             "{place}: there is no `{up_marker}` above this SQL, as there is in the other \
@@ -81,7 +92,12 @@ pub(super) fn upward_half(file: File, tool: Tool) -> Result<Step> {
     let mut section = Section::Preamble;
     let mut has_up = false;
     let mut framing = Framing::Transaction;
-    for (index, line) in file.sql.trim_start_matches('\u{feff}').split_inclusive('\n').enumerate() {
+    for (index, line) in file
+        .sql
+        .trim_start_matches('\u{feff}')
+        .split_inclusive('\n')
+        .enumerate()
+    {
         let place = || format!("{}:{}", file.name, index + 1);
         let is_sql = || !line.trim().is_empty() && !line.trim().starts_with("--");
         match marker(line).map(|(_, marker)| marker) {
@@ -105,5 +121,11 @@ pub(super) fn upward_half(file: File, tool: Tool) -> Result<Step> {
     if !has_up {
         return Err(unmarked(&file.name));
     }
-    Ok(Step::unrecorded(File { name: file.name, sql }, framing))
+    Ok(Step::unrecorded(
+        File {
+            name: file.name,
+            sql,
+        },
+        framing,
+    ))
 }

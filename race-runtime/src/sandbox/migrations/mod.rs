@@ -43,22 +43,47 @@ impl Migrations {
     pub fn of(migrator: &Migrator) -> Self {
         let step = |migration: &Migration| Step {
             file: File {
-                name: format!("migration {} ({})", migration.version, migration.description),
+                name: format!(
+                    "migration {} ({})",
+                    migration.version, migration.description
+                ),
                 sql: migration.sql.as_str().into(),
             },
-            framing: if migration.no_tx { Framing::AsWritten } else { Framing::Transaction },
+            framing: if migration.no_tx {
+                Framing::AsWritten
+            } else {
+                Framing::Transaction
+            },
             record: Some(migration.clone()),
         };
-        let steps = migrator.iter().filter(|migration| !migration.migration_type.is_down_migration()).map(step);
-        let schemas = migrator.create_schemas.iter().map(ToString::to_string).collect();
-        Self::new(steps.collect(), migrator.table_name.to_string(), schemas, Vec::new())
+        let steps = migrator
+            .iter()
+            .filter(|migration| !migration.migration_type.is_down_migration())
+            .map(step);
+        let schemas = migrator
+            .create_schemas
+            .iter()
+            .map(ToString::to_string)
+            .collect();
+        Self::new(
+            steps.collect(),
+            migrator.table_name.to_string(),
+            schemas,
+            Vec::new(),
+        )
     }
 
     /// The migrations where sqlx looks for them. Only a folder that nobody named may be missing.
     pub fn usual() -> Result<Option<Arc<Self>>> {
         let config = SqlxToml::read()?;
-        let default = || Some(PathBuf::from("migrations")).filter(|dir| crate_root().join(dir).exists());
-        config.dir.clone().or_else(default).map(|dir| Self::resolve(&dir, config)).transpose()
+        let default =
+            || Some(PathBuf::from("migrations")).filter(|dir| crate_root().join(dir).exists());
+        config
+            .dir
+            .clone()
+            .or_else(default)
+            .map(|dir| Self::resolve(&dir, config))
+            .transpose()
     }
 
     pub fn read(dir: &Path) -> Result<Arc<Self>> {
@@ -69,8 +94,10 @@ impl Migrations {
     pub(super) fn record(&self, step: &Step) -> Option<Migration> {
         let mut record = step.record.clone()?;
         if record.checksum.is_empty() {
-            let counted = AssertSqlSafe(step.file.sql.replace(&self.ignored_chars[..], "")).into_sql_str();
-            record.checksum = Migration::new(0, "".into(), record.migration_type, counted, false).checksum;
+            let counted =
+                AssertSqlSafe(step.file.sql.replace(&self.ignored_chars[..], "")).into_sql_str();
+            record.checksum =
+                Migration::new(0, "".into(), record.migration_type, counted, false).checksum;
         }
         Some(record)
     }
@@ -88,21 +115,47 @@ impl Migrations {
             return Ok(cached.migrations.clone());
         }
         let steps = read_steps(&folder, &config)?;
-        let migrations = Self::new(steps, config.table.clone(), config.schemas.clone(), config.ignored_chars.clone());
+        let migrations = Self::new(
+            steps,
+            config.table.clone(),
+            config.schemas.clone(),
+            config.ignored_chars.clone(),
+        );
         let migrations = Arc::new(migrations);
-        lock(&CACHE).insert(folder.path, Cached { config, stamps, migrations: migrations.clone() });
+        lock(&CACHE).insert(
+            folder.path,
+            Cached {
+                config,
+                stamps,
+                migrations: migrations.clone(),
+            },
+        );
         Ok(migrations)
     }
 
-    fn new(steps: Vec<Step>, table: String, schemas: Vec<String>, ignored_chars: Vec<char>) -> Self {
+    fn new(
+        steps: Vec<Step>,
+        table: String,
+        schemas: Vec<String>,
+        ignored_chars: Vec<char>,
+    ) -> Self {
         // The text too: under `ignored-chars`, files that build different things can have one
         // checksum.
         let each = steps.iter().map(|step| {
-            let record = step.record.as_ref().map(|record| (record.version, &record.description, &record.checksum));
+            let record = step
+                .record
+                .as_ref()
+                .map(|record| (record.version, &record.description, &record.checksum));
             (&step.file.sql, step.framing, record)
         });
         let key = fingerprint((Vec::from_iter(each), &table, &schemas, &ignored_chars));
-        Self { table, schemas, key, ignored_chars, steps }
+        Self {
+            table,
+            schemas,
+            key,
+            ignored_chars,
+            steps,
+        }
     }
 }
 
@@ -118,7 +171,11 @@ fn read_steps(folder: &Folder, config: &SqlxToml) -> Result<Vec<Step>> {
     if steps.is_empty()
         && let Some(unread) = folder.any_sql_file()?
     {
-        let cause = format!("{} has SQL files, such as {}, but no migration", shown(&folder.path), shown(&unread));
+        let cause = format!(
+            "{} has SQL files, such as {}, but no migration",
+            shown(&folder.path),
+            shown(&unread)
+        );
         return Err(Error::new(cause).fix(
             "Give the folder that holds the migrations, or set `migrations = false`. \
              They are named as 1_name.sql, 1_name.up.sql, V1__name.sql, \

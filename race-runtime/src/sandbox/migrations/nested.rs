@@ -21,9 +21,14 @@ pub(super) fn is_layout_of(folder: &Folder) -> bool {
 
 /// Those that are exactly one folder down.
 fn nested_sql_files(folder: &Folder) -> impl Iterator<Item = &Path> {
-    let is_nested =
-        |file: &&Path| file.ancestors().nth(2) == Some(&folder.path) && has_extension(file, &["sql", "SQL"]);
-    folder.files.iter().map(|file| file.as_path()).filter(is_nested)
+    let is_nested = |file: &&Path| {
+        file.ancestors().nth(2) == Some(&folder.path) && has_extension(file, &["sql", "SQL"])
+    };
+    folder
+        .files
+        .iter()
+        .map(|file| file.as_path())
+        .filter(is_nested)
 }
 
 pub(super) fn read(folder: &Folder) -> Result<Vec<Step>> {
@@ -33,16 +38,29 @@ pub(super) fn read(folder: &Folder) -> Result<Vec<Step>> {
         // Both tools compare versions as text, so 10 comes before 2.
         let dir_name = name(dir);
         if dir.join(DIESEL).is_file() {
-            let version = dir_name.split('_').next().unwrap_or_default().replace('-', "");
-            versioned.push((version, Step::unrecorded(File::read(&dir.join(DIESEL))?, diesel_framing(dir)?)));
+            let version = dir_name
+                .split('_')
+                .next()
+                .unwrap_or_default()
+                .replace('-', "");
+            versioned.push((
+                version,
+                Step::unrecorded(File::read(&dir.join(DIESEL))?, diesel_framing(dir)?),
+            ));
         } else if dir.join(PRISMA).is_file() {
             versioned.push((
                 dir_name.into(),
-                Step::unrecorded(File::read(&dir.join(PRISMA))?, Framing::TransactionWhereAllowed),
+                Step::unrecorded(
+                    File::read(&dir.join(PRISMA))?,
+                    Framing::TransactionWhereAllowed,
+                ),
             ));
         } else if is_numbered(dir) {
-            return Err(Error::new(format!("{} has SQL files, but neither {DIESEL} nor {PRISMA}", shown(dir)))
-                .fix("Name its file as the other migrations' are named, or move the folder away."));
+            return Err(Error::new(format!(
+                "{} has SQL files, but neither {DIESEL} nor {PRISMA}",
+                shown(dir)
+            ))
+            .fix("Name its file as the other migrations' are named, or move the folder away."));
         }
     }
     by_version(versioned)
@@ -54,12 +72,18 @@ fn diesel_framing(dir: &Path) -> Result<Framing> {
         return Ok(Framing::Transaction);
     }
     let unreadable = |why: &str| {
-        Error::new(format!("cannot read {}: {why}", shown(&path)))
-            .fix("Write it in UTF-8, as `run_in_transaction = false` or `run_in_transaction = true`.")
+        Error::new(format!("cannot read {}: {why}", shown(&path))).fix(
+            "Write it in UTF-8, as `run_in_transaction = false` or `run_in_transaction = true`.",
+        )
     };
     let text = std::fs::read_to_string(&path).map_err(|error| unreadable(&error.to_string()))?;
-    let metadata = DeTable::parse(text.trim_start_matches('\u{feff}')).map_err(|error| unreadable(error.message()))?;
-    match metadata.get_ref().get("run_in_transaction").map(|value| value.get_ref().as_bool()) {
+    let metadata = DeTable::parse(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| unreadable(error.message()))?;
+    match metadata
+        .get_ref()
+        .get("run_in_transaction")
+        .map(|value| value.get_ref().as_bool())
+    {
         None | Some(Some(true)) => Ok(Framing::Transaction),
         Some(Some(false)) => Ok(Framing::OneByOne),
         Some(None) => Err(unreadable("`run_in_transaction` is neither true nor false")),

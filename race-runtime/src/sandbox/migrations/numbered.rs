@@ -22,9 +22,15 @@ struct Numbered<'a> {
 pub(super) fn read(folder: &Folder, config: &SqlxToml) -> Result<Vec<Step>> {
     let mut numbered = Vec::new();
     let mut strays = Vec::new();
-    for path in folder.own_files().filter(|path| has_extension(path, &["sql"])) {
+    for path in folder
+        .own_files()
+        .filter(|path| has_extension(path, &["sql"]))
+    {
         if is_numbered(path) || split(path).is_some() {
-            numbered.push(Numbered { path, file: File::read(path)? });
+            numbered.push(Numbered {
+                path,
+                file: File::read(path)?,
+            });
         } else {
             strays.push(path);
         }
@@ -55,17 +61,25 @@ fn misnamed(path: &Path) -> Error {
 
 /// sqlx can be told to pass over a file, but not over one whose version it cannot read.
 fn check_stray(path: &Path, config: &SqlxToml) -> Result<()> {
-    if config.skips_strays && !name(path).contains('_') { Ok(()) } else { Err(misnamed(path)) }
+    if config.skips_strays && !name(path).contains('_') {
+        Ok(())
+    } else {
+        Err(misnamed(path))
+    }
 }
 
 /// dbmate goes by whole names, so 10 comes before 2.
 fn dbmate(numbered: Vec<Numbered>) -> Result<Vec<Step>> {
-    numbered.into_iter().map(|one| marked::upward_half(one.file, Tool::Dbmate)).collect()
+    numbered
+        .into_iter()
+        .map(|one| marked::upward_half(one.file, Tool::Dbmate))
+        .collect()
 }
 
 fn goose(folder: &Folder, numbered: Vec<Numbered>) -> Result<Vec<Step>> {
-    let is_code =
-        |path: &&Path| has_extension(path, &["go"]) && split(path).is_some() && !name(path).ends_with("_test.go");
+    let is_code = |path: &&Path| {
+        has_extension(path, &["go"]) && split(path).is_some() && !name(path).ends_with("_test.go")
+    };
     if let Some(code) = folder.own_files().find(is_code) {
         return Err(written_in_code(code));
     }
@@ -79,7 +93,11 @@ fn goose(folder: &Folder, numbered: Vec<Numbered>) -> Result<Vec<Step>> {
 
 /// golang-migrate's names are those of sqlx's reversible migrations, so these are run in a way that
 /// suits both.
-fn sqlx_or_golang_migrate(folder: &Folder, numbered: Vec<Numbered>, config: &SqlxToml) -> Result<Vec<Step>> {
+fn sqlx_or_golang_migrate(
+    folder: &Folder,
+    numbered: Vec<Numbered>,
+    config: &SqlxToml,
+) -> Result<Vec<Step>> {
     let is_in_go_module = is_in_go_module(&folder.path);
     let mut versioned = Vec::new();
     for Numbered { path, file } in numbered {
@@ -90,14 +108,21 @@ fn sqlx_or_golang_migrate(folder: &Folder, numbered: Vec<Numbered>, config: &Sql
         let kind = MigrationType::from_filename(&rest);
         let framing = match kind {
             MigrationType::ReversibleDown => continue,
-            _ if file.sql.trim_start_matches('\u{feff}').starts_with("-- no-transaction") => Framing::AsWritten,
+            _ if file
+                .sql
+                .trim_start_matches('\u{feff}')
+                .starts_with("-- no-transaction") =>
+            {
+                Framing::AsWritten
+            }
             MigrationType::ReversibleUp => Framing::TransactionWhereAllowed,
             MigrationType::Simple => Framing::Transaction,
         };
         let mut step = Step::unrecorded(file, framing);
         if !(kind.is_reversible() && is_in_go_module) {
             let description = rest.trim_end_matches(kind.suffix()).replace('_', " ");
-            let mut record = Migration::new(version, description.into(), kind, "".into_sql_str(), false);
+            let mut record =
+                Migration::new(version, description.into(), kind, "".into_sql_str(), false);
             record.checksum = Vec::new().into();
             step.record = Some(record);
         }
@@ -109,5 +134,7 @@ fn sqlx_or_golang_migrate(folder: &Folder, numbered: Vec<Numbered>, config: &Sql
 /// Whether the nearest project around `dir` is Go's and not Rust's.
 fn is_in_go_module(dir: &Path) -> bool {
     let dir = dir.canonicalize().unwrap_or_else(|_| dir.into());
-    dir.ancestors().take_while(|dir| !dir.join("Cargo.toml").exists()).any(|dir| dir.join("go.mod").exists())
+    dir.ancestors()
+        .take_while(|dir| !dir.join("Cargo.toml").exists())
+        .any(|dir| dir.join("go.mod").exists())
 }

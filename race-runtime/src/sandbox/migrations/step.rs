@@ -20,7 +20,11 @@ pub(crate) struct Step {
 impl Step {
     /// A migration of another tool than sqlx, which leaves no trace in sqlx's table.
     pub(super) fn unrecorded(file: File, framing: Framing) -> Self {
-        Self { file, framing, record: None }
+        Self {
+            file,
+            framing,
+            record: None,
+        }
     }
 }
 
@@ -31,7 +35,10 @@ pub(super) fn by_version<V: Ord>(mut versioned: Vec<(V, Step)>) -> Result<Vec<St
         if let [(version, first), (next_version, second)] = pair
             && version == next_version
         {
-            let cause = format!("{} and {} have the same version", first.file.name, second.file.name);
+            let cause = format!(
+                "{} and {} have the same version",
+                first.file.name, second.file.name
+            );
             return Err(Error::new(cause).fix("Renumber one of them."));
         }
     }
@@ -40,6 +47,9 @@ pub(super) fn by_version<V: Ord>(mut versioned: Vec<(V, Step)>) -> Result<Vec<St
 
 /// Leaving such a migration out would build another schema than the application has.
 pub(super) fn written_in_code(path: &Path) -> Error {
-    Error::new(format!("{} is a migration that is not written in SQL", shown(path)))
-        .fix("Set `migrations = false`, and run the migration tool itself in `prepare`.")
+    Error::new(format!(
+        "{} is a migration that is not written in SQL",
+        shown(path)
+    ))
+    .fix("Set `migrations = false`, and run the migration tool itself in `prepare`.")
 }

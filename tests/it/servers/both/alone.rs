@@ -33,7 +33,9 @@ fn tests_that_read_the_horizon() {
 
 /// Opens `count` connections, and keeps them all until the last is there.
 pub async fn open_connections(race: &Race<Db>, count: usize) {
-    let actors: Vec<_> = (0..count).map(|n| race.actor(&format!("actor {n}"))).collect();
+    let actors: Vec<_> = (0..count)
+        .map(|n| race.actor(&format!("actor {n}")))
+        .collect();
     let connections = join_all(actors.iter().map(|actor| actor.pool().acquire())).await;
     assert!(connections.iter().all(Result::is_ok));
 }
@@ -61,15 +63,26 @@ fn processes_that_fit_only_alone_pass(server: &Server) {
 
 fn a_test_that_does_not_fit_alone_says_so(server: &Server) {
     let url = server.user("huge");
-    let phrases = ["too few connections for this test, even with no other test running", "Raise max_connections"];
-    fails_saying(bank(&url).try_run(async |race| open_connections(&race, 40).await), &phrases);
+    let phrases = [
+        "too few connections for this test, even with no other test running",
+        "Raise max_connections",
+    ];
+    fails_saying(
+        bank(&url).try_run(async |race| open_connections(&race, 40).await),
+        &phrases,
+    );
     // An application that shrugs the refusal off has not been tested as it was written.
     let verdict = bank(&url).try_run(async |race| {
         let actors: Vec<_> = (0..40).map(|n| race.actor(&format!("actor {n}"))).collect();
         join_all(actors.iter().map(|actor| actor.pool().acquire())).await;
     });
     fails_saying(verdict, &phrases);
-    fails_saying(bank(&url).prepare(async |race| open_connections(&race, 40).await).try_run(async |_| ()), &phrases);
+    fails_saying(
+        bank(&url)
+            .prepare(async |race| open_connections(&race, 40).await)
+            .try_run(async |_| ()),
+        &phrases,
+    );
     works(&url);
 }
 
@@ -78,13 +91,17 @@ async fn require_no_open_transaction(race: Race<Db>) {
 }
 
 fn wait_for_a_waiter(server: &Server) {
-    wait_until("a test waits to be alone", || !server.sql(WAITERS).is_empty());
+    wait_until("a test waits to be alone", || {
+        !server.sql(WAITERS).is_empty()
+    });
 }
 
 fn a_reader_waits_for_a_test_in_another_process(server: &Server) {
     // The two share neither a user nor the database in their URLs.
     server.sql("CREATE DATABASE elsewhere");
-    let neighbour_url = server.user("neighbour").replace(&format!("/{HOME}?"), "/elsewhere?");
+    let neighbour_url = server
+        .user("neighbour")
+        .replace(&format!("/{HOME}?"), "/elsewhere?");
     let project = project();
     let mut neighbour = project.start("hold", &[(URL, &neighbour_url)]);
     neighbour.says("holding");
@@ -93,7 +110,9 @@ fn a_reader_waits_for_a_test_in_another_process(server: &Server) {
     server.sql(&MAY_SEE_TRANSACTIONS.replace("{}", "reader"));
     let reader = thread::spawn(move || bank(&url).stress(3).try_run(require_no_open_transaction));
     wait_for_a_waiter(server);
-    wait_until("the waiter has one connection", || server.sessions("reader").len() == 1);
+    wait_until("the waiter has one connection", || {
+        server.sessions("reader").len() == 1
+    });
     assert!(!reader.is_finished());
     neighbour.signal(Signal::USR1);
     neighbour.passes();
@@ -120,9 +139,14 @@ fn a_long_test_makes_way_between_its_runs(server: &Server) {
     // Nothing but the reader's end stops it.
     let verdict = bank(&url).stress(u64::MAX).try_run(async |race| {
         let test = bank(&url);
-        let reader = reader.get_or_init(|| thread::spawn(move || test.try_run(require_no_open_transaction)));
+        let reader =
+            reader.get_or_init(|| thread::spawn(move || test.try_run(require_no_open_transaction)));
         contend(&race).await;
-        if reader.is_finished() { Err("the reader has had its turn") } else { Ok(()) }
+        if reader.is_finished() {
+            Err("the reader has had its turn")
+        } else {
+            Ok(())
+        }
     });
     fails_saying(verdict, &["the reader has had its turn"]);
     reader.into_inner().unwrap().join().unwrap().unwrap();
@@ -149,7 +173,11 @@ fn a_body_may_wait_for_a_test_that_comes_after_a_reader(server: &Server) {
     bank(&url).run(async |race| {
         let _holder = race.hold("holder", DEPOSIT).await;
         let test = bank(&url);
-        reader.send(thread::spawn(move || test.try_run(require_no_open_transaction))).unwrap();
+        reader
+            .send(thread::spawn(move || {
+                test.try_run(require_no_open_transaction)
+            }))
+            .unwrap();
         wait_for_a_waiter(server);
         let together = Barrier::new(3);
         let inner = || bank(&url).stress(3).run(async |_| _ = together.wait());
@@ -158,23 +186,35 @@ fn a_body_may_wait_for_a_test_that_comes_after_a_reader(server: &Server) {
     has_reader.recv().unwrap().join().unwrap().unwrap();
 }
 
-const WAITED_FOR_ANOTHER: &[&str] = &["timed out", "one of the two needs the server to itself", "separate tests"];
+const WAITED_FOR_ANOTHER: &[&str] = &[
+    "timed out",
+    "one of the two needs the server to itself",
+    "separate tests",
+];
 
 fn a_body_that_waits_for_a_reader_times_out(server: &Server) {
     let url = server.url("reader");
-    let verdict = bank(&url).timeout(Duration::from_secs(3)).try_run(async |_| {
-        let test = bank(&url);
-        thread::spawn(move || test.run(require_no_open_transaction)).join().unwrap();
-    });
+    let verdict = bank(&url)
+        .timeout(Duration::from_secs(3))
+        .try_run(async |_| {
+            let test = bank(&url);
+            thread::spawn(move || test.run(require_no_open_transaction))
+                .join()
+                .unwrap();
+        });
     fails_saying(verdict, WAITED_FOR_ANOTHER);
 }
 
 fn a_reader_that_waits_for_another_test_times_out(server: &Server) {
     let url = server.url("reader");
-    let verdict = bank(&url).timeout(Duration::from_secs(3)).try_run(async |race| {
-        require_no_open_transaction(race).await;
-        let test = bank(&url);
-        thread::spawn(move || test.run(async |_| ())).join().unwrap();
-    });
+    let verdict = bank(&url)
+        .timeout(Duration::from_secs(3))
+        .try_run(async |race| {
+            require_no_open_transaction(race).await;
+            let test = bank(&url);
+            thread::spawn(move || test.run(async |_| ()))
+                .join()
+                .unwrap();
+        });
     fails_saying(verdict, WAITED_FOR_ANOTHER);
 }

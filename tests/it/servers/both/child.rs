@@ -19,15 +19,23 @@ pub fn project() -> Project {
 fn child() {
     let bare = || Test::<Db>::new("it::child").timeout(PATIENCE);
     let test = || bare().schema(BANK);
-    let say = async |race: &Race<Db>, name: &str, sql: &str| println!("{name}: {}", text(race.pool(), sql).await);
+    let say = async |race: &Race<Db>, name: &str, sql: &str| {
+        println!("{name}: {}", text(race.pool(), sql).await)
+    };
     match var("PART").as_deref().unwrap_or("race") {
         "race" => test().run(async |race| {
             contend(&race).await;
-            for (name, sql) in [("user", USER), ("database", DATABASE), ("encrypted", IS_ENCRYPTED)] {
+            for (name, sql) in [
+                ("user", USER),
+                ("database", DATABASE),
+                ("encrypted", IS_ENCRYPTED),
+            ] {
                 say(&race, name, sql).await;
             }
         }),
-        "ask" => bare().default_migrations().run(async |race| say(&race, "answer", &var("QUERY").unwrap()).await),
+        "ask" => bare()
+            .default_migrations()
+            .run(async |race| say(&race, "answer", &var("QUERY").unwrap()).await),
         "fail" => test().run(async |race| {
             run(race.pool(), "INSERT INTO log VALUES (42)").await;
             say(&race, "database", DATABASE).await;
@@ -67,7 +75,8 @@ fn child() {
         "doubt" => test().explore(Explore::default()).run(async |race| {
             let stub: Stub<(), ()> = race.inject("stub").await;
             race.spawn("caller", async move |_| stub.call(()).await);
-            race.spawn("payer", async |db| run(&db, DEPOSIT).await).await;
+            race.spawn("payer", async |db| run(&db, DEPOSIT).await)
+                .await;
         }),
         "hold" => test().run(async |race| {
             let mut release = signal(SignalKind::user_defined1()).unwrap();
@@ -75,7 +84,9 @@ fn child() {
             println!("holding: yes");
             release.recv().await;
         }),
-        "greedy" => test().stress(2).run(async |race| alone::open_connections(&race, 18).await),
+        "greedy" => test()
+            .stress(2)
+            .run(async |race| alone::open_connections(&race, 18).await),
         "graceful" => test().run(async |race| {
             let mut interrupt = signal(SignalKind::interrupt()).unwrap();
             println!("listening: yes");

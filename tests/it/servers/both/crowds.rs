@@ -37,7 +37,9 @@ fn waiting_for_a_turn_is_not_timed(server: &Server) {
     let (waiter, (asks, has_asked)) = (std::cell::OnceCell::new(), std::sync::mpsc::channel());
     bank(&url).run(async |_| {
         let (test, asks) = (bank(&url).timeout(timeout), asks.clone());
-        let waiter = waiter.get_or_init(|| std::thread::spawn(move || (asks.send(()), test.try_run(async |_| ())).1));
+        let waiter = waiter.get_or_init(|| {
+            std::thread::spawn(move || (asks.send(()), test.try_run(async |_| ())).1)
+        });
         has_asked.recv().unwrap();
         // The time itself is what is tested: more of it than the waiter's timeout allows.
         tokio::time::sleep(timeout + Duration::from_millis(500)).await;
@@ -49,21 +51,32 @@ fn waiting_for_a_turn_is_not_timed(server: &Server) {
 fn connections_stay_flat(server: &Server) {
     let url = server.user("steady");
     for n in 0..500 {
-        bank(&url).schema(format!("SELECT {}", n / 100)).run(async |race| match n % 25 {
-            0 => contend(&race).await,
-            _ => assert_eq!(race.spawn("reader", async |db| text(&db, BALANCE).await).await, "100"),
-        });
+        bank(&url)
+            .schema(format!("SELECT {}", n / 100))
+            .run(async |race| match n % 25 {
+                0 => contend(&race).await,
+                _ => assert_eq!(
+                    race.spawn("reader", async |db| text(&db, BALANCE).await)
+                        .await,
+                    "100"
+                ),
+            });
         if n % 50 == 49 {
             let open = server.sessions("steady").len();
             assert!(open <= 20, "{open} connections after {n} tests");
         }
     }
-    wait_until("an idle process holds no connection", || server.sessions("steady").is_empty());
+    wait_until("an idle process holds no connection", || {
+        server.sessions("steady").is_empty()
+    });
 }
 
 fn tls_that_is_not_offered(server: &Server) {
     server.user("plain");
-    refused(&server.url_at("plain", "127.0.0.1", REQUIRE), &["the server does not offer it", "Turn TLS on"]);
+    refused(
+        &server.url_at("plain", "127.0.0.1", REQUIRE),
+        &["the server does not offer it", "Turn TLS on"],
+    );
     assert!(!works(&server.url_at("plain", "127.0.0.1", "")));
 }
 
@@ -77,6 +90,9 @@ fn a_restart_fails_one_test(server: &Server) {
         server.restart(None, &[]);
         let _ = (holder.commit().await, payer.await);
     });
-    fails_saying(verdict, &["the connection to the server was lost", "restarted"]);
+    fails_saying(
+        verdict,
+        &["the connection to the server was lost", "restarted"],
+    );
     works(&url);
 }

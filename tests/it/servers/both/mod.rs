@@ -80,8 +80,13 @@ pub fn works(url: &str) -> bool {
 /// Requires a failure before the body runs, with these phrases and without the password.
 #[track_caller]
 pub fn refused(url: &str, phrases: &[&str]) -> String {
-    let failure = bank(url).try_run(async |_| ()).expect_err("the test passed");
-    assert!(failure.runs() == 0 && !failure.to_string().contains(PASSWORD), "{failure}");
+    let failure = bank(url)
+        .try_run(async |_| ())
+        .expect_err("the test passed");
+    assert!(
+        failure.runs() == 0 && !failure.to_string().contains(PASSWORD),
+        "{failure}"
+    );
     fails_saying(Err(failure.clone()), phrases);
     failure.to_string()
 }
@@ -95,5 +100,6 @@ pub fn follow_advice(server: &Server, url: &str, cause: &str) {
 }
 
 pub fn encoded(text: impl AsRef<str>) -> String {
-    percent_encoding::utf8_percent_encode(text.as_ref(), percent_encoding::NON_ALPHANUMERIC).to_string()
+    percent_encoding::utf8_percent_encode(text.as_ref(), percent_encoding::NON_ALPHANUMERIC)
+        .to_string()
 }

@@ -31,18 +31,27 @@ impl Proxy {
                 forward(&server, &client, disguise_id, own.clone());
             }
         });
-        Self { port, server_port, frozen }
+        Self {
+            port,
+            server_port,
+            frozen,
+        }
     }
 
     /// From now on it takes what it is sent, and passes nothing on. Returns once it has taken something.
     pub fn freeze(&self) {
         let has_held_back = self.frozen.get_or_init(OnceLock::new);
-        wait_until("something is sent to the frozen server", || has_held_back.get().is_some());
+        wait_until("something is sent to the frozen server", || {
+            has_held_back.get().is_some()
+        });
     }
 
     /// The URL that leads through the proxy to where `direct` does.
     pub fn url(&self, direct: &str) -> String {
-        direct.replace(&format!(":{}/", self.server_port), &format!(":{}/", self.port))
+        direct.replace(
+            &format!(":{}/", self.server_port),
+            &format!(":{}/", self.port),
+        )
     }
 }
 
@@ -71,5 +80,7 @@ fn forward(from: &TcpStream, to: &TcpStream, edit: fn(&mut [u8]) -> bool, frozen
 pub fn one_that_makes_up_ids_is_accepted(server: &Server) {
     let url = Proxy::start(server).url(&server.user("proxied"));
     works(&url);
-    bank(&url).stress(2).run(async |race| crash_a_blocked_actor(&race).await);
+    bank(&url)
+        .stress(2)
+        .run(async |race| crash_a_blocked_actor(&race).await);
 }

@@ -23,7 +23,11 @@ impl Server {
     }
 
     pub fn start_with(certificate: Option<&str>, options: &[&str]) -> Self {
-        let server = Self { process: Mutex::default(), dir: scratch(), port: Port::reserve() };
+        let server = Self {
+            process: Mutex::default(),
+            dir: scratch(),
+            port: Port::reserve(),
+        };
         hand_over(server.dir.path());
         install(server.dir.path());
         if certificate.is_some() {
@@ -35,8 +39,13 @@ impl Server {
 
     pub fn restart(&self, certificate: Option<&str>, options: &[&str]) {
         drop(self.process.lock().unwrap().take());
-        let mut process = Process::start(launch(self.dir.path(), self.port.number, certificate).args(options), STOP);
-        process.alive_until("the server answers", |_| self.try_sql(HOME, "SELECT 1").is_ok());
+        let mut process = Process::start(
+            launch(self.dir.path(), self.port.number, certificate).args(options),
+            STOP,
+        );
+        process.alive_until("the server answers", |_| {
+            self.try_sql(HOME, "SELECT 1").is_ok()
+        });
         *self.process.lock().unwrap() = Some(process);
     }
 
@@ -57,13 +66,19 @@ impl Server {
 
     fn try_sql(&self, database: &str, sql: &str) -> sqlx::Result<Vec<String>> {
         let ask = || async {
-            let mut connection = <Db as sqlx::Database>::Connection::connect(&admin_url(self, database)).await?;
+            let mut connection =
+                <Db as sqlx::Database>::Connection::connect(&admin_url(self, database)).await?;
             let rows = connection.fetch_all(AssertSqlSafe(sql)).await?;
             connection.close().await?;
             Ok(rows.iter().map(|row| row.get_unchecked(0)).collect())
         };
         // On a thread of its own, so that a test's body can call this too.
-        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap()
+        };
         std::thread::scope(|scope| scope.spawn(|| runtime().block_on(ask())).join().unwrap())
     }
 
@@ -76,7 +91,11 @@ impl Server {
 
     /// Creates a user who may not create databases.
     pub fn user_with_password(&self, name: &str, password: &str) {
-        self.sql(&CREATE_USER.replace("{}", name).replace("{password}", &password.replace('\'', "''")));
+        self.sql(
+            &CREATE_USER
+                .replace("{}", name)
+                .replace("{password}", &password.replace('\'', "''")),
+        );
     }
 
     pub fn url(&self, user: &str) -> String {
@@ -84,7 +103,10 @@ impl Server {
     }
 
     pub fn url_at(&self, user: &str, host: &str, query: &str) -> String {
-        format!("{SCHEME}://{user}:{PASSWORD}@{host}:{}/{HOME}?{query}", self.port.number)
+        format!(
+            "{SCHEME}://{user}:{PASSWORD}@{host}:{}/{HOME}?{query}",
+            self.port.number
+        )
     }
 
     /// What each connection of `user` is running.
@@ -93,12 +115,17 @@ impl Server {
     }
 
     pub fn is_sleeping(&self, user: &str) -> bool {
-        self.sessions(user).iter().any(|statement| statement.contains(SLEEP))
+        self.sessions(user)
+            .iter()
+            .any(|statement| statement.contains(SLEEP))
     }
 
     /// The databases of the user that has `one`.
     pub fn databases_like(&self, one: &str) -> Vec<String> {
         let prefix: String = one.split_inclusive('_').take(2).collect();
-        self.sql(DATABASES).into_iter().filter(|name| name.starts_with(&prefix)).collect()
+        self.sql(DATABASES)
+            .into_iter()
+            .filter(|name| name.starts_with(&prefix))
+            .collect()
     }
 }

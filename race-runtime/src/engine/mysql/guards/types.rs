@@ -29,7 +29,11 @@ pub(super) fn of_columns(link: &mut Link, sql: &str) -> Result<Vec<u32>> {
     let cut_short = || Error::protocol("a packet is cut short");
     let has_eof = LoginOptions::of(&link.profile).flags & capability::DEPRECATE_EOF == 0;
     link.receive()?;
-    packet::put(&mut link.socket.outbox, 0, &[vec![command::STMT_PREPARE], bytes_of(sql)].concat());
+    packet::put(
+        &mut link.socket.outbox,
+        0,
+        &[vec![command::STMT_PREPARE], bytes_of(sql)].concat(),
+    );
     let answer = packet::read(&mut link.socket)?.0;
     if answer.first() == Some(&ERR) {
         return Err(packet::error(&answer).into());
@@ -40,7 +44,9 @@ pub(super) fn of_columns(link: &mut Link, sql: &str) -> Result<Vec<u32>> {
     let parameter_count = u16::from_le_bytes(fields.array().ok_or_else(cut_short)?);
 
     let mut definitions = |count: u16| -> Result<Vec<Vec<u8>>> {
-        let all = (0..count).map(|_| Ok(packet::read(&mut link.socket)?.0)).collect();
+        let all = (0..count)
+            .map(|_| Ok(packet::read(&mut link.socket)?.0))
+            .collect();
         if count > 0 && has_eof {
             packet::read(&mut link.socket)?;
         }
@@ -48,9 +54,16 @@ pub(super) fn of_columns(link: &mut Link, sql: &str) -> Result<Vec<u32>> {
     };
     definitions(parameter_count)?;
     let columns = definitions(column_count)?;
-    packet::put(&mut link.socket.outbox, 0, &[&[command::STMT_CLOSE][..], &id].concat());
+    packet::put(
+        &mut link.socket.outbox,
+        0,
+        &[&[command::STMT_CLOSE][..], &id].concat(),
+    );
     link.socket.drain()?;
-    columns.iter().map(|column| type_of(column).ok_or_else(cut_short)).collect()
+    columns
+        .iter()
+        .map(|column| type_of(column).ok_or_else(cut_short))
+        .collect()
 }
 
 fn type_of(definition: &[u8]) -> Option<u32> {

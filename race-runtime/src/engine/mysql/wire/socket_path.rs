@@ -11,16 +11,25 @@ pub(super) fn hide(sql: &str) -> Option<String> {
     let tokens = SYNTAX.tokens(sql);
     let mut edits = Edits::default();
     for start in 1..tokens.len() {
-        let Some(spelling) = SPELLINGS.iter().find(|spelling| sql::reads(&tokens, start, spelling)) else {
+        let Some(spelling) = SPELLINGS
+            .iter()
+            .find(|spelling| sql::reads(&tokens, start, spelling))
+        else {
             continue;
         };
         let end = start + spelling.len();
         // Drivers find the column by its name, which is its text.
         let names_column = tokens[start - 1].is_any(&["SELECT", ","])
             && sql::clause(&tokens[..start]).is_some_and(|keyword| keyword.is("SELECT"))
-            && tokens.get(end).is_none_or(|next| next.is_any(&[",", ";", "LIMIT"]));
+            && tokens
+                .get(end)
+                .is_none_or(|next| next.is_any(&[",", ";", "LIMIT"]));
         let name = identifier(&sql[tokens[start].start..tokens[end - 1].end()]);
-        let empty = if names_column { format!("'' AS {name}") } else { "''".into() };
+        let empty = if names_column {
+            format!("'' AS {name}")
+        } else {
+            "''".into()
+        };
         edits.replace(&tokens[start..end], &empty);
     }
     edits.apply(sql)

@@ -19,16 +19,24 @@ const TABLE: &str = "format('%I.%I', n.nspname, t.relname)";
 
 /// The rules called `name`. `owner` is a table or a schema.
 pub(super) fn find(link: &mut Link, owner: Option<&str>, name: &str) -> Result<Vec<Site>> {
-    let mut query =
-        format!("SELECT {TABLE}, i.relname FROM {INDEXES} AND i.relname IN ({0}, lower({0}))", literal(name));
+    let mut query = format!(
+        "SELECT {TABLE}, i.relname FROM {INDEXES} AND i.relname IN ({0}, lower({0}))",
+        literal(name)
+    );
     if let Some(owner) = owner {
-        query += &format!(" AND lower({}) IN (lower(t.relname), lower(n.nspname))", literal(owner));
+        query += &format!(
+            " AND lower({}) IN (lower(t.relname), lower(n.nspname))",
+            literal(owner)
+        );
     }
     let rows = link.query(&query)?;
     Ok(rows
         .iter()
         .map(Row::columns)
-        .map(|[table, name]| Site::Constraint { table: table.into(), name: name.into() })
+        .map(|[table, name]| Site::Constraint {
+            table: table.into(),
+            name: name.into(),
+        })
         .collect())
 }
 
@@ -46,8 +54,14 @@ pub(super) fn remove(link: &mut Link, table: &str, name: &str) -> Result<Rule> {
         literal(name)
     ))?;
     let [drop, schema, table, key] = row.columns().map(String::from);
-    link.execute(&drop).map_err(|error| error.fix("Guard something else that the test depends on."))?;
-    let index = Index { name: name.into(), schema, table, key };
+    link.execute(&drop)
+        .map_err(|error| error.fix("Guard something else that the test depends on."))?;
+    let index = Index {
+        name: name.into(),
+        schema,
+        table,
+        key,
+    };
     Ok(Box::new(move |tokens| index.conflict_clauses(tokens)))
 }
 
@@ -64,7 +78,9 @@ impl Index {
         let mut cuts = Vec::new();
         for at in (0..tokens.len()).filter(|&at| sql::reads(tokens, at, &["ON", "CONFLICT"])) {
             let names_it = if sql::reads(tokens, at + 2, &["ON", "CONSTRAINT"]) {
-                tokens.get(at + 4).is_some_and(|token| token.is_named(&self.name))
+                tokens
+                    .get(at + 4)
+                    .is_some_and(|token| token.is_named(&self.name))
             } else {
                 sql::reads(tokens, at + 2, &["("])
                     && columns(&tokens[at + 3..sql::seek(tokens, at + 3, |_| false)])
@@ -92,8 +108,14 @@ impl Index {
 
 /// The names in a key, in no order, without the casts that the server adds to an expression.
 fn columns(tokens: &[Token]) -> BTreeSet<String> {
-    let uncast = tokens.iter().enumerate().filter(|(at, _)| *at == 0 || !tokens[at - 1].is(":"));
-    uncast.filter_map(|(_, token)| token.name()).map(str::to_lowercase).collect()
+    let uncast = tokens
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| *at == 0 || !tokens[at - 1].is(":"));
+    uncast
+        .filter_map(|(_, token)| token.name())
+        .map(str::to_lowercase)
+        .collect()
 }
 
 #[cfg(test)]
@@ -103,8 +125,12 @@ mod tests {
 
     #[test]
     fn only_the_conflict_clause_that_needs_the_index_goes() {
-        let index =
-            Index { name: "once".into(), schema: "s".into(), table: "t".into(), key: "a,lower(b::text)".into() };
+        let index = Index {
+            name: "once".into(),
+            schema: "s".into(),
+            table: "t".into(),
+            key: "a,lower(b::text)".into(),
+        };
         let with = "WITH x AS (INSERT INTO t VALUES ($1) ON CONFLICT (lower(b), \
              a) WHERE a > 0 DO UPDATE SET a = (SELECT 1)) TABLE x";
         rewrites(
@@ -119,7 +145,11 @@ mod tests {
             "other.t VALUES (1) ON CONFLICT ON CONSTRAINT once",
             "t VALUES (1) ON CONFLICT",
         ] {
-            assert!(index.conflict_clauses(&SYNTAX.tokens(&format!("INSERT INTO {other} DO NOTHING"))).is_empty());
+            assert!(
+                index
+                    .conflict_clauses(&SYNTAX.tokens(&format!("INSERT INTO {other} DO NOTHING")))
+                    .is_empty()
+            );
         }
     }
 }

@@ -53,25 +53,44 @@ impl Stored {
     }
 
     fn from_row(row: &Row) -> Self {
-        let [oid, signature, name, definition, body, language, kind] = row.columns().map(String::from);
+        let [oid, signature, name, definition, body, language, kind] =
+            row.columns().map(String::from);
         let form = match (language.as_str(), kind.as_str()) {
             ("plpgsql", _) => Form::PlPgSql,
             (_, "p") => Form::SqlProcedure,
             _ => Form::SqlFunction,
         };
         // A body in standard SQL is not a string, but part of the definition.
-        let source = if body.is_empty() { definition.clone() } else { body };
-        Self { oid, signature, name, definition, source, form }
+        let source = if body.is_empty() {
+            definition.clone()
+        } else {
+            body
+        };
+        Self {
+            oid,
+            signature,
+            name,
+            definition,
+            source,
+            form,
+        }
     }
 
     fn definition_with(&self, source: &str) -> String {
-        let (before, after) = self.definition.rsplit_once(&self.source).expect("a definition has its source");
+        let (before, after) = self
+            .definition
+            .rsplit_once(&self.source)
+            .expect("a definition has its source");
         [before, source, after].concat()
     }
 
     fn run(&self, link: &mut Link, sql: &str) -> Result<()> {
-        link.execute(sql)
-            .map_err(|error| Error::new(format!("function `{}` is not valid without it: {}", self.name, error.cause)))
+        link.execute(sql).map_err(|error| {
+            Error::new(format!(
+                "function `{}` is not valid without it: {}",
+                self.name, error.cause
+            ))
+        })
     }
 }
 
@@ -80,7 +99,9 @@ pub(super) fn find(link: &mut Link, protection: &Protection) -> Result<Vec<Funct
     let all = Stored::all(link)?;
     let mut found = Vec::new();
     for function in &all {
-        let Some((fit, _)) = protection.find(&SYNTAX.tokens(&function.source), Some(&function.name)) else {
+        let Some((fit, _)) =
+            protection.find(&SYNTAX.tokens(&function.source), Some(&function.name))
+        else {
             continue;
         };
         let name = function.name.to_lowercase();
@@ -93,8 +114,14 @@ pub(super) fn find(link: &mut Link, protection: &Protection) -> Result<Vec<Funct
              refobjid = {})",
             function.oid
         );
-        let is_called_indirectly = all.iter().any(may_call_it) || link.row(&has_dependents)?.flag(0);
-        found.push(Function { site: Site::Function(function.signature.clone()), name, fit, is_called_indirectly });
+        let is_called_indirectly =
+            all.iter().any(may_call_it) || link.row(&has_dependents)?.flag(0);
+        found.push(Function {
+            site: Site::Function(function.signature.clone()),
+            name,
+            fit,
+            is_called_indirectly,
+        });
     }
     Ok(found)
 }
@@ -102,7 +129,8 @@ pub(super) fn find(link: &mut Link, protection: &Protection) -> Result<Vec<Funct
 /// Applies `rule` to every function, for every caller.
 pub(super) fn repair(link: &mut Link, rule: &Rule) -> Result<()> {
     for function in Stored::all(link)? {
-        if let Some(source) = rules::apply(&function.source, rule(&SYNTAX.tokens(&function.source))) {
+        if let Some(source) = rules::apply(&function.source, rule(&SYNTAX.tokens(&function.source)))
+        {
             function.run(link, &function.definition_with(&source))?;
         }
     }
@@ -110,7 +138,11 @@ pub(super) fn repair(link: &mut Link, rule: &Rule) -> Result<()> {
 }
 
 /// Takes the guard out of the function at `site`, if it is one, for the application's calls.
-pub(super) fn remove_guard(link: &mut Link, protection: &Protection, site: &Site) -> Result<SchemaChange> {
+pub(super) fn remove_guard(
+    link: &mut Link,
+    protection: &Protection,
+    site: &Site,
+) -> Result<SchemaChange> {
     let is_in_function = matches!(site, Site::Function(_));
     let mut change = SchemaChange::default();
     if !is_in_function && protection.unlock.is_none() {
@@ -119,7 +151,9 @@ pub(super) fn remove_guard(link: &mut Link, protection: &Protection, site: &Site
     for function in Stored::all(link)? {
         let tokens = SYNTAX.tokens(&function.source);
         let mut cuts = protection.unlocks(&tokens);
-        let found = protection.find(&tokens, Some(&function.name)).filter(|_| is_in_function);
+        let found = protection
+            .find(&tokens, Some(&function.name))
+            .filter(|_| is_in_function);
         if found.is_none() && cuts.is_empty() {
             continue;
         }
@@ -128,7 +162,8 @@ pub(super) fn remove_guard(link: &mut Link, protection: &Protection, site: &Site
         if *site == Site::Function(function.signature.clone()) {
             cuts.extend(found.into_iter().flat_map(|(_, cuts)| cuts));
         }
-        let without = rules::apply(&function.source, cuts).unwrap_or_else(|| function.source.clone());
+        let without =
+            rules::apply(&function.source, cuts).unwrap_or_else(|| function.source.clone());
         give_both_bodies(link, &function, &without)?;
         change.tag = Some(TAG);
     }
@@ -141,7 +176,10 @@ pub(super) fn called(link: &mut Link) -> Result<Vec<Site>> {
         "SELECT {SIGNATURE} FROM {USERS_FUNCTIONS} AND (NOT current_setting('track_counts')::bool
              OR pg_stat_get_numscans(to_regclass(format('race_test_%s.calls', p.oid))) > 0)"
     ))?;
-    Ok(rows.iter().map(|row| Site::Function(row.text(0).into())).collect())
+    Ok(rows
+        .iter()
+        .map(|row| Site::Function(row.text(0).into()))
+        .collect())
 }
 
 fn give_both_bodies(link: &mut Link, function: &Stored, without: &str) -> Result<()> {
@@ -165,7 +203,8 @@ fn give_both_bodies(link: &mut Link, function: &Stored, without: &str) -> Result
     if let Form::PlPgSql = function.form {
         let (options, with) = split_block(&function.source);
         let (_, without) = split_block(without);
-        let both = format!("{options}BEGIN IF {is_application} THEN {without}; ELSE {with}; END IF; END ");
+        let both =
+            format!("{options}BEGIN IF {is_application} THEN {without}; ELSE {with}; END IF; END ");
         return function.run(link, &function.definition_with(&both));
     }
     let with = copy(link, function, &format!("{schema}_with"), &function.source)?;
@@ -177,9 +216,15 @@ fn give_both_bodies(link: &mut Link, function: &Stored, without: &str) -> Result
 /// The compiler options of a PL/pgSQL body, such as `#variable_conflict use_column`, and its block.
 fn split_block(body: &str) -> (&str, &str) {
     let tokens = SYNTAX.tokens(body);
-    let options = tokens.chunks(3).take_while(|option| option[0].is("#")).count();
+    let options = tokens
+        .chunks(3)
+        .take_while(|option| option[0].is("#"))
+        .count();
     let start = tokens.get(options * 3).map_or(0, |token| token.start);
-    let end = tokens.iter().rfind(|token| !token.is(";")).map_or(start, Token::end);
+    let end = tokens
+        .iter()
+        .rfind(|token| !token.is(";"))
+        .map_or(start, Token::end);
     (&body[..start], &body[start..end.max(start)])
 }
 
@@ -187,8 +232,15 @@ fn split_block(body: &str) -> (&str, &str) {
 /// so that stays.
 fn copy(link: &mut Link, function: &Stored, schema: &str, source: &str) -> Result<String> {
     let definition = function.definition_with(source);
-    let arguments = SYNTAX.lex(&definition).find(|token| token.is("(")).expect("a definition has arguments");
-    let kind = if let Form::SqlProcedure = function.form { "PROCEDURE" } else { "FUNCTION" };
+    let arguments = SYNTAX
+        .lex(&definition)
+        .find(|token| token.is("("))
+        .expect("a definition has arguments");
+    let kind = if let Form::SqlProcedure = function.form {
+        "PROCEDURE"
+    } else {
+        "FUNCTION"
+    };
     let name = format!("{schema}.{}", identifier(&function.name));
     let sql = format!(
         "CREATE SCHEMA {schema}; GRANT USAGE ON SCHEMA {schema} TO PUBLIC; CREATE {kind} {name}{};
@@ -200,7 +252,13 @@ fn copy(link: &mut Link, function: &Stored, schema: &str, source: &str) -> Resul
 }
 
 /// SQL has no IF, so this replaces the function with one that calls one of its two copies.
-fn dispatcher(link: &mut Link, function: &Stored, is_application: &str, with: &str, without: &str) -> Result<String> {
+fn dispatcher(
+    link: &mut Link,
+    function: &Stored,
+    is_application: &str,
+    with: &str,
+    without: &str,
+) -> Result<String> {
     let row = link.row(&format!(
         "SELECT format('%s.%I(%s)', pronamespace::regnamespace, proname,
              pg_get_function_arguments(oid)),
@@ -221,12 +279,18 @@ fn dispatcher(link: &mut Link, function: &Stored, is_application: &str, with: &s
             "BEGIN IF {is_application} THEN CALL {without}({arguments}); \
              ELSE CALL {with}({arguments}); END IF; END"
         );
-        format!("CREATE OR REPLACE PROCEDURE {head} LANGUAGE plpgsql AS {}", literal(&body))
+        format!(
+            "CREATE OR REPLACE PROCEDURE {head} LANGUAGE plpgsql AS {}",
+            literal(&body)
+        )
     } else {
         let body = format!(
             "SELECT {without}({arguments}) WHERE {is_application} UNION ALL SELECT \
              {with}({arguments}) WHERE NOT {is_application}"
         );
-        format!("CREATE OR REPLACE FUNCTION {head} RETURNS {result} {volatility} LANGUAGE sql AS {}", literal(&body))
+        format!(
+            "CREATE OR REPLACE FUNCTION {head} RETURNS {result} {volatility} LANGUAGE sql AS {}",
+            literal(&body)
+        )
     })
 }

@@ -15,7 +15,11 @@ pub(super) fn of_statement(link: &mut Link, sql: &str, given: &[u32]) -> Result<
     let count = (given.len() as u16).to_be_bytes();
     let given: Vec<u8> = given.iter().flat_map(|oid| oid.to_be_bytes()).collect();
     let outbox = &mut link.socket.outbox;
-    message::put(outbox, frontend::PARSE, &[b"\0", &bytes_of(sql), b"\0", &count, &given]);
+    message::put(
+        outbox,
+        frontend::PARSE,
+        &[b"\0", &bytes_of(sql), b"\0", &count, &given],
+    );
     message::put(outbox, frontend::DESCRIBE, &[&[target::STATEMENT, 0]]);
     message::put(outbox, frontend::SYNC, &[]);
 
@@ -38,9 +42,19 @@ pub(super) fn of_statement(link: &mut Link, sql: &str, given: &[u32]) -> Result<
 fn read_list(body: &[u8], read_type: fn(&mut Fields) -> Option<u32>) -> Result<Vec<u32>> {
     let mut fields = Fields(body);
     let count = fields.array().map(u16::from_be_bytes);
-    let types: Option<Vec<u32>> = count.and_then(|count| (0..count).map(|_| read_type(&mut fields)).collect());
+    let types: Option<Vec<u32>> =
+        count.and_then(|count| (0..count).map(|_| read_type(&mut fields)).collect());
     let types = types.ok_or_else(|| Error::protocol("a message is cut short"))?;
-    Ok(types.into_iter().map(|oid| if LIKE_TEXT.contains(&oid) { type_oid::TEXT } else { oid }).collect())
+    Ok(types
+        .into_iter()
+        .map(|oid| {
+            if LIKE_TEXT.contains(&oid) {
+                type_oid::TEXT
+            } else {
+                oid
+            }
+        })
+        .collect())
 }
 
 fn parameter_type(fields: &mut Fields) -> Option<u32> {

@@ -7,7 +7,12 @@ use crate::error::Result;
 
 /// The server stores these as lists of quoted names, and would quote such a list again if it were
 /// given as one value.
-const LISTS: &[&str] = &["search_path", "temp_tablespaces", "local_preload_libraries", "session_preload_libraries"];
+const LISTS: &[&str] = &[
+    "search_path",
+    "temp_tablespaces",
+    "local_preload_libraries",
+    "session_preload_libraries",
+];
 
 /// One function from each extension's library.
 const LIBRARIES: &str = "
@@ -23,9 +28,15 @@ struct Setting {
 }
 
 pub(super) fn copy(link: &mut Link, template: &str, database: &str) -> Result<()> {
-    let template_oid = format!("(SELECT oid FROM pg_database WHERE datname = {})", literal(template));
+    let template_oid = format!(
+        "(SELECT oid FROM pg_database WHERE datname = {})",
+        literal(template)
+    );
     let settings = read(link, &template_oid)?;
-    let sql: String = settings.iter().map(|setting| setting.statement(database)).collect();
+    let sql: String = settings
+        .iter()
+        .map(|setting| setting.statement(database))
+        .collect();
     if settings.iter().any(|setting| setting.name.contains('.')) {
         // Only a superuser may store a parameter that the session does not know.
         // It knows an extension's once it has loaded the library.
@@ -46,19 +57,35 @@ fn read(link: &mut Link, template_oid: &str) -> Result<Vec<Setting>> {
     let settings = rows.iter().map(|row| {
         let [role, assignment] = row.columns();
         let (name, value) = assignment.split_once('=').unwrap_or_default();
-        Setting { role: role.into(), name: name.into(), value: value.into() }
+        Setting {
+            role: role.into(),
+            name: name.into(),
+            value: value.into(),
+        }
     });
     Ok(settings.collect())
 }
 
 impl Setting {
     fn statement(&self, database: &str) -> String {
-        let whose = if self.role.is_empty() { String::new() } else { format!("ROLE {} IN", self.role) };
-        let name = self.name.split('.').map(identifier).collect::<Vec<_>>().join(".");
+        let whose = if self.role.is_empty() {
+            String::new()
+        } else {
+            format!("ROLE {} IN", self.role)
+        };
+        let name = self
+            .name
+            .split('.')
+            .map(identifier)
+            .collect::<Vec<_>>()
+            .join(".");
         let alter = format!("ALTER {whose} DATABASE {database} SET {name}");
         let value = literal(&self.value);
         if LISTS.contains(&self.name.as_str()) {
-            format!("SELECT pg_catalog.set_config({}, {value}, true); {alter} FROM CURRENT;", literal(&self.name))
+            format!(
+                "SELECT pg_catalog.set_config({}, {value}, true); {alter} FROM CURRENT;",
+                literal(&self.name)
+            )
         } else {
             // Unlike a session's own value, this may name an object that only the clone has.
             format!("{alter} = {value};")

@@ -18,7 +18,11 @@ pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
     };
     let own_pairs: Vec<_> = full.query_pairs().into_owned().collect();
     let defaults = [
-        ("PGHOST", "host", full.host().is_none() && !own_pairs.iter().any(|(key, _)| key == "host")),
+        (
+            "PGHOST",
+            "host",
+            full.host().is_none() && !own_pairs.iter().any(|(key, _)| key == "host"),
+        ),
         ("PGPORT", "port", full.port().is_none()),
         ("PGUSER", "user", full.username().is_empty()),
         ("PGPASSWORD", "password", full.password().is_none()),
@@ -39,7 +43,8 @@ pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
             full.query_pairs_mut().append_pair(key, &value);
             if let Err(error) = full.as_str().parse::<PgConnectOptions>() {
                 return Err(
-                    Error::new(format!("{variable} in .env cannot be read: {error}")).fix("Correct or remove it.")
+                    Error::new(format!("{variable} in .env cannot be read: {error}"))
+                        .fix("Correct or remove it."),
                 );
             }
         }
@@ -60,7 +65,11 @@ pub(super) fn options(url: &str) -> Result<PgConnectOptions> {
 }
 
 fn only_in_dotenv(variable: &str) -> Result<Option<String>> {
-    if var(variable).is_some() { Ok(None) } else { configured(variable) }
+    if var(variable).is_some() {
+        Ok(None)
+    } else {
+        configured(variable)
+    }
 }
 
 /// The password on the first line of a password file that fits `options`. A missing file has none.
@@ -69,16 +78,32 @@ fn password_in(path: &str, options: &PgConnectOptions) -> Result<Option<String>>
         return Ok(None);
     };
     let port = options.get_port().to_string();
-    let wanted = [options.get_host(), &port, options.get_database().unwrap_or_default(), options.get_username()];
+    let wanted = [
+        options.get_host(),
+        &port,
+        options.get_database().unwrap_or_default(),
+        options.get_username(),
+    ];
     let fits = |fields: &Vec<String>| {
-        fields.len() > wanted.len() && fields.iter().zip(wanted).all(|(field, value)| field == "*" || field == value)
+        fields.len() > wanted.len()
+            && fields
+                .iter()
+                .zip(wanted)
+                .all(|(field, value)| field == "*" || field == value)
     };
-    let Some(fields) = text.lines().filter(|line| !line.starts_with('#')).map(split_fields).find(fits) else {
+    let Some(fields) = text
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .map(split_fields)
+        .find(fits)
+    else {
         return Ok(None);
     };
     if !files::is_private(&fs::metadata(path)?) {
-        return Err(Error::new(format!("other users can read {path}, which PGPASSFILE in .env names"))
-            .fix("Run `chmod 600` on it. PostgreSQL's clients take no password from such a file."));
+        return Err(Error::new(format!(
+            "other users can read {path}, which PGPASSFILE in .env names"
+        ))
+        .fix("Run `chmod 600` on it. PostgreSQL's clients take no password from such a file."));
     }
     Ok(Some(fields[wanted.len()..].join(":")))
 }
