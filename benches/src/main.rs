@@ -1,4 +1,5 @@
-//! Times race tests on the servers that the environment names. `race-bench <group>` prints `name<TAB>ms` lines.
+//! Times race tests on the servers that the environment names. `race-bench <group>` prints
+//! `name<TAB>ms` lines.
 
 mod growth;
 mod latency;

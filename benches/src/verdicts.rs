@@ -1,4 +1,5 @@
-//! How long an exploration takes to reach its verdict. `peers/frontrun_cases.py` has the same cases.
+//! How long an exploration takes to reach its verdict. `peers/frontrun_cases.py` has the same
+//! cases.
 
 use race_runtime::prelude::*;
 use race_runtime::{Explore, Failure, Summary, Test};
@@ -146,7 +147,8 @@ pub fn four_actors() {
     );
 }
 
-/// Eight statements in a fixed order, one of which blocks, as a whole test: with the reset before them.
+/// Eight statements in a fixed order, one of which blocks, as a whole test: with the reset before
+/// them.
 pub fn schedule() {
     let body = async |race: Race| {
         let mut holder = race.hold("holder", LOCKING_READ).await;

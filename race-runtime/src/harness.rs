@@ -13,7 +13,8 @@ pub(crate) use crate::sys::lock;
 pub(crate) use crate::sys::process::at_exit;
 use crate::sys::{accounts, files, threads};
 
-/// Calls `chore` ten times a second on the housekeeping thread, from the first call with this `once` on.
+/// Calls `chore` ten times a second on the housekeeping thread, from the first call with this
+/// `once` on.
 pub(crate) fn regularly(once: &'static Once, chore: fn()) {
     static CHORES: Mutex<Vec<fn()>> = Mutex::new(Vec::new());
     once.call_once(|| {
@@ -95,7 +96,8 @@ pub(crate) fn digest<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>, bytes: 
     hex::encode(&hash.finalize()[..bytes])
 }
 
-/// A hash that is quick on long texts even in a debug build. It is only for caches: another build may differ.
+/// A hash that is quick on long texts even in a debug build. It is only for caches: another build
+/// may differ.
 pub(crate) fn fingerprint(value: impl Hash) -> u64 {
     foldhash::quality::FixedState::default().hash_one(value)
 }

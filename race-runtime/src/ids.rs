@@ -30,7 +30,8 @@ ids! {
     ConnId,
     /// A place where the test stops an actor.
     PauseId,
-    /// Something that the test or the application awaits from the run. A later wait has a higher id.
+    /// Something that the test or the application awaits from the run. A later wait has a higher
+    /// id.
     WaitId,
     /// A statement, stub call or start that waits for the scheduler.
     TurnId,

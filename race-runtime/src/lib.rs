@@ -1,8 +1,8 @@
 //! Prove that database code survives concurrent requests, on a real PostgreSQL or MySQL.
 //!
-//! A race test establishes an order, sees in the database that the competitor waits for this holder's lock, and
-//! checks the result after the release. It can also stop unmodified code between statements, try every order, and
-//! fail a test that would pass without its lock.
+//! A race test establishes an order, sees in the database that the competitor waits for this
+//! holder's lock, and checks the result after the release. It can also stop unmodified code between
+//! statements, try every order, and fail a test that would pass without its lock.
 //!
 //! ```test_harness
 //! use race_runtime::prelude::*;
@@ -25,7 +25,8 @@
 //! }
 //! ```
 //!
-//! Start at [`race_test`] and [`Race`]. The features are `postgres` (the default), `mysql` and `tls`.
+//! Start at [`race_test`] and [`Race`]. The features are `postgres` (the default), `mysql` and
+//! `tls`.
 
 #![cfg(any(feature = "postgres", feature = "mysql"))]
 

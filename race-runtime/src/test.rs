@@ -125,13 +125,15 @@ impl<DB: Engine> Test<DB> {
         }
     }
 
-    /// Applies the migrations in `dir`, which is relative to the package's folder. They are read at run time.
+    /// Applies the migrations in `dir`, which is relative to the package's folder. They are read at
+    /// run time.
     pub fn migrations(mut self, dir: impl AsRef<Path>) -> Self {
         self.options.migrations = Some(Source::Folder(dir.as_ref().into()));
         self
     }
 
-    /// Applies the migrations where sqlx looks for them, if there are any: `migrations`, unless `sqlx.toml` says otherwise.
+    /// Applies the migrations where sqlx looks for them, if there are any: `migrations`, unless
+    /// `sqlx.toml` says otherwise.
     pub fn default_migrations(mut self) -> Self {
         self.options.migrations = Some(Source::Usual);
         self
@@ -149,9 +151,11 @@ impl<DB: Engine> Test<DB> {
         self
     }
 
-    /// Runs `prepare` after the migrations and the schema: once for each test binary and database, not for each run.
+    /// Runs `prepare` after the migrations and the schema: once for each test binary and database,
+    /// not for each run.
     ///
-    /// A closure that captures values may build something else each time, so it runs for each test that is given it.
+    /// A closure that captures values may build something else each time, so it runs for each test
+    /// that is given it.
     pub fn prepare<R: Outcome, F: AsyncFn(Race<DB>) -> R + Send + Sync + 'static>(
         mut self,
         prepare: F,
@@ -171,8 +175,8 @@ impl<DB: Engine> Test<DB> {
         self
     }
 
-    /// Runs an SQL file last. A bare name is `fixtures/<name>.sql` beside the calling source file; a path is relative
-    /// to that file, or else to the package's folder.
+    /// Runs an SQL file last. A bare name is `fixtures/<name>.sql` beside the calling source file;
+    /// a path is relative to that file, or else to the package's folder.
     #[track_caller]
     pub fn fixture(mut self, path: impl AsRef<Path>) -> Self {
         self.options
@@ -193,13 +197,15 @@ impl<DB: Engine> Test<DB> {
         self
     }
 
-    /// Gives what the application spawns a multi-thread runtime. It cannot be used with `explore` or a `Clock`.
+    /// Gives what the application spawns a multi-thread runtime. It cannot be used with `explore`
+    /// or a `Clock`.
     pub fn multi_thread(mut self) -> Self {
         self.options.multi_thread = true;
         self
     }
 
-    /// Runs the body `n` times, with the actors released together and seeded jitter between their statements.
+    /// Runs the body `n` times, with the actors released together and seeded jitter between their
+    /// statements.
     pub fn stress(mut self, n: u64) -> Self {
         self.options.stress = Some(n);
         self
@@ -211,15 +217,18 @@ impl<DB: Engine> Test<DB> {
         self
     }
 
-    /// Requires the test to fail without this lock function, locking clause, isolation level, index or constraint.
+    /// Requires the test to fail without this lock function, locking clause, isolation level, index
+    /// or constraint.
     ///
-    /// It is removed at each site in turn. More tokens narrow it to a site, as in `"FROM limits FOR UPDATE"`.
+    /// It is removed at each site in turn. More tokens narrow it to a site, as in `"FROM limits FOR
+    /// UPDATE"`.
     pub fn guard(mut self, text: impl AsRef<str>) -> Self {
         self.options.guards.push(Guard::new(text.as_ref(), None));
         self
     }
 
-    /// Requires the test to fail when the SQL tokens `from` are replaced with `to`, at each site in turn.
+    /// Requires the test to fail when the SQL tokens `from` are replaced with `to`, at each site in
+    /// turn.
     pub fn guard_replace(mut self, from: impl AsRef<str>, to: impl AsRef<str>) -> Self {
         self.options
             .guards
@@ -229,8 +238,8 @@ impl<DB: Engine> Test<DB> {
 
     /// Passes only if the test fails by itself, with `text` in its [message](Failure::message).
     ///
-    /// A timeout or a harness error does not count. A complaint about a guard or a `sometimes` counts only if `text`
-    /// has some of its words.
+    /// A timeout or a harness error does not count. A complaint about a guard or a `sometimes`
+    /// counts only if `text` has some of its words.
     pub fn should_fail(mut self, text: impl AsRef<str>) -> Self {
         self.options.should_fail = Some(text.as_ref().into());
         self

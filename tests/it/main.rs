@@ -1,4 +1,5 @@
-//! The library's tests against real servers. Those in `both` run on each engine from one body of code.
+//! The library's tests against real servers. Those in `both` run on each engine from one body of
+//! code.
 
 mod support;
 

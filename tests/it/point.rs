@@ -1,4 +1,5 @@
-//! Why a test observes the wait: against a charge that takes no lock it fails, where a test that sleeps passes.
+//! Why a test observes the wait: against a charge that takes no lock it fails, where a test that
+//! sleeps passes.
 
 use std::time::Duration;
 
@@ -86,7 +87,8 @@ fn sleeping_passes_the_charge_without_the_lock() {
     open_invoice().run(async |race| -> anyhow::Result<()> {
         let provider: Stub<Charge, Payment> = race.inject("provider").await;
         let holder = race.hold("write-off", BILLING_LOCK).await;
-        // The gate plays a busy machine, on which the charge starts later than the sleep allows for.
+        // The gate plays a busy machine, on which the charge starts later than the sleep allows
+        // for.
         let scheduled = race.gate("scheduled");
         let (start, fake) = (scheduled.wait(), FakeProvider(provider.clone()));
         let charge = race.spawn("charge", async move |db| {

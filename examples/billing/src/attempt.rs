@@ -26,7 +26,8 @@ pub(crate) async fn is_live(db: &mut PgConnection, invoice: i64) -> sqlx::Result
     .await
 }
 
-/// Records how a payment ended, and says whether that changed anything. The provider's webhook calls this too.
+/// Records how a payment ended, and says whether that changed anything. The provider's webhook
+/// calls this too.
 ///
 /// The first result stands: an attempt that is no longer pending is left as it is.
 pub async fn settle(db: &PgPool, attempt: i64, payment: Payment) -> sqlx::Result<bool> {

@@ -1,7 +1,8 @@
 //! Charges invoices and issues credit notes, and never does both to one invoice.
 //!
-//! Both decide under their tenant's advisory lock. The lock is not held while the provider is called: a pending
-//! attempt, committed first, is what tells everyone else that money may be moving.
+//! Both decide under their tenant's advisory lock. The lock is not held while the provider is
+//! called: a pending attempt, committed first, is what tells everyone else that money may be
+//! moving.
 
 mod attempt;
 mod charge;

@@ -3,7 +3,8 @@
 use crate::{Billing, BillingError, History, Payment, attempt};
 
 impl<P: History> Billing<P> {
-    /// Settles an overdue attempt from the provider's history, and says whether that changed anything.
+    /// Settles an overdue attempt from the provider's history, and says whether that changed
+    /// anything.
     ///
     /// An attempt that the provider has no record of has failed.
     pub async fn reconcile(&self, attempt: i64) -> Result<bool, BillingError> {

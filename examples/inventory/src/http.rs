@@ -10,7 +10,8 @@ use tokio::net::TcpListener;
 
 use crate::{CheckoutError, checkout};
 
-/// Serves `POST /products/{id}/orders`, which answers 201 with the order's id, or 409 if the product is sold out.
+/// Serves `POST /products/{id}/orders`, which answers 201 with the order's id, or 409 if the
+/// product is sold out.
 pub async fn serve(listener: TcpListener, db: PgPool) {
     let routes = Router::new()
         .route("/products/{id}/orders", post(create_order))

@@ -21,7 +21,8 @@ pub async fn work(db: &PgPool, name: &str) -> sqlx::Result<Infallible> {
 /// The claim is the row lock, so a worker that dies gives its job back at once.
 pub async fn ship_next(db: &PgPool, worker: &str) -> sqlx::Result<Option<i64>> {
     let mut tx = db.begin().await?;
-    let claim = "SELECT order_id FROM jobs WHERE done_at IS NULL ORDER BY order_id LIMIT 1 FOR UPDATE SKIP LOCKED";
+    let claim = "SELECT order_id FROM jobs WHERE done_at IS NULL ORDER BY order_id LIMIT 1 FOR \
+         UPDATE SKIP LOCKED";
     let Some(order) = sqlx::query_scalar(claim).fetch_optional(&mut *tx).await? else {
         return Ok(None);
     };

@@ -1,6 +1,7 @@
 //! Members say "I'm in" to a plan, verify their phone, and can delete their account.
 //!
-//! A plan never keeps a row for someone who has gone: saying in and erasing both lock the user's row first.
+//! A plan never keeps a row for someone who has gone: saying in and erasing both lock the user's
+//! row first.
 
 mod code;
 mod erasure;

@@ -20,11 +20,14 @@ pub async fn say_in(db: &MySqlPool, plan: i64, user: i64) -> sqlx::Result<Answer
     if account.fetch_optional(&mut *tx).await?.is_none() {
         return Ok(Answer::Refused);
     }
-    sqlx::query("INSERT INTO plan_members (plan_id, user_id) VALUES (?, ?) ON DUPLICATE KEY UPDATE user_id = user_id")
-        .bind(plan)
-        .bind(user)
-        .execute(&mut *tx)
-        .await?;
+    sqlx::query(
+        "INSERT INTO plan_members (plan_id, user_id) VALUES (?, ?) ON DUPLICATE KEY \
+         UPDATE user_id = user_id",
+    )
+    .bind(plan)
+    .bind(user)
+    .execute(&mut *tx)
+    .await?;
     tx.commit().await?;
     Ok(Answer::In)
 }

@@ -14,8 +14,8 @@ use crate::timeline::Side;
 
 /// A named piece of the application: a request, a worker or a whole server.
 ///
-/// Everything on its pool or its URL belongs to it, from whatever task, thread, driver or process. So does whatever
-/// its tasks start with `tokio::spawn`.
+/// Everything on its pool or its URL belongs to it, from whatever task, thread, driver or process.
+/// So does whatever its tasks start with `tokio::spawn`.
 ///
 /// ```test_harness
 /// use race_runtime::prelude::*;
@@ -80,7 +80,8 @@ impl<DB: Engine> Actor<DB> {
         )
     }
 
-    /// Starts a worker or a server. It is cancelled when the body ends, and fails the test if it ends sooner.
+    /// Starts a worker or a server. It is cancelled when the body ends, and fails the test if it
+    /// ends sooner.
     #[track_caller]
     pub fn background<T: Debug + 'static>(&self, work: impl AsyncFnOnce(Pool<DB>) -> T + 'static) {
         let pool = self.pool.clone();
@@ -93,31 +94,36 @@ impl<DB: Engine> Actor<DB> {
         );
     }
 
-    /// Stops the actor's next statement that contains the SQL tokens `sql`, before the server sees it.
+    /// Stops the actor's next statement that contains the SQL tokens `sql`, before the server sees
+    /// it.
     ///
-    /// Case, spacing and the quotes of names are ignored, and nothing in a string or a comment matches.
+    /// Case, spacing and the quotes of names are ignored, and nothing in a string or a comment
+    /// matches.
     #[track_caller]
     pub fn pause_before(&self, sql: &str) -> Pause {
         Pause::new(&self.context.hub, self.id, sql, Side::Before)
     }
 
-    /// Like [`pause_before`](Self::pause_before), but the statement runs and the actor does not get its answer.
+    /// Like [`pause_before`](Self::pause_before), but the statement runs and the actor does not get
+    /// its answer.
     #[track_caller]
     pub fn pause_after(&self, sql: &str) -> Pause {
         Pause::new(&self.context.hub, self.id, sql, Side::After)
     }
 
-    /// Lets a task that the actor's code spawns panic without failing the test, as a server lets a request.
+    /// Lets a task that the actor's code spawns panic without failing the test, as a server lets a
+    /// request.
     ///
-    /// A panic in the work given to [`spawn`](Self::spawn) or [`background`](Self::background) still fails it.
+    /// A panic in the work given to [`spawn`](Self::spawn) or [`background`](Self::background)
+    /// still fails it.
     pub fn allow_panics(&self) {
         self.context
             .hub
             .handle(Event::PanicsAllowed { actor: self.id });
     }
 
-    /// Cancels the actor's tasks and all that they have spawned, and cuts its connections. Returns once its locks are
-    /// gone. It can be given new tasks afterwards.
+    /// Cancels the actor's tasks and all that they have spawned, and cuts its connections. Returns
+    /// once its locks are gone. It can be given new tasks afterwards.
     pub async fn crash(&self) {
         crash(&self.context, self.id).await;
     }

@@ -10,7 +10,8 @@ use crate::hub::Hub;
 use crate::report::Fault;
 use crate::timeline::Note;
 
-/// A clock for the application that stands still, at the time that the test started. SQL's `now()` does not follow it.
+/// A clock for the application that stands still, at the time that the test started. SQL's `now()`
+/// does not follow it.
 ///
 /// ```test_harness
 /// use race_runtime::prelude::*;
@@ -32,7 +33,8 @@ pub struct Clock {
 impl Clock {
     pub(super) fn new(context: &Context) -> Self {
         if context.hub.run().config().is_multi_thread {
-            let fix = "Remove `flavor = \"multi_thread\"`: only a current-thread runtime's timers can be advanced.";
+            let fix = "Remove `flavor = \"multi_thread\"`: only a current-thread runtime's timers \
+                 can be advanced.";
             context.hub.abort(Fault::misuse(
                 "a `Clock` cannot be used on a multi-thread runtime",
                 fix,

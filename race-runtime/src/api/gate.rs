@@ -78,7 +78,8 @@ impl Gate {
             .then_tell(Event::SignalRead)
     }
 
-    /// Waits until `party` has opened it. Fails the test, with the party's own result, as soon as it no longer can.
+    /// Waits until `party` has opened it. Fails the test, with the party's own result, as soon as
+    /// it no longer can.
     #[track_caller]
     pub fn opened_by(&self, party: impl Party) -> Waiting<()> {
         let gate = self.clone();

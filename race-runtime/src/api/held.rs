@@ -16,8 +16,8 @@ use crate::report::{Blame, Fault};
 
 /// An open transaction that holds its locks until the test lets it go.
 ///
-/// It dereferences to a [`sqlx::Transaction`], so the application's own functions can take it. Ending it also
-/// releases its session's locks. Dropping it rolls it back.
+/// It dereferences to a [`sqlx::Transaction`], so the application's own functions can take it.
+/// Ending it also releases its session's locks. Dropping it rolls it back.
 #[must_use = "dropping it releases its locks"]
 pub struct Held<DB: Engine = DefaultEngine> {
     /// `None` only while it is being ended.
@@ -111,7 +111,8 @@ fn check_lock(context: &Context, actor: ActorId, place: Place) {
     let fault = match took {
         Ok(true) => return,
         Ok(false) => Fault::new(Blame::Expectation, format!("`{name}` took no lock")).advise(
-            "Its statement matched no row, or a try-lock said no. Check that the fixtures have the row. \
+            "Its statement matched no row, or a try-lock said no. Check that the fixtures have \
+             the row. \
              To open a transaction without a lock, use `race.begin`.",
         ),
         Err(error) => error.into(),

@@ -8,7 +8,8 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::ids::ActorId;
 
-/// A type that can be a parameter of a race test. Implement it for your own fixtures, which are made anew for each run.
+/// A type that can be a parameter of a race test. Implement it for your own fixtures, which are
+/// made anew for each run.
 ///
 /// ```test_harness
 /// use race_runtime::prelude::*;
@@ -30,7 +31,8 @@ use crate::ids::ActorId;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a parameter of this race test",
     label = "not made by the test runner",
-    note = "a parameter is a `Race`, `Pool`, `Observer`, `Gate`, `Stub`, `Counter` or `Clock`, all for one engine",
+    note = "a parameter is a `Race`, `Pool`, `Observer`, `Gate`, `Stub`, `Counter` or `Clock`, \
+         all for one engine",
     note = "for a type of your own, implement `race_runtime::Inject`"
 )]
 #[expect(

@@ -81,7 +81,8 @@ impl Observer {
         Self { hub: hub.clone() }
     }
 
-    /// Waits until the server says that `waiter` waits for a lock. Fails the test as soon as that can no longer be.
+    /// Waits until the server says that `waiter` waits for a lock. Fails the test as soon as that
+    /// can no longer be.
     #[track_caller]
     pub fn blocked(&self, waiter: impl Party) -> Blocked {
         let wanted = Wanted {
@@ -193,7 +194,8 @@ impl Wanted {
         let holder = name_of(run, &self.holder);
         if run.blocked(&self.waiter, observed).next().is_some() {
             return Err(Fault::expectation(format!("{why}, and not on {}", self.object(run))).advise(
-                "It does wait, but for another lock than the test expects. Check which lock the code takes first.",
+                "It does wait, but for another lock than the test expects. Check which lock the \
+                 code takes first.",
             ));
         }
         let (object, advice) = match self.holder {
@@ -207,7 +209,8 @@ impl Wanted {
             ),
         };
         let advice = format!(
-            "{advice}.\nCheck that its code takes the lock, with the same key or row, before it acts."
+            "{advice}.\nCheck that its code takes the lock, with the same key or row, before it \
+             acts."
         );
         let fault = Fault::expectation(format!("{why} without waiting for {object}"))
             .caused_by(error_of(run, &self.waiter));
@@ -224,7 +227,8 @@ impl Wanted {
     }
 }
 
-/// An expectation that somebody waits for a lock. Narrow it with [`by`](Self::by) and [`on`](Self::on), then await it.
+/// An expectation that somebody waits for a lock. Narrow it with [`by`](Self::by) and
+/// [`on`](Self::on), then await it.
 #[must_use = "nothing is observed until this is awaited"]
 pub struct Blocked {
     hub: Arc<Hub>,

@@ -4,8 +4,8 @@ use super::{Actor, Held, Task};
 use crate::core::Who;
 use crate::engine::Engine;
 
-/// Whom an expectation is about: a [`Task`], an [`Actor`], a [`Held`], an actor's name, a [`ConnectionId`] or
-/// [`Anyone`].
+/// Whom an expectation is about: a [`Task`], an [`Actor`], a [`Held`], an actor's name, a
+/// [`ConnectionId`] or [`Anyone`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not name anybody in a race test",
     note = "use `&task`, `&actor`, `&held`, an actor's name, `ConnectionId(..)` or `Anyone`"
@@ -19,7 +19,8 @@ pub trait Party {
 #[derive(Debug, Clone, Copy)]
 pub struct Anyone;
 
-/// A connection of this test, by the id that the server gives it: `pg_backend_pid()` or `CONNECTION_ID()`.
+/// A connection of this test, by the id that the server gives it: `pg_backend_pid()` or
+/// `CONNECTION_ID()`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ConnectionId(pub u64);
 

@@ -18,7 +18,8 @@ use crate::proxy::marker;
 /// Further than any `Clock` goes.
 const NEVER: Duration = Duration::from_secs(1000 * 365 * 86_400);
 
-/// A pool's connection belongs to `home`, unless a marker says otherwise. Most statements need none.
+/// A pool's connection belongs to `home`, unless a marker says otherwise. Most statements need
+/// none.
 struct Lender {
     hub: Arc<Hub>,
     home: ActorId,

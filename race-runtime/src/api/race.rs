@@ -45,7 +45,8 @@ impl<DB: Engine> Race<DB> {
         Self { pool, context }
     }
 
-    /// A pool on the test's database. A statement on it belongs to the actor whose task took the connection.
+    /// A pool on the test's database. A statement on it belongs to the actor whose task took the
+    /// connection.
     pub fn pool(&self) -> &Pool<DB> {
         &self.pool
     }
@@ -65,8 +66,8 @@ impl<DB: Engine> Race<DB> {
         )
     }
 
-    /// Begins a transaction and runs `query` in it. Returns once the lock is held, and fails the test if the query
-    /// fails or takes no lock.
+    /// Begins a transaction and runs `query` in it. Returns once the lock is held, and fails the
+    /// test if the query fails or takes no lock.
     #[track_caller]
     pub fn hold<'q>(
         &self,
@@ -120,7 +121,8 @@ impl<DB: Engine> Race<DB> {
         async { drop(select(known, pin!(checks)).await) }
     }
 
-    /// Requires `happened` to be true in at least one run of the test, so that it is known to reach this case.
+    /// Requires `happened` to be true in at least one run of the test, so that it is known to reach
+    /// this case.
     #[track_caller]
     pub fn sometimes(&self, label: &str, happened: bool) {
         let place = Location::caller();

@@ -20,7 +20,8 @@ type Answerer<Req, Resp> = Arc<dyn Fn(Req) -> BoxFuture<'static, Resp> + Send + 
 /// An answer, or else the function that will make it, with its argument.
 type Settlement<Req, Resp> = Result<Resp, (Answerer<Req, Resp>, Req)>;
 
-/// Stands in for a call that leaves the process, such as to a payment provider. The call waits for the test's answer.
+/// Stands in for a call that leaves the process, such as to a payment provider. The call waits for
+/// the test's answer.
 ///
 /// ```test_harness
 /// use race_runtime::prelude::*;
@@ -138,7 +139,8 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
         }
     }
 
-    /// Waits for the next call from `party`. Fails the test, with the party's own result, as soon as none can come.
+    /// Waits for the next call from `party`. Fails the test, with the party's own result, as soon
+    /// as none can come.
     #[track_caller]
     pub fn called_by(&self, party: impl Party) -> Waiting<Call<Req, Resp>> {
         let stub = self.clone();

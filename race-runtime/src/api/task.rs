@@ -18,7 +18,8 @@ use crate::ids::{ActorId, TaskId};
 use crate::report::{Fault, bounded_debug};
 use crate::timeline::End;
 
-/// A running piece of an actor's work. Await it for its result; it runs, and is awaited at the end, even if dropped.
+/// A running piece of an actor's work. Await it for its result; it runs, and is awaited at the end,
+/// even if dropped.
 pub struct Task<T> {
     pub(super) id: TaskId,
     result: Arc<Mutex<Option<T>>>,
@@ -91,7 +92,8 @@ fn start(
 ) -> TaskId {
     let hub = &context.hub;
     if !hub.is_on_test_thread() || hub.current().is_none() {
-        let fix = "Call it from the test's body or from an actor's task. Other threads can use the actor's pool or URL.";
+        let fix = "Call it from the test's body or from an actor's task. Other threads can use \
+             the actor's pool or URL.";
         hub.abort(
             Fault::misuse(
                 "`spawn` and `background` work only on the test's own thread",

@@ -1,8 +1,9 @@
 //! The places where the application waits without a statement, during an explored run.
 //!
-//! A task that the test spawned is polled by the executor, so its place is known: a [`Site`]. The helpers that the
-//! application spawns cannot be seen one by one, so they are counted. Each start, each spawn and each step that ends
-//! opens an [`Absence`], and the actor's next step, or the end of a task or helper, closes the latest.
+//! A task that the test spawned is polled by the executor, so its place is known: a [`Site`]. The
+//! helpers that the application spawns cannot be seen one by one, so they are counted. Each start,
+//! each spawn and each step that ends opens an [`Absence`], and the actor's next step, or the end
+//! of a task or helper, closes the latest.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -171,7 +172,8 @@ impl Absences {
             count.helpers += runtime.helpers;
             for task in runtime.tasks.iter().filter(|task| task.wakers > 0) {
                 let mut hash = Fnv(task.site);
-                // Mistaking a timeout for a sleep would fire it, so a site that may be either is told apart more finely.
+                // Mistaking a timeout for a sleep would fire it, so a site that may be either is
+                // told apart more finely.
                 if task.wakers > 1 {
                     hash = hash.with(
                         self.latest
@@ -203,7 +205,8 @@ impl Absences {
         }
     }
 
-    /// A task has been spawned, and must not be taken for one that has ended when it is first counted.
+    /// A task has been spawned, and must not be taken for one that has ended when it is first
+    /// counted.
     pub fn count_task(&mut self, actor: ActorId) {
         // What was lent is taken to be for this task.
         self.open
@@ -221,14 +224,16 @@ impl Absences {
             .saturating_sub(drivers);
         let ended =
             before.tasks.saturating_sub(now.tasks) + before.helpers.saturating_sub(now.helpers);
-        // What a lent actor does on another thread is not counted, so only a look outside can close its last absence.
+        // What a lent actor does on another thread is not counted, so only a look outside can close
+        // its last absence.
         let fewest = usize::from(is_lent);
         for _ in 0..ended {
             if self.of(actor).count() > fewest {
                 self.close(actor);
             }
         }
-        // A helper that has sent a statement at once has used up another's absence, which this makes up for.
+        // A helper that has sent a statement at once has used up another's absence, which this
+        // makes up for.
         for _ in 0..spawned {
             self.open(actor, Cause::Spawn);
         }

@@ -33,7 +33,8 @@ pub(crate) struct Actor {
     is_url_lent: bool,
     is_pool_lent: bool,
     allows_panics: bool,
-    /// How many connections it has made through its URL, and how many requests it has sent in any way.
+    /// How many connections it has made through its URL, and how many requests it has sent in any
+    /// way.
     url_connections: usize,
     requests: u64,
 }
@@ -45,7 +46,8 @@ pub(crate) struct Task {
     is_cancelled: bool,
 }
 
-/// Invariant: the body's actor, nobody and the body's task come first, and each task is listed by its actor.
+/// Invariant: the body's actor, nobody and the body's task come first, and each task is listed by
+/// its actor.
 pub(crate) struct Actors {
     actors: Vec<Actor>,
     tasks: Vec<Task>,

@@ -6,7 +6,8 @@
 //! PausedBefore -> Queued -> Sent -> PausedAfter
 //! ```
 //!
-//! A connection has at most one statement. A driver's own requests, such as a type look-up, are none.
+//! A connection has at most one statement. A driver's own requests, such as a type look-up, are
+//! none.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -69,7 +70,8 @@ pub(super) struct Statement {
 pub(super) enum State {
     PausedBefore,
     Queued(TurnId),
-    /// The server has it. Once it has been seen blocked, its answer gets a row of its own in the log.
+    /// The server has it. Once it has been seen blocked, its answer gets a row of its own in the
+    /// log.
     Sent {
         entry: EventId,
         was_blocked: bool,
@@ -84,7 +86,8 @@ pub(crate) enum Flow {
     Open,
     /// The request at the front must not be sent yet.
     HoldRequest,
-    /// The statement will be paused when it ends, so the end of its reply must not reach the client.
+    /// The statement will be paused when it ends, so the end of its reply must not reach the
+    /// client.
     HoldReply,
     /// It has ended: the client must not see that, and nothing more may be sent.
     Paused,
@@ -345,7 +348,8 @@ impl Connections {
         conn.is_listening |= status.notified;
     }
 
-    /// Gives the connection a new statement. Outside a transaction it takes the first column that is free.
+    /// Gives the connection a new statement. Outside a transaction it takes the first column that
+    /// is free.
     pub(super) fn begin_statement(&mut self, id: ConnId, statement: Statement) {
         if !statement.was_in_transaction {
             let actor = self.open[&id].owner.actor;
@@ -366,7 +370,8 @@ impl Connections {
         );
     }
 
-    /// From an actor's second task on, its pool tells its tasks apart. What it has lent so far is the first one's.
+    /// From an actor's second task on, its pool tells its tasks apart. What it has lent so far is
+    /// the first one's.
     pub(super) fn attribute_to_first_task(&mut self, actor: ActorId, first: TaskId) {
         for conn in self
             .open

@@ -6,7 +6,8 @@ use crate::timeline::Note;
 /// A reason that some orders may be out of the search's sight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Doubt {
-    /// The server picked which waiter to wake or which side of a deadlock to end, and would not pick the other.
+    /// The server picked which waiter to wake or which side of a deadlock to end, and would not
+    /// pick the other.
     ServerChoice,
     /// A grace timer decided that another thread or process had nothing more to send.
     OtherProcess,
@@ -65,8 +66,8 @@ impl Conflict {
         }
     }
 
-    /// The conflict that an event is in itself. One that is not listed conflicts with everything, so forgetting an
-    /// event costs runs, and never orders.
+    /// The conflict that an event is in itself. One that is not listed conflicts with everything,
+    /// so forgetting an event costs runs, and never orders.
     pub fn of(event: &Event) -> Option<Self> {
         match event {
             Event::StatusChanged { status, .. } if status.notified => Some(Self::Notification),

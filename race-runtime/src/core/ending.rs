@@ -1,8 +1,9 @@
 //! The end of a run.
 //!
-//! When the body ends, every gate opens, every pause resumes and every holder is rolled back. The tasks finish
-//! first. Then the run *winds down*: helpers and, under exploration, background workers go on for as long as they
-//! do something new. After a halt the verdict is known, so only what can end by itself is waited for.
+//! When the body ends, every gate opens, every pause resumes and every holder is rolled back. The
+//! tasks finish first. Then the run *winds down*: helpers and, under exploration, background
+//! workers go on for as long as they do something new. After a halt the verdict is known, so only
+//! what can end by itself is waited for.
 
 use super::connections::{Connection, Origin, Usage};
 use super::coverage::{Conflict, Doubt};
@@ -139,7 +140,8 @@ impl Run {
         Standing::PoolExhausted { pool, size, takers }
     }
 
-    /// Whether the ending waits for this connection's statement. Cancelled work leaves statements that it does not.
+    /// Whether the ending waits for this connection's statement. Cancelled work leaves statements
+    /// that it does not.
     pub(super) fn is_awaited_in_ending(&self, conn: &Connection) -> bool {
         let owner = conn.owner();
         let is_waited_for = |task: &TaskId| {
@@ -210,7 +212,8 @@ impl Run {
         })
     }
 
-    /// The server's message for the first task that died of an SQL error, and whose result nobody took.
+    /// The server's message for the first task that died of an SQL error, and whose result nobody
+    /// took.
     pub fn unawaited_error(&self) -> Option<&str> {
         self.sql_errors
             .first_unawaited()

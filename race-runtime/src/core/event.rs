@@ -78,7 +78,8 @@ pub(crate) enum Event {
     PauseResumed {
         pause: PauseId,
     },
-    /// The pause resumes when the poll that dropped it is over, by when a failure of that poll is known.
+    /// The pause resumes when the poll that dropped it is over, by when a failure of that poll is
+    /// known.
     PauseDropped {
         pause: PauseId,
     },
@@ -123,13 +124,15 @@ pub(crate) enum Event {
     },
     /// The polls that may have dropped a pause are over.
     PollsEnded,
-    /// The executor has gone round once. With `is_quiet`, nothing on the test's thread has anything to do.
+    /// The executor has gone round once. With `is_quiet`, nothing on the test's thread has anything
+    /// to do.
     Round {
         is_quiet: bool,
     },
     /// Some real time has passed, after which a condition that the run cannot see may have changed.
     Tick,
-    /// Something outside the run has woken these actors. That holds until the next rest, reply or such event.
+    /// Something outside the run has woken these actors. That holds until the next rest, reply or
+    /// such event.
     Stirred {
         actors: Vec<ActorId>,
     },
@@ -138,14 +141,16 @@ pub(crate) enum Event {
         task: TaskId,
         polls: u64,
     },
-    /// The server's account of who waits, asked for at this count of traffic and when this was the newest wait.
+    /// The server's account of who waits, asked for at this count of traffic and when this was the
+    /// newest wait.
     LocksSeen {
         blocking: Vec<Blocking>,
         traffic: u64,
         newest_wait: WaitId,
     },
     Answered(Answer),
-    /// The result of [`Next::Probe`]. With `is_harmless`, the runtime had no timer, and its clock has not moved.
+    /// The result of [`Next::Probe`]. With `is_harmless`, the runtime had no timer, and its clock
+    /// has not moved.
     Probed {
         wakers: Vec<ProbedTask>,
         is_harmless: bool,
@@ -282,7 +287,8 @@ pub(crate) struct Outside {
     pub is_in_flight: bool,
     /// The connections whose client is on none of the run's runtimes.
     pub remote: Vec<ConnId>,
-    /// Threads that the test started: those that will act by themselves, and those that wait for data.
+    /// Threads that the test started: those that will act by themselves, and those that wait for
+    /// data.
     pub active_threads: usize,
     pub reading_threads: usize,
     pub has_child_processes: bool,

@@ -227,7 +227,8 @@ impl Run {
             .unwrap_or_default()
     }
 
-    /// Whether the latest step repeats an earlier one. Such steps are the scheduler's doing, so their time is too.
+    /// Whether the latest step repeats an earlier one. Such steps are the scheduler's doing, so
+    /// their time is too.
     pub fn is_proving_loop(&self) -> bool {
         let is_proving = |explorer: &Explorer| {
             explorer
@@ -361,7 +362,8 @@ impl Run {
         }
     }
 
-    /// Takes in the steps that have ended, and where everybody waits. Gives `Go` if that has made the run void.
+    /// Takes in the steps that have ended, and where everybody waits. Gives `Go` if that has made
+    /// the run void.
     pub(super) fn explore_rest(&mut self, rest: &Rest) -> Option<Next> {
         self.exploring()?;
         self.learn_from_skip();
@@ -446,7 +448,8 @@ impl Run {
             .collect()
     }
 
-    /// Lets a step go, if there is one that the policy chooses or a polling loop that has something new to see.
+    /// Lets a step go, if there is one that the policy chooses or a polling loop that has something
+    /// new to see.
     pub(super) fn release_step(&mut self, rest: &Rest) -> Option<Next> {
         if !self.is_exploring() {
             return self.start_together();
@@ -526,7 +529,8 @@ impl Run {
         recorder.close(enabled, &blocked, &self.connections)
     }
 
-    /// Releases the lane's step. One that is not among `enabled` repeats a polling loop, and is no choice.
+    /// Releases the lane's step. One that is not among `enabled` repeats a polling loop, and is no
+    /// choice.
     fn release(&mut self, lane: Lane, enabled: Vec<Lane>, rest: &Rest) -> Next {
         let is_forced = !enabled.contains(&lane);
         let enabled = if is_forced { vec![lane] } else { enabled };
@@ -610,7 +614,8 @@ impl Run {
         {
             explorer.recorder.note_conflict(Conflict::HiddenWait);
         }
-        // Which of an actor's tasks a step belongs to is not known, so neither is which of them has come back.
+        // Which of an actor's tasks a step belongs to is not known, so neither is which of them has
+        // come back.
         let has_several_tasks = |actor: ActorId| {
             let tasks = self.actors.get(actor).tasks().iter();
             tasks

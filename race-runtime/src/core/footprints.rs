@@ -1,8 +1,8 @@
-//! What each step touched, by the server's own account. A statement's text is no evidence: triggers, views,
-//! functions and foreign keys reach tables that it does not name.
+//! What each step touched, by the server's own account. A statement's text is no evidence:
+//! triggers, views, functions and foreign keys reach tables that it does not name.
 //!
-//! The core cannot ask the server. Where it lacks an answer it stops with a [`Question`], and starts again from the
-//! same state once it has the answer.
+//! The core cannot ask the server. Where it lacks an answer it stops with a [`Question`], and
+//! starts again from the same state once it has the answer.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -194,7 +194,8 @@ impl Attempt<'_> {
         if released.is_some_and(|conn| self.open.contains_key(&conn)) {
             return Ok(());
         }
-        // Locks may have been released. A waiter may then be blocked again, in another queue or further on.
+        // Locks may have been released. A waiter may then be blocked again, in another queue or
+        // further on.
         for wait in blocked.iter().filter(|wait| Some(wait.conn) != released) {
             let waiter = connections
                 .get(wait.conn)

@@ -1,7 +1,8 @@
 //! Which lane each step is in. Replay tokens hold lanes, so these rules must not change.
 //!
-//! Connections come from a pool in no fixed order, so a lane is not a connection. A statement in a transaction keeps
-//! that transaction's lane. Any other step gets the lane that its actor has just left, or else the first free one.
+//! Connections come from a pool in no fixed order, so a lane is not a connection. A statement in a
+//! transaction keeps that transaction's lane. Any other step gets the lane that its actor has just
+//! left, or else the first free one.
 
 use std::collections::HashMap;
 

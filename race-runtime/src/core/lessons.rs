@@ -1,7 +1,8 @@
 //! What earlier runs of a test have shown about its code.
 //!
-//! A run that learns something which would have changed its own course is void: it gives no verdict, is not counted,
-//! and is made again. Each lesson only ever moves one way, so there is an end to void runs.
+//! A run that learns something which would have changed its own course is void: it gives no
+//! verdict, is not counted, and is made again. Each lesson only ever moves one way, so there is an
+//! end to void runs.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -19,11 +20,13 @@ pub(super) struct Point(pub Fnv);
 pub(super) enum Timer {
     /// It has none.
     Absent,
-    /// It waits for nothing else, so its time is skipped at once. A helper's is skipped for no longer than `longest`.
+    /// It waits for nothing else, so its time is skipped at once. A helper's is skipped for no
+    /// longer than `longest`.
     Sleep { longest: Duration },
     /// The same, but not while its actor has a statement under way, whose timeout that would fire.
     SleepAlone { longest: Duration },
-    /// It fired while another helper was waiting too, so it may be a timeout around a wait for that one.
+    /// It fired while another helper was waiting too, so it may be a timeout around a wait for that
+    /// one.
     Suspect,
     /// It stands beside another wait, and fires only when nothing else can move.
     Timeout,
@@ -58,7 +61,8 @@ pub(crate) struct Lessons {
     slow_callers: BTreeSet<ActorId>,
     /// Threads that the test did not start have been given their time to beat a timeout.
     ignores_strangers: bool,
-    /// A task had to wait for another before its first step, as for a mutex, so the start of each task is a step.
+    /// A task had to wait for another before its first step, as for a mutex, so the start of each
+    /// task is a step.
     holds_starts: bool,
     /// A task has been seen that yields without end.
     has_restless_task: bool,

@@ -16,7 +16,8 @@ pub(crate) struct Blocked {
     pub lock: Lock,
     /// The run's own connections that hold the lock.
     pub holders: Vec<ConnId>,
-    /// The server is about to end this wait: it is part of a deadlock, or for something outside the test.
+    /// The server is about to end this wait: it is part of a deadlock, or for something outside the
+    /// test.
     pub is_passing: bool,
 }
 
@@ -53,7 +54,8 @@ impl WaitSnapshot {
         }
     }
 
-    /// Turns the server's answer into the run's own connections. `traffic` is from when it was asked.
+    /// Turns the server's answer into the run's own connections. `traffic` is from when it was
+    /// asked.
     pub(super) fn new(
         all: &[Blocking],
         connections: &Connections,
@@ -112,7 +114,8 @@ fn holders(wait: &Blocking, all: &[Blocking]) -> BTreeSet<u64> {
             queue.extend(&its.ahead);
         }
     }
-    // A reader behind a waiting ALTER would get along with the holder: it is that request which stops it.
+    // A reader behind a waiting ALTER would get along with the holder: it is that request which
+    // stops it.
     if wait.holders.is_empty() && wait.lock != Lock::Row && !found.is_empty() {
         found.extend(&wait.ahead);
     }

@@ -1,8 +1,9 @@
 //! The state of one run, and every decision about it. There is no I/O, no clock and no lock here.
 //!
-//! The proxy, the test's handles and the executor tell a [`Run`] what has happened with [`Run::handle`], and carry
-//! out the commands that it returns. When nothing can move, which is a *rest*, the executor asks [`Run::decide`]
-//! what comes next. Time reaches the core only as a number in that question.
+//! The proxy, the test's handles and the executor tell a [`Run`] what has happened with
+//! [`Run::handle`], and carry out the commands that it returns. When nothing can move, which is a
+//! *rest*, the executor asks [`Run::decide`] what comes next. Time reaches the core only as a
+//! number in that question.
 //!
 //! A run goes through its phases in one direction:
 //!
@@ -10,14 +11,15 @@
 //! Body -> Ending -> Over
 //! ```
 //!
-//! In any phase but the last it can *halt*, by a failure or because it is void. It is then frozen until it has been
-//! recorded who waited for whom, and goes on to its ending with nothing held.
+//! In any phase but the last it can *halt*, by a failure or because it is void. It is then frozen
+//! until it has been recorded who waited for whom, and goes on to its ending with nothing held.
 //!
 //! Invariants:
 //!
 //! - A run halts once. What goes wrong after that is a consequence, and is dropped.
 //! - A statement is `Queued` if and only if its turn is waiting.
-//! - Under exploration, a step is released only at a rest, so that one step's effects never mix with another's.
+//! - Under exploration, a step is released only at a rest, so that one step's effects never mix
+//!   with another's.
 
 mod absences;
 mod actors;
@@ -83,7 +85,8 @@ use waits::{Wait, Waits};
 /// For each label, whether it has happened and where it is asked for.
 pub(crate) type Sometimes = BTreeMap<String, (bool, Place)>;
 
-/// The errors that say that a statement is not valid SQL, by a hash of the statement and the SQLSTATE.
+/// The errors that say that a statement is not valid SQL, by a hash of the statement and the
+/// SQLSTATE.
 pub(crate) type Invalid = BTreeMap<u64, String>;
 
 #[derive(Clone, Copy)]

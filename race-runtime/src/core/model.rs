@@ -1,6 +1,7 @@
 //! Stands in for the executor, the proxy and the server, so that the core can be tested alone.
 //!
-//! What is under way at once happens in a seeded order, with seeded amounts of time and noise in between.
+//! What is under way at once happens in a seeded order, with seeded amounts of time and noise in
+//! between.
 
 use std::panic::Location;
 use std::sync::Arc;

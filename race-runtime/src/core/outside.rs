@@ -1,9 +1,10 @@
 //! Waiting for an actor that something outside the run will bring back.
 //!
-//! An actor that waits for another actor must not be waited for, and one that waits for a file, a mock server or a
-//! thread must, or its next step would land wherever the machine's speed put it. Most such waits show: a thread of
-//! `spawn_blocking` at work, a socket that has had no answer. Any other is learnt when the actor comes back with
-//! nothing in the run having moved, which makes that run void.
+//! An actor that waits for another actor must not be waited for, and one that waits for a file, a
+//! mock server or a thread must, or its next step would land wherever the machine's speed put it.
+//! Most such waits show: a thread of `spawn_blocking` at work, a socket that has had no answer. Any
+//! other is learnt when the actor comes back with nothing in the run having moved, which makes that
+//! run void.
 
 use std::time::Duration;
 
@@ -61,7 +62,8 @@ impl Run {
         }
     }
 
-    /// How many statements of other threads and processes wait at the proxy or the server, of one actor or of all.
+    /// How many statements of other threads and processes wait at the proxy or the server, of one
+    /// actor or of all.
     fn remote_statements(&self, outside: &Outside, actor: Option<ActorId>) -> usize {
         let remote = outside
             .remote
@@ -74,7 +76,8 @@ impl Run {
             .count()
     }
 
-    /// The actors that have a call out of the run under way. A call that is itself held up by the run is none.
+    /// The actors that have a call out of the run under way. A call that is itself held up by the
+    /// run is none.
     pub(super) fn callers(&self, rest: &Rest, outside: &Outside) -> Vec<ActorId> {
         let held_up = self.remote_statements(outside, None);
         let are_threads_at_work = outside.active_threads > 0 || outside.reading_threads > held_up;
@@ -212,14 +215,16 @@ impl Run {
         };
         let remote = outside.remote.iter().filter(is_own).count();
         if remote > 0 {
-            // A thread or a process with a statement that waits has most likely nothing else to send.
+            // A thread or a process with a statement that waits has most likely nothing else to
+            // send.
             return self.remote_statements(outside, Some(actor)) == 0;
         }
         let is_connected = self.connections.of(actor).next().is_some();
         !is_connected && (outside.active_threads > 0 || outside.has_child_processes)
     }
 
-    /// Nothing elsewhere acts for the actor, so if it has nothing here either, it is not away but done.
+    /// Nothing elsewhere acts for the actor, so if it has nothing here either, it is not away but
+    /// done.
     fn forget_if_gone(&mut self, actor: ActorId, rest: &Rest) {
         let is_here = |runtime: &super::RuntimeState| {
             runtime.actor == actor || runtime.actor == ActorId::BODY && runtime.helpers > 0

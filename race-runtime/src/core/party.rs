@@ -80,7 +80,8 @@ impl Run {
             .filter(move |conn| self.owns(who, conn))
     }
 
-    /// Whether what `caller` does is the party's doing. Code of no known actor may be any application's.
+    /// Whether what `caller` does is the party's doing. Code of no known actor may be any
+    /// application's.
     pub fn acts_for(&self, who: &Who, caller: &Who) -> bool {
         match (who, caller, self.actor_of(who), self.actor_of(caller)) {
             (Who::Task(own), Who::Task(task), ..) => own == task,
@@ -139,7 +140,8 @@ impl Run {
             .map(|pause| pause.stop().clone())
     }
 
-    /// The pause, gate or stub that the party is stopped at. One that has been woken counts until it has run.
+    /// The pause, gate or stub that the party is stopped at. One that has been woken counts until
+    /// it has run.
     pub fn stopped(&self, who: &Who) -> Option<Stopped> {
         if let Some(stop) = self.pause_of(who) {
             return Some(Stopped::Pause(stop));

@@ -1,7 +1,8 @@
 //! Telling a loop that polls from one that is getting somewhere, by running it.
 //!
-//! A loop polls if, left to run alone, it takes [`PROOF_STEPS`] steps with no new reply. That is learnt once. From
-//! then on only its first round is made of steps that the search can order. Later rounds run when nothing else can.
+//! A loop polls if, left to run alone, it takes [`PROOF_STEPS`] steps with no new reply. That is
+//! learnt once. From then on only its first round is made of steps that the search can order. Later
+//! rounds run when nothing else can.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -10,7 +11,8 @@ use crate::ids::ActorId;
 use crate::search::Lane;
 
 const PROOF_STEPS: usize = 1000;
-/// A loop whose replies keep on changing, as with `now()` in them, is cut short only if it sleeps this often.
+/// A loop whose replies keep on changing, as with `now()` in them, is cut short only if it sleeps
+/// this often.
 const PROOF_SLEEPS: usize = 100;
 
 /// A statement without its values, and its reply.
@@ -57,7 +59,8 @@ struct Streak {
     /// How many of the latest had no new reply, and how many came after a sleep.
     stale: usize,
     sleeps: usize,
-    /// The known loop that it is in, its steps in that, and those of them since anything else happened.
+    /// The known loop that it is in, its steps in that, and those of them since anything else
+    /// happened.
     in_loop: Option<usize>,
     loop_steps: usize,
     idle_steps: usize,
@@ -198,7 +201,8 @@ impl Polling {
         }
     }
 
-    /// Whether the lane has been through a whole round of a known loop since anything else happened.
+    /// Whether the lane has been through a whole round of a known loop since anything else
+    /// happened.
     pub fn is_idle(&self, lane: Lane, known: &[Loop]) -> bool {
         self.in_loop(lane, known)
             .is_some_and(|(streak, own)| streak.idle_steps >= own.period)

@@ -33,7 +33,8 @@ pub(super) struct Recorder {
     chosen: usize,
     open: Option<OpenStep>,
     footprints: Option<Footprints>,
-    /// What the server said about the first steps in earlier runs, for as long as this run has the same past.
+    /// What the server said about the first steps in earlier runs, for as long as this run has the
+    /// same past.
     remembered: Vec<Arc<Answers>>,
     planned: Vec<Lane>,
     /// The first conflict that makes every footprint worthless.
@@ -96,7 +97,8 @@ impl Recorder {
         }
     }
 
-    /// A step has ended: the released one, or one that it woke. `outcome` stands for its actor, shape and reply.
+    /// A step has ended: the released one, or one that it woke. `outcome` stands for its actor,
+    /// shape and reply.
     pub fn note_ended(&mut self, pending: &Pending, statement: Option<Answered>, outcome: Fnv) {
         let (Some(step), Some(open)) = (self.steps.last_mut(), &mut self.open) else {
             return;
@@ -171,7 +173,8 @@ impl Recorder {
             outcome: open.outcome,
         });
 
-        // An actor that came or went with no step of its own was woken by something that the proxy cannot see.
+        // An actor that came or went with no step of its own was woken by something that the proxy
+        // cannot see.
         let has_changed = |lane: &&Lane| step.enabled.contains(lane) != enabled.contains(lane);
         let mut changed = step.enabled.iter().chain(enabled).filter(has_changed);
         if changed.any(|lane| lane.actor != actor && !open.moved.contains(&lane.actor)) {

@@ -10,7 +10,8 @@ use super::{
 use crate::engine::Role;
 use crate::ids::{ActorId, TaskId, WaitId};
 
-/// Another thread or process does not say when it has nothing to do, so it counts as idle after this long.
+/// Another thread or process does not say when it has nothing to do, so it counts as idle after
+/// this long.
 const SILENCE: Duration = Duration::from_millis(100);
 
 /// Counters of what has happened, and what has been concluded from them.
@@ -18,11 +19,13 @@ const SILENCE: Duration = Duration::from_millis(100);
 pub(super) struct Progress {
     /// Grows with every change. What has been concluded holds for one version.
     version: u64,
-    /// Grows when the run gets somewhere: not with a driver's own requests, nor with a poll that sees nothing new.
+    /// Grows when the run gets somewhere: not with a driver's own requests, nor with a poll that
+    /// sees nothing new.
     activity: u64,
     /// The activity at the latest rest, and when it was first seen.
     active_at: (u64, Duration),
-    /// Grows whenever the conditions of `until` are to be checked again. `has_news` says that they are due.
+    /// Grows whenever the conditions of `until` are to be checked again. `has_news` says that they
+    /// are due.
     checks: u64,
     has_news: bool,
     /// The actors for whom what is happening was set off from outside the run.
@@ -77,7 +80,8 @@ impl Observed<'_> {
         self.calm.is_some_and(|calm| calm.is_stuck)
     }
 
-    /// It is at rest, and no other thread or process has lately been at work for the actor, or for any.
+    /// It is at rest, and no other thread or process has lately been at work for the actor, or for
+    /// any.
     pub fn is_silent(&self, actor: Option<ActorId>) -> bool {
         self.calm.is_some_and(|calm| {
             actor.map_or(calm.noisy.is_empty(), |actor| !calm.noisy.contains(&actor))
@@ -446,7 +450,8 @@ impl Run {
             .all(|task| self.is_explained(task, rest))
     }
 
-    /// Whether the task has something in the run to wait for, so that no channel need lead to a stranger.
+    /// Whether the task has something in the run to wait for, so that no channel need lead to a
+    /// stranger.
     fn is_explained(&self, task: &TaskState, rest: &Rest) -> bool {
         let actor = self.actors.task(task.id).actor();
         task.wakers == 0
@@ -460,7 +465,8 @@ impl Run {
                 .any(|pool| [actor, ActorId::BODY].contains(pool))
     }
 
-    /// Whether some statement may end with nothing in the run moving: it has a lock timeout, or is not blocked.
+    /// Whether some statement may end with nothing in the run moving: it has a lock timeout, or is
+    /// not blocked.
     pub(super) fn may_server_answer(&self) -> bool {
         let mut with_server = self
             .connections

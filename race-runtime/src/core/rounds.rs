@@ -1,17 +1,19 @@
-//! Seeing that a worker or a helper has slept its way back to where it was, so that the ending need not wait for it.
+//! Seeing that a worker or a helper has slept its way back to where it was, so that the ending need
+//! not wait for it.
 
 use std::collections::HashMap;
 
 use crate::harness::Fnv;
 use crate::ids::ActorId;
 
-/// A loop that never sleeps has repeated itself once it has sent one statement this often since the body ended.
+/// A loop that never sleeps has repeated itself once it has sent one statement this often since the
+/// body ended.
 const MAX_REPEATS: u32 = 1000;
 
 #[derive(Default)]
 struct History {
-    /// The statements that rounds have started with, each with how many tasks the actor had then. A helper that has
-    /// ended since is not the one that now sends the same statement.
+    /// The statements that rounds have started with, each with how many tasks the actor had then. A
+    /// helper that has ended since is not the one that now sends the same statement.
     starts: HashMap<Fnv, usize>,
     /// The next statement starts a round.
     is_at_start: bool,
@@ -23,7 +25,8 @@ struct History {
 pub(super) struct Rounds(HashMap<ActorId, History>);
 
 impl Rounds {
-    /// The actor's background work has begun, or its time has been skipped. It has this many tasks and helpers.
+    /// The actor's background work has begun, or its time has been skipped. It has this many tasks
+    /// and helpers.
     pub fn note_start(&mut self, actor: ActorId, tasks: usize) {
         let history = self.0.entry(actor).or_default();
         history.is_at_start = true;
@@ -37,7 +40,8 @@ impl Rounds {
         }
     }
 
-    /// Counts a statement other than BEGIN, which starts any round alike. Says whether it repeats a round.
+    /// Counts a statement other than BEGIN, which starts any round alike. Says whether it repeats a
+    /// round.
     pub fn record(&mut self, actor: ActorId, shape: Fnv, is_ending: bool) -> bool {
         let history = self.0.entry(actor).or_default();
         if is_ending {

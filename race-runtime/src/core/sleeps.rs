@@ -1,11 +1,12 @@
 //! Skipping an actor's sleeps.
 //!
-//! Under exploration each actor's runtime has a clock that stands still. A *sleep* is a wait for timers alone. Its
-//! time is skipped before the next step is chosen, so the actor's next statement is among the choices. Any other
-//! timer is a timeout, which `timeouts.rs` fires.
+//! Under exploration each actor's runtime has a clock that stands still. A *sleep* is a wait for
+//! timers alone. Its time is skipped before the next step is chosen, so the actor's next statement
+//! is among the choices. Any other timer is a timeout, which `timeouts.rs` fires.
 //!
-//! No timer is fired on a guess. A wait counts as a timeout until nothing else can move, and only then is it found
-//! out: a task's by a probe, a helper's by firing it. If it was a sleep, the run is void.
+//! No timer is fired on a guess. A wait counts as a timeout until nothing else can move, and only
+//! then is it found out: a task's by a probe, a helper's by firing it. If it was a sleep, the run
+//! is void.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -49,9 +50,11 @@ pub(super) enum Purpose {
 pub(super) struct Skips {
     trip: Option<Trip>,
     arrivals: u64,
-    /// The jumps for tasks' sleeps, and the count of arrivals and activity since which they were made.
+    /// The jumps for tasks' sleeps, and the count of arrivals and activity since which they were
+    /// made.
     fruitless_jumps: (usize, u64),
-    /// The activity at which a sweep last came to its end, and whether it showed that no timer is left.
+    /// The activity at which a sweep last came to its end, and whether it showed that no timer is
+    /// left.
     swept: Option<(u64, bool)>,
     /// The actors that the latest rest waited for, in real time.
     awaited: Vec<ActorId>,
@@ -141,7 +144,8 @@ impl Run {
         }
     }
 
-    /// How far a helper's sleep at this point has gone, if the point is a sleep that may be skipped now.
+    /// How far a helper's sleep at this point has gone, if the point is a sleep that may be skipped
+    /// now.
     fn skippable(&self, actor: ActorId, point: Point) -> Option<Duration> {
         match self.lessons.timer(point)? {
             Timer::Sleep { longest } => Some(longest),
@@ -229,7 +233,8 @@ impl Run {
         }
         self.skips.end();
         self.explorer.as_mut()?.absences_mut().mark_skipped(point);
-        // Each helper that was away when one came back is tried. This one was not it, and its time has been spent.
+        // Each helper that was away when one came back is tried. This one was not it, and its time
+        // has been spent.
         if cause == Cause::Spawn {
             self.lessons.learn_timer(point, Timer::Timeout);
             self.void(Void::Again);
@@ -266,7 +271,8 @@ impl Run {
         }
     }
 
-    /// A clock has been moved. The timers that were due have woken `woken`, and perhaps helpers; none has run yet.
+    /// A clock has been moved. The timers that were due have woken `woken`, and perhaps helpers;
+    /// none has run yet.
     pub(super) fn on_skip(&mut self, runtime: RuntimeId, by: Option<Duration>, woken: &[TaskId]) {
         let trip = self.skips.trip.as_mut().expect("a skip is part of a trip");
         let travel = trip.travels.entry(runtime).or_default();
@@ -277,7 +283,7 @@ impl Run {
         match &mut trip.purpose {
             Purpose::TaskSleep { task, .. } if woken.contains(task) => trip.is_risky = false,
             Purpose::TaskSleep { point, .. } if by.is_none() => {
-                drop(self.lessons.learn_timer(*point, Timer::Absent))
+                self.lessons.learn_timer(*point, Timer::Absent);
             }
             Purpose::HelperSleep { .. } if !woken.is_empty() => {
                 trip.is_risky = true;
@@ -311,7 +317,8 @@ impl Run {
         }
     }
 
-    /// Something has gone wrong just after a skip that may have fired a timeout. Says whether the run is void for it.
+    /// Something has gone wrong just after a skip that may have fired a timeout. Says whether the
+    /// run is void for it.
     pub(super) fn blame_skip(&mut self) -> bool {
         let Some(trip) = self
             .skips
@@ -352,7 +359,8 @@ impl Run {
         }
     }
 
-    /// Whether the ending has just moved the actor's clock past a statement that it will never let go.
+    /// Whether the ending has just moved the actor's clock past a statement that it will never let
+    /// go.
     pub(super) fn is_excused(&self, actor: ActorId) -> bool {
         let is_risky =
             |trip: &Trip| trip.actor == actor && trip.is_risky && trip.began_at == self.headway();
@@ -361,7 +369,8 @@ impl Run {
             && self.skips.trip.as_ref().is_some_and(is_risky)
     }
 
-    /// Whether the actor's clock follows real time while the run waits. It never does while the scheduler is the cause.
+    /// Whether the actor's clock follows real time while the run waits. It never does while the
+    /// scheduler is the cause.
     pub fn is_time_passing_for(&self, actor: ActorId) -> bool {
         let is_running = || {
             let mut own = self

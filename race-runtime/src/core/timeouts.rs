@@ -1,8 +1,8 @@
 //! Firing timers when nothing else can move.
 //!
-//! A *sweep* moves the actors' clocks on together until something happens. It is made only if nothing outside the
-//! run could get there first; otherwise the clocks follow real time. The ending makes one too, so that a helper's
-//! last sleep is not waited for.
+//! A *sweep* moves the actors' clocks on together until something happens. It is made only if
+//! nothing outside the run could get there first; otherwise the clocks follow real time. The ending
+//! makes one too, so that a helper's last sleep is not waited for.
 
 use std::time::Duration;
 
@@ -17,10 +17,12 @@ const MAX_JUMPS: usize = 500;
 /// How far the passes of a sweep go, and how far the last one goes.
 const NEAR: Duration = Duration::from_secs(3600);
 const FAR: Duration = Duration::from_secs(25 * 3600);
-/// The longest that threads which the test did not start can hold a timeout back, once in each test.
+/// The longest that threads which the test did not start can hold a timeout back, once in each
+/// test.
 const STRANGERS: Duration = Duration::from_secs(5);
 
-/// The passes of a sweep. What may be a sleep goes first, so that it never fires another actor's timeout.
+/// The passes of a sweep. What may be a sleep goes first, so that it never fires another actor's
+/// timeout.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Pass {
     UnknownHelpers,
@@ -33,7 +35,8 @@ pub(super) struct Sweep {
     pass: Pass,
     /// Each clock of the pass is moved this far before any goes further.
     horizon: Duration,
-    /// Where the helpers of the actor that was moved last are waiting, and whether others' were waiting too.
+    /// Where the helpers of the actor that was moved last are waiting, and whether others' were
+    /// waiting too.
     points: Vec<Point>,
     has_rivals: bool,
     travelled: Duration,
@@ -180,7 +183,8 @@ impl Run {
             && (runtime.helpers > 0 || self.has_task_timer(runtime))
     }
 
-    /// Holding a statement must not fire a timeout, and a loop with nothing new to see sleeps in real time.
+    /// Holding a statement must not fire a timeout, and a loop with nothing new to see sleeps in
+    /// real time.
     fn may_be_moved(&self, runtime: &RuntimeState) -> bool {
         let is_idle = self.explorer.as_ref().is_some_and(|explorer| {
             explorer
@@ -188,13 +192,15 @@ impl Run {
                 .of(runtime.actor)
                 .any(|absence| absence.status == Status::Idle)
         });
-        // In the ending, a heartbeat's next beat is never let go, and the actor's other helpers must still finish.
+        // In the ending, a heartbeat's next beat is never let go, and the actor's other helpers
+        // must still finish.
         let has_other_work =
             self.is_winding_down() && runtime.tasks.is_empty() && runtime.helpers > 1;
         has_other_work || !is_idle && !self.turns.has(runtime.actor)
     }
 
-    /// Whether something outside that is not known to be at work could still end the wait before the timer does.
+    /// Whether something outside that is not known to be at work could still end the wait before
+    /// the timer does.
     fn may_be_beaten(&self, runtime: &RuntimeState, outside: &Outside) -> bool {
         let has_strangers = outside.has_active_strangers && !self.lessons.ignores_strangers();
         if !self.has_task_timer(runtime) {
@@ -294,7 +300,8 @@ impl Run {
         Some(self.skip(runtime, limit))
     }
 
-    /// A sweep has got some actor somewhere. If a helper's timer did that, it is a sleep from now on.
+    /// A sweep has got some actor somewhere. If a helper's timer did that, it is a sleep from now
+    /// on.
     pub(super) fn learn_from_sweep(&mut self, sweep: Sweep) {
         if sweep.has_woken_task {
             return;

@@ -22,8 +22,16 @@ pub(crate) fn of_problem(run: &Run, problem: &Problem) -> Fault {
         Problem::UnawaitedError(task) => {
             let name = name_of(run, &Who::Task(task));
             let error = run.unawaited_error().unwrap_or_default();
-            Fault::new(Blame::User, format!("{name} died of an SQL error, and nobody awaited it: {error}")).advise(
-                "The rest of its work did not run. If the error is expected, await the task and check its result.",
+            Fault::new(
+                Blame::User,
+                format!(
+                    "{name} died of an SQL error, and nobody awaited it: \
+                 {error}"
+                ),
+            )
+            .advise(
+                "The rest of its work did not run. If the error is expected, await the task and \
+                 check its result.",
             )
         }
         Problem::TooManySteps => Fault::misuse(
@@ -121,7 +129,8 @@ fn waiting_elsewhere(run: &Run) -> impl Iterator<Item = &str> {
         .take(5)
 }
 
-const BACKGROUND: &str = "A task that never ends must be started with `background`, and is then cancelled with the body.";
+const BACKGROUND: &str = "A task that never ends must be started with `background`, and is then \
+     cancelled with the body.";
 
 /// `silence` is how long no actor has got anywhere.
 pub(crate) fn timed_out(run: &Run, silence: Duration) -> Fault {

@@ -15,8 +15,14 @@ pub(crate) fn resolve(run: &Run, who: &mut Who) -> Result<(), Fault> {
             )
         }
         Who::Connection(id) if run.connections().with_server_id(*id).is_none() => {
-            return Err(Fault::expectation(format!("connection {id} is not an open connection of this test"))
-                .advise("Take the id from the server, on a connection made through the test's pools or URLs."));
+            return Err(Fault::expectation(format!(
+                "connection {id} is not an open connection of \
+                 this test"
+            ))
+            .advise(
+                "Take the id from the server, on a connection made through the test's \
+                     pools or URLs.",
+            ));
         }
         _ => {}
     }

@@ -43,7 +43,8 @@ pub(super) fn statements_instead(run: &Run, id: PauseId) -> String {
             format!("`{name}` did send that statement, but has had no answer to it.")
         }
         0 => format!(
-            "A pause matches whole SQL tokens, and is set before the statement is sent. `{name}` sent:{list}"
+            "A pause matches whole SQL tokens, and is set before the statement is sent. `{name}` \
+             sent:{list}"
         ),
         matched => format!(
             "Only {} matched. `{name}` sent:{list}",

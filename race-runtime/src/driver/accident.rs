@@ -1,4 +1,5 @@
-//! Failures that say nothing about a race, told by the words that drivers and servers have for them.
+//! Failures that say nothing about a race, told by the words that drivers and servers have for
+//! them.
 
 use std::collections::BTreeSet;
 
@@ -77,7 +78,8 @@ pub(super) fn in_message(message: &str) -> Option<Accident> {
     )
 }
 
-/// Those in the server's errors and the tasks' results, which an assertion may fail on without quoting them.
+/// Those in the server's errors and the tasks' results, which an assertion may fail on without
+/// quoting them.
 pub(super) fn in_story(story: &Story) -> BTreeSet<Accident> {
     let of_action = |action: &Action| match action {
         Action::Note(Note::Ended(End::Finished(result))) => in_text(result),

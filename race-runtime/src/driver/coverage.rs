@@ -55,7 +55,8 @@ fn remedy(doubt: Doubt) -> &'static str {
     }
 }
 
-const REPEAT: &str = "Take out what differs from run to run, such as an unseeded random number, the order of a \
+const REPEAT: &str = "Take out what differs from run to run, such as an unseeded random number, \
+     the order of a \
                       HashMap or a cache in a static. Or use `stress`.";
 
 pub(super) fn unrepeatable() -> Fault {
@@ -70,8 +71,10 @@ pub(super) fn unrepeatable() -> Fault {
 
 pub(super) fn strays() -> Fault {
     Fault::misuse(
-        "the exploration cannot order the statements or calls of no actor, which ran beside the actors' own",
-        "They came through `race.url()`, or from a task or thread that the body started. Give that code an actor: \
+        "the exploration cannot order the statements or calls of no actor, which ran beside the \
+         actors' own",
+        "They came through `race.url()`, or from a task or thread that the body started. Give \
+         that code an actor: \
          run it in `race.spawn`, or connect it with `actor.url()` or `actor.pool()`.",
     )
 }
@@ -99,7 +102,8 @@ impl Coverage {
             }
             None => format!("Explored every order that was found, in {runs}."),
             Some(bound) => format!(
-                "Explored every order with up to {}, in {runs}. Not exhaustive: deeper orders remain.",
+                "Explored every order with up to {}, in {runs}. Not exhaustive: deeper orders \
+                 remain.",
                 count(bound.into(), "preemption")
             ),
         }];
@@ -113,8 +117,10 @@ impl Coverage {
             lines.push("A polling loop was cut short: only its first round was ordered.".into());
         }
         lines.push(
-            "Whole statements were ordered, so a race inside one statement or stored function is out of sight: use \
-             `stress` for that. Actors are assumed to share no hidden memory, and not to depend on the order of now()."
+            "Whole statements were ordered, so a race inside one statement or stored function is \
+             out of sight: use \
+             `stress` for that. Actors are assumed to share no hidden memory, and not to depend \
+             on the order of now()."
                 .into(),
         );
         let shortfall = (!reasons.is_empty())

@@ -20,8 +20,8 @@ const SAMPLE: u64 = 50;
 
 /// How far `explore` searches.
 ///
-/// By default it covers every order with up to 2 preemptions, and then deeper ones until it has made 1,000 runs.
-/// A preemption is a switch away from an actor that could have gone on.
+/// By default it covers every order with up to 2 preemptions, and then deeper ones until it has
+/// made 1,000 runs. A preemption is a switch away from an actor that could have gone on.
 ///
 /// ```
 /// use race_runtime::{Explore, Test, prelude::*};
@@ -51,7 +51,8 @@ impl Default for Explore {
 }
 
 impl Explore {
-    /// Covers every order, however many there are. The test fails if some order may have been out of sight.
+    /// Covers every order, however many there are. The test fails if some order may have been out
+    /// of sight.
     pub fn all() -> Self {
         Self::default().preemptions(u32::MAX)
     }
@@ -64,7 +65,8 @@ impl Explore {
         }
     }
 
-    /// Goes on to orders with more preemptions until `n` runs have been made. It never cuts the bound short.
+    /// Goes on to orders with more preemptions until `n` runs have been made. It never cuts the
+    /// bound short.
     pub fn schedules(self, n: u64) -> Self {
         Self {
             schedules: n,
@@ -140,7 +142,8 @@ impl Driver<'_> {
                 .map_err(|found| found_in(found, name, runs + 1))?
                 == Ran::ToLearn
             {
-                // When a lesson comes may depend on the machine's speed, and the count of runs must not.
+                // When a lesson comes may depend on the machine's speed, and the count of runs must
+                // not.
                 self.runner.runs = runs_before;
                 attempt = Attempt::new(explore);
                 continue;
@@ -156,7 +159,8 @@ impl Driver<'_> {
         if !attempt.has_had_choice {
             return Err(self.about_last_run(Fault::misuse(
                 "the exploration had nothing to reorder: there were never two steps to choose from",
-                "Spawn at least two actors before awaiting either, and have each use its own pool or URL.",
+                "Spawn at least two actors before awaiting either, and have each use its own pool \
+                 or URL.",
             )));
         }
         if explore.preemptions == u32::MAX
@@ -187,7 +191,8 @@ impl Driver<'_> {
         })
     }
 
-    /// Takes in the run that has just passed. `is_required` says that its order is within the bound.
+    /// Takes in the run that has just passed. `is_required` says that its order is within the
+    /// bound.
     fn learn(&self, attempt: &mut Attempt, is_required: bool) -> Result<(), Fault> {
         let record = &self.tally.last;
         let trace = &record.trace;
@@ -228,17 +233,20 @@ fn found_in(mut found: Box<Found>, test: &str, run: u64) -> Box<Found> {
         "preemption",
     );
     found.noting(format!(
-        "Found in run {run} of the exploration, in an order with {preemptions}. To run that order alone:"
+        "Found in run {run} of the exploration, in an order with {preemptions}. To run that order \
+         alone:"
     ))
 }
 
 fn too_large(runs: u64) -> Box<Found> {
     let runs = count(runs, "run");
     let what = format!(
-        "the exploration is too large: it stopped after {runs}, with more orders left than its limit allows"
+        "the exploration is too large: it stopped after {runs}, with more orders left than its \
+         limit allows"
     );
     let fix = format!(
-        "The limit is {MAX_RUNS} runs, or {MAX_STEPS_KEPT} steps in memory. Use fewer actors or statements, \
+        "The limit is {MAX_RUNS} runs, or {MAX_STEPS_KEPT} steps in memory. Use fewer actors or \
+         statements, \
          lower `preemptions`, or use `stress`."
     );
     Fault::misuse(what, fix).into()

@@ -42,7 +42,11 @@ impl Driver<'_> {
         };
         self.run(&scheduling).map_err(|mut found| {
             found.fault.blame = Blame::Harness;
-            found.noting("This was the last run, with every guard back in place. The runs without them prove nothing if it fails too.".into())
+            found.noting(
+                "This was the last run, with every guard back in place. The runs without \
+                 them prove nothing if it fails too."
+                    .into(),
+            )
         })?;
         Ok(format!(
             "It fails without each guard: {}.",
@@ -70,7 +74,8 @@ impl Driver<'_> {
                 match self.try_without(mode, guard, site, unchanged) {
                     Ok(Trial::Noticed) => noticed += 1,
                     Ok(Trial::NeverCalled) => {
-                        // Nothing was removed in those runs, so they show every function that is called.
+                        // Nothing was removed in those runs, so they show every function that is
+                        // called.
                         sites.retain(|site| {
                             !matches!(site, Site::Function(_)) || self.has_reached(site)
                         });
@@ -89,13 +94,20 @@ impl Driver<'_> {
         let fault = match never_called.first() {
             Some(site) => Fault::new(
                 Blame::Coverage,
-                format!("the test does not need guard {guard} {}: the application never calls it", place(site)),
+                format!(
+                    "the test does not need guard {guard} {}: the application never \
+                     calls it",
+                    place(site)
+                ),
             ),
-            None => Fault::new(Blame::Harness, format!("the test never used guard {guard}")).advise(
-                "No statement of the application has it. Check its spelling, and that the test reaches that code.",
-            ),
+            None => Fault::new(Blame::Harness, format!("the test never used guard {guard}"))
+                .advise(
+                    "No statement of the application has it. Check its spelling, and that the test \
+                 reaches that code.",
+                ),
         };
-        let advice = "What the body or a holder sends keeps its guards. Run the application's code in `race.spawn`.";
+        let advice = "What the body or a holder sends keeps its guards. Run the application's \
+             code in `race.spawn`.";
         Err(Found::new(
             fault.advise(advice),
             unchanged.last.story.clone(),
@@ -132,24 +144,37 @@ impl Driver<'_> {
         let fault = match (fault, invalid) {
             (_, Some((_, error))) => Fault::misuse(
                 format!("removing {removed} makes the SQL invalid: {error}"),
-                "That is not the test noticing. Give a replacement that leaves valid SQL with the same parameters.",
+                "That is not the test noticing. Give a replacement that leaves valid SQL with the \
+                 same parameters.",
             ),
             (Some(fault), _) => {
                 let Some(advice) = self.why_it_does_not_count(&fault, site, unchanged) else {
                     return Ok(Trial::Noticed);
                 };
                 let what = format!("without {removed}, {}", fault.what);
-                Fault { blame: Blame::Harness, what, ..fault }.advise(advice)
+                Fault {
+                    blame: Blame::Harness,
+                    what,
+                    ..fault
+                }
+                .advise(advice)
             }
-            (None, _) if self.has_reached(site) => {
-                Fault::new(Blame::Coverage, format!("the test does not need {removed}: it passes without it")).advise(
-                    "It would stay green if that protection were lost. Make it force the order that the guard is for, and check the result.",
-                )
-            }
+            (None, _) if self.has_reached(site) => Fault::new(
+                Blame::Coverage,
+                format!(
+                    "the test does not need {removed}: it passes \
+                     without it"
+                ),
+            )
+            .advise(
+                "It would stay green if that protection were lost. Make it force the order \
+                     that the guard is for, and check the result.",
+            ),
             (None, _) if matches!(site, Site::Function(_)) => return Ok(Trial::NeverCalled),
             (None, _) => Fault::misuse(
                 format!("the test did not reach {removed} when it was run again"),
-                "The application must use it each time that the test runs, with only a statement's values changing.",
+                "The application must use it each time that the test runs, with only a \
+                 statement's values changing.",
             ),
         };
         Err(Found::new(fault, story))
@@ -169,11 +194,14 @@ impl Driver<'_> {
                 "That is not the test noticing: it failed before the application got there.".into(),
             );
         }
-        // The application may hide a decoding error, but the server's description of the statement does not.
+        // The application may hide a decoding error, but the server's description of the statement
+        // does not.
         if self.tally.guards.iter().any(|usage| usage.changes_types) {
             return Some(
-                "That is not the test noticing: the replacement changes the types of the statement's columns or \
-                 parameters, so a decoding error is enough to fail it. Keep the types, with a cast if need be."
+                "That is not the test noticing: the replacement changes the types of the \
+                 statement's columns or \
+                 parameters, so a decoding error is enough to fail it. Keep the types, with a \
+                 cast if need be."
                     .into(),
             );
         }
@@ -203,16 +231,20 @@ fn place(site: &Site) -> String {
 fn how_to_narrow(guard: &Guard, site: &Site) -> &'static str {
     match site {
         _ if guard.replacement.is_some() => {
-            "Each site is removed on its own. If this test is about another, add tokens of that one to both sides of the `=>`."
+            "Each site is removed on its own. If this test is about another, add tokens of that \
+             one to both sides of the `=>`."
         }
         Site::Constraint { .. } => {
-            "Each site is removed on its own. If this test is about another, name its table: guards(\"table.index\")."
+            "Each site is removed on its own. If this test is about another, name its table: \
+             guards(\"table.index\")."
         }
         Site::DefaultLevel => {
-            "Each site is removed on its own. If this test is about the statements that ask for the level, put `ISOLATION LEVEL` before it."
+            "Each site is removed on its own. If this test is about the statements that ask for \
+             the level, put `ISOLATION LEVEL` before it."
         }
         Site::Statement(_) | Site::Function(_) => {
-            "Each site is removed on its own. If this test is about another, add tokens of that one, as in guards(\"FROM limits FOR UPDATE\")."
+            "Each site is removed on its own. If this test is about another, add tokens of that \
+             one, as in guards(\"FROM limits FOR UPDATE\")."
         }
     }
 }

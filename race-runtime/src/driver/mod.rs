@@ -128,8 +128,10 @@ impl<'a> Driver<'a> {
             .iter()
             .find(|(_, (happened, _))| !happened)
         {
-            let fault = Fault::new(Blame::Coverage, format!("`{label}` never happened"))
-                .advise("`sometimes` needs it to be true in at least one run. The test does not reach the case that it is about.");
+            let fault = Fault::new(Blame::Coverage, format!("`{label}` never happened")).advise(
+                "`sometimes` needs it to be true in at least one run. The test does not \
+                     reach the case that it is about.",
+            );
             return Err(fault.at(place).into());
         }
         summary
@@ -186,13 +188,15 @@ impl<'a> Driver<'a> {
                 .0;
             self.run(&Scheduling::Jitter(seed)).map_err(|found| {
                 found.noting(format!(
-                    "This was run {run} of {runs} under `stress`. To get an order that can be replayed, use `explore`."
+                    "This was run {run} of {runs} under `stress`. To get an order that can be \
+                     replayed, use `explore`."
                 ))
             })?;
         }
         let runs = count(runs, "run");
         Ok(Summary::saying(format!(
-            "Passed {runs} under stress. That is evidence about those {runs} only: other orders were not tried."
+            "Passed {runs} under stress. That is evidence about those {runs} only: other orders \
+             were not tried."
         )))
     }
 }

@@ -6,7 +6,8 @@ use crate::core::{Order, Scheduling};
 use crate::report::Fault;
 use crate::search::{Fit, Token};
 
-/// A token cannot tell the server which waiter to wake, so it gets this many chances to choose as it did.
+/// A token cannot tell the server which waiter to wake, so it gets this many chances to choose as
+/// it did.
 const CHANCES: u32 = 30;
 
 const STALE: &str =
@@ -36,7 +37,8 @@ impl Driver<'_> {
                     ));
                 }
                 Fit::ServerDiffered => {
-                    what = "the replay token no longer fits the code, or the server would not choose as it did then"
+                    what = "the replay token no longer fits the code, or the server would not \
+                         choose as it did then"
                 }
                 Fit::No => break,
             }

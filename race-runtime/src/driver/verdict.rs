@@ -62,7 +62,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// What went wrong, without the timeline or advice. `#[should_panic(expected = "..")]` looks in this.
+    /// What went wrong, without the timeline or advice. `#[should_panic(expected = "..")]` looks in
+    /// this.
     ///
     /// If an expectation failed because a task finished with an error, that error is part of it.
     pub fn message(&self) -> &str {
@@ -166,7 +167,8 @@ impl Found {
     }
 }
 
-/// The verdict of a test that should fail with `expected` in its message. `story` is that of its last passing run.
+/// The verdict of a test that should fail with `expected` in its message. `story` is that of its
+/// last passing run.
 pub(super) fn invert(verdict: Verdict, expected: &str, story: Story) -> Verdict {
     let Err(mut found) = verdict else {
         return Err(Found::new(
@@ -180,20 +182,29 @@ pub(super) fn invert(verdict: Verdict, expected: &str, story: Story) -> Verdict 
             "The test should fail, but a timeout or an error of the harness does not count.".into()
         }
         Blame::Coverage if !asks_for_complaint(&message, expected) => {
-            "The test should fail, but it passed. A complaint about a guard or a `sometimes` does not count.".into()
+            "The test should fail, but it passed. A complaint about a guard or a `sometimes` does \
+             not count."
+                .into()
         }
         _ if !message.contains(expected) => {
             format!(
-                "The test should fail, but with \"{expected}\" in its message. The timeline and advice do not count."
+                "The test should fail, but with \"{expected}\" in its message. The timeline and \
+                 advice do not count."
             )
         }
-        _ => return Ok(Summary::saying(format!("Failed as it should: {}", report::shorten(&found.fault.what, 90)))),
+        _ => {
+            return Ok(Summary::saying(format!(
+                "Failed as it should: {}",
+                report::shorten(&found.fault.what, 90)
+            )));
+        }
     };
     found.fault.advice.push(why);
     Err(found)
 }
 
-/// Whether `expected` has some of the complaint's own words, and not only a label or SQL that the complaint quotes.
+/// Whether `expected` has some of the complaint's own words, and not only a label or SQL that the
+/// complaint quotes.
 fn asks_for_complaint(complaint: &str, expected: &str) -> bool {
     let mut quoted = complaint.split('`').skip(1).step_by(2);
     !expected.is_empty() && !quoted.any(|text| text.contains(expected.trim_matches('`')))

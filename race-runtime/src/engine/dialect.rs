@@ -65,7 +65,8 @@ pub(crate) trait Connect {
     fn cancel_id(&self, _link: &Link) -> Option<u64> {
         None
     }
-    /// Blocks until an idle link has in its inbox every notification that has been committed for it.
+    /// Blocks until an idle link has in its inbox every notification that has been committed for
+    /// it.
     fn collect_notifications(&self, _link: &mut Link) -> Result<()> {
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Asking the server who is blocked: only when a reply is late, and less and less often.
 //!
-//! Asking in a tight loop starves the server of the processor that it needs to answer. The times here decide when
-//! the question is put, and never its answer.
+//! Asking in a tight loop starves the server of the processor that it needs to answer. The times
+//! here decide when the question is put, and never its answer.
 
 use std::time::{Duration, Instant};
 
@@ -29,9 +29,11 @@ pub(super) struct LockPoller {
     awaiting_since: Option<Instant>,
     /// The least that asking has taken. Asking sooner than that would cost more than it saves.
     cost: Duration,
-    /// The answer is not one snapshot, so with several waiters it counts once it has been the same twice.
+    /// The answer is not one snapshot, so with several waiters it counts once it has been the same
+    /// twice.
     is_confirmed: bool,
-    /// The answer has been kept past some traffic, because an earlier run showed that it changes nothing.
+    /// The answer has been kept past some traffic, because an earlier run showed that it changes
+    /// nothing.
     is_assumed: bool,
 }
 
@@ -74,7 +76,8 @@ impl LockPoller {
         }
     }
 
-    /// When to ask next, or `None` if every statement that is awaited is known to be blocked for good.
+    /// When to ask next, or `None` if every statement that is awaited is known to be blocked for
+    /// good.
     pub fn due(&mut self, run: &Run, now: Instant) -> Option<Instant> {
         let connections = run.connections();
         let mut awaited = connections

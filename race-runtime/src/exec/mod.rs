@@ -1,11 +1,12 @@
 //! Running a run: turning its runtimes and pumping its proxy, all on the test's thread.
 //!
-//! The executor goes round and round. In each *round* it turns every runtime that has work, and serves every socket
-//! that is ready. A round that finds nothing to do is *quiet*. If the server then owes no answer, or says that each
-//! statement is blocked, the run is at a *rest*, and the core decides what comes next.
+//! The executor goes round and round. In each *round* it turns every runtime that has work, and
+//! serves every socket that is ready. A round that finds nothing to do is *quiet*. If the server
+//! then owes no answer, or says that each statement is blocked, the run is at a *rest*, and the
+//! core decides what comes next.
 //!
-//! So a rest is a fact about this thread and the server, and no timer stands in for it. The times in this module
-//! say when to look again. Only the test's own timeout says when to stop.
+//! So a rest is a fact about this thread and the server, and no timer stands in for it. The times
+//! in this module say when to look again. Only the test's own timeout says when to stop.
 
 mod lock_poller;
 mod outside;
@@ -40,11 +41,12 @@ use rest::Rests;
 use runtime::Flavor;
 use runtimes::Runtimes;
 
-/// Tasks that keep the runtimes busy for this many rounds, and send nothing, are taken to yield without end. That is
-/// a doubt, so it is found out once with the larger number.
+/// Tasks that keep the runtimes busy for this many rounds, and send nothing, are taken to yield
+/// without end. That is a doubt, so it is found out once with the larger number.
 const RESTLESS_AT_FIRST: u32 = 20_000;
 const RESTLESS: u32 = 200;
-/// After a failure, tasks are cancelled when none has got anywhere for this long, or when they have had the second.
+/// After a failure, tasks are cancelled when none has got anywhere for this long, or when they have
+/// had the second.
 const CLEAN_UP_SILENCE: Duration = Duration::from_secs(1);
 const CLEAN_UP: Duration = Duration::from_secs(4);
 
@@ -73,7 +75,8 @@ struct Executor<'a> {
     rests: Rests,
     deadline: Instant,
     halted_at: Option<Instant>,
-    /// The rounds since the last quiet one, and those of them since the proxy last had anything to do.
+    /// The rounds since the last quiet one, and those of them since the proxy last had anything to
+    /// do.
     busy_rounds: u32,
     restless_rounds: u32,
     /// The core has been told that something outside the run has stirred some actor.
@@ -179,7 +182,8 @@ impl Executor<'_> {
             self.tick(now);
         }
         let then = match ask_at {
-            // What a test waits to see must not wait for a quiet round, which other actors may never leave it.
+            // What a test waits to see must not wait for a quiet round, which other actors may
+            // never leave it.
             Some(time) if time <= now && (!is_busy || self.busy_rounds >= RESTLESS) => {
                 self.ask_for_locks()
             }
@@ -286,7 +290,8 @@ impl Executor<'_> {
         has_served
     }
 
-    /// Blocks after a quiet round. Whatever ends the wait, other than the server, comes from outside the run.
+    /// Blocks after a quiet round. Whatever ends the wait, other than the server, comes from
+    /// outside the run.
     fn wait_until(&mut self, time: Instant) {
         let limit = time
             .min(self.time.next_tick())

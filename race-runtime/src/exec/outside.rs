@@ -20,7 +20,8 @@ pub(super) struct Sockets {
     to_socket_file: usize,
     /// The runtime of each other descriptor that can be made ready from outside.
     other: Vec<RuntimeId>,
-    /// The proxy's ends. A connection of a pool has no TCP state, and a client that is logging in no id.
+    /// The proxy's ends. A connection of a pool has no TCP state, and a client that is logging in
+    /// no id.
     at_proxy: Vec<(Option<ConnId>, Option<Tcp>)>,
     proxy_port: u16,
 }
@@ -108,7 +109,8 @@ impl Sockets {
                 Origin::Url => tcp
                     .as_ref()
                     .is_none_or(|tcp| !self.tcp.iter().any(|(_, own)| is_pair(own, tcp))),
-                // Unix sockets cannot be paired. If one is missing, it may be that of any pool that was handed out.
+                // Unix sockets cannot be paired. If one is missing, it may be that of any pool that
+                // was handed out.
                 Origin::Pool => {
                     self.to_socket_file < of_pools
                         && (conn.home() == ActorId::BODY || run.actors().get(conn.home()).is_lent())

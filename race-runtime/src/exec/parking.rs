@@ -1,14 +1,17 @@
 //! Taking control back from a current-thread runtime at the moment that it has nothing to run.
 //!
-//! tokio calls one hook before it parks and another after. A park with work left polls for I/O and fires the timers
-//! that are due, without waiting. A park with none waits, or on a paused clock jumps to the next timer. So the hooks
-//! decide what one turn of the runtime does:
+//! tokio calls one hook before it parks and another after. A park with work left polls for I/O and
+//! fires the timers that are due, without waiting. A park with none waits, or on a paused clock
+//! jumps to the next timer. So the hooks decide what one turn of the runtime does:
 //!
-//! - To *turn* it, the first hook wakes the executor's future. The park does not wait, and the clock stands.
-//! - To *jump*, it makes the marker readable and wakes nothing. The park ends at once, after the clock's jump.
+//! - To *turn* it, the first hook wakes the executor's future. The park does not wait, and the
+//!   clock stands.
+//! - To *jump*, it makes the marker readable and wakes nothing. The park ends at once, after the
+//!   clock's jump.
 //! - To *wait*, it does nothing, and the park is a real one.
 //!
-//! The marker is a socket that the runtime watches. It also ends a turn in which the runtime never runs out of work.
+//! The marker is a socket that the runtime watches. It also ends a turn in which the runtime never
+//! runs out of work.
 
 use std::future::poll_fn;
 use std::os::fd::AsFd;
@@ -140,12 +143,14 @@ impl Parking {
         &self.hooks.marker
     }
 
-    /// Lets the runtime run its tasks until it has none, or for one of its batches, and then poll for I/O once.
+    /// Lets the runtime run its tasks until it has none, or for one of its batches, and then poll
+    /// for I/O once.
     pub async fn turn(&self) -> Turned {
         self.park(Mode::Turn).await
     }
 
-    /// Moves a paused clock towards the next timer, unless the runtime is busy. No task runs that this wakes.
+    /// Moves a paused clock towards the next timer, unless the runtime is busy. No task runs that
+    /// this wakes.
     pub async fn jump(&self) -> Turned {
         // tokio makes no jump if anything was woken, or any timer set, since it last parked.
         let turned = self.turn().await;

@@ -1,4 +1,5 @@
-//! What real time does to a run: it fires real timers, it moves paused clocks while the run waits, and it ends.
+//! What real time does to a run: it fires real timers, it moves paused clocks while the run waits,
+//! and it ends.
 
 use std::time::{Duration, Instant};
 
@@ -6,12 +7,14 @@ use super::runtime::Flavor;
 use super::runtimes::Runtimes;
 use crate::core::Run;
 
-/// The runtimes are turned this often for their real timers: more seldom once nothing has moved for a while.
+/// The runtimes are turned this often for their real timers: more seldom once nothing has moved for
+/// a while.
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 const LONGEST_TICK: Duration = Duration::from_millis(4);
 /// The longest between two checks of an `until`.
 const LONGEST_CHECK: Duration = Duration::from_millis(20);
-/// A paused clock is given the time that has passed only after this long, so that a busy machine fires no timeout.
+/// A paused clock is given the time that has passed only after this long, so that a busy machine
+/// fires no timeout.
 const FLOW: Duration = Duration::from_millis(100);
 
 pub(super) struct RealTime {
@@ -75,7 +78,8 @@ impl RealTime {
         }
     }
 
-    /// Whether it is time for each `until` to check again, although nothing is known to have changed.
+    /// Whether it is time for each `until` to check again, although nothing is known to have
+    /// changed.
     pub fn is_check_due(&mut self, now: Instant) -> bool {
         let is_due = now - self.checked_at >= (self.silence(now) / 2).min(LONGEST_CHECK);
         if is_due {

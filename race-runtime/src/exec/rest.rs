@@ -202,7 +202,8 @@ impl Executor<'_> {
 
     /// Gives `None` if some socket has moved meanwhile.
     fn look_outside(&mut self, now: Instant) -> Option<Outside> {
-        // Threads come first: what one of them has done by the time that it is seen idle shows in the sockets.
+        // Threads come first: what one of them has done by the time that it is seen idle shows in
+        // the sockets.
         let threads = outside::threads(self.lineage, &self.runtimes, self.deadline - now);
         let sockets = Sockets::read(&self.runtimes, self.proxy);
         // A runtime's last look for I/O may have taken an answer in, and left a helper to run.

@@ -170,7 +170,8 @@ impl Runtime<'_> {
         self.blocking_threads.load(Ordering::SeqCst)
     }
 
-    /// Whether something on it may be waiting for a timer that runs in real time, and that only a turn fires.
+    /// Whether something on it may be waiting for a timer that runs in real time, and that only a
+    /// turn fires.
     pub fn may_have_real_timer(&self) -> bool {
         self.flavor == Flavor::RealTime
             && (self.helpers() > 0 || self.tasks.iter().any(|task| task.wakers() > 0))

@@ -1,6 +1,7 @@
 //! All the runtimes of a run, and which of them each task is on.
 //!
-//! The body has one. Each task of an actor has another, so that skipping its sleep moves no other task's clock.
+//! The body has one. Each task of an actor has another, so that skipping its sleep moves no other
+//! task's clock.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! The body and the actors' tasks, polled so that the run knows whose code is running and what can wake it.
+//! The body and the actors' tasks, polled so that the run knows whose code is running and what can
+//! wake it.
 
 use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe};

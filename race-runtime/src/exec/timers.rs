@@ -1,4 +1,5 @@
-//! Moving a runtime's clock, and finding out about its timers. tokio lists none, so they are known by what they do.
+//! Moving a runtime's clock, and finding out about its timers. tokio lists none, so they are known
+//! by what they do.
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,7 +18,8 @@ use crate::sys::threads::{self, Activity, ThreadId};
 const PROBE: Duration = Duration::from_secs(365 * 86_400);
 const SHORTEST_STRIDE: Duration = Duration::from_millis(1);
 const LONGEST_STRIDE: Duration = Duration::from_secs(3600);
-/// How long a look at the test's thread waits for it to park. If it does not, the look is made again later.
+/// How long a look at the test's thread waits for it to park. If it does not, the look is made
+/// again later.
 const PEEK: Duration = Duration::from_millis(50);
 
 impl Runtime<'_> {
@@ -34,7 +36,8 @@ impl Runtime<'_> {
         self.is_due = true;
     }
 
-    /// Moves the clock towards its next timer, and says how far that was. Gives `None` if there is no timer.
+    /// Moves the clock towards its next timer, and says how far that was. Gives `None` if there is
+    /// no timer.
     fn jump(&mut self, limit: Option<Duration>) -> Option<Duration> {
         self.is_due = true;
         if self.flavor == Flavor::RealTime {
@@ -105,7 +108,8 @@ impl Runtime<'_> {
         }
     }
 
-    /// The soonest that a timer can be due, if there is one. It lets the runtime park, and sees for how long it means to.
+    /// The soonest that a timer can be due, if there is one. It lets the runtime park, and sees for
+    /// how long it means to.
     pub fn peek_at_timers(&mut self, test_thread: Option<ThreadId>) -> Option<Duration> {
         let Some(test_thread) = test_thread else {
             return Some(Duration::ZERO);

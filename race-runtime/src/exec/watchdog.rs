@@ -1,7 +1,8 @@
-//! Ends a run that cannot end itself: its thread is blocked and cannot notice the timeout, or Ctrl-C was pressed.
+//! Ends a run that cannot end itself: its thread is blocked and cannot notice the timeout, or
+//! Ctrl-C was pressed.
 //!
-//! The patrol takes only the hub's lock, which nobody holds while blocked. What needs the server is left to a thread
-//! of its own, so a server that has frozen cannot stop the patrol.
+//! The patrol takes only the hub's lock, which nobody holds while blocked. What needs the server is
+//! left to a thread of its own, so a server that has frozen cannot stop the patrol.
 
 use std::io::Write;
 use std::sync::{Arc, Mutex, Once, Weak};
@@ -16,7 +17,8 @@ use crate::proxy::Proxy;
 use crate::report::{self, Blame, Fault};
 use crate::sys::interrupt;
 
-/// How long the test's thread is given to notice the timeout itself, and to come back once all is released.
+/// How long the test's thread is given to notice the timeout itself, and to come back once all is
+/// released.
 const NOTICE: Duration = Duration::from_millis(300);
 const LAST_CHANCE: Duration = Duration::from_secs(5);
 /// How long the harness itself may then wait for the server, which may have frozen.

@@ -36,7 +36,8 @@ thread_local! {
     static DEFERRED: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Tells one living thread from another. It is asked for at every event, and std's id is slow in a debug build.
+/// Tells one living thread from another. It is asked for at every event, and std's id is slow in a
+/// debug build.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ThreadKey(usize);
 
@@ -135,7 +136,8 @@ impl Hub {
     }
 }
 
-/// Drops `value` when the current task's poll is over. If the task is failing, the run has recorded that by then.
+/// Drops `value` when the current task's poll is over. If the task is failing, the run has recorded
+/// that by then.
 pub(crate) fn defer_drop(value: impl Any) {
     if Current::get().is_some_and(|current| current.task.is_some()) {
         DEFERRED.with_borrow_mut(|deferred| deferred.push(Box::new(value)));

@@ -1,6 +1,7 @@
 //! Where the proxy, the test's handles and the executor reach the core, from any thread.
 //!
-//! The hub has the run's one lock. Nothing blocks while holding it: no I/O is done there, and no waker is called.
+//! The hub has the run's one lock. Nothing blocks while holding it: no I/O is done there, and no
+//! waker is called.
 
 mod current;
 mod pools;

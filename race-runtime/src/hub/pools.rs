@@ -36,7 +36,8 @@ impl Pools {
             .collect()
     }
 
-    /// Makes a pool that is kept for a later run fail at once. The pools refer to the hub, so this also frees both.
+    /// Makes a pool that is kept for a later run fail at once. The pools refer to the hub, so this
+    /// also frees both.
     pub fn close(&self) {
         let pools = std::mem::take(&mut *lock(&self.0));
         for pool in pools {

@@ -15,7 +15,8 @@ use crate::sys::waker::uncounted_copy;
 /// Gives the result, or the failure, once there is one.
 type Check<T> = Box<dyn FnMut(&Run, &Observed) -> Result<Option<T>, Fault> + Send + Sync>;
 
-/// Something that a test waits for. It is cancel-safe, and borrows nothing. If it can no longer happen, the test fails.
+/// Something that a test waits for. It is cancel-safe, and borrows nothing. If it can no longer
+/// happen, the test fails.
 #[must_use = "nothing is waited for until this is awaited"]
 pub struct Waiting<T> {
     hub: Arc<Hub>,
@@ -133,7 +134,8 @@ impl<T> Future for Waiting<T> {
             let id = *this
                 .id
                 .get_or_insert_with(|| run.begin_wait(&this.hub, &this.kind, this.place));
-            // The run knows of this wait, so it is not among the task's ways of being woken from outside.
+            // The run knows of this wait, so it is not among the task's ways of being woken from
+            // outside.
             run.state.wakers.insert(id, uncounted_copy(cx.waker()));
             return Poll::Pending;
         };

@@ -144,7 +144,8 @@ impl Clients {
         !due.is_empty()
     }
 
-    /// Passes on the notifications that the run's statements have caused so far. Says whether there were any.
+    /// Passes on the notifications that the run's statements have caused so far. Says whether there
+    /// were any.
     pub fn pass_notifications(&mut self) -> bool {
         let run = self.sessions.hub.run();
         let traffic = run.connections().traffic();

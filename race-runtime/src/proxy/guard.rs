@@ -24,7 +24,8 @@ impl Guards {
         removals.collect::<Result<_>>().map(Self)
     }
 
-    /// Takes `guard` out of the database, at its site. The server gives up on that after `server_timeout`.
+    /// Takes `guard` out of the database, at its site. The server gives up on that after
+    /// `server_timeout`.
     pub fn without(guard: &Guard, database: &Database, server_timeout: Duration) -> Result<Self> {
         let mut link = database.take_link(&database.dialect().script_profile(), server_timeout)?;
         let removal = Removal::new(&mut link, guard);
@@ -110,7 +111,8 @@ impl Sessions {
 
     /// Adjusts the connect options of a pool that the body shares with the application.
     ///
-    /// A cached statement is sent without its text. It would be neither seen nor rewritten for its next sender.
+    /// A cached statement is sent without its text. It would be neither seen nor rewritten for its
+    /// next sender.
     pub fn for_shared_pool<Options: 'static>(&self, mut options: Options) -> Options {
         if !self.guards.0.is_empty() {
             self.database

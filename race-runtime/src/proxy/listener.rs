@@ -1,4 +1,5 @@
-//! The socket file for a test's own pools, and the TCP port for its URLs. They pass from test to test.
+//! The socket file for a test's own pools, and the TCP port for its URLs. They pass from test to
+//! test.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -17,7 +18,8 @@ use crate::sandbox::Database;
 use crate::server::Server;
 use crate::sys::{descriptors, process};
 
-/// A connection takes three descriptors and a runtime six, and macOS starts a process with 256 in all.
+/// A connection takes three descriptors and a runtime six, and macOS starts a process with 256 in
+/// all.
 const DESCRIPTORS: u64 = 65_536;
 
 /// Those that no test has.

@@ -1,4 +1,5 @@
-//! The statement with which a pool tells the proxy who has taken a connection. The server never sees it.
+//! The statement with which a pool tells the proxy who has taken a connection. The server never
+//! sees it.
 
 use crate::core::{Owner, Run, Usage};
 use crate::ids::{ActorId, RuntimeId, TaskId};
@@ -15,7 +16,8 @@ pub(crate) fn write(owner: Owner) -> String {
     format!("{START}{actor} {usage} {task} {opener} */ SELECT 1")
 }
 
-/// Any client can send this text, so an id that the run does not have makes it an ordinary statement.
+/// Any client can send this text, so an id that the run does not have makes it an ordinary
+/// statement.
 pub(super) fn read(sql: &str, run: &Run) -> Option<Owner> {
     let mut numbers = sql
         .strip_prefix(START)?

@@ -1,8 +1,9 @@
 //! The proxy that every connection of a run goes through.
 //!
-//! It has no task and no thread of its own. The executor waits for its sockets along with the runtimes, and pumps
-//! those that are ready. So when the executor has nothing to do, no statement is on its way through the proxy.
-//! Only while the test's thread is blocked does the standby thread pump in its place.
+//! It has no task and no thread of its own. The executor waits for its sockets along with the
+//! runtimes, and pumps those that are ready. So when the executor has nothing to do, no statement
+//! is on its way through the proxy. Only while the test's thread is blocked does the standby thread
+//! pump in its place.
 
 mod clients;
 mod guard;
@@ -130,7 +131,8 @@ impl Proxy {
         self.standby.start();
     }
 
-    /// The test's thread may be blocked on a client that nobody expected, such as one with an earlier test's URL.
+    /// The test's thread may be blocked on a client that nobody expected, such as one with an
+    /// earlier test's URL.
     pub fn stand_by_if_away(&self) {
         if self.standby.is_needed() {
             self.standby.start();
@@ -154,7 +156,8 @@ impl Proxy {
         }
     }
 
-    /// Ends the run's connections. A statement that is still running goes first, so that no release lets it through.
+    /// Ends the run's connections. A statement that is still running goes first, so that no release
+    /// lets it through.
     pub fn close(&self) {
         self.standby.stop();
         let mut clients = self.clients();

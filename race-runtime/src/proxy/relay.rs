@@ -2,9 +2,11 @@
 //!
 //! Invariants:
 //!
-//! - The core hears that a statement has ended before the client can, and so before the client sends its next.
+//! - The core hears that a statement has ended before the client can, and so before the client
+//!   sends its next.
 //! - A request that the core holds stays at the front of the client's bytes, and nothing passes it.
-//! - When [`Relay::pump`] returns, nothing more can move until a socket is ready or the core's answer changes.
+//! - When [`Relay::pump`] returns, nothing more can move until a socket is ready or the core's
+//!   answer changes.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -97,7 +99,8 @@ impl Relay {
         self.is_client_gone
     }
 
-    /// Frees the session's locks, and only then leaves the run. Gives the client, with all that the server has said.
+    /// Frees the session's locks, and only then leaves the run. Gives the client, with all that the
+    /// server has said.
     pub fn close(mut self, sessions: &Sessions) -> Socket {
         sessions.close(self.session);
         sessions.hub.handle(Event::Disconnected { conn: self.id });
@@ -149,7 +152,8 @@ impl Relay {
                 if !self.session.status.busy {
                     return Ok(Pumped::Done);
                 }
-                // As without the proxy: the server finishes the statement, and then finds the client gone.
+                // As without the proxy: the server finishes the statement, and then finds the
+                // client gone.
                 if self.client.inbox.is_empty() {
                     self.session.is_reusable = false;
                     stop_sending(self.server_fd());

@@ -10,7 +10,8 @@ use crate::harness::{background, lock};
 use crate::hub::Hub;
 use crate::sys::poll::{Interest, PollSet};
 
-/// How long the test's thread is away before its clients are served for it. No verdict depends on who serves them.
+/// How long the test's thread is away before its clients are served for it. No verdict depends on
+/// who serves them.
 const DELAY: Duration = Duration::from_millis(2);
 
 pub(super) struct Standby {
@@ -21,7 +22,8 @@ pub(super) struct Standby {
 struct Shared {
     hub: Arc<Hub>,
     clients: Arc<Mutex<Clients>>,
-    /// Grows when the test's thread leaves and when it comes back, so it is odd while the thread is away.
+    /// Grows when the test's thread leaves and when it comes back, so it is odd while the thread is
+    /// away.
     moves: AtomicU64,
     is_stopped: AtomicBool,
 }
@@ -82,7 +84,8 @@ impl Standby {
 }
 
 impl Shared {
-    /// Serves the clients for as long as the test's thread is away and has not moved since `seen`. Gives its moves.
+    /// Serves the clients for as long as the test's thread is away and has not moved since `seen`.
+    /// Gives its moves.
     fn stand_in(&self, seen: u64) -> u64 {
         loop {
             let moves = self.moves.load(Ordering::SeqCst);

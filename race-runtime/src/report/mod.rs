@@ -36,7 +36,8 @@ pub(crate) struct Fault {
     pub blame: Blame,
     /// One sentence, which may be followed by more lines of the user's own message.
     pub what: String,
-    /// The error that a party finished with, where that is why. The report shows it in the timeline or the advice.
+    /// The error that a party finished with, where that is why. The report shows it in the timeline
+    /// or the advice.
     pub cause: Option<String>,
     /// The user's `file:line`.
     pub place: Option<String>,

@@ -36,7 +36,8 @@ impl Cell {
         }
     }
 
-    /// The result is the last to be shortened, and the values give way before the SQL gets too short to know.
+    /// The result is the last to be shortened, and the values give way before the SQL gets too
+    /// short to know.
     fn fit(&self, columns: usize) -> String {
         let result = cut(
             &self.result,

@@ -1,4 +1,5 @@
-//! One run of a test's body on a clean database: the core, the proxy and the executor, put together.
+//! One run of a test's body on a clean database: the core, the proxy and the executor, put
+//! together.
 
 mod runner;
 
@@ -140,7 +141,8 @@ fn record(outcome: Outcome, database: &Database, lessons: &mut Lessons) -> Recor
                 .cast
                 .list(&Vec::from_iter(record.findings.unanswered.iter().copied()));
             record.remarks.push(format!(
-                "A task of {names} was cancelled while it waited for a stub's answer, so the rest of it did not run."
+                "A task of {names} was cancelled while it waited for a stub's answer, so the rest \
+                 of it did not run."
             ));
         }
     }
@@ -158,14 +160,16 @@ fn explain_closed_pool(fault: Fault) -> Fault {
         .any(|text| fault.what.contains(text))
     {
         fault.advise(
-            "A run's pools are closed when it ends, so one cannot be kept in a static from an earlier test or run.",
+            "A run's pools are closed when it ends, so one cannot be kept in a static from an \
+             earlier test or run.",
         )
     } else {
         fault
     }
 }
 
-/// Whatever a test makes of a server that has gone, it is not the test's own failure, and not a pass.
+/// Whatever a test makes of a server that has gone, it is not the test's own failure, and not a
+/// pass.
 fn check_server(fault: &mut Option<Fault>, database: &Database) {
     let Err(error) = database.own().execute("SELECT 1") else {
         return;

@@ -17,8 +17,10 @@ const PREPARE: Duration = Duration::from_secs(600);
 /// Code that waits in a new place each time would otherwise give lessons without end.
 const MAX_VOID_RUNS: u32 = 2000;
 
-const WAITED_FOR_ANOTHER: &str = "Meanwhile another test of this process could not start, because one of the two \
-    needs the server to itself. If this test waits for that one, neither can go on: make them separate tests.";
+const WAITED_FOR_ANOTHER: &str = "Meanwhile another test of this process could not start, because \
+     one of the two \
+    needs the server to itself. If this test waits for that one, neither can go on: make them \
+    separate tests.";
 
 pub(crate) struct Runner<'a> {
     pub plan: Plan<'a>,
@@ -46,7 +48,8 @@ impl<'a> Runner<'a> {
 
     /// Runs the body, without `guard` if one is given, until a run counts or calls for a restart.
     ///
-    /// A run that other tests may have disturbed is made again once the test has the server to itself.
+    /// A run that other tests may have disturbed is made again once the test has the server to
+    /// itself.
     pub fn run(&mut self, scheduling: &Scheduling, guard: Option<&Guard>) -> Record {
         loop {
             let error = match self.try_run(scheduling.clone(), guard) {
@@ -137,8 +140,14 @@ impl<'a> Runner<'a> {
         }
         self.void_runs += 1;
         if self.void_runs > MAX_VOID_RUNS {
-            return Err(Error::new(format!("the actors still waited in new places after {MAX_VOID_RUNS} runs"))
-                .fix("Make the code send the same statements in the same order each time, or use `stress`."));
+            return Err(Error::new(format!(
+                "the actors still waited in new places after \
+                 {MAX_VOID_RUNS} runs"
+            ))
+            .fix(
+                "Make the code send the same statements in the same order each time, or use \
+                     `stress`.",
+            ));
         }
         Ok(())
     }

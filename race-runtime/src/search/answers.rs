@@ -1,12 +1,13 @@
-//! What the server said about a step. The same step after the same past gets the same answers, so a later run
-//! need not ask again.
+//! What the server said about a step. The same step after the same past gets the same answers, so a
+//! later run need not ask again.
 
 use super::Touched;
 use crate::harness::Fnv;
 
 #[derive(Debug, Default)]
 pub(crate) struct Answers {
-    /// What each transaction had touched, by its actor, statement, values and reply. `None` is more than tables.
+    /// What each transaction had touched, by its actor, statement, values and reply. `None` is more
+    /// than tables.
     pub touched: Vec<(Fnv, Option<Touched>)>,
     pub queues: Queues,
     /// Whose statements ended, and how. A run in which that differs has another past from there on.

@@ -1,4 +1,5 @@
-//! What a step can affect, and be affected by. Two steps conflict if one writes what the other reads or writes.
+//! What a step can affect, and be affected by. Two steps conflict if one writes what the other
+//! reads or writes.
 
 use std::collections::BTreeSet;
 

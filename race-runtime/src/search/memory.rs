@@ -36,7 +36,8 @@ pub(super) struct Memory {
     footprint_ids: HashMap<Rc<Footprint>, usize>,
     /// The footprints that a lane's step has had, by its actor's step before.
     candidates: HashMap<(Lane, EventId), Vec<usize>>,
-    /// The outcomes of a step, by its footprint and its past. More than one means that something else chose.
+    /// The outcomes of a step, by its footprint and its past. More than one means that something
+    /// else chose.
     outcomes: HashMap<(Lane, usize, Vec<EventId>), Vec<EventId>>,
 }
 

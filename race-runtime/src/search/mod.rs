@@ -1,8 +1,8 @@
 //! Which schedule to run next. Nothing here does I/O.
 //!
-//! The search is never reduced, since DPOR and sleep sets lose schedules under a preemption bound. It walks every
-//! order breadth-first in memory, and asks for a real run only where it meets a step that it does not know, or an
-//! end that has not been run.
+//! The search is never reduced, since DPOR and sleep sets lose schedules under a preemption bound.
+//! It walks every order breadth-first in memory, and asks for a real run only where it meets a step
+//! that it does not know, or an end that has not been run.
 
 mod answers;
 mod footprint;
@@ -25,7 +25,8 @@ use crate::harness::Fnv;
 use crate::ids::ActorId;
 use memory::{EventId, Memory, State};
 
-/// How often a schedule is run before the server is taken to have chosen against it, and the program itself.
+/// How often a schedule is run before the server is taken to have chosen against it, and the
+/// program itself.
 const SERVER_TRIES: u8 = 8;
 const PROGRAM_TRIES: u8 = 2;
 /// A program that never repeats itself would otherwise add new branches for ever.
@@ -49,7 +50,8 @@ pub(crate) struct Step {
     pub footprint: Footprint,
     /// The server picked which waiter to wake, or which side of a deadlock to end.
     pub server_chose: bool,
-    /// It repeats a polling loop, and went because nothing else could. The search never sees such a step.
+    /// It repeats a polling loop, and went because nothing else could. The search never sees such a
+    /// step.
     pub is_forced: bool,
     pub answers: Arc<Answers>,
 }
@@ -120,7 +122,8 @@ pub(crate) struct Schedule {
     pub preemptions: u32,
 }
 
-/// A real step differed from its memory, so what was skipped on the strength of that memory is in doubt.
+/// A real step differed from its memory, so what was skipped on the strength of that memory is in
+/// doubt.
 pub(crate) struct Mispredicted;
 
 /// How a run stood to its schedule.
@@ -176,7 +179,8 @@ impl Search {
         self.paths.len()
     }
 
-    /// The next schedule that needs a run, fewest preemptions first. It gives up and returns `None` beyond `limit`.
+    /// The next schedule that needs a run, fewest preemptions first. It gives up and returns `None`
+    /// beyond `limit`.
     pub fn next(&mut self, limit: usize) -> Option<Schedule> {
         while self.size() <= limit {
             let node = self.queue.pop_front()?;
@@ -289,7 +293,8 @@ impl Search {
         node.tries += 1;
 
         let Some((at, before, step, event)) = detour else {
-            // A run that followed its schedule has made the node known. The count is a net under that.
+            // A run that followed its schedule has made the node known. The count is a net under
+            // that.
             if node.tries > SERVER_TRIES {
                 return Ok(if steps.iter().any(|step| step.server_chose) {
                     Course::LeftByServer
@@ -300,7 +305,8 @@ impl Search {
             self.queue.push_front(node);
             return Ok(Course::Kept);
         };
-        // What the server chose may show only in a later step. `at` counts the start, which `steps` lacks.
+        // What the server chose may show only in a later step. `at` counts the start, which `steps`
+        // lacks.
         let is_servers = steps[..at].iter().any(|step| step.server_chose);
         let course = if is_servers {
             Course::LeftByServer

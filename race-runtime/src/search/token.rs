@@ -1,8 +1,9 @@
 //! A schedule as a short text. Users store these, so version 1 must be read for ever.
 //!
-//! `r1-TTTTSSSSWWWW-a3b2aB1`: four hex digits each for the test's name, for the steps up to the server's first
-//! choice, and for all steps; then the lanes, each as its actor in lower case, its slot if any in upper case, and
-//! how many steps in a row it takes. A last `-s` says that the start of each task counts as a step.
+//! `r1-TTTTSSSSWWWW-a3b2aB1`: four hex digits each for the test's name, for the steps up to the
+//! server's first choice, and for all steps; then the lanes, each as its actor in lower case, its
+//! slot if any in upper case, and how many steps in a row it takes. A last `-s` says that the start
+//! of each task counts as a step.
 
 use std::fmt;
 use std::str::FromStr;

@@ -16,8 +16,8 @@ pub(crate) enum Watched {
     Unix {
         is_to_folder: bool,
     },
-    /// A socket that accepts connections, or one end of an unnamed pair: only this process can make it ready, or
-    /// somebody whom it has asked.
+    /// A socket that accepts connections, or one end of an unnamed pair: only this process can make
+    /// it ready, or somebody whom it has asked.
     Passive,
     /// A pipe, a process, a datagram socket.
     Other,
@@ -54,7 +54,8 @@ impl Epoll {
         let found = (wanted.0 + 1..wanted.0 + 5)
             .find(watches_marker)
             .or_else(all)?;
-        // SAFETY: it is the caller's own runtime that watches the marker, and that runtime is alive.
+        // SAFETY: it is the caller's own runtime that watches the marker, and that runtime is
+        // alive.
         unsafe { BorrowedFd::borrow_raw(found) }
             .try_clone_to_owned()
             .ok()
@@ -64,7 +65,8 @@ impl Epoll {
     /// The sockets and pipes that it watches. `folder` has the socket files that the caller serves.
     pub fn watched(&self, folder: &std::path::Path) -> Vec<Watched> {
         let describe = |(fd, _): (RawFd, u64)| {
-            // SAFETY: the calls only read, so if another thread has just closed it, they fail or describe another.
+            // SAFETY: the calls only read, so if another thread has just closed it, they fail or
+            // describe another.
             describe(unsafe { BorrowedFd::borrow_raw(fd) }, folder)
         };
         entries(self.0.as_raw_fd())
@@ -144,7 +146,8 @@ pub(crate) fn tcp(fd: BorrowedFd) -> Option<Tcp> {
     }?;
     let written =
         info.tcpi_bytes_sent - info.tcpi_bytes_retrans + u64::from(info.tcpi_notsent_bytes);
-    // The times are in ms before now. They are equal for an exchange within one tick of the system's clock.
+    // The times are in ms before now. They are equal for an exchange within one tick of the
+    // system's clock.
     let wrote_last = written > 0
         && (info.tcpi_data_segs_in == 0 || info.tcpi_last_data_sent < info.tcpi_last_data_recv);
     let peer = rustix::net::getpeername(fd).ok().flatten();

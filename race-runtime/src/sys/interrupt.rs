@@ -1,4 +1,5 @@
-//! Holds the first Ctrl-C back for a moment, so that running tests can report. A second one acts at once.
+//! Holds the first Ctrl-C back for a moment, so that running tests can report. A second one acts at
+//! once.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -56,7 +57,8 @@ pub(crate) fn listen() {
     });
 }
 
-/// A handler that the application added later may call ours too, and then the signal is the application's.
+/// A handler that the application added later may call ours too, and then the signal is the
+/// application's.
 pub(crate) fn is_pending() -> bool {
     PRESSED.swap(false, Ordering::SeqCst) && is_fatal()
 }

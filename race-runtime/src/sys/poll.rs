@@ -51,7 +51,8 @@ impl<'a, Label> PollSet<'a, Label> {
         self.labels.push(label);
     }
 
-    /// Waits until some are ready, and gives their labels. A signal, like the limit, ends the wait with none.
+    /// Waits until some are ready, and gives their labels. A signal, like the limit, ends the wait
+    /// with none.
     pub fn wait(mut self, limit: Duration) -> Vec<Label> {
         let limit = Timespec::try_from(limit).ok();
         if rustix::event::poll(&mut self.fds, limit.as_ref()).unwrap_or(0) == 0 {

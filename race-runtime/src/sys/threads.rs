@@ -1,7 +1,8 @@
-//! Which other threads and processes could still act, read from `/proc`. On other systems than Linux any may.
+//! Which other threads and processes could still act, read from `/proc`. On other systems than
+//! Linux any may.
 //!
-//! A thread inherits its creator's signal mask. So a thread that blocks a set of real-time signals of its own, which
-//! nothing sends, can tell its descendants from the threads of other tests.
+//! A thread inherits its creator's signal mask. So a thread that blocks a set of real-time signals
+//! of its own, which nothing sends, can tell its descendants from the threads of other tests.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -152,7 +153,8 @@ impl Lineage {
 
     /// `None` where the system does not tell.
     pub fn census(&self) -> Option<Census> {
-        // One thread can wake another and park between the looks at the two, so two looks must agree.
+        // One thread can wake another and park between the looks at the two, so two looks must
+        // agree.
         let mut census = self.look()?;
         if census.descendants.len() + census.strangers.len() > 1 {
             let again = self.look()?;

@@ -1,8 +1,8 @@
 //! A waker that knows how many copies of it wait somewhere, and where in the code they were made.
 //!
-//! A future that cannot go on leaves a copy of its waker with each thing that it waits for: a timer, a socket, a
-//! channel. The copy is made in the deepest frame of that `.await`, so the depth of the stack there, and the
-//! innermost callers, tell one `.await` of a task from another.
+//! A future that cannot go on leaves a copy of its waker with each thing that it waits for: a
+//! timer, a socket, a channel. The copy is made in the deepest frame of that `.await`, so the depth
+//! of the stack there, and the innermost callers, tell one `.await` of a task from another.
 
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};

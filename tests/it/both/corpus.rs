@@ -1,7 +1,8 @@
 //! Publicly reported application bugs, each reduced to a few statements, with its fix.
 //!
-//! In a file of `races/`, a step is plain SQL; `x := SQL` keeps the first value, which `{x}` inserts later; and
-//! `require SQL` rolls back and stops unless the first value is true. `schedules` is the number of orders.
+//! In a file of `races/`, a step is plain SQL; `x := SQL` keeps the first value, which `{x}`
+//! inserts later; and `require SQL` rolls back and stops unless the first value is true.
+//! `schedules` is the number of orders.
 
 use race_runtime::{Explore, Test};
 use sqlx::Row;

@@ -57,7 +57,8 @@ fn a_broken_file_is_named_with_its_line() {
         ),
         (
             format!(
-                "{NOTES}\n{before}INSERT INTO notes VALUES (1, ';');\nINSERT INTO notes VALUES (1, '');"
+                "{NOTES}\n{before}INSERT INTO notes VALUES (1, ';');\nINSERT INTO notes VALUES \
+                 (1, '');"
             ),
             7,
             "INSERT",

@@ -2,7 +2,8 @@ use race_runtime::Test;
 
 use super::*;
 
-/// Two actors send `statements`, and the second must be seen waiting for the first, which stops before `last`.
+/// Two actors send `statements`, and the second must be seen waiting for the first, which stops
+/// before `last`.
 pub async fn second_waits(race: &Race<Db>, statements: &'static [&'static str], last: &str) {
     let first = race.actor("first");
     let pause = first.pause_before(last);
@@ -19,7 +20,8 @@ pub async fn second_waits(race: &Race<Db>, statements: &'static [&'static str], 
         .await;
 }
 
-/// A test that races passes with the guard; one that does not is told so; and the next run has the guard back.
+/// A test that races passes with the guard; one that does not is told so; and the next run has the
+/// guard back.
 pub fn check(
     test: impl Fn() -> Test<Db>,
     guard: &str,
@@ -188,7 +190,8 @@ fn a_guard_must_be_used_and_not_by_a_holder_alone() {
 
 #[test]
 fn a_guard_that_cannot_be_removed_says_so() {
-    let referenced = "CREATE UNIQUE INDEX one_each ON log (n); CREATE TABLE child (n bigint, FOREIGN KEY (n) REFERENCES log (n))";
+    let referenced = "CREATE UNIQUE INDEX one_each ON log (n); CREATE TABLE child (n bigint, \
+         FOREIGN KEY (n) REFERENCES log (n))";
     let verdict = bank()
         .schema(referenced)
         .guard("one_each")
@@ -434,7 +437,8 @@ pub async fn locks_account_1(race: &Race<Db>, db: &Pool, sql: &'static str) -> b
     is_locked
 }
 
-/// The body, the application and the body again run `sql` on one connection. Only the application may lose the lock.
+/// The body, the application and the body again run `sql` on one connection. Only the application
+/// may lose the lock.
 pub fn check_shared_connection(test: Test<Db>, sql: &'static str) {
     let seen = std::cell::RefCell::new(Vec::new());
     test.pool_size(1).guard("FOR UPDATE").run(async |race| {
@@ -465,7 +469,8 @@ fn an_index_on_two_tables_is_two_sites() {
     let schema = match ENGINE {
         "mysql" => "CREATE TABLE copy (n bigint); CREATE UNIQUE INDEX once ON copy (n)",
         _ => {
-            "CREATE SCHEMA old; CREATE TABLE old.copy (n bigint); CREATE UNIQUE INDEX once ON old.copy (n)"
+            "CREATE SCHEMA old; CREATE TABLE old.copy (n bigint); CREATE UNIQUE INDEX once ON \
+             old.copy (n)"
         }
     };
     let test = || {
@@ -585,7 +590,8 @@ fn levels() -> Levels {
             ],
         },
         _ => Levels {
-            schema: "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database()); END $$",
+            schema: "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET \
+                 default_transaction_isolation = serializable', current_database()); END $$",
             default: "SERIALIZABLE",
             show: "SELECT upper(current_setting('transaction_isolation'))",
             resets: &[

@@ -44,7 +44,8 @@ async fn has_sqlx_table(race: &Race<Db>) -> bool {
         .is_ok()
 }
 
-/// Requires these notes in this order and no table of sqlx's, also when the files are saved as on Windows.
+/// Requires these notes in this order and no table of sqlx's, also when the files are saved as on
+/// Windows.
 #[track_caller]
 fn applies(files: &[(&str, &str)], notes: &[&str]) {
     let saved: Vec<_> = files
@@ -159,7 +160,8 @@ fn dbmate() {
 fn goose() {
     let file = |up: &str| {
         format!(
-            "-- +goose Up\n-- +goose StatementBegin\n{up}\n-- +goose StatementEnd\n\n-- +goose down\n{DROP}"
+            "-- +goose Up\n-- +goose StatementBegin\n{up}\n-- +goose StatementEnd\n\n-- +goose \
+             down\n{DROP}"
         )
     };
     let only_up = format!("--  +goose up\n{}", note("10"));
@@ -290,7 +292,8 @@ fn a_migration_that_would_be_left_out_or_misread_is_an_error() {
 
 #[test]
 fn an_error_names_its_line_in_the_whole_file() {
-    let sql = "-- migrate:up\n-- migrate:down\nSELECT 1;\n-- migrate:up transaction:false\nSELECT 1;\nSELECT * FROM missing;";
+    let sql = "-- migrate:up\n-- migrate:down\nSELECT 1;\n-- migrate:up transaction:false\nSELECT \
+         1;\nSELECT * FROM missing;";
     refuses(
         &[("1_a.sql", sql)],
         &["1_a.sql:6:", "SELECT * FROM missing;"],

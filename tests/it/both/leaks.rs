@@ -10,15 +10,18 @@ use sqlx::Row;
 
 use super::*;
 
-/// What an engine's part of the property test supplies. In all SQL, `#` stands for a table's number.
+/// What an engine's part of the property test supplies. In all SQL, `#` stands for a table's
+/// number.
 pub struct Mischief {
-    /// One of these makes each table `t#`, with columns `id`, `parent` and `n`. `^` is an earlier table's number.
+    /// One of these makes each table `t#`, with columns `id`, `parent` and `n`. `^` is an earlier
+    /// table's number.
     pub tables: &'static [&'static str],
     /// Each of these may be added to a table.
     pub extras: &'static [&'static str],
     pub always: &'static str,
     pub deeds: &'static [&'static str],
-    /// The engine's own shapes of writes to `t#`. `{row}` is a condition on `t#`, and `{key}` one on `picks p`.
+    /// The engine's own shapes of writes to `t#`. `{row}` is a condition on `t#`, and `{key}` one
+    /// on `picks p`.
     pub writes: &'static [&'static str],
     /// Runs the statements `{}` so that the server's counters do not move.
     pub uncounted: &'static str,
@@ -44,14 +47,18 @@ const WRITES: &[&str] = &[
 const SHAPES: &[&str] = &[
     "UPDATE t# SET n = 20 WHERE {row}",
     "UPDATE t# SET n = 21 WHERE {row} AND id IN (SELECT target FROM picks p WHERE {key})",
-    "UPDATE t# SET n = 22 WHERE {row} AND EXISTS (SELECT 1 FROM picks p WHERE p.target = t#.id AND {key})",
+    "UPDATE t# SET n = 22 WHERE {row} AND EXISTS (SELECT 1 FROM picks p WHERE p.target = t#.id \
+     AND {key})",
     "UPDATE t# SET n = (SELECT 22 + MAX(target) FROM picks p WHERE {key}) WHERE {row}",
-    "WITH c AS (SELECT target FROM picks p WHERE {key}) UPDATE t# SET n = 24 WHERE {row} AND id IN (SELECT target FROM c)",
+    "WITH c AS (SELECT target FROM picks p WHERE {key}) UPDATE t# SET n = 24 WHERE {row} AND id \
+     IN (SELECT target FROM c)",
     "UPDATE picked# SET n = 25 WHERE id > 0",
     "DELETE FROM t# WHERE {row}",
     "DELETE FROM t# WHERE {row} AND id IN (SELECT target FROM picks p WHERE {key})",
-    "DELETE FROM t# WHERE {row} AND EXISTS (SELECT 1 FROM picks p WHERE p.target = t#.id AND {key})",
-    "DELETE FROM t# WHERE {row} AND NOT EXISTS (SELECT 1 FROM picks p WHERE p.target = t#.id + 9 AND {key})",
+    "DELETE FROM t# WHERE {row} AND EXISTS (SELECT 1 FROM picks p WHERE p.target = t#.id AND \
+     {key})",
+    "DELETE FROM t# WHERE {row} AND NOT EXISTS (SELECT 1 FROM picks p WHERE p.target = t#.id + 9 \
+     AND {key})",
     "INSERT INTO t# (n) SELECT target FROM picks p WHERE {key}",
     "INSERT INTO t# (n) SELECT t#.n FROM t# JOIN picks p ON p.target = t#.id WHERE {row} AND {key}",
 ];
@@ -63,7 +70,8 @@ const KEY_CONDITIONS: &[&str] = &["p.pick = 1", "p.code = 'a'", "p.target = 1", 
 const PICKS: &str = "
     CREATE TABLE picks (pick int PRIMARY KEY, code varchar(9) UNIQUE, target int);
     INSERT INTO picks VALUES (1, 'a', 1), (2, 'b', 2);";
-const VIEW: &str = "CREATE VIEW picked# AS SELECT id, n FROM t# WHERE id IN (SELECT target FROM picks WHERE code = 'a')";
+const VIEW: &str = "CREATE VIEW picked# AS SELECT id, n FROM t# WHERE id IN (SELECT target FROM \
+     picks WHERE code = 'a')";
 
 /// Every shape of write with every pair of conditions.
 fn shaped_writes(mischief: &Mischief) -> Vec<String> {
@@ -117,7 +125,8 @@ async fn state(race: &Race<Db>, mischief: &Mischief) -> String {
 
 fn schema(random: &mut fastrand::Rng, mischief: &Mischief) -> String {
     let mut sql = format!(
-        "CREATE TABLE digits (n int); INSERT INTO digits VALUES (1), (2), (3), (4), (5), (6), (7); {PICKS} {};",
+        "CREATE TABLE digits (n int); INSERT INTO digits VALUES (1), (2), (3), (4), (5), (6), \
+         (7); {PICKS} {};",
         mischief.always
     );
     let mut seeded = Vec::new();
@@ -137,7 +146,10 @@ fn schema(random: &mut fastrand::Rng, mischief: &Mischief) -> String {
             } else {
                 "NULL"
             };
-            parts.push(format!("INSERT INTO t# (parent, n) VALUES ({parent}, 3), ({parent}, 1), (NULL, 2); UPDATE t# SET n = 4 WHERE id = 1"));
+            parts.push(format!(
+                "INSERT INTO t# (parent, n) VALUES ({parent}, 3), ({parent}, 1), \
+                 (NULL, 2); UPDATE t# SET n = 4 WHERE id = 1"
+            ));
         }
         parts.extend(
             mischief
@@ -200,7 +212,8 @@ fn commit_and_be_killed(schema: &str, deeds: &[String]) -> String {
     database.expect("the process failed")
 }
 
-/// The state of the database `name`. Until the server has ended its last lease, the others that come are held.
+/// The state of the database `name`. Until the server has ended its last lease, the others that
+/// come are held.
 fn state_of(name: &str, schema: &str, mischief: &Mischief) -> String {
     let found = RefCell::new(String::new());
     empty().schema(schema).run(async |race| {
@@ -418,7 +431,8 @@ fn a_schema_change_is_not_forgotten_when_the_lease_changes_hands() {
 #[test]
 fn rows_keep_their_order_over_hundreds_of_resets() {
     let jobs = unused("CREATE TABLE jobs (n int); INSERT INTO jobs VALUES (3), (1), (2)");
-    let work = "UPDATE jobs SET n = 4 WHERE n = 3; INSERT INTO jobs VALUES (5); UPDATE jobs SET n = 6 WHERE n = 1";
+    let work = "UPDATE jobs SET n = 4 WHERE n = 3; INSERT INTO jobs VALUES (5); UPDATE jobs SET n \
+         = 6 WHERE n = 1";
     leaves_no_trace(
         jobs,
         200,

@@ -79,7 +79,8 @@ async fn look_up(client: &Client, n: u32) -> Option<i64> {
 #[derive(Default)]
 struct Shared {
     mutex: Mutex<()>,
-    /// Lets the second request start, late in the first one's look-ups. From their start it would have 20,000 orders.
+    /// Lets the second request start, late in the first one's look-ups. From their start it would
+    /// have 20,000 orders.
     late: Notify,
 }
 
@@ -199,7 +200,8 @@ fn check(way: Way, between: Between) {
     assert!(found.contains("an update was lost"), "{found}");
     assert_eq!(explore(buggy), Err(found));
 
-    // Every way to merge the two requests' statements, and one run that shows where reduction must be given up.
+    // Every way to merge the two requests' statements, and one run that shows where reduction must
+    // be given up.
     let runs = match between {
         Between::Mutex => 16 + 1,
         Between::NestedSpawn => 20 + 1,

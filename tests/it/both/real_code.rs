@@ -1,4 +1,5 @@
-//! Code that is more than a list of statements. Each shape has its bug found, and passes and ends without it.
+//! Code that is more than a list of statements. Each shape has its bug found, and passes and ends
+//! without it.
 
 use std::sync::Arc;
 

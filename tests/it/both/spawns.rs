@@ -1,4 +1,5 @@
-//! What an actor starts with `tokio::spawn` is the actor's: its statements, its panics, its death and its last work.
+//! What an actor starts with `tokio::spawn` is the actor's: its statements, its panics, its death
+//! and its last work.
 
 use std::sync::Arc;
 

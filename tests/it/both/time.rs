@@ -1,6 +1,7 @@
 //! Sleeps, timeouts and polling loops under `explore`.
 //!
-//! The sleeps here are far longer than the test's timeout, so a test that passes has not waited for them.
+//! The sleeps here are far longer than the test's timeout, so a test that passes has not waited for
+//! them.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

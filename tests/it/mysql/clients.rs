@@ -66,7 +66,8 @@ impl Blocking {
     }
 }
 
-/// One of MySQL's programs, logged in to the server of `url`. The database is not among its arguments yet.
+/// One of MySQL's programs, logged in to the server of `url`. The database is not among its
+/// arguments yet.
 pub fn program(name: &str, url: &str) -> Command {
     let mut command = Command::new(server_program("RACE_MYSQL_BIN", name));
     let url = Opts::from_url(url).unwrap();

@@ -155,7 +155,8 @@ fn tests_whose_routines_take_locks_take_turns() {
     let test = || {
         bank().schema(ROUTINE).run(async |race| {
             assert!(!inside.swap(true, Ordering::SeqCst));
-            // The threads may happen to come one after another, but then too the turn must have been taken.
+            // The threads may happen to come one after another, but then too the turn must have
+            // been taken.
             assert_eq!(
                 number(race.pool(), "SELECT IS_FREE_LOCK('race_shared_lock_names')").await,
                 0

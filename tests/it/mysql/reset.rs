@@ -6,18 +6,23 @@ use super::clients::{database_of, program};
 
 pub const MISCHIEF: Mischief = Mischief {
     tables: &[
-        "CREATE TABLE t# (id int AUTO_INCREMENT PRIMARY KEY, parent int, n int, FOREIGN KEY (parent) REFERENCES t^ (id) ON DELETE CASCADE ON UPDATE CASCADE)",
-        "CREATE TABLE t# (id int AUTO_INCREMENT PRIMARY KEY, parent int, n int, twice int AS (n * 2) STORED, FOREIGN KEY (parent) REFERENCES t^ (id) ON DELETE SET NULL)",
+        "CREATE TABLE t# (id int AUTO_INCREMENT PRIMARY KEY, parent int, n int, FOREIGN KEY \
+         (parent) REFERENCES t^ (id) ON DELETE CASCADE ON UPDATE CASCADE)",
+        "CREATE TABLE t# (id int AUTO_INCREMENT PRIMARY KEY, parent int, n int, twice int AS (n * \
+         2) STORED, FOREIGN KEY (parent) REFERENCES t^ (id) ON DELETE SET NULL)",
         r"CREATE TABLE t# (id int AUTO_INCREMENT PRIMARY KEY, parent int, n int, odd varchar(20) DEFAULT 'it''s \\ 世界', f float DEFAULT 0.1234567,
           j json DEFAULT ('[1]'), b varbinary(2) DEFAULT 0x00ff, e enum('a', 'b') DEFAULT 'b', bits bit(3) DEFAULT 5, at timestamp(3) DEFAULT '2020-01-02 03:04:05.678')",
     ],
     extras: &[
-        "CREATE TRIGGER updated# AFTER UPDATE ON t# FOR EACH ROW INSERT INTO audit (what) VALUES ('update')",
-        "CREATE TRIGGER inserted# AFTER INSERT ON t# FOR EACH ROW INSERT INTO audit (what) VALUES ('insert')",
+        "CREATE TRIGGER updated# AFTER UPDATE ON t# FOR EACH ROW INSERT INTO audit (what) VALUES \
+         ('update')",
+        "CREATE TRIGGER inserted# AFTER INSERT ON t# FOR EACH ROW INSERT INTO audit (what) VALUES \
+         ('insert')",
         "CREATE INDEX by_n ON t# (n)",
         "ALTER TABLE t# AUTO_INCREMENT = 500",
     ],
-    always: "CREATE TABLE audit (id int AUTO_INCREMENT PRIMARY KEY, what text); CREATE PROCEDURE widen() ALTER TABLE audit ADD extra int",
+    always: "CREATE TABLE audit (id int AUTO_INCREMENT PRIMARY KEY, what text); CREATE PROCEDURE \
+         widen() ALTER TABLE audit ADD extra int",
     deeds: &[
         "CALL widen()",
         "PREPARE p FROM 'ALTER TABLE t# ADD extra int'; EXECUTE p",
@@ -26,7 +31,8 @@ pub const MISCHIEF: Mischief = Mischief {
         "CREATE TEMPORARY TABLE t# (n int)",
         "ALTER TABLE audit AUTO_INCREMENT = 900",
         "BEGIN; INSERT INTO audit (what) VALUES ('undone'); ROLLBACK",
-        "SET @mine = 1, foreign_key_checks = 0, transaction_isolation = 'SERIALIZABLE', autocommit = 0, NAMES latin1",
+        "SET @mine = 1, foreign_key_checks = 0, transaction_isolation = 'SERIALIZABLE', \
+         autocommit = 0, NAMES latin1",
         "SELECT GET_LOCK('mine', 0)",
         "LOCK TABLES audit WRITE",
     ],
@@ -40,15 +46,18 @@ pub const MISCHIEF: Mischief = Mischief {
         "DELETE t# FROM t# JOIN picks p ON p.target = t#.id WHERE {row} AND {key}",
         "DELETE FROM t# USING t#, picks p WHERE {row} AND {key}",
         "REPLACE INTO t# (id, n) SELECT target, 35 FROM picks p WHERE {key}",
-        "INSERT INTO t# (id, n) SELECT target, 0 FROM picks p WHERE {key} ON DUPLICATE KEY UPDATE n = 36",
+        "INSERT INTO t# (id, n) SELECT target, 0 FROM picks p WHERE {key} ON DUPLICATE KEY UPDATE \
+         n = 36",
         "LOCK TABLES t# WRITE; DELETE t# FROM t# WHERE {row}; UNLOCK TABLES",
     ],
     uncounted: "UPDATE performance_schema.threads SET INSTRUMENTED = 'NO' WHERE PROCESSLIST_ID = CONNECTION_ID(); {};
         UPDATE performance_schema.threads SET INSTRUMENTED = 'YES' WHERE PROCESSLIST_ID = CONNECTION_ID()",
     probes: &[
-        "SET information_schema_stats_expiry = 0; SELECT TABLE_NAME, NULLIF(AUTO_INCREMENT, 1) FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() ORDER BY 1",
+        "SET information_schema_stats_expiry = 0; SELECT TABLE_NAME, NULLIF(AUTO_INCREMENT, 1) \
+         FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() ORDER BY 1",
         "SELECT COUNT(*) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()",
-        "SELECT @mine, @@sql_mode, @@foreign_key_checks, @@transaction_isolation, @@autocommit, @@character_set_client, IS_FREE_LOCK('mine'), LAST_INSERT_ID()",
+        "SELECT @mine, @@sql_mode, @@foreign_key_checks, @@transaction_isolation, @@autocommit, \
+         @@character_set_client, IS_FREE_LOCK('mine'), LAST_INSERT_ID()",
         "SELECT (SELECT COUNT(*) FROM audit), (SELECT COUNT(id) FROM t3)",
     ],
     dump: |url| {
@@ -72,7 +81,8 @@ fn a_used_database_dumps_like_a_new_one() {
 const SHOP: &str = "
     CREATE TABLE users (id int PRIMARY KEY, email varchar(50) UNIQUE); INSERT INTO users VALUES (1, 'a@x');
     CREATE TABLE wallets (id int PRIMARY KEY, owner int, balance int, KEY (owner)); INSERT INTO wallets VALUES (1, 1, 100);";
-const SPEND: &str = "UPDATE wallets w JOIN users u ON u.id = w.owner SET balance = balance - 70 WHERE email = 'a@x'";
+const SPEND: &str = "UPDATE wallets w JOIN users u ON u.id = w.owner SET balance = balance - 70 \
+     WHERE email = 'a@x'";
 
 /// If the first run spent the money for good, no later order could show the overdraft.
 #[test]
@@ -120,7 +130,8 @@ fn a_joined_write_is_undone_behind_a_routine_a_trigger_or_a_cascade() {
 /// TRUNCATE gives a table a new id.
 #[test]
 fn a_table_that_was_only_locked_is_not_reloaded() {
-    let look = "SELECT TABLE_ID FROM information_schema.INNODB_TABLES WHERE NAME LIKE CONCAT(DATABASE(), '/%') ORDER BY 1";
+    let look = "SELECT TABLE_ID FROM information_schema.INNODB_TABLES WHERE NAME LIKE \
+         CONCAT(DATABASE(), '/%') ORDER BY 1";
     leaves_no_trace(
         unused(BANK),
         3,

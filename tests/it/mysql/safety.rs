@@ -175,7 +175,8 @@ fn what_only_looks_like_another_database_is_allowed() {
         "CREATE TABLE {} (id int PRIMARY KEY, n int, at date)",
         "INSERT INTO {} VALUES (1, 1, NULL) ON DUPLICATE KEY UPDATE {}.n = {}.n + 1",
         "UPDATE {} SET {}.n = 2, {}.at = NULL WHERE {}.id = 1",
-        "SELECT {}.*, EXTRACT(YEAR FROM {}.at) FROM {} JOIN accounts ON {}.id = accounts.id ORDER BY n, {}.id",
+        "SELECT {}.*, EXTRACT(YEAR FROM {}.at) FROM {} JOIN accounts ON {}.id = accounts.id ORDER \
+         BY n, {}.id",
         "SELECT STRAIGHT_JOIN {}.balance FROM accounts AS {} USE INDEX (PRIMARY) WHERE ({}.id = 1)",
         "CREATE VIEW seen AS SELECT {}.n FROM accounts JOIN {} ON {}.id = accounts.id",
         "DELETE {} FROM {} WHERE {}.id = 1",

@@ -65,8 +65,10 @@ fn a_migration_can_stay_outside_a_transaction() {
 fn each_tools_way_to_stay_outside_a_transaction_works() {
     let table = "CREATE TABLE t (n int);";
     let one = "CREATE INDEX CONCURRENTLY i ON t (n);";
-    // Only a marker can tell that this needs it: the new value cannot be used in the transaction that adds it.
-    let enums = "CREATE TYPE e AS ENUM (); COMMIT; ALTER TYPE e ADD VALUE 'a;'; CREATE INDEX i ON t (n) WHERE 'a;'::e IS NULL;";
+    // Only a marker can tell that this needs it: the new value cannot be used in the transaction
+    // that adds it.
+    let enums = "CREATE TYPE e AS ENUM (); COMMIT; ALTER TYPE e ADD VALUE 'a;'; CREATE INDEX i ON \
+         t (n) WHERE 'a;'::e IS NULL;";
     let two = format!("{one}\n-- and; another\nCREATE UNIQUE INDEX CONCURRENTLY j ON t (n)");
     let layouts: [&[(&str, &str)]; 8] = [
         &[
@@ -140,18 +142,32 @@ fn a_migration_may_set_the_search_path() {
             ("2_b.sql", "CREATE TABLE b (n int)"),
             ("seeds/b.sql", "INSERT INTO b VALUES (1)"),
         ]);
-        migrating(&dir).fixture(dir.path().join("seeds/b.sql")).run(async |race| {
-            let schemas = "SELECT string_agg(schemaname, ',') FROM pg_tables WHERE tablename = '_sqlx_migrations'";
-            assert_eq!(corpus::first_value(race.pool(), schemas).await.unwrap().unwrap(), "public");
-            assert_eq!(number(race.pool(), "SELECT count(*) FROM app.b").await, 1);
-            sqlx::migrate::Migrator::new(dir.path()).await.unwrap().run(race.pool()).await
-        });
+        migrating(&dir)
+            .fixture(dir.path().join("seeds/b.sql"))
+            .run(async |race| {
+                let schemas = "SELECT string_agg(schemaname, ',') FROM pg_tables WHERE tablename = \
+                 '_sqlx_migrations'";
+                assert_eq!(
+                    corpus::first_value(race.pool(), schemas)
+                        .await
+                        .unwrap()
+                        .unwrap(),
+                    "public"
+                );
+                assert_eq!(number(race.pool(), "SELECT count(*) FROM app.b").await, 1);
+                sqlx::migrate::Migrator::new(dir.path())
+                    .await
+                    .unwrap()
+                    .run(race.pool())
+                    .await
+            });
     }
 }
 
 #[test]
 fn a_fixture_gets_the_search_path_that_a_migration_gave_the_database() {
-    let set = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET search_path = app', current_database()); END $$";
+    let set = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET search_path = app', \
+         current_database()); END $$";
     let dir = folder(&[(
         "1_a.sql",
         &format!("CREATE SCHEMA app; CREATE TABLE app.a (n int); {set}"),

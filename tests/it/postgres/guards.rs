@@ -18,14 +18,23 @@ fn each_advisory_function_answers_as_usual_and_locks_nothing() {
         bank().guard(function).run(async |race| {
             let mut tx = race.actor("app").pool().begin().await.unwrap();
             let sql = format!(
-                "SELECT {function} FROM (SELECT pg_catalog.{function}(hashtext('a,b'))) one, {function}(1, 2) AS two"
+                "SELECT {function} FROM (SELECT pg_catalog.{function}(hashtext('a,b'))) one, \
+                 {function}(1, 2) AS two"
             );
-            assert_eq!(corpus::first_value(&mut *tx, &sql).await.unwrap().unwrap(), answer);
+            assert_eq!(
+                corpus::first_value(&mut *tx, &sql).await.unwrap().unwrap(),
+                answer
+            );
             let sql = format!("SELECT {function}($1)");
-            sqlx::query(sqlx::AssertSqlSafe(sql)).bind(5_i64).execute(&mut *tx).await.unwrap();
+            sqlx::query(sqlx::AssertSqlSafe(sql))
+                .bind(5_i64)
+                .execute(&mut *tx)
+                .await
+                .unwrap();
             let locks = number(
                 &mut *tx,
-                "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()",
+                "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = \
+                 pg_backend_pid()",
             )
             .await;
             seen.borrow_mut().push(locks);
@@ -133,7 +142,8 @@ fn a_holder_keeps_the_guard_inside_a_function() {
 
 #[test]
 fn an_isolation_level_that_is_the_databases_default() {
-    let default = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database()); END $$";
+    let default = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET \
+         default_transaction_isolation = serializable', current_database()); END $$";
     bank()
         .schema(default)
         .explore(Default::default())

@@ -31,7 +31,8 @@ const SERIALIZABLE: &str = "BEGIN ISOLATION LEVEL SERIALIZABLE";
 /// The parameter of a statement that has one.
 const PARAM: &str = "$1";
 /// Counts the connections of the database `{}` that are in a statement or a transaction.
-const AT_WORK: &str = "SELECT count(*) FROM pg_stat_activity WHERE datname = '{}' AND state <> 'idle' AND backend_type = 'client backend'";
+const AT_WORK: &str = "SELECT count(*) FROM pg_stat_activity WHERE datname = '{}' AND state <> \
+     'idle' AND backend_type = 'client backend'";
 
 /// A client of tokio-postgres, whose connection is driven by a task of its own.
 async fn other_driver(url: &str) -> crate::support::Client {

@@ -52,7 +52,8 @@ impl Raw {
         raw
     }
 
-    /// Sends the messages in one write, and reads up to the next one with the tag `last`. Gives the tags.
+    /// Sends the messages in one write, and reads up to the next one with the tag `last`. Gives the
+    /// tags.
     async fn exchange_until(&mut self, messages: &[Vec<u8>], last: char) -> String {
         self.0.write_all(&messages.concat()).await.unwrap();
         let mut tags = String::new();

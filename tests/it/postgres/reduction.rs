@@ -55,7 +55,8 @@ const EXTRAS: &[&str] = &[
     "CREATE TRIGGER t AFTER INSERT ON inbox FOR EACH ROW EXECUTE FUNCTION forward()",
     "CREATE TRIGGER t BEFORE INSERT ON inbox FOR EACH ROW EXECUTE FUNCTION forward()",
     "CREATE RULE r AS ON INSERT TO inbox DO ALSO UPDATE parent SET n = n * 3 + NEW.n WHERE id = 2",
-    "CREATE CONSTRAINT TRIGGER t AFTER INSERT ON inbox INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION forward()",
+    "CREATE CONSTRAINT TRIGGER t AFTER INSERT ON inbox INITIALLY DEFERRED FOR EACH ROW EXECUTE \
+     FUNCTION forward()",
     "CREATE OR REPLACE FUNCTION peek() RETURNS int LANGUAGE plpgsql AS
      $$ DECLARE v int; BEGIN BEGIN v := (SELECT sum(n) FROM parent); RAISE 'x'; EXCEPTION WHEN OTHERS THEN RETURN v; END; END $$",
 ];
@@ -127,7 +128,8 @@ fn program(random: &mut fastrand::Rng, actor: usize, longest: usize) -> Vec<Stri
     .concat()
 }
 
-/// All that the actors can see and leave behind, and whether the search was sure of having covered it.
+/// All that the actors can see and leave behind, and whether the search was sure of having covered
+/// it.
 fn outcomes(extra: &str, programs: &[Vec<String>], reduce: bool) -> (BTreeSet<String>, bool, u64) {
     let all = RefCell::new(BTreeSet::new());
     let summary = bank()
@@ -255,7 +257,8 @@ fn a_function_that_the_body_creates_can_hide_its_tables_too() {
     assert_eq!(seen.take(), [(0, 0), (0, 2), (2, 2)].into());
 }
 
-/// An outbox's reader skips what is newer than the oldest open transaction, whichever tables that one has touched.
+/// An outbox's reader skips what is newer than the oldest open transaction, whichever tables that
+/// one has touched.
 #[test]
 fn steps_that_read_transaction_ids_are_not_reduced_away() {
     const OUTBOX: &str = "CREATE TABLE outbox (tx int8 DEFAULT txid_current());";
@@ -289,7 +292,8 @@ fn steps_that_read_transaction_ids_are_not_reduced_away() {
 #[test]
 fn the_order_of_transaction_ids_in_two_tables_is_not_reduced_away() {
     let seen = RefCell::new(BTreeSet::new());
-    let schema = "CREATE TABLE a (tx xid8 DEFAULT pg_current_xact_id()); CREATE TABLE b (LIKE a INCLUDING DEFAULTS)";
+    let schema = "CREATE TABLE a (tx xid8 DEFAULT pg_current_xact_id()); CREATE TABLE b (LIKE a \
+         INCLUDING DEFAULTS)";
     bank()
         .schema(schema)
         .explore(Explore::all())

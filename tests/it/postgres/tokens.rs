@@ -1,4 +1,5 @@
-//! Replay tokens that the first release printed. Users keep them, so each must find its failure in every later one.
+//! Replay tokens that the first release printed. Users keep them, so each must find its failure in
+//! every later one.
 
 use std::sync::Arc;
 use std::time::Duration;

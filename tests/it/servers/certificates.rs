@@ -5,8 +5,9 @@ use std::process::Command;
 
 use super::process::{hand_over, run_to_end};
 
-/// Writes `<name>.crt` and `<name>.key` for `ca`, `server`, `client`, `old` (X.509 version 1) and `other` (a second
-/// authority). The server's is for `localhost` alone, and the client's for the user `holder`.
+/// Writes `<name>.crt` and `<name>.key` for `ca`, `server`, `client`, `old` (X.509 version 1) and
+/// `other` (a second authority). The server's is for `localhost` alone, and the client's for the
+/// user `holder`.
 pub fn issue(dir: &Path) {
     let openssl = |line: String| {
         run_to_end(
@@ -33,7 +34,8 @@ pub fn issue(dir: &Path) {
     ] {
         request(name, subject, "-out request");
         openssl(format!(
-            "x509 -req -in request -CA ca.crt -CAkey ca.key -CAcreateserial -days 2 -out {name}.crt{extensions}"
+            "x509 -req -in request -CA ca.crt -CAkey ca.key -CAcreateserial -days 2 -out \
+             {name}.crt{extensions}"
         ));
     }
     for file in ["ca.crt", "server.crt", "server.key", "old.crt", "old.key"] {

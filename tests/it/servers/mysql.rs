@@ -31,19 +31,22 @@ const USER: &str = "SELECT SUBSTRING_INDEX(CURRENT_USER(), '@', 1)";
 const DATABASES: &str = "SHOW DATABASES";
 const DATA_DIR: &str = "SELECT @@datadir";
 const HAS_TCP: &str = "SELECT NOT @@skip_networking";
-const IS_ENCRYPTED: &str = "SELECT CONNECTION_TYPE = 'SSL/TLS' FROM performance_schema.threads WHERE PROCESSLIST_ID = CONNECTION_ID()";
+const IS_ENCRYPTED: &str = "SELECT CONNECTION_TYPE = 'SSL/TLS' FROM performance_schema.threads \
+     WHERE PROCESSLIST_ID = CONNECTION_ID()";
 const SESSIONS: &str =
     "SELECT COALESCE(INFO, '') FROM information_schema.PROCESSLIST WHERE USER = '{}'";
 const SLEEP: &str = "(SELECT SLEEP(5)) AS nap";
 const CHECKSUM: &str = "HEX(checksum)";
 
-/// How many locks open transactions hold. It only names `innodb_trx`, which is a copy that may be 0.1 s old.
+/// How many locks open transactions hold. It only names `innodb_trx`, which is a copy that may be
+/// 0.1 s old.
 const OPEN_TRANSACTIONS: &str = "
     SELECT COUNT(*) FROM performance_schema.data_locks
      WHERE EXISTS (SELECT COUNT(*) FROM information_schema.innodb_trx)";
 const MAY_SEE_TRANSACTIONS: &str = "GRANT PROCESS ON *.* TO {}";
 /// The connections of the tests that wait to be alone, or are.
-const WAITERS: &str = "SELECT OBJECT_NAME FROM performance_schema.metadata_locks WHERE OBJECT_NAME LIKE 'race_claim_2%'";
+const WAITERS: &str = "SELECT OBJECT_NAME FROM performance_schema.metadata_locks WHERE \
+     OBJECT_NAME LIKE 'race_claim_2%'";
 const HORIZON_SCHEMAS: &[&str] = &[
     "CREATE VIEW oldest AS SELECT MIN(trx_started) AS started FROM information_schema.innodb_trx",
     "CREATE PROCEDURE oldest() SELECT MIN(trx_started) FROM information_schema.innodb_trx",

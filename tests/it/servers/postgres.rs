@@ -35,15 +35,18 @@ const DATA_DIR: &str = "SHOW data_directory";
 const HAS_TCP: &str = "SELECT (current_setting('listen_addresses') <> '')::int::text";
 const IS_ENCRYPTED: &str = "SELECT ssl::int::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
 /// The statement of each connection of the user `{}`, which is empty if it is idle.
-const SESSIONS: &str = "SELECT CASE state WHEN 'active' THEN query ELSE '' END FROM pg_stat_activity WHERE usename = '{}'";
+const SESSIONS: &str = "SELECT CASE state WHEN 'active' THEN query ELSE '' END FROM \
+     pg_stat_activity WHERE usename = '{}'";
 const SLEEP: &str = "pg_sleep(5)";
 const CHECKSUM: &str = "encode(checksum, 'hex')";
 
 /// 0 unless another transaction that has written is open on the server.
-const OPEN_TRANSACTIONS: &str = "SELECT (pg_current_xact_id()::text::int8 - pg_snapshot_xmin(pg_current_snapshot())::text::int8)::text";
+const OPEN_TRANSACTIONS: &str = "SELECT (pg_current_xact_id()::text::int8 - \
+     pg_snapshot_xmin(pg_current_snapshot())::text::int8)::text";
 const MAY_SEE_TRANSACTIONS: &str = "SELECT '{}'";
 /// The connections of the tests that wait to be alone, or are.
-const WAITERS: &str = "SELECT pid::text FROM pg_locks WHERE locktype = 'advisory' AND classid = 1918985061 AND objid = 2";
+const WAITERS: &str = "SELECT pid::text FROM pg_locks WHERE locktype = 'advisory' AND classid = \
+     1918985061 AND objid = 2";
 const HORIZON_SCHEMAS: &[&str] = &[
     "CREATE VIEW horizon AS SELECT txid_snapshot_xmin(txid_current_snapshot())",
     "CREATE VIEW ages AS SELECT age(a.xmin) FROM accounts a",
@@ -51,7 +54,8 @@ const HORIZON_SCHEMAS: &[&str] = &[
     "CREATE TABLE events (seen pg_snapshot DEFAULT pg_current_snapshot())",
     "CREATE DOMAIN seen AS pg_snapshot DEFAULT pg_current_snapshot()",
     "CREATE FUNCTION horizon() RETURNS pg_snapshot RETURN pg_current_snapshot()",
-    "CREATE FUNCTION horizon() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN PG_CURRENT_SNAPSHOT(); END'",
+    "CREATE FUNCTION horizon() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN \
+     PG_CURRENT_SNAPSHOT(); END'",
     "CREATE POLICY settled ON log USING (n < txid_snapshot_xmin(txid_current_snapshot()))",
 ];
 
@@ -329,9 +333,12 @@ fn pgbouncer_is_refused(server: &Server) {
         format!("\"pooled\" \"{PASSWORD}\"\n"),
     )
     .unwrap();
-    // Told to ignore the harness's settings, it lets the harness in, and only its pooling gives it away.
-    let lenient = "ignore_startup_parameters = options, client_min_messages, IntervalStyle, extra_float_digits, jit, \
-        default_transaction_isolation, default_transaction_read_only, idle_session_timeout, lock_timeout, \
+    // Told to ignore the harness's settings, it lets the harness in, and only its pooling gives it
+    // away.
+    let lenient = "ignore_startup_parameters = options, client_min_messages, IntervalStyle, \
+         extra_float_digits, jit, \
+        default_transaction_isolation, default_transaction_read_only, idle_session_timeout, \
+        lock_timeout, \
         row_security, statement_timeout, stats_fetch_consistency, synchronous_commit";
     for mode in [
         "session".to_owned(),
@@ -342,8 +349,10 @@ fn pgbouncer_is_refused(server: &Server) {
     ] {
         let port = Port::reserve();
         let settings = format!(
-            "[databases]\n* = host=127.0.0.1 port={own}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\n\
-             unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users.txt\npool_mode = {mode}\n",
+            "[databases]\n* = host=127.0.0.1 port={own}\n[pgbouncer]\nlisten_addr = \
+             127.0.0.1\nlisten_port = {}\n\
+             unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users.txt\npool_mode = \
+             {mode}\n",
             port.number
         );
         std::fs::write(server.file("pooler.ini"), settings).unwrap();

@@ -68,7 +68,8 @@ impl Project {
             .env("HOME", self.dir.path())
             .env("TMPDIR", self.temp());
         command.env("PART", part).envs(environment.iter().copied());
-        // SAFETY: one system call. A shell's background job would otherwise pass on that it ignores SIGINT.
+        // SAFETY: one system call. A shell's background job would otherwise pass on that it ignores
+        // SIGINT.
         unsafe {
             command.pre_exec(|| {
                 libc::signal(libc::SIGINT, libc::SIG_DFL);

@@ -82,7 +82,8 @@ async fn charge_waits_for_a_holder_written_by_hand(
     Ok(())
 }
 
-/// A timeout would not satisfy `should_panic`, so the failure is the holder's own error and comes at once.
+/// A timeout would not satisfy `should_panic`, so the failure is the holder's own error and comes
+/// at once.
 #[race_test]
 #[should_panic(expected = "function lock_billing(integer) does not exist")]
 async fn a_holder_that_fails_gives_its_own_error(race: Race, acquired: Gate, release: Gate) {

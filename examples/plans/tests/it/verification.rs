@@ -71,7 +71,8 @@ async fn a_code_expires_with_its_window(
     Ok(())
 }
 
-/// The second request waits on a mutex, which the database cannot show. The counter says that it got that far.
+/// The second request waits on a mutex, which the database cannot show. The counter says that it
+/// got that far.
 #[race_test(fixtures("user_and_plan"), guards("NOT last_code_window <=> ?" => "? IS NOT NULL"))]
 async fn a_double_tap_sends_one_text(
     race: Race<MySql>,

@@ -1,4 +1,5 @@
-//! Tests that need the server to themselves: for its connections, or because they read its open transactions.
+//! Tests that need the server to themselves: for its connections, or because they read its open
+//! transactions.
 
 use std::cell::Cell;
 use std::sync::{Barrier, mpsc};

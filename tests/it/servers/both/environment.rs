@@ -120,7 +120,8 @@ fn doubt(server: &Server) {
     let line = child.passes().says("race-test: it::child");
     assert_eq!(
         line,
-        "passed, but may have missed orders: a task was cancelled while it waited for a stub's answer"
+        "passed, but may have missed orders: a task was cancelled while it waited for a stub's \
+         answer"
     );
 }
 
@@ -175,8 +176,10 @@ fn replay(server: &Server) {
 fn sqlx_toml(server: &Server) {
     let (project, url) = (project(), server.user("configured"));
     let start = |query: &str| project.start("ask", &[(URL, &url), ("QUERY", query)]);
-    let config = "[common]\r\ndatabase-url-var = 'UNUSED'\r\n[migrate]\r\nmigrations-dir = 'db/my steps'\r\n\
-                  table-name = 'versions'\r\nignored-chars = [' ', \"\\r\"]\r\nunrecognized-sql-files = 'ignore'\r\n\
+    let config = "[common]\r\ndatabase-url-var = 'UNUSED'\r\n[migrate]\r\nmigrations-dir = 'db/my \
+         steps'\r\n\
+                  table-name = 'versions'\r\nignored-chars = [' ', \
+                  \"\\r\"]\r\nunrecognized-sql-files = 'ignore'\r\n\
                   [migrate.defaults]\r\nmigration-type = 'simple'\r\n";
     project.write("sqlx.toml", config);
     start("SELECT 1")

@@ -1,4 +1,5 @@
-//! The server that starts when no URL is set. A TMPDIR of their own gives these processes one of their own.
+//! The server that starts when no URL is set. A TMPDIR of their own gives these processes one of
+//! their own.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};

@@ -38,7 +38,8 @@ impl Proxy {
         }
     }
 
-    /// From now on it takes what it is sent, and passes nothing on. Returns once it has taken something.
+    /// From now on it takes what it is sent, and passes nothing on. Returns once it has taken
+    /// something.
     pub fn freeze(&self) {
         let has_held_back = self.frozen.get_or_init(OnceLock::new);
         wait_until("something is sent to the frozen server", || {

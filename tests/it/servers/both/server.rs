@@ -82,7 +82,8 @@ impl Server {
         std::thread::scope(|scope| scope.spawn(|| runtime().block_on(ask())).join().unwrap())
     }
 
-    /// Creates a user with the least rights that race tests need, and gives its URL. Users share no databases.
+    /// Creates a user with the least rights that race tests need, and gives its URL. Users share no
+    /// databases.
     pub fn user(&self, name: &str) -> String {
         self.user_with_password(name, PASSWORD);
         self.sql(&MAY_CREATE.replace("{}", name));
