@@ -39,7 +39,7 @@ def per_test(label, url, engine, tables):
 
 def latency(label, found):
     row(f"from a statement to its block being seen, {label}", found["observed"], "a 10 ms polling loop", found["polled"])
-    row(f"a statement through the tap, {label}", found["tapped"], "a direct connection", found["direct"])
+    row(f"a statement through the proxy, {label}", found["proxied"], "a direct connection", found["direct"])
 
 
 def each_postgres():

@@ -1,4 +1,4 @@
-//! How soon a block is seen, and what the tap adds to a statement.
+//! How soon a block is seen, and what the proxy adds to a statement.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -18,7 +18,7 @@ macro_rules! latency {
     ($name:ident, $db:ty, $variable:literal, $database:literal, $waiters:literal) => {
         pub fn $name() {
             let times: [RefCell<Vec<Duration>>; 4] = Default::default();
-            let [observed, polled, tapped, direct] = &times;
+            let [observed, polled, proxied, direct] = &times;
             for round in 0..40 {
                 Test::<$db>::new("bench").schema(SCHEMA).run(async |race| {
                     let database: String =
@@ -27,7 +27,7 @@ macro_rules! latency {
                     let url = format!("{}/{database}", server.rsplit_once('/').unwrap().0);
                     let mut own = <$db as sqlx::Database>::Connection::connect(&url).await?;
                     let mut through = race.pool().acquire().await?;
-                    for (connection, times) in [(&mut *through, tapped), (&mut own, direct)] {
+                    for (connection, times) in [(&mut *through, proxied), (&mut own, direct)] {
                         let start = Instant::now();
                         for _ in 0..100 {
                             sqlx::query("SELECT id FROM tally")
@@ -60,7 +60,7 @@ macro_rules! latency {
                     own.close().await
                 });
             }
-            for (name, times) in ["observed", "polled", "tapped", "direct"]
+            for (name, times) in ["observed", "polled", "proxied", "direct"]
                 .into_iter()
                 .zip(times)
             {

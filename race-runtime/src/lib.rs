@@ -9,7 +9,8 @@
 //!
 //! async fn increment(db: &sqlx::PgPool) -> sqlx::Result<()> {
 //!     let mut tx = db.begin().await?;
-//!     let n: i32 = sqlx::query_scalar("SELECT n FROM counter FOR UPDATE").fetch_one(&mut *tx).await?;
+//!     let read = sqlx::query_scalar("SELECT n FROM counter FOR UPDATE");
+//!     let n: i32 = read.fetch_one(&mut *tx).await?;
 //!     sqlx::query("UPDATE counter SET n = $1").bind(n + 1).execute(&mut *tx).await?;
 //!     tx.commit().await
 //! }
@@ -20,7 +21,8 @@
 //!     let bob = race.spawn("bob", async |db| increment(&db).await);
 //!     alice.await?;
 //!     bob.await?;
-//!     assert_eq!(sqlx::query_scalar::<_, i32>("SELECT n FROM counter").fetch_one(race.pool()).await?, 2);
+//!     let n: i32 = sqlx::query_scalar("SELECT n FROM counter").fetch_one(race.pool()).await?;
+//!     assert_eq!(n, 2);
 //!     Ok(())
 //! }
 //! ```

@@ -78,7 +78,8 @@ type Prepare = dyn Fn(Arc<Context>) -> LocalBoxFuture<'static, Result<(), String
 /// ```
 /// use race_runtime::{Test, prelude::*};
 ///
-/// Test::<Postgres>::new("a table starts empty").schema("CREATE TABLE jobs (id int)").run(async |race| {
+/// let test = Test::<Postgres>::new("a table starts empty").schema("CREATE TABLE jobs (id int)");
+/// test.run(async |race| {
 ///     assert!(sqlx::query("SELECT FROM jobs").fetch_all(race.pool()).await.unwrap().is_empty());
 /// });
 /// ```
@@ -296,7 +297,8 @@ impl Options {
     ) -> Result<Summary, Failure> {
         let start = || {
             let settings = Settings::read()?;
-            let (mode, recipe) = (self.mode(&settings)?, self.recipe()?);
+            let mode = self.mode(&settings)?;
+            let recipe = self.recipe()?;
             Ok((
                 Sandbox::lease(&Server::find(dialect, self.server.as_deref())?, recipe)?,
                 mode,

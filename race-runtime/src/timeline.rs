@@ -73,10 +73,8 @@ impl Reply {
 
     /// The same for two replies that look alike.
     pub fn digest(&self) -> Fnv {
-        let (rows, changed) = (
-            self.rows.unwrap_or(0).to_le_bytes(),
-            self.changed.unwrap_or(0).to_le_bytes(),
-        );
+        let rows = self.rows.unwrap_or(0).to_le_bytes();
+        let changed = self.changed.unwrap_or(0).to_le_bytes();
         self.content
             .with(self.error.as_ref().map_or("", |error| &error.state))
             .with(rows)

@@ -112,8 +112,7 @@ fn check_lock(context: &Context, actor: ActorId, place: Place) {
         Ok(true) => return,
         Ok(false) => Fault::new(Blame::Expectation, format!("`{name}` took no lock")).advise(
             "Its statement matched no row, or a try-lock said no. Check that the fixtures have \
-             the row. \
-             To open a transaction without a lock, use `race.begin`.",
+             the row. To open a transaction without a lock, use `race.begin`.",
         ),
         Err(error) => error.into(),
     };

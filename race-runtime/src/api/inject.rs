@@ -44,8 +44,11 @@ pub trait Inject<DB: Engine>: Sized {
     async fn inject(race: &Race<DB>, name: &'static str) -> Self;
 }
 
+/// Implements [`Inject`] for a type, from an expression with the test's `Race` and the name.
 macro_rules! inject {
-    ($([$($generics:tt)*] $engine:ty, $type:ty, |$race:pat_param, $name:pat_param| $make:expr;)*) => {$(
+    ($(
+        [$($generics:tt)*] $engine:ty, $type:ty, |$race:pat_param, $name:pat_param| $make:expr;
+    )*) => {$(
         #[diagnostic::do_not_recommend]
         impl<$($generics)*> Inject<$engine> for $type {
             async fn inject($race: &Race<$engine>, $name: &'static str) -> Self {
@@ -59,8 +62,9 @@ inject! {
     [DB: Engine] DB, Race<DB>, |race, _| race.clone();
     [DB: Engine] DB, Pool<DB>, |race, _| race.pool().clone();
     [DB: Engine] DB, PoolOptions<DB>, |race, _| pools::options(&race.context, ActorId::BODY);
-    [DB: Engine] DB, PoolConnection<DB>, |race, _| {
-        race.pool().acquire().await.unwrap_or_else(|error| race.context.hub.abort(Error::new(error.to_string()).into()))
+    [DB: Engine] DB, PoolConnection<DB>, |race, _| match race.pool().acquire().await {
+        Ok(connection) => connection,
+        Err(error) => race.context.hub.abort(Error::new(error.to_string()).into()),
     };
     [DB: Engine] DB, Observer, |race, _| race.observer();
     [DB: Engine] DB, Gate, |race, name| race.gate(name);
@@ -68,15 +72,21 @@ inject! {
     [DB: Engine] DB, Clock, |race, _| Clock::new(&race.context);
     [DB: Engine, Req, Resp] DB, Stub<Req, Resp>, |race, name| Stub::new(&race.context.hub, name);
     [DB: Engine] DB, (), |_, _| ();
-    [DB: Engine, A: Inject<DB>, B: Inject<DB>] DB, (A, B), |race, name| (A::inject(race, name).await, B::inject(race, name).await);
+    [DB: Engine, A: Inject<DB>, B: Inject<DB>] DB, (A, B), |race, name| {
+        (A::inject(race, name).await, B::inject(race, name).await)
+    };
 }
 
 #[cfg(feature = "postgres")]
 inject! {
-    [] sqlx::Postgres, sqlx::postgres::PgConnectOptions, |race, _| (*race.pool().connect_options()).clone();
+    [] sqlx::Postgres, sqlx::postgres::PgConnectOptions, |race, _| {
+        (*race.pool().connect_options()).clone()
+    };
 }
 
 #[cfg(feature = "mysql")]
 inject! {
-    [] sqlx::MySql, sqlx::mysql::MySqlConnectOptions, |race, _| (*race.pool().connect_options()).clone();
+    [] sqlx::MySql, sqlx::mysql::MySqlConnectOptions, |race, _| {
+        (*race.pool().connect_options()).clone()
+    };
 }

@@ -64,8 +64,7 @@ impl Context {
         let mut run = self.hub.run();
         let fault = if run.actors().named(name).is_some() {
             let fix = "Give each actor a name of its own. For several tasks of one actor, keep \
-                 its `race.actor(..)` \
-                       and spawn from that.";
+                 its `race.actor(..)` and spawn from that.";
             Fault::misuse(format!("there is already an actor named `{name}`"), fix)
         } else if run.actors().iter().count() >= MAX_ACTORS {
             Fault::misuse(

@@ -22,7 +22,8 @@ use crate::ids::ActorId;
 /// #[race_test]
 /// async fn the_job_waits_for_the_lock(race: Race, observer: Observer) {
 ///     let holder = race.hold("holder", "SELECT pg_advisory_xact_lock(1)").await;
-///     let job = race.spawn("job", async |db| sqlx::query("SELECT pg_advisory_xact_lock(1)").execute(&db).await);
+///     let lock = sqlx::query("SELECT pg_advisory_xact_lock(1)");
+///     let job = race.spawn("job", async |db| lock.execute(&db).await);
 ///     observer.blocked(&job).by(&holder).await;
 ///     holder.commit().await.unwrap();
 ///     job.await.unwrap();
@@ -74,7 +75,8 @@ impl<DB: Engine> Race<DB> {
         name: &str,
         query: impl Execute<'q, DB> + 'q,
     ) -> impl Future<Output = Held<DB>> {
-        let (begin, place) = (self.begin(name), Location::caller());
+        let begin = self.begin(name);
+        let place = Location::caller();
         async move { begin.await.lock(query, place).await }
     }
 

@@ -147,7 +147,9 @@ impl Attempt<'_> {
         match sort {
             _ if statement.reply.error.is_some() => self.may_do_anything(statement.conn),
             StepKind::Private if statement.was_in_transaction => {}
-            StepKind::Private => drop(self.open.insert(statement.conn, Touched::default())),
+            StepKind::Private => {
+                self.open.insert(statement.conn, Touched::default());
+            }
             StepKind::Query => {
                 let reply = statement.reply.digest().0.to_le_bytes();
                 self.add_query(
@@ -234,7 +236,7 @@ impl Attempt<'_> {
             .get(id)
             .expect("the connection is open");
         let is_plain = self.are_shown() && conn.is_in_transaction() && self.open.contains_key(&id);
-        let (true, Some(server_id)) = (is_plain, conn.server_id()) else {
+        let Some(server_id) = conn.server_id().filter(|_| is_plain) else {
             self.may_do_anything(id);
             return Ok(());
         };

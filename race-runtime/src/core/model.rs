@@ -12,7 +12,7 @@ use crate::engine::{Blocking, Request, Role, Status, StepKind};
 use crate::ids::RuntimeId;
 use crate::search::toy::{Op, Toy};
 use crate::search::{Footprint, Touched};
-use crate::timeline::{Lock, Params, Reply, Side};
+use crate::timeline::{End, Lock, Params, Reply, Side};
 
 /// What is still to happen for a client.
 #[derive(Clone, Copy, PartialEq)]

@@ -85,7 +85,9 @@ impl Recorder {
 
     pub fn note_conflict(&mut self, conflict: Conflict) {
         match (conflict.reach(), &mut self.open) {
-            (Reach::Search, _) => drop(self.unreducible.get_or_insert(conflict)),
+            (Reach::Search, _) => {
+                self.unreducible.get_or_insert(conflict);
+            }
             (Reach::Step, Some(open)) => open.conflicts_with_all = true,
             (Reach::Step, None) => {}
         }

@@ -191,7 +191,8 @@ impl Run {
             .runtimes
             .iter()
             .find(|runtime| runtime.id == site.runtime)?;
-        let (task, point) = (site.task, site.point);
+        let task = site.task;
+        let point = site.point;
         if self.skips.fruitless_jumps.1 != self.headway() {
             self.skips.fruitless_jumps = (0, self.headway());
         }
@@ -217,7 +218,9 @@ impl Run {
         });
         let (absence, longest) =
             due.find_map(|own| Some((own, self.skippable(own.actor, own.point)?)))?;
-        let (actor, point, cause) = (absence.actor, absence.point, absence.cause);
+        let actor = absence.actor;
+        let point = absence.point;
+        let cause = absence.cause;
         self.go_on_with(Purpose::HelperSleep { point, cause }, point);
 
         // A back-off may be longer than any that has been seen.

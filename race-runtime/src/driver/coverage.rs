@@ -56,8 +56,7 @@ fn remedy(doubt: Doubt) -> &'static str {
 }
 
 const REPEAT: &str = "Take out what differs from run to run, such as an unseeded random number, \
-     the order of a \
-                      HashMap or a cache in a static. Or use `stress`.";
+     the order of a HashMap or a cache in a static. Or use `stress`.";
 
 pub(super) fn unrepeatable() -> Fault {
     Fault::misuse(
@@ -74,8 +73,8 @@ pub(super) fn strays() -> Fault {
         "the exploration cannot order the statements or calls of no actor, which ran beside the \
          actors' own",
         "They came through `race.url()`, or from a task or thread that the body started. Give \
-         that code an actor: \
-         run it in `race.spawn`, or connect it with `actor.url()` or `actor.pool()`.",
+         that code an actor: run it in `race.spawn`, or connect it with `actor.url()` or \
+         `actor.pool()`.",
     )
 }
 
@@ -118,9 +117,8 @@ impl Coverage {
         }
         lines.push(
             "Whole statements were ordered, so a race inside one statement or stored function is \
-             out of sight: use \
-             `stress` for that. Actors are assumed to share no hidden memory, and not to depend \
-             on the order of now()."
+             out of sight: use `stress` for that. Actors are assumed to share no hidden memory, \
+             and not to depend on the order of now()."
                 .into(),
         );
         let shortfall = (!reasons.is_empty())

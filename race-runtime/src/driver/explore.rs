@@ -210,12 +210,16 @@ impl Driver<'_> {
         match attempt.search.learn(&choices(&trace.steps)) {
             Err(Mispredicted) => attempt.give_up_reduction(),
             Ok(Course::Kept) => {}
-            Ok(Course::LeftByServer) => drop(attempt.coverage.doubts.insert(Doubt::ServerChoice)),
+            Ok(Course::LeftByServer) => {
+                attempt.coverage.doubts.insert(Doubt::ServerChoice);
+            }
             // A doubt that is already known may be why.
             Ok(Course::LeftByProgram) if is_required && attempt.coverage.doubts.is_empty() => {
                 return Err(coverage::unrepeatable());
             }
-            Ok(Course::LeftByProgram) => drop(attempt.coverage.doubts.insert(Doubt::Unrepeatable)),
+            Ok(Course::LeftByProgram) => {
+                attempt.coverage.doubts.insert(Doubt::Unrepeatable);
+            }
         }
         Ok(())
     }
@@ -246,8 +250,7 @@ fn too_large(runs: u64) -> Box<Found> {
     );
     let fix = format!(
         "The limit is {MAX_RUNS} runs, or {MAX_STEPS_KEPT} steps in memory. Use fewer actors or \
-         statements, \
-         lower `preemptions`, or use `stress`."
+         statements, lower `preemptions`, or use `stress`."
     );
     Fault::misuse(what, fix).into()
 }

@@ -43,8 +43,8 @@ impl Driver<'_> {
         self.run(&scheduling).map_err(|mut found| {
             found.fault.blame = Blame::Harness;
             found.noting(
-                "This was the last run, with every guard back in place. The runs without \
-                 them prove nothing if it fails too."
+                "This was the last run, with every guard back in place. The runs without them \
+                 prove nothing if it fails too."
                     .into(),
             )
         })?;
@@ -95,15 +95,14 @@ impl Driver<'_> {
             Some(site) => Fault::new(
                 Blame::Coverage,
                 format!(
-                    "the test does not need guard {guard} {}: the application never \
-                     calls it",
+                    "the test does not need guard {guard} {}: the application never calls it",
                     place(site)
                 ),
             ),
             None => Fault::new(Blame::Harness, format!("the test never used guard {guard}"))
                 .advise(
-                    "No statement of the application has it. Check its spelling, and that the test \
-                 reaches that code.",
+                    "No statement of the application has it. Check its spelling, and that the \
+                     test reaches that code.",
                 ),
         };
         let advice = "What the body or a holder sends keeps its guards. Run the application's \
@@ -161,14 +160,11 @@ impl Driver<'_> {
             }
             (None, _) if self.has_reached(site) => Fault::new(
                 Blame::Coverage,
-                format!(
-                    "the test does not need {removed}: it passes \
-                     without it"
-                ),
+                format!("the test does not need {removed}: it passes without it"),
             )
             .advise(
-                "It would stay green if that protection were lost. Make it force the order \
-                     that the guard is for, and check the result.",
+                "It would stay green if that protection were lost. Make it force the order that \
+                 the guard is for, and check the result.",
             ),
             (None, _) if matches!(site, Site::Function(_)) => return Ok(Trial::NeverCalled),
             (None, _) => Fault::misuse(
@@ -199,9 +195,8 @@ impl Driver<'_> {
         if self.tally.guards.iter().any(|usage| usage.changes_types) {
             return Some(
                 "That is not the test noticing: the replacement changes the types of the \
-                 statement's columns or \
-                 parameters, so a decoding error is enough to fail it. Keep the types, with a \
-                 cast if need be."
+                 statement's columns or parameters, so a decoding error is enough to fail it. \
+                 Keep the types, with a cast if need be."
                     .into(),
             );
         }

@@ -84,7 +84,7 @@ impl Watchdog {
         if self.hub.run().pauses().first_dropped().is_some() {
             self.hub.handle(Event::PollsEnded);
         }
-        self.proxy.stand_by_if_away();
+        self.proxy.stand_by_if_blocked();
         let silence = lock(&self.expected_at).elapsed();
         if silence > NOTICE {
             let own = self.clone();

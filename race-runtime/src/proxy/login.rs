@@ -9,9 +9,7 @@ use crate::error::Result;
 use crate::sys::poll::{self, Interest};
 
 pub(super) const STRANGER: &str = "this password belongs to no running race test: each run has \
-     its own URLs, \
-                                   so a pool or URL cannot be kept in a static or from an earlier \
-                                   test";
+     its own URLs, so a pool or URL cannot be kept in a static or from an earlier test";
 
 /// How long a client that is going to be refused may take to say who it is.
 const PATIENCE: Duration = Duration::from_secs(60);

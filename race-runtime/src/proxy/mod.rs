@@ -133,10 +133,8 @@ impl Proxy {
 
     /// The test's thread may be blocked on a client that nobody expected, such as one with an
     /// earlier test's URL.
-    pub fn stand_by_if_away(&self) {
-        if self.standby.is_needed() {
-            self.standby.start();
-        }
+    pub fn stand_by_if_blocked(&self) {
+        self.standby.start_if_needed();
     }
 
     /// Says that the test's thread is in the user's code, until the result is dropped.

@@ -17,6 +17,7 @@ const DELAY: Duration = Duration::from_millis(2);
 pub(super) struct Standby {
     shared: Arc<Shared>,
     thread: Once,
+    moves_seen: AtomicU64,
 }
 
 struct Shared {
@@ -47,6 +48,7 @@ impl Standby {
         Self {
             shared: Arc::new(shared),
             thread: Once::new(),
+            moves_seen: AtomicU64::new(0),
         }
     }
 
@@ -74,8 +76,12 @@ impl Standby {
         Away(&self.shared)
     }
 
-    pub fn is_needed(&self) -> bool {
-        !self.shared.moves.load(Ordering::SeqCst).is_multiple_of(2)
+    /// Starts it if the test's thread has been away since the last call.
+    pub fn start_if_needed(&self) {
+        let moves = self.shared.moves.load(Ordering::SeqCst);
+        if self.moves_seen.swap(moves, Ordering::SeqCst) == moves && !moves.is_multiple_of(2) {
+            self.start();
+        }
     }
 
     pub fn stop(&self) {

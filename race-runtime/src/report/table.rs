@@ -64,10 +64,8 @@ fn result(reply: &Reply) -> String {
 }
 
 pub(super) fn render(cast: &Cast, timeline: &Timeline) -> String {
-    let (kept, total) = (
-        timeline.events().len(),
-        timeline.events().len() + timeline.dropped(),
-    );
+    let kept = timeline.events().len();
+    let total = timeline.events().len() + timeline.dropped();
     let shown = timeline
         .events()
         .enumerate()
@@ -114,18 +112,19 @@ pub(super) fn render(cast: &Cast, timeline: &Timeline) -> String {
         cells.chain([width(&name(*actor))]).max().unwrap_or(0)
     };
     let in_columns = columns.len() <= MAX_COLUMNS;
-    let widths = match in_columns {
-        true => share(
+    let widths = if in_columns {
+        share(
             room - 3 * columns.len().saturating_sub(1),
             columns.iter().map(wanted).collect(),
-        ),
-        false => Vec::from(
+        )
+    } else {
+        Vec::from(
             columns
                 .iter()
                 .map(|actor| width(&name(*actor)))
                 .max()
                 .map_or([0; 2], |names| [names, room - 3 - names]),
-        ),
+        )
     };
     if in_columns && !rows.is_empty() {
         line(
@@ -156,15 +155,16 @@ pub(super) fn render(cast: &Cast, timeline: &Timeline) -> String {
                 *own,
             )
         };
-        match in_columns {
-            true => line(
+        if in_columns {
+            line(
                 number.to_string(),
                 &columns.iter().zip(&widths).map(own).collect::<Vec<_>>(),
-            ),
-            false => line(
+            );
+        } else {
+            line(
                 number.to_string(),
                 &[(name(*actor), widths[0]), (cell.fit(widths[1]), 0)],
-            ),
+            );
         }
     }
     lines.join("\n")

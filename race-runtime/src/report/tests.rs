@@ -66,7 +66,8 @@ fn every_report_fits_its_width() {
         "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
     ];
     for _ in 0..200 {
-        let (actors, events) = (random.usize(1..8), random.usize(..12));
+        let actors = random.usize(1..8);
+        let events = random.usize(..12);
         let mut text = || {
             (0..random.usize(..60))
                 .map(|_| random.choice(pieces).unwrap())

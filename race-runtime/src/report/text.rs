@@ -6,8 +6,8 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub(super) const WIDTH: usize = 120;
 /// A longer message loses its middle.
-const MOST_LINES: usize = 60;
-const MOST_BYTES: usize = 20_000;
+const MAX_LINES: usize = 60;
+const MAX_BYTES: usize = 20_000;
 
 pub(super) fn width(text: &str) -> usize {
     text.width()
@@ -63,7 +63,7 @@ pub(crate) fn shorten(text: &str, columns: usize) -> String {
 /// The lines of `text`, broken at spaces where they are too wide. There is at least one.
 pub(super) fn wrap(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
-    for line in text[..text.floor_char_boundary(MOST_BYTES)]
+    for line in text[..text.floor_char_boundary(MAX_BYTES)]
         .trim_end()
         .split('\n')
     {
@@ -80,10 +80,10 @@ pub(super) fn wrap(text: &str) -> Vec<String> {
         }
         lines.push(rest.to_owned());
     }
-    if lines.len() > MOST_LINES {
-        let left_out = lines.len() - MOST_LINES;
+    if lines.len() > MAX_LINES {
+        let left_out = lines.len() - MAX_LINES;
         lines.splice(
-            MOST_LINES / 2..MOST_LINES / 2 + left_out,
+            MAX_LINES / 2..MAX_LINES / 2 + left_out,
             [format!("… {}", count(left_out as u64, "more line"))],
         );
     }

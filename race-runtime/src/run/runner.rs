@@ -18,9 +18,8 @@ const PREPARE: Duration = Duration::from_secs(600);
 const MAX_VOID_RUNS: u32 = 2000;
 
 const WAITED_FOR_ANOTHER: &str = "Meanwhile another test of this process could not start, because \
-     one of the two \
-    needs the server to itself. If this test waits for that one, neither can go on: make them \
-    separate tests.";
+     one of the two needs the server to itself. If this test waits for that one, neither can go \
+     on: make them separate tests.";
 
 pub(crate) struct Runner<'a> {
     pub plan: Plan<'a>,
@@ -141,12 +140,11 @@ impl<'a> Runner<'a> {
         self.void_runs += 1;
         if self.void_runs > MAX_VOID_RUNS {
             return Err(Error::new(format!(
-                "the actors still waited in new places after \
-                 {MAX_VOID_RUNS} runs"
+                "the actors still waited in new places after {MAX_VOID_RUNS} runs"
             ))
             .fix(
                 "Make the code send the same statements in the same order each time, or use \
-                     `stress`.",
+                 `stress`.",
             ));
         }
         Ok(())

@@ -138,7 +138,9 @@ impl Memory {
             .candidates
             .entry((step.lane, state.latest(step.lane.actor)))
             .or_default();
-        candidates.extend((!candidates.contains(&footprint)).then_some(footprint));
+        if !candidates.contains(&footprint) {
+            candidates.push(footprint);
+        }
         let outcomes = self
             .outcomes
             .entry((step.lane, footprint, past))
@@ -160,7 +162,8 @@ impl Memory {
     }
 
     pub fn apply(&self, state: &State, id: EventId) -> State {
-        let (event, mut state) = (&self.events[id as usize - 1], state.clone());
+        let event = &self.events[id as usize - 1];
+        let mut state = state.clone();
         let footprint = &self.footprints[event.footprint];
         for resource in &footprint.reads {
             let (_, readers) = state.uses.entry(*resource).or_default();

@@ -250,9 +250,10 @@ impl Search {
             self.queue.push_front(node(None, 0));
         }
         for &next in state.enabled.iter().rev() {
-            match last.is_none_or(|last| last == next) {
-                true => self.queue.push_front(node(Some(next), 0)),
-                false => self.queue.push_back(node(Some(next), 1)),
+            if last.is_none_or(|last| last == next) {
+                self.queue.push_front(node(Some(next), 0));
+            } else {
+                self.queue.push_back(node(Some(next), 1));
             }
         }
     }

@@ -8,9 +8,12 @@ use super::*;
 
 /// The number of runs, and the preemptions of the first run with each outcome.
 fn explore(programs: &[Vec<Op>], reduce: bool) -> (u64, BTreeMap<String, u32>) {
-    let (mut search, mut runs, mut found) = (Search::new(reduce), 0, BTreeMap::new());
+    let mut search = Search::new(reduce);
+    let mut runs = 0;
+    let mut found = BTreeMap::new();
     while let Some(schedule) = search.next(usize::MAX) {
-        let (mut toy, mut steps) = (Toy::new(programs), Vec::<Step>::new());
+        let mut toy = Toy::new(programs);
+        let mut steps = Vec::<Step>::new();
         while let enabled @ [_, ..] = &toy.enabled()[..] {
             let lane = schedule
                 .lanes
@@ -37,10 +40,8 @@ fn explore(programs: &[Vec<Op>], reduce: bool) -> (u64, BTreeMap<String, u32>) {
 
 #[test]
 fn the_numbers_of_runs() {
-    let (locked, unlocked) = (
-        vec![Begin, Lock(0), Write(0), Commit],
-        vec![Begin, Read(0), Write(0), Commit],
-    );
+    let locked = vec![Begin, Lock(0), Write(0), Commit];
+    let unlocked = vec![Begin, Read(0), Write(0), Commit];
     let runs =
         |program: &Vec<Op>, actors, reduce| explore(&vec![program.clone(); actors], reduce).0;
     assert_eq!(

@@ -133,7 +133,8 @@ fn parse(text: &str) -> Option<Token> {
     let (schedule, holds_starts) = schedule
         .strip_suffix("-s")
         .map_or((schedule, false), |rest| (rest, true));
-    let (mut rest, mut lanes) = (schedule.as_bytes(), Vec::new());
+    let mut rest = schedule.as_bytes();
+    let mut lanes = Vec::new();
     while !rest.is_empty() {
         let actor = number(&mut rest, b'a', b'z', 1)?
             .checked_sub(1)?

@@ -67,7 +67,8 @@ impl<'a> Toy<'a> {
     }
 
     pub fn step(&mut self, id: usize, footprint: &mut Footprint) {
-        let (op, is_free) = (self.programs[id][self.actors[id].at], self.is_free(id));
+        let op = self.programs[id][self.actors[id].at];
+        let is_free = self.is_free(id);
         let actor = &mut self.actors[id];
         actor.at += usize::from(is_free);
         match op {

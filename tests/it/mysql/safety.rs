@@ -13,7 +13,7 @@ use crate::support::*;
 
 const REFUSED: &str = "reaches outside the test's database, so it was refused";
 
-/// A developer's own database on the same server, reached without the tap.
+/// A developer's own database on the same server, reached without the proxy.
 pub struct Neighbour {
     pub name: String,
     url: String,
