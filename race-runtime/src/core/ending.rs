@@ -208,7 +208,7 @@ impl Run {
         }
         Some(match self.sql_errors.first_unawaited() {
             Some((task, _)) => Next::Fail(Problem::UnawaitedError(task)),
-            None => Next::Finished,
+            None => self.judge_loops().unwrap_or(Next::Finished),
         })
     }
 

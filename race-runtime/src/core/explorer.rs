@@ -12,6 +12,7 @@ use super::lanes::Lanes;
 use super::policy::Follow;
 use super::polling::{Exchange, Polling};
 use super::recorder::Recorder;
+use super::timed_loops::Delays;
 use super::{ActorKind, Answer, Halt, Loan, Next, Rest, Run, TaskKind, Void};
 use crate::harness::Fnv;
 use crate::ids::ActorId;
@@ -63,6 +64,7 @@ pub(super) struct Explorer {
     lanes: Lanes,
     recorder: Recorder,
     polling: Polling,
+    delays: Delays,
     absences: Absences,
     /// The statements that have been answered since the last rest.
     answered: Vec<Answered>,
@@ -120,6 +122,7 @@ impl Explorer {
             lanes: Lanes::default(),
             recorder,
             polling: Polling::default(),
+            delays: Delays::default(),
             absences: Absences::default(),
             answered: Vec::new(),
             slept: BTreeSet::new(),
@@ -128,6 +131,14 @@ impl Explorer {
             has_cut_polling: false,
             has_strays: false,
         }
+    }
+
+    pub fn polling(&self) -> &Polling {
+        &self.polling
+    }
+
+    pub fn delays(&mut self) -> &mut Delays {
+        &mut self.delays
     }
 
     pub fn absences(&self) -> &Absences {
@@ -241,6 +252,9 @@ impl Run {
     }
 
     pub(super) fn void(&mut self, void: Void) {
+        if void == Void::Restart {
+            self.lessons.trials().abandon();
+        }
         self.halt(Halt::Void(void));
     }
 

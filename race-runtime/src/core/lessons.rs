@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::polling::Loop;
+use super::timed_loops::Trials;
 use crate::harness::Fnv;
 use crate::ids::ActorId;
 
@@ -57,6 +58,7 @@ pub(crate) struct Lessons {
     timers: HashMap<Point, Timer>,
     returns: HashMap<Point, Return>,
     loops: Vec<Loop>,
+    trials: Trials,
     /// The actors whose calls out of the run are not waited for.
     slow_callers: BTreeSet<ActorId>,
     /// Threads that the test did not start have been given their time to beat a timeout.
@@ -109,6 +111,10 @@ impl Lessons {
 
     pub(super) fn loops(&self) -> &[Loop] {
         &self.loops
+    }
+
+    pub(super) fn trials(&mut self) -> &mut Trials {
+        &mut self.trials
     }
 
     pub(super) fn learn_loop(&mut self, found: Loop) {

@@ -48,6 +48,7 @@ mod sql_errors;
 mod statements;
 #[cfg(test)]
 mod tests;
+mod timed_loops;
 mod timeouts;
 mod turns;
 mod waits;

@@ -4,7 +4,7 @@
 //! learnt once. From then on only its first round is made of steps that the search can order. Later
 //! rounds run when nothing else can.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::harness::Fnv;
 use crate::ids::ActorId;
@@ -14,6 +14,8 @@ const PROOF_STEPS: usize = 1000;
 /// A loop whose replies keep on changing, as with `now()` in them, is cut short only if it sleeps
 /// this often.
 const PROOF_SLEEPS: usize = 100;
+/// How much of a sleeping loop is looked at for its round.
+const MAX_SUSPECT_STEPS: usize = 200;
 
 /// A statement without its values, and its reply.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,6 +32,9 @@ impl Exchange {
         }
     }
 }
+
+/// The step with which an actor starts a round of a loop, after a sleep.
+pub(super) type Head = (ActorId, Exchange);
 
 #[derive(Clone)]
 pub(super) struct Loop {
@@ -70,7 +75,10 @@ struct Streak {
 pub(super) struct Polling {
     streaks: BTreeMap<Lane, Streak>,
     seen_shapes: HashSet<(ActorId, u64)>,
-    seen_exchanges: HashSet<(ActorId, Exchange)>,
+    /// How often each actor has had each exchange, outside the known loops.
+    seen_exchanges: HashMap<(ActorId, Exchange), usize>,
+    /// The sleeping loops that have been through a round with no new reply.
+    suspects: BTreeMap<Head, Loop>,
 }
 
 impl Loop {
@@ -100,11 +108,7 @@ impl Loop {
                 *exchange
             }
         };
-        // The way into the loop may be among the first steps.
-        let steps: Vec<_> = steps[steps.len() - PROOF_STEPS / 2..]
-            .iter()
-            .map(blur)
-            .collect();
+        let steps: Vec<_> = steps.iter().map(blur).collect();
         let exchanges = BTreeSet::from_iter(steps.iter().copied());
         let repeats_every =
             |period: &usize| steps.iter().zip(&steps[*period..]).all(|(a, b)| a == b);
@@ -137,8 +141,13 @@ impl Polling {
                 .position(|known| known.includes(lane.actor, exchange))
         });
         let is_new_shape = self.seen_shapes.insert((lane.actor, exchange.shape));
-        let is_new_reply = in_loop.is_none() && self.seen_exchanges.insert((lane.actor, exchange));
         if in_loop.is_none() {
+            let times = self
+                .seen_exchanges
+                .entry((lane.actor, exchange))
+                .or_default();
+            *times += 1;
+            let is_new_reply = *times == 1;
             self.note_news();
             for streak in self.streaks.values_mut() {
                 if is_new_reply {
@@ -171,13 +180,38 @@ impl Polling {
             }
             return None;
         }
+        // The way into the loop may be among the first steps.
+        let latest =
+            |steps: usize| &streak.exchanges[streak.exchanges.len().saturating_sub(steps)..];
         if streak.stale >= PROOF_STEPS {
-            return Some(Loop::of(lane.actor, &streak.exchanges, false));
+            return Some(Loop::of(lane.actor, latest(PROOF_STEPS / 2), false));
+        }
+        if has_slept && streak.stale <= MAX_SUSPECT_STEPS {
+            let repeated = latest(streak.stale - 1);
+            if repeated
+                .iter()
+                .filter(|earlier| **earlier == exchange)
+                .count()
+                > 1
+            {
+                self.suspects.insert(
+                    (lane.actor, exchange),
+                    Loop::of(lane.actor, repeated, false),
+                );
+            }
         }
         // A loop that really is stale gets the time to show it.
         let is_changing = streak.exchanges.len() >= PROOF_STEPS && streak.stale < PROOF_STEPS / 2;
         (is_changing && streak.sleeps >= PROOF_SLEEPS)
-            .then(|| Loop::of(lane.actor, &streak.exchanges, true))
+            .then(|| Loop::of(lane.actor, latest(PROOF_STEPS / 2), true))
+    }
+
+    pub fn suspects(&self) -> &BTreeMap<Head, Loop> {
+        &self.suspects
+    }
+
+    pub fn rounds(&self, head: Head) -> usize {
+        self.seen_exchanges.get(&head).copied().unwrap_or(0)
     }
 
     /// Something has happened that a poll may see.

@@ -172,7 +172,8 @@ impl Run {
 
     pub(super) fn skip_sleep(&mut self, rest: &Rest) -> Option<Next> {
         self.exploring()?;
-        self.skip_task_sleep(rest)
+        self.delay_loop(rest)
+            .or_else(|| self.skip_task_sleep(rest))
             .or_else(|| self.skip_helper_sleep(rest))
     }
 

@@ -211,6 +211,22 @@ fn a_polling_loop_is_cut_short_and_that_is_no_doubt() {
 }
 
 #[test]
+fn a_loop_that_polls_until_a_real_time_is_cut_short_too() {
+    let summary = all_orders().try_run(async |race| {
+        let poller = race.spawn("poller", async |db| {
+            let start = std::time::Instant::now();
+            while start.elapsed() < Duration::from_millis(400) {
+                run(&db, READ_1).await;
+                sleep(Duration::from_millis(50)).await;
+            }
+            run(&db, ADD_1).await
+        });
+        tokio::join!(poller, script(&race, "payer", &[ADD_2])).1
+    });
+    assert_eq!(summary.unwrap().runs(), 3);
+}
+
+#[test]
 fn the_clock_fires_every_actors_timers() {
     all_orders().run(async |race| {
         let clock: Clock = race.inject("clock").await;
