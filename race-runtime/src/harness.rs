@@ -109,7 +109,7 @@ pub(crate) fn unix_time() -> u64 {
 }
 
 /// FNV-1a. Replay tokens hold its results, so it must never change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Fnv(pub u64);
 
 impl Default for Fnv {

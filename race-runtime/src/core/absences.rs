@@ -5,13 +5,15 @@
 //! each spawn and each step that ends opens an [`Absence`], and the actor's next step, or the end
 //! of a task or helper, closes the latest.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::RuntimeState;
 use super::actors::Actors;
 use super::lessons::Point;
+use super::sites::Site;
+use super::waits::Waits;
 use crate::harness::Fnv;
-use crate::ids::{ActorId, RuntimeId, TaskId};
+use crate::ids::{ActorId, TaskId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
@@ -30,17 +32,6 @@ pub(super) struct Absence {
     pub point: Point,
     pub cause: Cause,
     pub status: Status,
-    /// Its sleep has been skipped, as far as it was known to go.
-    pub is_skipped: bool,
-}
-
-pub(super) struct Site {
-    pub task: TaskId,
-    pub actor: ActorId,
-    pub runtime: RuntimeId,
-    pub point: Point,
-    pub status: Status,
-    polls: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +56,10 @@ pub(super) struct Absences {
     /// Oldest first.
     open: Vec<Absence>,
     sites: Vec<Site>,
+    /// The points just passed, at which a hidden timer may have been set and has not been skipped.
+    unskipped: Vec<(ActorId, Point)>,
+    /// Every point that each actor has passed since a hidden timer of its own last fired.
+    trails: BTreeMap<ActorId, BTreeSet<Point>>,
     counts: BTreeMap<ActorId, Headcount>,
     /// Each actor's latest step that has ended: its shape, and the kind of its reply.
     latest: HashMap<ActorId, Fnv>,
@@ -98,12 +93,13 @@ impl Absences {
     pub fn open(&mut self, actor: ActorId, cause: Cause) {
         let latest = self.latest.get(&actor).copied().unwrap_or_default();
         let point = Point(latest.with(actor.index().to_le_bytes()).with([cause as u8]));
+        self.unskipped.push((actor, point));
+        self.trails.entry(actor).or_default().insert(point);
         self.open.push(Absence {
             actor,
             point,
             cause,
             status: Status::Fresh,
-            is_skipped: false,
         });
     }
 
@@ -126,14 +122,29 @@ impl Absences {
         self.open.retain(|absence| absence.actor != actor);
     }
 
+    pub fn unskipped(&self) -> &[(ActorId, Point)] {
+        &self.unskipped
+    }
+
     pub fn mark_skipped(&mut self, point: Point) {
-        for absence in self
-            .open
-            .iter_mut()
-            .filter(|absence| absence.point == point)
-        {
-            absence.is_skipped = true;
+        if let Some(at) = self.unskipped.iter().rposition(|(_, own)| *own == point) {
+            self.unskipped.remove(at);
         }
+    }
+
+    /// A step is going. `is_still_due` picks the sleeps that could not be skipped before it.
+    pub fn keep_unskipped(&mut self, is_still_due: impl Fn(ActorId, Point) -> bool) {
+        self.unskipped
+            .retain(|(actor, point)| is_still_due(*actor, *point));
+        self.unskipped.dedup();
+    }
+
+    pub fn trail(&self, actor: ActorId) -> impl Iterator<Item = Point> {
+        self.trails.get(&actor).into_iter().flatten().copied()
+    }
+
+    pub fn forget_trail(&mut self, actor: ActorId) {
+        self.trails.remove(&actor);
     }
 
     /// Changes the status of what has the status `from`, for one actor or for all.
@@ -153,8 +164,13 @@ impl Absences {
         }
     }
 
-    /// Takes in what a rest shows.
-    pub fn update(&mut self, runtimes: &[RuntimeState], actors: &Actors) {
+    /// Takes in what a rest shows. Gives the sites that their tasks have left.
+    pub fn update(
+        &mut self,
+        runtimes: &[RuntimeState],
+        actors: &Actors,
+        waits: &Waits,
+    ) -> Vec<Site> {
         let of_actors = || {
             runtimes
                 .iter()
@@ -165,44 +181,26 @@ impl Absences {
             .keys()
             .map(|id| (*id, Default::default()))
             .collect();
-        let mut sites = Vec::new();
+        let mut left = std::mem::take(&mut self.sites);
         for runtime in of_actors() {
             let count = counts.entry(runtime.actor).or_default();
             count.tasks += runtime.tasks.len();
             count.helpers += runtime.helpers;
             for task in runtime.tasks.iter().filter(|task| task.wakers > 0) {
-                let mut hash = Fnv(task.site);
-                // Mistaking a timeout for a sleep would fire it, so a site that may be either is
-                // told apart more finely.
-                if task.wakers > 1 {
-                    hash = hash.with(
-                        self.latest
-                            .get(&runtime.actor)
-                            .copied()
-                            .unwrap_or_default()
-                            .0
-                            .to_le_bytes(),
-                    );
-                }
-                let (point, status) = match self.site_at(task.id, task.polls) {
-                    Some(same) => (same.point, same.status),
-                    None => (Point(hash), Status::Fresh),
-                };
-                sites.push(Site {
-                    task: task.id,
-                    actor: runtime.actor,
-                    runtime: runtime.id,
-                    point,
-                    status,
-                    polls: task.polls,
-                });
+                let latest = self.latest.get(&runtime.actor).copied().unwrap_or_default();
+                let same = left
+                    .extract_if(.., |site| site.task == task.id && site.polls == task.polls)
+                    .next();
+                self.sites
+                    .push(same.unwrap_or_else(|| Site::new(runtime, task, waits, latest)));
             }
         }
-        self.sites = sites;
         for (actor, mut count) in counts {
             count.url_connections = actors.get(actor).url_connections();
             self.recount(actor, count, actors.get(actor).is_lent());
         }
+        left.retain(|site| !self.sites.iter().any(|now| now.point == site.point));
+        left
     }
 
     /// A task has been spawned, and must not be taken for one that has ended when it is first

@@ -105,7 +105,6 @@ impl Conflict {
             | Event::WokenFromOutside { .. }
             | Event::LocksSeen { .. }
             | Event::Answered(_)
-            | Event::Probed { .. }
             | Event::Skipped { .. } => None,
             _ => Some(Self::Unknown),
         }

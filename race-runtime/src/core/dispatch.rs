@@ -87,10 +87,6 @@ impl Run {
                 ));
             }
             Event::Answered(answer) => self.on_answer(answer),
-            Event::Probed {
-                wakers,
-                is_harmless,
-            } => self.on_probe(&wakers, is_harmless),
             Event::Skipped { runtime, by, woken } => self.on_skip(runtime, by, &woken),
             Event::RuntimeGone { runtime } => {
                 self.cut_connections(|conn| conn.opener() == Some(runtime))
@@ -153,8 +149,11 @@ impl Run {
             explorer.note_task_end();
         }
         // A failure follows at once, and must find everybody where they are.
-        if kind == TaskKind::Body && !has_failed && self.halt.is_none() {
-            self.let_go();
+        if kind == TaskKind::Body && !has_failed {
+            self.learn_ticks_of_workers();
+            if self.halt.is_none() {
+                self.let_go();
+            }
         }
         self.announce();
     }

@@ -149,12 +149,6 @@ pub(crate) enum Event {
         newest_wait: WaitId,
     },
     Answered(Answer),
-    /// The result of [`Next::Probe`]. With `is_harmless`, the runtime had no timer, and its clock
-    /// has not moved.
-    Probed {
-        wakers: Vec<ProbedTask>,
-        is_harmless: bool,
-    },
     /// The result of [`Next::Skip`]. `by` is `None` if the runtime has no timer.
     Skipped {
         runtime: RuntimeId,
@@ -266,12 +260,14 @@ pub(crate) struct RuntimeState {
     pub tasks: Vec<TaskState>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct TaskState {
     pub id: TaskId,
     pub polls: u64,
     /// How many things other than the run's own waits could wake it.
     pub wakers: usize,
+    /// The origins of those that are known to be timers, the innermost first.
+    pub timers: Vec<u64>,
     /// The same whenever the same code waits at the same `.await`.
     pub site: u64,
 }
@@ -291,6 +287,8 @@ pub(crate) struct Outside {
     /// data.
     pub active_threads: usize,
     pub reading_threads: usize,
+    /// One of those is computing or asleep, and so is waiting for nobody.
+    pub has_busy_threads: bool,
     pub has_child_processes: bool,
     /// A thread that the test did not start is active. It may be serving the test, or another.
     pub has_active_strangers: bool,
@@ -309,8 +307,6 @@ pub(crate) enum Next {
     LookOutside,
     /// Come back with [`Rest::real_timers`].
     PeekAtTimers,
-    /// Fire all the runtime's timers and run no task, to see which wakers were theirs.
-    Probe(RuntimeId),
     /// Move the runtime's clock towards its next timer, by no more than `limit`.
     Skip {
         runtime: RuntimeId,
@@ -350,11 +346,4 @@ pub(crate) enum Question {
 pub(crate) enum Answer {
     HidesFootprints(bool),
     Touched { conn: ConnId, touch: Touch },
-}
-
-pub(crate) struct ProbedTask {
-    pub task: TaskId,
-    /// How many of its wakers the timers have woken, and how many are left.
-    pub timers: usize,
-    pub others: usize,
 }

@@ -133,6 +133,11 @@ impl Explorer {
         }
     }
 
+    /// Whether the actor has a polling loop with nothing new to see.
+    pub fn is_idle(&self, actor: ActorId) -> bool {
+        self.idle_pollers.contains(&actor)
+    }
+
     pub fn polling(&self) -> &Polling {
         &self.polling
     }
@@ -315,7 +320,8 @@ impl Run {
         let Some(absence) = absence.filter(|absence| absence.status == Status::Passed) else {
             return;
         };
-        if self.progress.is_stirred(actor) {
+        // A task of the body's, such as a mock server, runs in real time.
+        if self.progress.is_stirred(actor) || self.progress.is_stirred(ActorId::BODY) {
             self.note_return_from_outside(absence.point);
         } else if absence.cause == Cause::Start && !self.skips.is_under_way() {
             self.hold_starts();
@@ -371,9 +377,12 @@ impl Run {
     /// the run void.
     pub(super) fn explore_rest(&mut self, rest: &Rest) -> Option<Next> {
         self.exploring()?;
+        let was_skipping = self.skips.is_under_way();
         self.learn_from_skip();
+        let absences = &mut self.explorer.as_mut()?.absences;
+        let left = absences.update(&rest.runtimes, &self.actors, &self.waits);
+        self.learn_from_sites(&left, was_skipping);
         let explorer = self.explorer.as_mut()?;
-        explorer.absences.update(&rest.runtimes, &self.actors);
         let mut answered = std::mem::take(&mut explorer.answered);
         let mut found = None;
         for step in explorer.lanes.take_ended(&self.turns, &self.connections) {

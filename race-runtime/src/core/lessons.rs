@@ -1,8 +1,7 @@
 //! What earlier runs of a test have shown about its code.
 //!
 //! A run that learns something which would have changed its own course is void: it gives no
-//! verdict, is not counted, and is made again. Each lesson only ever moves one way, so there is an
-//! end to void runs.
+//! verdict, is not counted, and is made again. A lesson about a point moves through a few states, and never back.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -13,17 +12,20 @@ use crate::harness::Fnv;
 use crate::ids::ActorId;
 
 /// A place in an actor's code where it waits without a statement. It is the same from run to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Point(pub Fnv);
 
 /// What the timers at a point are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Timer {
-    /// It has none.
+    /// A hidden timer that fired after this long may have been set here. That is about to be tried.
+    Maybe { longest: Duration },
+    /// It was tried, and no timer had been set.
     Absent,
-    /// It waits for nothing else, so its time is skipped at once. A helper's is skipped for no
-    /// longer than `longest`.
+    /// Its time is skipped at once. A hidden one is skipped for a time that follows from `longest`.
     Sleep { longest: Duration },
+    /// It comes back to the same wait with no step between, so it is skipped once after each step.
+    Tick,
     /// The same, but not while its actor has a statement under way, whose timeout that would fire.
     SleepAlone { longest: Duration },
     /// It fired while another helper was waiting too, so it may be a timeout around a wait for that
@@ -31,6 +33,8 @@ pub(super) enum Timer {
     Suspect,
     /// It stands beside another wait, and fires only when nothing else can move.
     Timeout,
+    /// The same, until one of its timers is known to be a sleep: the other wait has ended first.
+    Beaten,
 }
 
 /// Whether to wait for an actor that has come to a point.
@@ -56,6 +60,9 @@ pub(crate) enum Void {
 #[derive(Default, Clone)]
 pub(crate) struct Lessons {
     timers: HashMap<Point, Timer>,
+    /// The origins of the timers that are known to be sleeps, and of those seen beside another wait.
+    sleeps: BTreeSet<u64>,
+    mixed: BTreeSet<u64>,
     returns: HashMap<Point, Return>,
     loops: Vec<Loop>,
     trials: Trials,
@@ -94,6 +101,24 @@ impl Lessons {
     /// Says whether that is news.
     pub(super) fn learn_timer(&mut self, point: Point, timer: Timer) -> bool {
         self.timers.insert(point, timer) != Some(timer)
+    }
+
+    /// The other wait at this point has ended before its timer.
+    pub(super) fn note_beaten(&mut self, point: Point) {
+        self.timers.entry(point).or_insert(Timer::Beaten);
+    }
+
+    pub(super) fn is_sleep(&self, timer: u64) -> bool {
+        self.sleeps.contains(&timer)
+    }
+
+    /// Says whether it has been taken for a timeout until now.
+    pub(super) fn learn_sleep(&mut self, timer: u64) -> bool {
+        self.sleeps.insert(timer) && self.mixed.contains(&timer)
+    }
+
+    pub(super) fn note_mixed(&mut self, timers: &[u64]) {
+        self.mixed.extend(timers);
     }
 
     pub(super) fn return_at(&self, point: Point) -> Option<Return> {

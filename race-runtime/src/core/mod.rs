@@ -43,6 +43,7 @@ mod polling;
 mod recorder;
 mod rest;
 mod rounds;
+mod sites;
 mod sleeps;
 mod sql_errors;
 mod statements;
@@ -60,8 +61,8 @@ pub(crate) use actors::{ActorKind, Actors, TaskKind};
 pub(crate) use connections::{Connection, Connections, Flow, Origin, Owner, Usage};
 pub(crate) use coverage::Doubt;
 pub(crate) use event::{
-    Answer, Command, Event, Loan, Next, Outside, Place, ProbedTask, Problem, Question, RealTimers,
-    Rest, RuntimeState, TaskState, WaitKind,
+    Answer, Command, Event, Loan, Next, Outside, Place, Problem, Question, RealTimers, Rest,
+    RuntimeState, TaskState, WaitKind,
 };
 pub(crate) use explorer::{MAX_STEPS, Order, Reduction, Trace};
 pub(crate) use footprints::Touch;
@@ -229,7 +230,7 @@ impl Run {
         let task = self.actors.add_task(actor, kind);
         self.progress.note_activity();
         if kind == TaskKind::Background {
-            self.rounds.note_start(actor, 0);
+            self.rounds.note_background(actor);
         }
         self.explore_start(actor, kind);
         if self.halt.is_some() && kind == TaskKind::Background {

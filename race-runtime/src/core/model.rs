@@ -324,6 +324,7 @@ impl<'a> Model<'a> {
                 id: client.task,
                 polls: client.polls,
                 wakers: 1,
+                timers: Vec::from_iter((client.state == State::Asleep).then_some(1)),
                 site: u64::from(client.state == State::Asleep),
             }],
         };
@@ -362,25 +363,16 @@ impl<'a> Model<'a> {
                     touch: Some(touched),
                 }));
             }
-            Next::Probe(runtime) => {
-                let client = &self.clients[runtime.index() - 1];
-                let timers = usize::from(client.state == State::Asleep);
-                let wakers = vec![ProbedTask {
-                    task: client.task,
-                    timers,
-                    others: 1 - timers,
-                }];
-                self.tell(Event::Probed {
-                    wakers,
-                    is_harmless: timers == 0,
-                });
-            }
             Next::Skip { runtime, .. } => {
                 let at = runtime.index() - 1;
-                assert!(
-                    self.clients[at].state == State::Asleep,
-                    "only a sleeper has a timer"
-                );
+                if self.clients[at].state != State::Asleep {
+                    self.tell(Event::Skipped {
+                        runtime,
+                        by: None,
+                        woken: Vec::new(),
+                    });
+                    return None;
+                }
                 self.clients[at].state = State::Running;
                 self.due.push((at, Due::Continue));
                 self.tell(Event::Skipped {

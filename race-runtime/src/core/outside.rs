@@ -207,6 +207,43 @@ impl Run {
         None
     }
 
+    /// Waits a little for a thread, a process or a task of the body's that an actor may have asked.
+    ///
+    /// A longer wait is learnt when the actor comes back to a run that has nothing else to do. A
+    /// short one could end while a step is under way, and be taken for that step's doing.
+    pub(super) fn wait_for_short_work(&mut self, rest: &Rest) -> Option<Next> {
+        let explorer = self.explorer.as_ref().filter(|_| self.is_exploring())?;
+        let fresh = explorer
+            .absences()
+            .all()
+            .iter()
+            .filter(|own| own.status == Status::Fresh);
+        let is_new = |point: &Point| self.lessons.return_at(*point).is_none();
+        let points: Vec<_> = fresh.map(|own| own.point).filter(is_new).collect();
+        if points.is_empty() {
+            return None;
+        }
+        let Some(outside) = &rest.outside else {
+            return Some(Next::LookOutside);
+        };
+        if !outside.has_busy_threads && !outside.has_child_processes {
+            let mut runtimes = rest.runtimes.iter();
+            runtimes.find(|runtime| runtime.actor == ActorId::BODY && runtime.helpers > 0)?;
+            match rest.has_real_timer() {
+                None => return Some(Next::PeekAtTimers),
+                Some(false) => return None,
+                Some(true) => {}
+            }
+        }
+        if self.progress.waited(rest) < GRACE {
+            return Some(Next::Wait);
+        }
+        for point in points {
+            self.lessons.learn_return(point, Return::Never);
+        }
+        None
+    }
+
     fn may_be_remote(&self, actor: ActorId, outside: &Outside) -> bool {
         let is_own = |conn: &&crate::ids::ConnId| {
             self.connections

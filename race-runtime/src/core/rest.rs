@@ -115,6 +115,7 @@ impl Run {
             .or_else(|| self.wait_for_outside_work(rest))
             .or_else(|| self.skip_sleep(rest))
             .or_else(|| self.give_grace(rest))
+            .or_else(|| self.wait_for_short_work(rest))
             .or_else(|| self.check_conditions())
             .or_else(|| self.tell_observers(rest))
             .or_else(|| self.release_step(rest))

@@ -3,21 +3,28 @@
 
 use std::collections::HashMap;
 
+use super::RuntimeState;
 use crate::harness::Fnv;
-use crate::ids::ActorId;
+use crate::ids::{ActorId, RuntimeId};
 
 /// A loop that never sleeps has repeated itself once it has sent one statement this often since the
 /// body ended.
 const MAX_REPEATS: u32 = 1000;
 
+struct Start {
+    /// `None` for background work.
+    runtime: Option<RuntimeId>,
+    /// How many tasks and helpers that has.
+    tasks: usize,
+}
+
 #[derive(Default)]
 struct History {
-    /// The statements that rounds have started with, each with how many tasks the actor had then. A
-    /// helper that has ended since is not the one that now sends the same statement.
-    starts: HashMap<Fnv, usize>,
-    /// The next statement starts a round.
-    is_at_start: bool,
-    tasks: usize,
+    /// The statements that rounds have started with, each with how many tasks its runtime had then.
+    /// A helper that has ended since is not the one that now sends the same statement.
+    starts: HashMap<(Option<RuntimeId>, Fnv), usize>,
+    /// Set if the next statement starts a round.
+    start: Option<Start>,
     sent_in_ending: HashMap<Fnv, u32>,
 }
 
@@ -25,12 +32,18 @@ struct History {
 pub(super) struct Rounds(HashMap<ActorId, History>);
 
 impl Rounds {
-    /// The actor's background work has begun, or its time has been skipped. It has this many tasks
-    /// and helpers.
-    pub fn note_start(&mut self, actor: ActorId, tasks: usize) {
-        let history = self.0.entry(actor).or_default();
-        history.is_at_start = true;
-        history.tasks = tasks;
+    pub fn note_background(&mut self, actor: ActorId) {
+        self.0.entry(actor).or_default().start = Some(Start {
+            runtime: None,
+            tasks: 0,
+        });
+    }
+
+    pub fn note_skip(&mut self, runtime: &RuntimeState) {
+        self.0.entry(runtime.actor).or_default().start = Some(Start {
+            runtime: Some(runtime.id).filter(|_| !runtime.is_background),
+            tasks: runtime.tasks.len() + runtime.helpers,
+        });
     }
 
     /// What a task that has ended sent says nothing about its helpers.
@@ -51,12 +64,10 @@ impl Rounds {
                 return true;
             }
         }
-        if !std::mem::take(&mut history.is_at_start) {
+        let Some(start) = history.start.take() else {
             return false;
-        }
-        history
-            .starts
-            .insert(shape, history.tasks)
-            .is_some_and(|then| history.tasks >= then)
+        };
+        let earlier = history.starts.insert((start.runtime, shape), start.tasks);
+        earlier.is_some_and(|then| start.tasks >= then)
     }
 }

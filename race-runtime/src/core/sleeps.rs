@@ -1,21 +1,29 @@
 //! Skipping an actor's sleeps.
 //!
-//! Under exploration each actor's runtime has a clock that stands still. A *sleep* is a wait for
-//! timers alone. Its time is skipped before the next step is chosen, so the actor's next statement
-//! is among the choices. Any other timer is a timeout, which `timeouts.rs` fires.
+//! Under exploration each actor's runtimes have clocks that stand still. A sleep's time is skipped
+//! before the next step is chosen, so the actor's next statement is among the choices. Any other
+//! timer is a timeout, which `timeouts.rs` fires once nothing else can move.
 //!
-//! No timer is fired on a guess. A wait counts as a timeout until nothing else can move, and only
-//! then is it found out: a task's by a probe, a helper's by firing it. If it was a sleep, the run
-//! is void.
+//! A task's timer is a sleep if:
+//!
+//! - the task waits for timers alone;
+//! - it has been the innermost timer of such a wait, so it outlasts what it stands beside;
+//! - it stands beside a wait that is no statement and has never ended first, and it has fired or is a
+//!   background worker's when the body ends.
+//!
+//! A helper's timers cannot be seen, nor can those in a combinator with wakers of its own. When one
+//! has fired, each point that its actor had passed is tried in turn, to find where it was set.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::absences::{Cause, Status};
+use super::absences::Status;
 use super::lessons::{Point, Timer};
-use super::timeouts::Sweep;
-use super::{Next, ProbedTask, Rest, Run, RuntimeState, Void};
+use super::sites::{Kind, Site};
+use super::timeouts::{FAR, Sweep};
+use super::{Next, Rest, Run, RuntimeState, Void, WaitKind};
 use crate::ids::{ActorId, RuntimeId, TaskId};
+use crate::timeline::Note;
 
 /// A task that takes this many jumps of its clock with nothing to show for them only ticks.
 const MAX_JUMPS: usize = 2000;
@@ -36,13 +44,20 @@ pub(super) struct Trip {
     travels: BTreeMap<RuntimeId, Travel>,
     /// The actor whose clock was moved last.
     actor: ActorId,
-    /// That actor's helpers may have a timeout around a statement that the scheduler holds.
+    /// The move may have fired a timeout.
     is_risky: bool,
 }
 
 pub(super) enum Purpose {
-    TaskSleep { task: TaskId, point: Point },
-    HelperSleep { point: Point, cause: Cause },
+    TaskSleep {
+        task: TaskId,
+        point: Point,
+        kind: Kind,
+        has_woken: bool,
+    },
+    HiddenSleep {
+        point: Point,
+    },
     Sweep(Sweep),
 }
 
@@ -50,11 +65,12 @@ pub(super) enum Purpose {
 pub(super) struct Skips {
     trip: Option<Trip>,
     arrivals: u64,
-    /// The jumps for tasks' sleeps, and the count of arrivals and activity since which they were
-    /// made.
-    fruitless_jumps: (usize, u64),
-    /// The activity at which a sweep last came to its end, and whether it showed that no timer is
-    /// left.
+    /// The jumps for tasks' sleeps since the count of arrivals and activity was `fruitless_since`.
+    fruitless_jumps: usize,
+    fruitless_since: u64,
+    /// The tasks that only tick, and have done so since the latest step.
+    ticked: BTreeSet<TaskId>,
+    /// The activity at which a sweep last came to its end, and whether no timer was left.
     swept: Option<(u64, bool)>,
     /// The actors that the latest rest waited for, in real time.
     awaited: Vec<ActorId>,
@@ -67,7 +83,7 @@ impl Trip {
 
     fn point(&self) -> Option<Point> {
         match self.purpose {
-            Purpose::TaskSleep { point, .. } | Purpose::HelperSleep { point, .. } => Some(point),
+            Purpose::TaskSleep { point, .. } | Purpose::HiddenSleep { point } => Some(point),
             Purpose::Sweep(_) => None,
         }
     }
@@ -78,16 +94,17 @@ impl Skips {
         self.arrivals += 1;
     }
 
+    pub fn note_step(&mut self) {
+        self.trip = None;
+        self.ticked.clear();
+    }
+
     pub fn is_under_way(&self) -> bool {
         self.trip.is_some()
     }
 
     pub fn trip(&mut self) -> Option<&mut Trip> {
         self.trip.as_mut()
-    }
-
-    pub fn end(&mut self) {
-        self.trip = None;
     }
 
     pub fn end_sweep(&mut self, activity: u64, has_no_timer_left: bool) {
@@ -113,10 +130,9 @@ impl Run {
     }
 
     pub(super) fn begin_trip(&mut self, purpose: Purpose) {
-        let began_at = self.headway();
         self.skips.trip = Some(Trip {
             purpose,
-            began_at,
+            began_at: self.headway(),
             travels: BTreeMap::new(),
             actor: ActorId::BODY,
             is_risky: false,
@@ -129,12 +145,17 @@ impl Run {
 
     /// Makes the next skip of the trip that is under way.
     pub(super) fn skip(&mut self, runtime: &RuntimeState, limit: Option<Duration>) -> Next {
-        let is_risky = runtime.helpers > 0 && self.has_statement_under_way(runtime.actor);
+        let has_statement = self.has_statement_under_way(runtime.actor);
         let trip = self.skips.trip.as_mut().expect("a skip is part of a trip");
         trip.actor = runtime.actor;
-        trip.is_risky = is_risky;
-        self.rounds
-            .note_start(runtime.actor, runtime.tasks.len() + runtime.helpers);
+        trip.is_risky = match trip.purpose {
+            Purpose::TaskSleep {
+                kind: Kind::Mixed, ..
+            } => true,
+            Purpose::HiddenSleep { .. } => has_statement,
+            Purpose::TaskSleep { .. } | Purpose::Sweep(_) => has_statement && runtime.helpers > 0,
+        };
+        self.rounds.note_skip(runtime);
         if let Some(explorer) = &mut self.explorer {
             explorer.note_sleep(runtime.actor);
         }
@@ -144,140 +165,183 @@ impl Run {
         }
     }
 
-    /// How far a helper's sleep at this point has gone, if the point is a sleep that may be skipped
-    /// now.
-    fn skippable(&self, actor: ActorId, point: Point) -> Option<Duration> {
-        match self.lessons.timer(point)? {
-            Timer::Sleep { longest } => Some(longest),
-            Timer::SleepAlone { longest } if !self.has_statement_under_way(actor) => Some(longest),
-            _ => None,
-        }
-    }
-
+    /// Whether a step would go past a sleep that could not be skipped.
     pub(super) fn has_unskipped_sleep(&self) -> bool {
         let Some(explorer) = &self.explorer else {
             return false;
         };
-        let of_absences = explorer
+        let hidden = explorer
             .absences()
-            .all()
+            .unskipped()
             .iter()
-            .filter(|own| !own.is_skipped)
-            .map(|own| own.point);
+            .map(|(_, point)| *point);
         let of_sites = explorer.absences().sites().iter().map(|site| site.point);
-        of_absences
+        hidden
             .chain(of_sites)
             .any(|point| matches!(self.lessons.timer(point), Some(Timer::SleepAlone { .. })))
+    }
+
+    pub(super) fn has_ticked(&self) -> bool {
+        !self.skips.ticked.is_empty()
     }
 
     pub(super) fn skip_sleep(&mut self, rest: &Rest) -> Option<Next> {
         self.exploring()?;
         self.delay_loop(rest)
             .or_else(|| self.skip_task_sleep(rest))
-            .or_else(|| self.skip_helper_sleep(rest))
+            .or_else(|| self.skip_hidden_sleep(rest))
     }
 
-    fn go_on_with(&mut self, purpose: Purpose, point: Point) {
-        if self.skips.trip.as_ref().and_then(Trip::point) != Some(point) {
-            self.begin_trip(purpose);
+    fn is_asleep(&self, site: &Site) -> bool {
+        let is_alone = || !self.has_statement_under_way(site.actor);
+        match (site.kind, self.lessons.timer(site.point)) {
+            _ if site.status == Status::Idle => false,
+            (Kind::Opaque, _) => false,
+            (_, Some(Timer::Tick)) => !self.skips.ticked.contains(&site.task),
+            (_, Some(Timer::SleepAlone { .. })) => is_alone(),
+            (_, Some(Timer::Timeout)) => false,
+            (Kind::Timers, _) | (_, Some(Timer::Sleep { .. })) => true,
+            (Kind::Mixed, _) => site
+                .timers
+                .iter()
+                .any(|timer| self.lessons.is_sleep(*timer)),
         }
     }
 
     fn skip_task_sleep(&mut self, rest: &Rest) -> Option<Next> {
-        let mut sites = self.explorer.as_ref()?.absences().sites().iter();
-        let site = sites.find(|site| {
-            site.status != Status::Idle && self.skippable(site.actor, site.point).is_some()
-        })?;
+        let sites = self.explorer.as_ref()?.absences().sites();
+        let site = sites.iter().find(|site| self.is_asleep(site))?;
         let runtime = rest
             .runtimes
             .iter()
             .find(|runtime| runtime.id == site.runtime)?;
-        let task = site.task;
-        let point = site.point;
-        if self.skips.fruitless_jumps.1 != self.headway() {
-            self.skips.fruitless_jumps = (0, self.headway());
+        let Site {
+            task,
+            point,
+            kind,
+            wakers,
+            ..
+        } = *site;
+        if self.skips.fruitless_since != self.headway() {
+            self.skips.fruitless_since = self.headway();
+            self.skips.fruitless_jumps = 0;
         }
-        self.skips.fruitless_jumps.0 += 1;
-        if self.skips.fruitless_jumps.0 > MAX_JUMPS {
+        self.skips.fruitless_jumps += 1;
+        let trip = self
+            .skips
+            .trip
+            .as_ref()
+            .filter(|trip| trip.point() == Some(point));
+        let has_woken = trip.and_then(|trip| match trip.purpose {
+            Purpose::TaskSleep {
+                task: own,
+                has_woken,
+                ..
+            } if own == task => Some(has_woken),
+            _ => None,
+        });
+        if kind == Kind::Mixed && trip.is_some_and(|trip| trip.travel(runtime.id).by > FAR) {
             self.lessons.learn_timer(point, Timer::Timeout);
             self.void(Void::Restart);
             return Some(Next::Go);
         }
-        self.go_on_with(Purpose::TaskSleep { task, point }, point);
+        // It polls something in memory. Left to itself, it would use up any deadline around it.
+        let only_ticks =
+            has_woken == Some(true) && wakers > 1 || self.skips.fruitless_jumps > MAX_JUMPS;
+        if only_ticks {
+            let is_known = self.lessons.timer(point) == Some(Timer::Tick);
+            self.lessons.learn_timer(
+                point,
+                if is_known {
+                    Timer::Timeout
+                } else {
+                    Timer::Tick
+                },
+            );
+            self.void(Void::Restart);
+            return Some(Next::Go);
+        }
+        if has_woken.is_none() {
+            self.begin_trip(Purpose::TaskSleep {
+                task,
+                point,
+                kind,
+                has_woken: false,
+            });
+        }
         Some(self.skip(runtime, None))
     }
 
-    fn skip_helper_sleep(&mut self, rest: &Rest) -> Option<Next> {
-        let has_helpers = |actor: ActorId| {
-            rest.runtimes
-                .iter()
-                .filter(move |own| own.actor == actor && own.helpers > 0)
-        };
-        let absences = self.explorer.as_ref()?.absences().all().iter().rev();
-        let mut due = absences.filter(|own| {
-            !own.is_skipped && own.status != Status::Idle && has_helpers(own.actor).next().is_some()
-        });
-        let (absence, longest) =
-            due.find_map(|own| Some((own, self.skippable(own.actor, own.point)?)))?;
-        let actor = absence.actor;
-        let point = absence.point;
-        let cause = absence.cause;
-        self.go_on_with(Purpose::HelperSleep { point, cause }, point);
+    /// How far to skip for a hidden timer that may have been set at this point.
+    fn reach_at(&self, actor: ActorId, point: Point) -> Option<Duration> {
+        match self.lessons.timer(point)? {
+            Timer::Maybe { longest } => Some(longest),
+            // A back-off may be longer than any that has been seen.
+            Timer::Sleep { longest } => Some(longest * 2),
+            Timer::SleepAlone { longest } if !self.has_statement_under_way(actor) => {
+                Some(longest * 2)
+            }
+            _ => None,
+        }
+    }
 
-        // A back-off may be longer than any that has been seen.
-        let reach = longest * 2;
+    fn skip_hidden_sleep(&mut self, rest: &Rest) -> Option<Next> {
+        let explorer = self.explorer.as_ref()?;
+        let mut due = explorer
+            .absences()
+            .unskipped()
+            .iter()
+            .rev()
+            .filter(|(actor, _)| !explorer.is_idle(*actor));
+        let (actor, point, reach) =
+            due.find_map(|&(actor, point)| Some((actor, point, self.reach_at(actor, point)?)))?;
+        if self.skips.trip.as_ref().and_then(Trip::point) != Some(point) {
+            self.begin_trip(Purpose::HiddenSleep { point });
+        }
         let trip = self.skips.trip.as_ref()?;
         let has_further = |runtime: &&RuntimeState| {
             let travel = trip.travel(runtime.id);
-            travel.by < reach && travel.jumps < MAX_JUMPS && !travel.has_no_timer
+            runtime.actor == actor
+                && self.may_hide_timer(runtime)
+                && travel.by < reach
+                && travel.jumps < MAX_JUMPS
         };
-        if let Some(runtime) = has_helpers(actor).find(has_further) {
+        if let Some(runtime) = rest.runtimes.iter().find(has_further) {
             let left = reach - trip.travel(runtime.id).by;
             return Some(self.skip(runtime, Some(left)));
         }
-        self.skips.end();
+        let has_moved = !trip.travels.is_empty();
+        self.skips.trip = None;
         self.explorer.as_mut()?.absences_mut().mark_skipped(point);
-        // Each helper that was away when one came back is tried. This one was not it, and its time
-        // has been spent.
-        if cause == Cause::Spawn {
-            self.lessons.learn_timer(point, Timer::Timeout);
+        // It was not set here, and the actor's time has been spent on finding that out.
+        if has_moved && matches!(self.lessons.timer(point), Some(Timer::Maybe { .. })) {
+            self.lessons.learn_timer(point, Timer::Absent);
             self.void(Void::Again);
         }
         Some(Next::Go)
     }
 
-    pub(super) fn on_probe(&mut self, tasks: &[ProbedTask], is_harmless: bool) {
-        let Some(explorer) = &self.explorer else {
-            return;
-        };
-        let mut void = (!is_harmless).then_some(Void::Again);
-        for probed in tasks {
-            let Some(site) = explorer.absences().site(probed.task) else {
-                continue;
-            };
-            if self.lessons.timer(site.point).is_some() {
-                continue;
-            }
-            let timer = match (probed.timers, probed.others) {
-                (0, _) => Timer::Absent,
-                (_, 0) => Timer::Sleep {
-                    longest: Duration::ZERO,
-                },
-                _ => Timer::Timeout,
-            };
-            self.lessons.learn_timer(site.point, timer);
-            if matches!(timer, Timer::Sleep { .. }) {
-                void = Some(Void::Restart);
-            }
-        }
-        if let Some(void) = void {
-            self.void(void);
-        }
+    pub(super) fn sites_on(&self, runtime: RuntimeId) -> impl Iterator<Item = &Site> {
+        let sites = self
+            .explorer
+            .iter()
+            .flat_map(|explorer| explorer.absences().sites());
+        sites.filter(move |site| site.runtime == runtime)
     }
 
-    /// A clock has been moved. The timers that were due have woken `woken`, and perhaps helpers;
-    /// none has run yet.
+    pub(super) fn may_hide_timer(&self, runtime: &RuntimeState) -> bool {
+        runtime.helpers > 0
+            || self
+                .sites_on(runtime.id)
+                .any(|site| site.kind == Kind::Opaque)
+    }
+
+    /// A clock has been moved. Its timers have woken `woken`, and perhaps helpers. None has run yet.
     pub(super) fn on_skip(&mut self, runtime: RuntimeId, by: Option<Duration>, woken: &[TaskId]) {
+        let shown = self
+            .sites_on(runtime)
+            .find(|site| woken.contains(&site.task) && site.kind != Kind::Opaque)
+            .map(|site| (site.point, site.kind));
         let trip = self.skips.trip.as_mut().expect("a skip is part of a trip");
         let travel = trip.travels.entry(runtime).or_default();
         travel.jumps += 1;
@@ -285,19 +349,31 @@ impl Run {
         travel.has_no_timer = by.is_none();
         let travelled = travel.by;
         match &mut trip.purpose {
-            Purpose::TaskSleep { task, .. } if woken.contains(task) => trip.is_risky = false,
-            Purpose::TaskSleep { point, .. } if by.is_none() => {
-                self.lessons.learn_timer(*point, Timer::Absent);
+            Purpose::TaskSleep {
+                task,
+                point,
+                kind,
+                has_woken,
+            } if woken.contains(task) => {
+                *has_woken = true;
+                trip.is_risky = *kind == Kind::Mixed;
+                if self.lessons.timer(*point) == Some(Timer::Tick) {
+                    self.skips.ticked.insert(*task);
+                }
             }
-            Purpose::HelperSleep { .. } if !woken.is_empty() => {
+            // The timer was made on another runtime, whose clock is not the actor's to move.
+            Purpose::TaskSleep { point, .. } if by.is_none() => {
+                self.lessons.learn_timer(*point, Timer::Timeout);
+            }
+            Purpose::HiddenSleep { .. } if shown.is_some_and(|(_, kind)| kind == Kind::Mixed) => {
                 trip.is_risky = true;
                 self.blame_skip();
             }
             Purpose::Sweep(sweep) => {
-                sweep.note_skip(travelled, !woken.is_empty());
+                sweep.note_skip(travelled, shown.map(|(point, _)| point));
                 let actor = trip.actor;
-                if !woken.is_empty() && !self.is_winding_down() {
-                    self.timeline.note(actor, crate::timeline::Note::TimerFires);
+                if shown.is_some() && !self.is_winding_down() {
+                    self.timeline.note(actor, Note::TimerFires);
                 }
             }
             _ => {}
@@ -312,41 +388,98 @@ impl Run {
         };
         match trip.purpose {
             Purpose::TaskSleep { .. } => {}
-            Purpose::HelperSleep { point, .. } => {
+            Purpose::HiddenSleep { point } => {
+                if let Some(Timer::Maybe { longest }) = self.lessons.timer(point) {
+                    self.lessons.learn_timer(point, Timer::Sleep { longest });
+                }
                 if let Some(explorer) = &mut self.explorer {
                     explorer.absences_mut().mark_skipped(point);
+                    explorer.absences_mut().forget_trail(trip.actor);
                 }
             }
-            Purpose::Sweep(sweep) => self.learn_from_sweep(sweep),
+            Purpose::Sweep(sweep) => self.learn_from_sweep(trip.actor, &sweep),
+        }
+    }
+
+    /// Learns from where the tasks now wait, and from the sites that they have `left`.
+    pub(super) fn learn_from_sites(&mut self, left: &[Site], was_skipping: bool) {
+        for site in left
+            .iter()
+            .filter(|site| site.kind == Kind::Mixed && !was_skipping)
+        {
+            self.lessons.note_beaten(site.point);
+        }
+        let Some(explorer) = &self.explorer else {
+            return;
+        };
+        let mut was_passed_over = false;
+        for site in explorer.absences().sites() {
+            match site.kind {
+                Kind::Timers => was_passed_over |= self.lessons.learn_sleep(site.timers[0]),
+                Kind::Mixed => self.lessons.note_mixed(&site.timers),
+                Kind::Opaque => {}
+            }
+        }
+        if was_passed_over {
+            self.void(Void::Restart);
+        }
+    }
+
+    /// The body has ended. A worker that still waits for a tick or, say, a shutdown, was only ticking.
+    pub(super) fn learn_ticks_of_workers(&mut self) {
+        let Some(explorer) = self.explorer.as_ref().filter(|_| self.is_scheduling()) else {
+            return;
+        };
+        let is_tick = |site: &&Site| {
+            site.is_background
+                && site.kind == Kind::Mixed
+                && self.lessons.timer(site.point).is_none()
+                && !self.has_statement_under_way(site.actor)
+                && !self
+                    .waits
+                    .of(site.task)
+                    .any(|wait| matches!(wait.kind, WaitKind::Stub(_)))
+        };
+        let ticks: Vec<_> = explorer
+            .absences()
+            .sites()
+            .iter()
+            .filter(is_tick)
+            .map(|site| site.point)
+            .collect();
+        for point in ticks {
+            self.lessons.learn_timer(
+                point,
+                Timer::Sleep {
+                    longest: Duration::ZERO,
+                },
+            );
+            self.void(Void::Restart);
         }
     }
 
     /// Something has gone wrong just after a skip that may have fired a timeout. Says whether the
     /// run is void for it.
     pub(super) fn blame_skip(&mut self) -> bool {
-        let Some(trip) = self
+        let trip = self
             .skips
             .trip
             .as_ref()
-            .filter(|trip| trip.is_risky && self.halt.is_none())
-        else {
+            .filter(|trip| trip.is_risky && self.halt.is_none());
+        let Some((actor, point)) = trip.and_then(|trip| Some((trip.actor, trip.point()?))) else {
             return false;
         };
-        let Some(point) = trip.point() else {
-            return false;
-        };
-        let is_only_tried = matches!(
-            trip.purpose,
-            Purpose::HelperSleep {
-                cause: Cause::Spawn,
-                ..
-            }
-        );
         let timer = match self.lessons.timer(point) {
-            Some(Timer::Sleep { longest }) if !is_only_tried => Timer::SleepAlone { longest },
-            _ => Timer::Timeout,
+            _ if !self.has_statement_under_way(actor) => Timer::Timeout,
+            Some(Timer::Sleep { longest }) => Timer::SleepAlone { longest },
+            None | Some(Timer::Beaten) => Timer::SleepAlone {
+                longest: Duration::ZERO,
+            },
+            Some(_) => Timer::Timeout,
         };
-        self.lessons.learn_timer(point, timer);
+        let was_only_tried = matches!(self.lessons.timer(point), Some(Timer::Maybe { .. }));
+        self.lessons
+            .learn_timer(point, if was_only_tried { Timer::Absent } else { timer });
         self.void(Void::Restart);
         true
     }
@@ -363,8 +496,7 @@ impl Run {
         }
     }
 
-    /// Whether the ending has just moved the actor's clock past a statement that it will never let
-    /// go.
+    /// Whether the ending has just moved the actor's clock past a statement that it will never let go.
     pub(super) fn is_excused(&self, actor: ActorId) -> bool {
         let is_risky =
             |trip: &Trip| trip.actor == actor && trip.is_risky && trip.began_at == self.headway();

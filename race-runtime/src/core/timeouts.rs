@@ -16,7 +16,7 @@ use crate::ids::ActorId;
 const MAX_JUMPS: usize = 500;
 /// How far the passes of a sweep go, and how far the last one goes.
 const NEAR: Duration = Duration::from_secs(3600);
-const FAR: Duration = Duration::from_secs(25 * 3600);
+pub(super) const FAR: Duration = Duration::from_secs(25 * 3600);
 /// The longest that threads which the test did not start can hold a timeout back, once in each
 /// test.
 const STRANGERS: Duration = Duration::from_secs(5);
@@ -35,18 +35,20 @@ pub(super) struct Sweep {
     pass: Pass,
     /// Each clock of the pass is moved this far before any goes further.
     horizon: Duration,
-    /// Where the helpers of the actor that was moved last are waiting, and whether others' were
-    /// waiting too.
+    /// Where the actor that was moved last is waiting.
     points: Vec<Point>,
+    /// Other actors may have had hidden timers too.
     has_rivals: bool,
+    is_blocked: bool,
     travelled: Duration,
-    has_woken_task: bool,
+    /// The site of the task that it has woken, if that showed its timer.
+    site: Option<Point>,
 }
 
 impl Sweep {
-    pub fn note_skip(&mut self, travelled: Duration, has_woken_task: bool) {
+    pub fn note_skip(&mut self, travelled: Duration, site: Option<Point>) {
         self.travelled = travelled;
-        self.has_woken_task = has_woken_task;
+        self.site = site;
     }
 
     fn next_pass(&mut self) -> Option<()> {
@@ -71,15 +73,6 @@ impl Run {
         let is_winding_down = self.is_winding_down();
         if !self.is_exploring() && !is_winding_down || rest.is_restless {
             return None;
-        }
-        if let Some(explorer) = &self.explorer
-            && let Some(site) = explorer
-                .absences()
-                .sites()
-                .iter()
-                .find(|site| self.lessons.timer(site.point).is_none())
-        {
-            return Some(Next::Probe(site.runtime));
         }
         if self.skips.swept(self.activity()).is_some() {
             return None;
@@ -143,8 +136,9 @@ impl Run {
                 horizon: Duration::ZERO,
                 points: Vec::new(),
                 has_rivals: false,
+                is_blocked: false,
                 travelled: Duration::ZERO,
-                has_woken_task: false,
+                site: None,
             }));
         }
         let next = self.sweep(&runtimes);
@@ -161,26 +155,16 @@ impl Run {
         next
     }
 
-    fn task_timers<'a>(&'a self, runtime: &'a RuntimeState) -> impl Iterator<Item = Timer> {
-        let sites = self
-            .explorer
-            .iter()
-            .flat_map(|explorer| explorer.absences().sites());
-        sites
-            .filter(|site| site.runtime == runtime.id)
-            .filter_map(|site| self.lessons.timer(site.point))
-    }
-
     fn has_task_timer(&self, runtime: &RuntimeState) -> bool {
-        self.task_timers(runtime)
-            .any(|timer| timer != Timer::Absent)
+        self.sites_on(runtime.id)
+            .any(|site| !site.timers.is_empty())
     }
 
     fn may_have_timer(&self, runtime: &RuntimeState) -> bool {
         let is_cancelled = runtime.is_background && runtime.tasks.is_empty();
         runtime.actor != ActorId::BODY
             && !is_cancelled
-            && (runtime.helpers > 0 || self.has_task_timer(runtime))
+            && (self.may_hide_timer(runtime) || self.has_task_timer(runtime))
     }
 
     /// Holding a statement must not fire a timeout, and a loop with nothing new to see sleeps in
@@ -223,7 +207,7 @@ impl Run {
             return Pass::All;
         }
         let pass = |point| match self.lessons.timer(point) {
-            None | Some(Timer::Sleep { .. }) => Pass::UnknownHelpers,
+            None | Some(Timer::Sleep { .. } | Timer::Maybe { .. }) => Pass::UnknownHelpers,
             Some(Timer::Suspect) => Pass::SuspectHelpers,
             Some(_) => Pass::All,
         };
@@ -288,40 +272,65 @@ impl Run {
             .connections
             .of(runtime.actor)
             .any(|conn| conn.is_with_server());
-        let points = if is_blocked || runtime.helpers == 0 {
-            Vec::new()
-        } else {
-            self.helper_points(runtime.actor)
-        };
+        let points = self.helper_points(runtime.actor);
         if let Purpose::Sweep(sweep) = &mut self.skips.trip()?.purpose {
             sweep.points = points;
             sweep.has_rivals = rivals > 0;
+            sweep.is_blocked = is_blocked;
         }
         Some(self.skip(runtime, limit))
     }
 
-    /// A sweep has got some actor somewhere. If a helper's timer did that, it is a sleep from now
-    /// on.
-    pub(super) fn learn_from_sweep(&mut self, sweep: Sweep) {
-        if sweep.has_woken_task {
+    /// A sweep has got `actor` somewhere. Unless it was blocked, that timer is a sleep from now on.
+    pub(super) fn learn_from_sweep(&mut self, actor: ActorId, sweep: &Sweep) {
+        let Some(explorer) = self.explorer.as_ref().filter(|_| !sweep.is_blocked) else {
             return;
-        }
-        let mut has_learnt = false;
-        for point in sweep.points {
-            let timer = match self.lessons.timer(point) {
-                None if sweep.has_rivals => Timer::Suspect,
-                None | Some(Timer::Suspect) => Timer::Sleep {
-                    longest: sweep.travelled,
-                },
-                // It has been skipped by twice its length already, and went on for longer still.
-                Some(Timer::Sleep { longest }) if longest < FAR => Timer::Sleep {
-                    longest: longest * 2 + sweep.travelled,
-                },
-                Some(_) => continue,
+        };
+        let longest = sweep.travelled;
+        let is_new = |point: &Point| self.lessons.timer(*point).is_none();
+        let is_untried =
+            |point: &Point| matches!(self.lessons.timer(*point), None | Some(Timer::Suspect));
+        let trail = || {
+            explorer
+                .absences()
+                .trail(actor)
+                .chain(sweep.points.iter().copied())
+        };
+        let lessons: Vec<_> = if let Some(site) = sweep.site {
+            [site]
+                .into_iter()
+                .filter(is_new)
+                .map(|site| (site, Timer::Sleep { longest }))
+                .collect()
+        } else if sweep.has_rivals && sweep.points.iter().any(is_new) {
+            sweep
+                .points
+                .iter()
+                .copied()
+                .filter(is_new)
+                .map(|point| (point, Timer::Suspect))
+                .collect()
+        } else if trail().any(|point| is_untried(&point)) {
+            trail()
+                .filter(is_untried)
+                .map(|point| (point, Timer::Maybe { longest }))
+                .collect()
+        } else {
+            // Every point has been tried, so the sleep is longer than it was, or is not always there.
+            let longer = |point: &Point| match self.lessons.timer(*point)? {
+                Timer::Absent => Some((*point, Timer::Sleep { longest })),
+                Timer::Sleep { longest: known } if known < FAR => Some((
+                    *point,
+                    Timer::Sleep {
+                        longest: known * 2 + longest,
+                    },
+                )),
+                _ => None,
             };
-            has_learnt |= self.lessons.learn_timer(point, timer);
-        }
-        if has_learnt {
+            sweep.points.iter().filter_map(longer).collect()
+        };
+        for (point, timer) in lessons {
+            self.lessons.learn_timer(point, timer);
             self.void(Void::Restart);
         }
     }

@@ -68,14 +68,14 @@ pub(super) fn unrepeatable() -> Fault {
     )
 }
 
+pub(super) const STRAYS: &str = "The statements of `(no actor)` were not scheduled. They came \
+    through `race.url()`, or from a task or thread that the body started. Give that code an actor: \
+    run it in `race.spawn`, or connect it with `actor.url()` or `actor.pool()`.";
+
 pub(super) fn strays() -> Fault {
-    Fault::misuse(
-        "the exploration cannot order the statements or calls of no actor, which ran beside the \
-         actors' own",
-        "They came through `race.url()`, or from a task or thread that the body started. Give \
-         that code an actor: run it in `race.spawn`, or connect it with `actor.url()` or \
-         `actor.pool()`.",
-    )
+    let what = "the exploration cannot order the statements or calls of no actor, which ran beside \
+                the actors' own";
+    Fault::misuse(what, STRAYS)
 }
 
 impl Coverage {

@@ -105,6 +105,7 @@ impl Attempt {
     fn give_up_reduction(&mut self) {
         self.reduces = false;
         self.search = Search::new(false);
+        self.coverage.runs = 0;
     }
 }
 
@@ -125,6 +126,8 @@ impl Driver<'_> {
         let mut attempt = Attempt::new(explore);
         while let Some(schedule) = attempt.search.next(MAX_STEPS_KEPT) {
             let runs = attempt.coverage.runs;
+            // When a search starts anew may depend on the machine's speed, and no count must.
+            self.runner.runs = runs_before + runs;
             let depth = schedule.preemptions;
             if depth > explore.preemptions && runs >= explore.schedules {
                 attempt.coverage.bound = Some(depth - 1);
@@ -142,9 +145,6 @@ impl Driver<'_> {
                 .map_err(|found| found_in(found, name, runs + 1))?
                 == Ran::ToLearn
             {
-                // When a lesson comes may depend on the machine's speed, and the count of runs must
-                // not.
-                self.runner.runs = runs_before;
                 attempt = Attempt::new(explore);
                 continue;
             }
@@ -226,6 +226,9 @@ impl Driver<'_> {
 }
 
 fn found_in(mut found: Box<Found>, test: &str, run: u64) -> Box<Found> {
+    if found.trace.has_strays {
+        found.fault.advice.push(coverage::STRAYS.into());
+    }
     if found.trace.steps.is_empty() {
         return found;
     }

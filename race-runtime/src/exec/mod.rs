@@ -17,6 +17,7 @@ mod rest;
 mod runtime;
 mod runtimes;
 mod task;
+mod timer_origin;
 mod timers;
 mod watchdog;
 
@@ -128,6 +129,13 @@ pub(crate) fn execute<'a>(
             Then::WaitUntil(time) => executor.wait_until(time),
             Then::Finish => break,
         }
+    }
+    for runtime in executor
+        .runtimes
+        .iter()
+        .filter(|runtime| runtime.actor != ActorId::BODY)
+    {
+        runtime.tag.note_crash();
     }
     proxy.close();
     hub.pools.close();

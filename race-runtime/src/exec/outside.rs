@@ -168,6 +168,7 @@ pub(super) fn threads(lineage: &Lineage, runtimes: &Runtimes, limit: Duration) -
         return outside;
     };
     for activity in census.descendants {
+        outside.has_busy_threads |= matches!(activity, Activity::Running | Activity::Waiting);
         if is_active(activity, limit) {
             outside.active_threads += 1;
         } else if activity != Activity::Parked {

@@ -25,6 +25,13 @@ pub(super) fn listen() {
         let usual = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
             let current = Current::get();
+            // A thread that has outlived its actor or its run fails because its connection was cut.
+            if current
+                .as_ref()
+                .is_some_and(|current| current.task.is_none() && current.tag.has_crashed())
+            {
+                return;
+            }
             let is_in_task = current
                 .as_ref()
                 .is_some_and(|current| current.task.is_some());

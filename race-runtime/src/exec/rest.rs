@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use super::outside::{self, Sockets};
-use super::runtime::Runtime;
 use super::{Executor, Then};
 use crate::core::{Answer, Event, Next, Outside, Question, RealTimers, Rest};
 use crate::diagnosis;
@@ -101,13 +100,13 @@ impl Executor<'_> {
                     let fault = diagnosis::of_problem(&run, &problem);
                     run.handle(Event::Failed(fault));
                 }
-                Next::Probe(id) => {
-                    drop(run);
-                    self.move_clock(|runtime| runtime.probe(), id);
-                }
                 Next::Skip { runtime, limit } => {
                     drop(run);
-                    self.move_clock(|runtime| runtime.skip(limit), runtime);
+                    let runtime = self
+                        .runtimes
+                        .get(runtime)
+                        .expect("the core names a runtime of this rest");
+                    self.hub.handle(runtime.skip(limit));
                 }
                 Next::Ask(question) => {
                     drop(run);
@@ -165,14 +164,6 @@ impl Executor<'_> {
         // A worker that computes without end would otherwise keep every wait from ending.
         let is_endless = self.time.moved_at.elapsed() > self.hub.run().config().timeout / 10;
         !is_endless && outside::is_any_thread_running(self.lineage)
-    }
-
-    fn move_clock(&mut self, how: impl FnOnce(&mut Runtime) -> Event, id: crate::ids::RuntimeId) {
-        let event = how(self
-            .runtimes
-            .get(id)
-            .expect("the core names a runtime of this rest"));
-        self.hub.handle(event);
     }
 
     fn answer(&self, question: Question) -> Result<Answer> {

@@ -14,6 +14,7 @@ use tokio::task::{LocalSet, yield_now};
 use super::panics;
 use super::parking::{Hooks, Parking, Turned};
 use super::task::{Flag, Setting, Task};
+use super::timer_origin;
 use crate::core::{Event, RuntimeState};
 use crate::harness::lock;
 use crate::hub::{Current, Hub, RuntimeTag};
@@ -133,6 +134,9 @@ impl Runtime<'_> {
         };
         let entered = tokio.handle().enter();
         let parking = Parking::new(hooks)?;
+        if flavor == Flavor::Paused {
+            timer_origin::calibrate();
+        }
         drop(entered);
         Ok(Self {
             actor,
@@ -273,6 +277,13 @@ impl Runtime<'_> {
             // What it owned may have spawned or woken helpers.
             self.is_due = true;
         }
+    }
+
+    /// Its helpers go when it is shut down. A thread cannot be stopped, but it can be shut out.
+    pub fn crash(&mut self) {
+        self.tag.note_crash();
+        self.hub.note_orphans(self.actor, &self.blocking_threads);
+        self.cancel(|_| true);
     }
 
     /// Drops its helpers. A thread that is blocked is left to end by itself.

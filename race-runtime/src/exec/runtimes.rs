@@ -119,8 +119,7 @@ impl<'a> Runtimes<'a> {
                 }
                 Command::Kill(actor) => {
                     for runtime in self.all.iter_mut().filter(|runtime| runtime.actor == actor) {
-                        runtime.tag.note_crash();
-                        runtime.cancel(|_| true);
+                        runtime.crash();
                     }
                 }
                 Command::Advance(by) => {

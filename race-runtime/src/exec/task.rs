@@ -2,6 +2,7 @@
 //! wake it.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,12 +11,14 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures_util::future::LocalBoxFuture;
 
 use super::panics;
+use super::timer_origin::is_timer;
 use crate::core::{Event, TaskState};
+use crate::harness::fingerprint;
 use crate::hub::{Current, Hub, RuntimeTag, ThreadKey, drop_deferred};
 use crate::ids::TaskId;
 use crate::report::Fault;
 use crate::sys::poll::Bell;
-use crate::sys::waker::Copies;
+use crate::sys::waker::{Copies, Origin};
 use crate::timeline::End;
 
 /// A task's future. It gives the text of its result, or the failure that it is.
@@ -148,12 +151,22 @@ impl<'a> Task<'a> {
     }
 
     pub fn state(&self) -> TaskState {
-        let origin = self.copies.as_ref().map_or(0, |copies| copies.origin());
+        let mut origins = self
+            .copies
+            .as_ref()
+            .map_or(Vec::new(), |copies| copies.origins());
+        origins.sort_unstable_by_key(|origin| Reverse(origin.depth));
+        let hash = |origin: &Origin| fingerprint((self.code, origin));
         TaskState {
             id: self.id,
             polls: self.polls,
-            wakers: self.wakers(),
-            site: self.code.wrapping_add(origin),
+            wakers: origins.len(),
+            timers: origins
+                .iter()
+                .filter(|origin| is_timer(origin))
+                .map(hash)
+                .collect(),
+            site: origins.iter().map(hash).fold(0, u64::wrapping_add),
         }
     }
 

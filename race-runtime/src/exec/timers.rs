@@ -10,12 +10,9 @@ use futures_util::FutureExt;
 
 use super::parking::Turned;
 use super::runtime::{Flavor, Runtime};
-use super::task::Task;
-use crate::core::{Event, ProbedTask};
+use crate::core::Event;
 use crate::sys::threads::{self, Activity, ThreadId};
 
-/// Later than any timer that is meant to fire, and sooner than those of the run's own pools.
-const PROBE: Duration = Duration::from_secs(365 * 86_400);
 const SHORTEST_STRIDE: Duration = Duration::from_millis(1);
 const LONGEST_STRIDE: Duration = Duration::from_secs(3600);
 /// How long a look at the test's thread waits for it to park. If it does not, the look is made
@@ -87,24 +84,6 @@ impl Runtime<'_> {
             runtime: self.id(),
             by,
             woken,
-        }
-    }
-
-    pub fn probe(&mut self) -> Event {
-        let before: Vec<_> = self.tasks.iter().map(Task::wakers).collect();
-        let is_harmless = self.jump(None).is_none();
-        if !is_harmless {
-            // A helper that the jump has woken runs first, but the run is void anyway.
-            self.fire_timers(PROBE);
-        }
-        let probed = |(task, before): (&Task, usize)| ProbedTask {
-            task: task.id,
-            timers: before.saturating_sub(task.wakers()),
-            others: task.wakers(),
-        };
-        Event::Probed {
-            wakers: self.tasks.iter().zip(before).map(probed).collect(),
-            is_harmless,
         }
     }
 

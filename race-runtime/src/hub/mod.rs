@@ -9,7 +9,7 @@ mod waiting;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
@@ -19,7 +19,7 @@ pub use waiting::Waiting;
 use crate::core::{Command, Event, Run};
 use crate::error::Result;
 use crate::harness::lock;
-use crate::ids::{ConnId, WaitId};
+use crate::ids::{ActorId, ConnId, WaitId};
 use crate::report::Fault;
 use crate::sys::poll::Bell;
 use crate::timeline::Note;
@@ -31,6 +31,8 @@ pub(crate) struct Hub {
     pub bell: Arc<Bell>,
     thread: ThreadKey,
     pub pools: Pools,
+    /// For each crash, its actor and how many threads of `spawn_blocking` have outlived it.
+    orphans: Mutex<Vec<(ActorId, Arc<AtomicUsize>)>>,
     /// A connection was cut or lost, so pools must test theirs before use.
     has_lost_connection: AtomicBool,
 }
@@ -70,6 +72,7 @@ impl Hub {
             bell: Arc::new(Bell::new()?),
             thread: ThreadKey::current(),
             pools: Pools::default(),
+            orphans: Mutex::default(),
             has_lost_connection: AtomicBool::new(false),
         }))
     }
@@ -109,6 +112,23 @@ impl Hub {
 
     pub fn is_on_test_thread(&self) -> bool {
         self.thread.is_current()
+    }
+
+    pub fn note_orphans(&self, actor: ActorId, threads: &Arc<AtomicUsize>) {
+        lock(&self.orphans).push((actor, threads.clone()));
+    }
+
+    /// Whether a client of this actor can only be a thread that has outlived its crash.
+    pub fn is_orphaned(&self, actor: ActorId) -> bool {
+        let is_alive = |(own, threads): &(ActorId, Arc<AtomicUsize>)| {
+            *own == actor && threads.load(Ordering::SeqCst) > 0
+        };
+        if !lock(&self.orphans).iter().any(is_alive) {
+            return false;
+        }
+        let run = self.run();
+        let mut tasks = run.actors().get(actor).tasks().iter();
+        tasks.all(|task| run.actors().task(*task).end().is_some())
     }
 
     pub fn note_lost_connection(&self) {

@@ -248,6 +248,9 @@ impl Clients {
                 "this password is only for user {own_user} and database {own_database}"
             ));
         }
+        if login.origin == Origin::Url && self.sessions.hub.is_orphaned(*actor) {
+            return Err("this actor has crashed".into());
+        }
         Ok(*actor)
     }
 

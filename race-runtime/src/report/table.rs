@@ -24,6 +24,9 @@ impl Cell {
         let (text, values, reply) = match &event.action {
             Action::Note(note) => (cut(&escape(&cast.note(note)), WIDTH), Vec::new(), None),
             Action::Answered(reply) => ("goes on".into(), Vec::new(), Some(reply)),
+            Action::Statement { sql, reply, .. } if sql.trim().is_empty() => {
+                ("(an empty query)".into(), Vec::new(), reply.as_ref())
+            }
             Action::Statement { sql, params, reply } => {
                 (shorten(sql, WIDTH), params.show(), reply.as_ref())
             }

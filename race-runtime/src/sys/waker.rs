@@ -10,8 +10,16 @@ use std::task::{RawWaker, RawWakerVTable, Waker};
 
 use super::lock;
 
-fn fingerprint(value: impl std::hash::Hash) -> u64 {
-    std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), value)
+/// Enough to get from a waker's `clone` out of tokio's timer, in a debug build.
+const CALLERS: usize = 20;
+
+/// Where a copy was made.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Origin {
+    /// In bytes of stack below the poll.
+    pub depth: usize,
+    /// Return addresses, the innermost first. They are 0 where the system does not tell.
+    pub callers: [usize; CALLERS],
 }
 
 /// The copies made of one poll's waker.
@@ -19,16 +27,16 @@ pub(crate) struct Copies {
     /// What the copies that are not counted wake, and what the others wake.
     uncounted: Waker,
     counted: Waker,
-    /// An address on the stack, in the frame that polls. Without it, all origins are 0.
+    /// An address on the stack, in the frame that polls. Without it, origins are not told apart.
     stack_base: Option<usize>,
     /// The origin of each copy that has been neither woken nor dropped.
-    origins: Mutex<Vec<u64>>,
+    origins: Mutex<Vec<Origin>>,
 }
 
 struct Copy {
     all: Arc<Copies>,
     /// `None` for a copy that is not counted.
-    origin: Option<u64>,
+    origin: Option<Origin>,
 }
 
 thread_local! {
@@ -60,11 +68,9 @@ impl Copies {
         lock(&self.origins).len()
     }
 
-    /// The same whenever the copies that still wait were made in the same places.
-    pub fn origin(&self) -> u64 {
-        lock(&self.origins)
-            .iter()
-            .fold(0, |sum, origin| sum.wrapping_add(*origin))
+    /// Those of the copies that still wait.
+    pub fn origins(&self) -> Vec<Origin> {
+        lock(&self.origins).clone()
     }
 }
 
@@ -83,16 +89,16 @@ fn stack_address() -> usize {
 }
 
 #[cfg(target_env = "gnu")]
-fn innermost_callers() -> [usize; 8] {
-    let mut callers = [0_usize; 8];
+fn innermost_callers() -> [usize; CALLERS] {
+    let mut callers = [0_usize; CALLERS];
     // SAFETY: the call writes no more than that many addresses.
-    unsafe { libc::backtrace(callers.as_mut_ptr().cast(), 8) };
+    unsafe { libc::backtrace(callers.as_mut_ptr().cast(), CALLERS as libc::c_int) };
     callers
 }
 
 #[cfg(not(target_env = "gnu"))]
-fn innermost_callers() -> [usize; 8] {
-    [0; 8]
+fn innermost_callers() -> [usize; CALLERS] {
+    [0; CALLERS]
 }
 
 impl Copy {
@@ -118,8 +124,11 @@ unsafe fn clone(copy: *const ()) -> RawWaker {
         return Copy { all, origin: None }.into_raw();
     }
     let origin = match all.stack_base {
-        Some(base) => fingerprint((base.abs_diff(stack_address()), innermost_callers())),
-        None => 0,
+        Some(base) => Origin {
+            depth: base.abs_diff(stack_address()),
+            callers: innermost_callers(),
+        },
+        None => Origin::default(),
     };
     lock(&all.origins).push(origin);
     Copy {

@@ -200,13 +200,12 @@ fn check(way: Way, between: Between) {
     assert!(found.contains("an update was lost"), "{found}");
     assert_eq!(explore(buggy), Err(found));
 
-    // Every way to merge the two requests' statements, and one run that shows where reduction must
-    // be given up.
+    // Every way to merge the two requests' statements.
     let runs = match between {
-        Between::Mutex => 16 + 1,
-        Between::NestedSpawn => 20 + 1,
+        Between::Mutex => 16,
+        Between::NestedSpawn => 20,
         Between::BoundedRetry => 70,
-        Between::LookUps => 10 + 1,
+        Between::LookUps => 10,
         _ => 6,
     };
     let passed = explore(Cell {

@@ -4,6 +4,7 @@ use super::{MAX_STEPS, outcome};
 use crate::core::absences::{Cause, Status};
 use crate::core::coverage::{Conflict, Doubt};
 use crate::core::lanes::Pending;
+use crate::core::lessons::Timer;
 use crate::core::policy::{Choice, Offer};
 use crate::core::polling::Repetition;
 use crate::core::turns::Release;
@@ -181,7 +182,14 @@ impl Run {
         if !explorer.idle_pollers.contains(&lane.actor) || !is_forced {
             self.progress.note_activity();
         }
-        self.skips.end();
+        explorer
+            .absences
+            .keep_unskipped(|actor, point| match self.lessons.timer(point) {
+                Some(Timer::SleepAlone { .. }) => true,
+                Some(Timer::Sleep { .. }) => explorer.idle_pollers.contains(&actor),
+                _ => false,
+            });
+        self.skips.note_step();
         self.grant(step.turn.expect("the step was waiting"));
         Next::Go
     }
@@ -191,6 +199,7 @@ impl Run {
         if rest.is_restless {
             self.doubt(Doubt::RestlessTask);
         }
+        let has_ticked = self.has_ticked();
         if self.has_unskipped_sleep() {
             self.doubt(Doubt::SleepBesideStatement);
         }
@@ -208,7 +217,7 @@ impl Run {
             .filter(is_repeat)
             .map(|(step, _)| step.lane)
             .collect();
-        if !cut.is_empty() || !explorer.idle_pollers.is_empty() {
+        if has_ticked || !cut.is_empty() || !explorer.idle_pollers.is_empty() {
             explorer.has_cut_polling = true;
             explorer.recorder.note_conflict(Conflict::Polling);
         }
