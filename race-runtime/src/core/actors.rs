@@ -77,7 +77,7 @@ impl Actor {
         self.is_url_lent || self.is_pool_lent
     }
 
-    pub(super) fn allows_panics(&self) -> bool {
+    pub fn allows_panics(&self) -> bool {
         self.allows_panics
     }
 

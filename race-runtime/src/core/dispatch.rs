@@ -159,7 +159,7 @@ impl Run {
     }
 
     fn on_helper_panic(&mut self, actor: ActorId, fault: Fault) {
-        if !self.actors.get(actor).allows_panics() && !self.is_excused(actor) {
+        if !self.is_excused(actor) {
             self.fail(fault);
         }
     }

@@ -153,7 +153,7 @@ pub(crate) enum Event {
     Skipped {
         runtime: RuntimeId,
         by: Option<Duration>,
-        woken: Vec<TaskId>,
+        woken: Vec<TaskState>,
     },
     /// A crashed actor's runtime has been dropped, and the sockets that it opened no longer work.
     RuntimeGone {

@@ -37,6 +37,13 @@ pub(super) enum Timer {
     Beaten,
 }
 
+/// Whether the skip at a point is to go further than its sleep is known to be long.
+#[derive(Clone, Copy)]
+pub(super) enum Stretch {
+    Trying(Duration),
+    Useless,
+}
+
 /// Whether to wait for an actor that has come to a point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Return {
@@ -63,6 +70,7 @@ pub(crate) struct Lessons {
     /// The origins of the timers that are known to be sleeps, and of those seen beside another wait.
     sleeps: BTreeSet<u64>,
     mixed: BTreeSet<u64>,
+    stretches: HashMap<Point, Stretch>,
     returns: HashMap<Point, Return>,
     loops: Vec<Loop>,
     trials: Trials,
@@ -106,6 +114,17 @@ impl Lessons {
     /// The other wait at this point has ended before its timer.
     pub(super) fn note_beaten(&mut self, point: Point) {
         self.timers.entry(point).or_insert(Timer::Beaten);
+    }
+
+    pub(super) fn stretch(&self, point: Point) -> Option<Stretch> {
+        self.stretches.get(&point).copied()
+    }
+
+    pub(super) fn set_stretch(&mut self, point: Point, stretch: Option<Stretch>) {
+        match stretch {
+            Some(stretch) => self.stretches.insert(point, stretch),
+            None => self.stretches.remove(&point),
+        };
     }
 
     pub(super) fn is_sleep(&self, timer: u64) -> bool {

@@ -378,7 +378,13 @@ impl<'a> Model<'a> {
                 self.tell(Event::Skipped {
                     runtime,
                     by: Some(Duration::from_secs(30)),
-                    woken: vec![self.clients[at].task],
+                    woken: vec![TaskState {
+                        id: self.clients[at].task,
+                        polls: 0,
+                        wakers: 0,
+                        timers: Vec::new(),
+                        site: 0,
+                    }],
                 });
             }
             end => return Some(end),

@@ -15,7 +15,7 @@ use super::{Next, Outside, Rest, Run, Void};
 use crate::ids::{ActorId, TaskId};
 
 /// Another thread or process cannot say that it has no more to send, so it is given this long.
-const GRACE: Duration = Duration::from_millis(200);
+pub(super) const GRACE: Duration = Duration::from_millis(200);
 
 impl Outside {
     /// Whether something that the test has started, or asked, is at work.

@@ -10,9 +10,8 @@
 //! - it has been the innermost timer of such a wait, so it outlasts what it stands beside;
 //! - it stands beside a wait that is no statement and has never ended first, and it has fired or is a
 //!   background worker's when the body ends.
-//!
-//! A helper's timers cannot be seen, nor can those in a combinator with wakers of its own. When one
-//! has fired, each point that its actor had passed is tried in turn, to find where it was set.
+
+mod hidden;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,9 +20,10 @@ use super::absences::Status;
 use super::lessons::{Point, Timer};
 use super::sites::{Kind, Site};
 use super::timeouts::{FAR, Sweep};
-use super::{Next, Rest, Run, RuntimeState, Void, WaitKind};
+use super::{Next, Rest, Run, RuntimeState, TaskState, Void, WaitKind};
 use crate::ids::{ActorId, RuntimeId, TaskId};
 use crate::timeline::Note;
+use hidden::Shortfall;
 
 /// A task that takes this many jumps of its clock with nothing to show for them only ticks.
 const MAX_JUMPS: usize = 2000;
@@ -70,6 +70,7 @@ pub(super) struct Skips {
     fruitless_since: u64,
     /// The tasks that only tick, and have done so since the latest step.
     ticked: BTreeSet<TaskId>,
+    shortfalls: Vec<Shortfall>,
     /// The activity at which a sweep last came to its end, and whether no timer was left.
     swept: Option<(u64, bool)>,
     /// The actors that the latest rest waited for, in real time.
@@ -272,55 +273,6 @@ impl Run {
         Some(self.skip(runtime, None))
     }
 
-    /// How far to skip for a hidden timer that may have been set at this point.
-    fn reach_at(&self, actor: ActorId, point: Point) -> Option<Duration> {
-        match self.lessons.timer(point)? {
-            Timer::Maybe { longest } => Some(longest),
-            // A back-off may be longer than any that has been seen.
-            Timer::Sleep { longest } => Some(longest * 2),
-            Timer::SleepAlone { longest } if !self.has_statement_under_way(actor) => {
-                Some(longest * 2)
-            }
-            _ => None,
-        }
-    }
-
-    fn skip_hidden_sleep(&mut self, rest: &Rest) -> Option<Next> {
-        let explorer = self.explorer.as_ref()?;
-        let mut due = explorer
-            .absences()
-            .unskipped()
-            .iter()
-            .rev()
-            .filter(|(actor, _)| !explorer.is_idle(*actor));
-        let (actor, point, reach) =
-            due.find_map(|&(actor, point)| Some((actor, point, self.reach_at(actor, point)?)))?;
-        if self.skips.trip.as_ref().and_then(Trip::point) != Some(point) {
-            self.begin_trip(Purpose::HiddenSleep { point });
-        }
-        let trip = self.skips.trip.as_ref()?;
-        let has_further = |runtime: &&RuntimeState| {
-            let travel = trip.travel(runtime.id);
-            runtime.actor == actor
-                && self.may_hide_timer(runtime)
-                && travel.by < reach
-                && travel.jumps < MAX_JUMPS
-        };
-        if let Some(runtime) = rest.runtimes.iter().find(has_further) {
-            let left = reach - trip.travel(runtime.id).by;
-            return Some(self.skip(runtime, Some(left)));
-        }
-        let has_moved = !trip.travels.is_empty();
-        self.skips.trip = None;
-        self.explorer.as_mut()?.absences_mut().mark_skipped(point);
-        // It was not set here, and the actor's time has been spent on finding that out.
-        if has_moved && matches!(self.lessons.timer(point), Some(Timer::Maybe { .. })) {
-            self.lessons.learn_timer(point, Timer::Absent);
-            self.void(Void::Again);
-        }
-        Some(Next::Go)
-    }
-
     pub(super) fn sites_on(&self, runtime: RuntimeId) -> impl Iterator<Item = &Site> {
         let sites = self
             .explorer
@@ -337,7 +289,14 @@ impl Run {
     }
 
     /// A clock has been moved. Its timers have woken `woken`, and perhaps helpers. None has run yet.
-    pub(super) fn on_skip(&mut self, runtime: RuntimeId, by: Option<Duration>, woken: &[TaskId]) {
+    pub(super) fn on_skip(
+        &mut self,
+        runtime: RuntimeId,
+        by: Option<Duration>,
+        woken: &[TaskState],
+    ) {
+        self.cut_loop_at_deadline(woken);
+        let woken: Vec<_> = woken.iter().map(|task| task.id).collect();
         let shown = self
             .sites_on(runtime)
             .find(|site| woken.contains(&site.task) && site.kind != Kind::Opaque)
@@ -348,6 +307,14 @@ impl Run {
         travel.by += by.unwrap_or_default();
         travel.has_no_timer = by.is_none();
         let travelled = travel.by;
+        for short in self
+            .skips
+            .shortfalls
+            .iter_mut()
+            .filter(|short| short.actor == trip.actor)
+        {
+            short.moved_since += by.unwrap_or_default();
+        }
         match &mut trip.purpose {
             Purpose::TaskSleep {
                 task,
@@ -380,24 +347,50 @@ impl Run {
         }
     }
 
+    /// A loop that sleeps has run into the timeout around it, only because others were being held.
+    /// It is waiting for them, so it polls.
+    fn cut_loop_at_deadline(&mut self, woken: &[TaskState]) {
+        let Some(explorer) = &self.explorer else {
+            return;
+        };
+        let is_timed_out = |task: &&TaskState| {
+            let site = explorer.absences().site(task.id);
+            site.is_some_and(|site| matches!(site.timers[..], [_, .., outermost] if !task.timers.contains(&outermost)))
+        };
+        let Some(task) = woken.iter().find(is_timed_out) else {
+            return;
+        };
+        let actor = self.actors.task(task.id).actor();
+        let holds_others = self.turns.all().iter().any(|turn| turn.actor != actor);
+        let suspects = explorer
+            .polling()
+            .suspects()
+            .iter()
+            .filter(|((own, _), _)| *own == actor && holds_others);
+        let loops: Vec<_> = suspects.map(|(_, suspect)| suspect.clone()).collect();
+        for found in loops {
+            self.lessons.learn_loop(found);
+            self.void(Void::Restart);
+        }
+    }
+
     /// Ends the trip that is under way if some actor has got somewhere, and learns what that shows.
     pub(super) fn learn_from_skip(&mut self) {
         let headway = self.headway();
         let Some(trip) = self.skips.trip.take_if(|trip| trip.began_at != headway) else {
             return;
         };
-        match trip.purpose {
+        match &trip.purpose {
             Purpose::TaskSleep { .. } => {}
-            Purpose::HiddenSleep { point } => {
-                if let Some(Timer::Maybe { longest }) = self.lessons.timer(point) {
-                    self.lessons.learn_timer(point, Timer::Sleep { longest });
+            Purpose::HiddenSleep { point } => self.learn_from_hidden_sleep(&trip, *point),
+            Purpose::Sweep(sweep) => {
+                if sweep.has_fired_hidden_sleep() {
+                    self.stretch_shortfalls(trip.actor);
                 }
-                if let Some(explorer) = &mut self.explorer {
-                    explorer.absences_mut().mark_skipped(point);
-                    explorer.absences_mut().forget_trail(trip.actor);
+                if self.halt.is_none() {
+                    self.learn_from_sweep(trip.actor, sweep);
                 }
             }
-            Purpose::Sweep(sweep) => self.learn_from_sweep(trip.actor, &sweep),
         }
     }
 
@@ -461,6 +454,18 @@ impl Run {
     /// Something has gone wrong just after a skip that may have fired a timeout. Says whether the
     /// run is void for it.
     pub(super) fn blame_skip(&mut self) -> bool {
+        if let Some(Trip {
+            purpose: Purpose::Sweep(sweep),
+            ..
+        }) = &self.skips.trip
+        {
+            let suspects = sweep.suspects(&self.lessons);
+            for point in &suspects {
+                self.lessons.learn_timer(*point, Timer::Suspect);
+                self.void(Void::Restart);
+            }
+            return !suspects.is_empty();
+        }
         let trip = self
             .skips
             .trip

@@ -7,7 +7,8 @@
 use std::time::Duration;
 
 use super::absences::Status;
-use super::lessons::{Point, Timer};
+use super::lessons::{Lessons, Point, Timer};
+use super::outside::GRACE;
 use super::sleeps::{Purpose, Travel};
 use super::{Next, Outside, Rest, Run, RuntimeState, Void};
 use crate::ids::ActorId;
@@ -49,6 +50,18 @@ impl Sweep {
     pub fn note_skip(&mut self, travelled: Duration, site: Option<Point>) {
         self.travelled = travelled;
         self.site = site;
+    }
+
+    pub fn has_fired_hidden_sleep(&self) -> bool {
+        self.site.is_none() && !self.is_blocked
+    }
+
+    /// The points at which the timer that fired may be a timeout around a wait for another's sleep.
+    pub fn suspects(&self, lessons: &Lessons) -> Vec<Point> {
+        let is_suspect = |point: &Point| {
+            self.has_rivals && self.site.is_none() && lessons.timer(*point).is_none()
+        };
+        self.points.iter().copied().filter(is_suspect).collect()
     }
 
     fn next_pass(&mut self) -> Option<()> {
@@ -101,7 +114,14 @@ impl Run {
             let is_calling = runtimes
                 .iter()
                 .any(|runtime| callers.contains(&runtime.actor));
-            if is_calling && !self.is_exploring() && self.progress.waited(rest) < self.patience() {
+            let limit = if is_calling {
+                self.patience()
+            } else if outside.has_busy_threads || outside.has_child_processes {
+                GRACE
+            } else {
+                Duration::ZERO
+            };
+            if !self.is_exploring() && self.progress.waited(rest) < limit {
                 return Some(Next::Wait);
             }
             runtimes.retain(|runtime| !callers.contains(&runtime.actor));
@@ -302,13 +322,10 @@ impl Run {
                 .filter(is_new)
                 .map(|site| (site, Timer::Sleep { longest }))
                 .collect()
-        } else if sweep.has_rivals && sweep.points.iter().any(is_new) {
-            sweep
-                .points
+        } else if let suspects @ [_, ..] = &sweep.suspects(&self.lessons)[..] {
+            suspects
                 .iter()
-                .copied()
-                .filter(is_new)
-                .map(|point| (point, Timer::Suspect))
+                .map(|point| (*point, Timer::Suspect))
                 .collect()
         } else if trail().any(|point| is_untried(&point)) {
             trail()

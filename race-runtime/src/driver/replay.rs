@@ -15,6 +15,21 @@ const STALE: &str =
 
 impl Driver<'_> {
     pub(super) fn replay(&mut self, token: &Token) -> Verdict {
+        match self.follow(token) {
+            Err(found) if found.token.is_none() && self.runner.runs > 0 => {}
+            verdict => return verdict,
+        }
+        // The order may rest on what the exploration had learnt about the actors' sleeps.
+        let usual = Order::Schedule {
+            lanes: Vec::new(),
+            reduction: None,
+        };
+        let _ = self.run(&Scheduling::Follow(usual));
+        self.runner.runs = 0;
+        self.follow(token)
+    }
+
+    fn follow(&mut self, token: &Token) -> Verdict {
         let scheduling = Scheduling::Follow(Order::Token {
             lanes: token.lanes.clone(),
             holds_starts: token.holds_starts,

@@ -18,44 +18,34 @@ thread_local! {
     static LATEST: Cell<Option<Fault>> = const { Cell::new(None) };
 }
 
-/// The report tells of a task's panic, so the usual message is left out for those.
+/// The report tells of a task's or a helper's panic, so the usual message is left out for those.
 pub(super) fn listen() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let usual = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            let current = Current::get();
-            // A thread that has outlived its actor or its run fails because its connection was cut.
-            if current
-                .as_ref()
-                .is_some_and(|current| current.task.is_none() && current.tag.has_crashed())
-            {
-                return;
-            }
-            let is_in_task = current
-                .as_ref()
-                .is_some_and(|current| current.task.is_some());
-            if !is_in_task || crate::settings::is_tracing() {
+            let current = Current::get()
+                .filter(|current| current.task.is_some() || current.tag.actor != ActorId::NOBODY);
+            if current.is_none() || crate::settings::is_tracing() {
                 usual(info);
             }
-            if is_in_task {
-                let backtrace = Some(Backtrace::capture())
-                    .filter(|trace| trace.status() == BacktraceStatus::Captured);
-                LATEST.set(Some(Fault {
-                    backtrace: backtrace.map(Arc::new),
-                    ..describe(info)
-                }));
-            } else if let Some(current) =
-                current.filter(|current| current.tag.actor != ActorId::NOBODY)
-            {
-                lock(&current.tag.helper_panic).get_or_insert(describe(info));
+            match current {
+                Some(Current { task: Some(_), .. }) => LATEST.set(Some(describe(info))),
+                Some(Current { tag, .. }) if !tag.has_crashed() => {
+                    lock(&tag.helper_panic).get_or_insert(describe(info));
+                }
+                _ => {}
             }
         }));
     });
 }
 
 fn describe(info: &PanicHookInfo) -> Fault {
-    let fault = Fault::new(Blame::User, info.payload_as_str().unwrap_or(NO_MESSAGE));
+    let mut fault = Fault::new(Blame::User, info.payload_as_str().unwrap_or(NO_MESSAGE));
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == BacktraceStatus::Captured {
+        fault.backtrace = Some(Arc::new(backtrace));
+    }
     match info.location() {
         Some(place) => fault.at(place),
         None => fault,

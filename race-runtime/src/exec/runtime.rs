@@ -320,5 +320,9 @@ fn report_helper_panic(setting: Setting) {
     let actor = setting.tag.actor;
     let mut run = setting.hub.run();
     let fault = panics::of_helper(run.actors().get(actor).name(), noted);
+    if run.actors().get(actor).allows_panics() {
+        drop(run);
+        return eprintln!("race-test: {}", fault.what);
+    }
     run.handle(Event::HelperPanicked { actor, fault });
 }

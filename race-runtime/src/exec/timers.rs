@@ -75,7 +75,7 @@ impl Runtime<'_> {
             .tasks
             .iter()
             .filter(|task| task.is_woken())
-            .map(|task| task.id)
+            .map(|task| task.state())
             .collect();
         if !woken.is_empty() {
             self.stride = Duration::ZERO;
