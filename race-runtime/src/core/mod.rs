@@ -294,7 +294,7 @@ impl Run {
     }
 
     fn fail(&mut self, fault: Fault) {
-        if !self.blame_skip() {
+        if self.halt.is_none() && !self.blame_skip() && self.judge_loops().is_none() {
             self.halt(Halt::Failed(fault));
         }
     }

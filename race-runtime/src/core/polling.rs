@@ -4,7 +4,7 @@
 //! learnt once. From then on only its first round is made of steps that the search can order. Later
 //! rounds run when nothing else can.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::harness::Fnv;
 use crate::ids::ActorId;
@@ -25,6 +25,10 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
+    fn with_any_reply(self) -> Self {
+        Self { reply: 0, ..self }
+    }
+
     pub fn new(shape: Fnv, reply: Fnv) -> Self {
         Self {
             shape: shape.0,
@@ -74,10 +78,10 @@ struct Streak {
 #[derive(Default)]
 pub(super) struct Polling {
     streaks: BTreeMap<Lane, Streak>,
-    seen_shapes: HashSet<(ActorId, u64)>,
+    seen_shapes: HashMap<(ActorId, u64), usize>,
     /// How often each actor has had each exchange, outside the known loops.
     seen_exchanges: HashMap<(ActorId, Exchange), usize>,
-    /// The sleeping loops that have been through a round with no new reply.
+    /// The sleeping loops that have been through several rounds.
     suspects: BTreeMap<Head, Loop>,
 }
 
@@ -100,10 +104,7 @@ impl Loop {
     fn of(actor: ActorId, steps: &[Exchange], is_changing: bool) -> Self {
         let blur = |exchange: &Exchange| {
             if is_changing {
-                Exchange {
-                    reply: 0,
-                    ..*exchange
-                }
+                exchange.with_any_reply()
             } else {
                 *exchange
             }
@@ -140,7 +141,12 @@ impl Polling {
                 .iter()
                 .position(|known| known.includes(lane.actor, exchange))
         });
-        let is_new_shape = self.seen_shapes.insert((lane.actor, exchange.shape));
+        let times = self
+            .seen_shapes
+            .entry((lane.actor, exchange.shape))
+            .or_default();
+        *times += 1;
+        let is_new_shape = *times == 1;
         if in_loop.is_none() {
             let times = self
                 .seen_exchanges
@@ -200,6 +206,11 @@ impl Polling {
                 );
             }
         }
+        if has_slept && streak.stale == 1 && (3..MAX_SUSPECT_STEPS).contains(&streak.sleeps) {
+            let suspect = Loop::of(lane.actor, latest(MAX_SUSPECT_STEPS), true);
+            self.suspects
+                .insert((lane.actor, exchange.with_any_reply()), suspect);
+        }
         // A loop that really is stale gets the time to show it.
         let is_changing = streak.exchanges.len() >= PROOF_STEPS && streak.stale < PROOF_STEPS / 2;
         (is_changing && streak.sleeps >= PROOF_SLEEPS)
@@ -211,7 +222,13 @@ impl Polling {
     }
 
     pub fn rounds(&self, head: Head) -> usize {
-        self.seen_exchanges.get(&head).copied().unwrap_or(0)
+        let (actor, exchange) = head;
+        let times = if exchange == exchange.with_any_reply() {
+            self.seen_shapes.get(&(actor, exchange.shape))
+        } else {
+            self.seen_exchanges.get(&head)
+        };
+        times.copied().unwrap_or(0)
     }
 
     /// Something has happened that a poll may see.

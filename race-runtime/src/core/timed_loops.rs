@@ -48,9 +48,13 @@ impl Run {
         None
     }
 
-    /// Called when a run would pass. Gives `Go` if it is void.
+    /// Called when a run would pass or fail. Gives `Go` if it is void.
     pub(super) fn judge_loops(&mut self) -> Option<Next> {
-        let polling = self.explorer.as_ref()?.polling();
+        let polling = self
+            .explorer
+            .as_ref()
+            .filter(|_| self.is_scheduling())?
+            .polling();
         let trials = self.lessons.trials();
         let mut timed = Vec::new();
         for (head, (suspect, rounds)) in std::mem::take(&mut trials.open) {

@@ -105,7 +105,8 @@ impl Attempt {
     fn give_up_reduction(&mut self) {
         self.reduces = false;
         self.search = Search::new(false);
-        self.coverage.runs = 0;
+        // Only the run that has shown this counts, whenever it came.
+        self.coverage.runs = 1;
     }
 }
 

@@ -200,12 +200,12 @@ fn check(way: Way, between: Between) {
     assert!(found.contains("an update was lost"), "{found}");
     assert_eq!(explore(buggy), Err(found));
 
-    // Every way to merge the two requests' statements.
+    // Every way to merge the two requests' statements, and one run where reduction is given up.
     let runs = match between {
-        Between::Mutex => 16,
-        Between::NestedSpawn => 20,
+        Between::Mutex => 14 + 1,
+        Between::NestedSpawn => 20 + 1,
         Between::BoundedRetry => 70,
-        Between::LookUps => 10,
+        Between::LookUps => 10 + 1,
         _ => 6,
     };
     let passed = explore(Cell {

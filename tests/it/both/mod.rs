@@ -17,6 +17,7 @@ mod signals;
 mod spawns;
 pub mod stuck;
 mod time;
+mod waits;
 
 use std::time::Duration;
 

@@ -226,3 +226,45 @@ async fn a_task_may_block_in_place_on_a_multi_thread_runtime(race: Race<Db>) {
     });
     assert_eq!(job.await, 100);
 }
+
+#[test]
+fn two_requests_helpers_with_the_same_statement_both_finish() {
+    let verdict = bank().try_run(async |race| {
+        let server = race.actor("server");
+        let request = async |db: Pool| {
+            tokio::spawn(async move {
+                sleep(Duration::from_secs(1)).await;
+                run(&db, "INSERT INTO accounts VALUES (3, 0)").await
+            });
+        };
+        tokio::join!(server.spawn(request), server.spawn(request));
+    });
+    fails_saying(verdict, &["a task that `server` spawned panicked"]);
+}
+
+#[race_test(schema = BANK)]
+async fn a_thread_that_outlives_a_crash_cannot_connect_again(race: Race<Db>, started: Gate) {
+    let worker = race.actor("worker");
+    let url = worker.url();
+    let (go_on, told) = std::sync::mpsc::channel();
+    let (report, reported) = oneshot::channel();
+    let own = started.clone();
+    worker.background(async |_| {
+        tokio::task::spawn_blocking(move || {
+            own.open();
+            told.recv().unwrap();
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build();
+            report
+                .send(runtime.unwrap().block_on(Pool::connect(&url)).map(drop))
+                .unwrap();
+        })
+        .await
+    });
+    started.opened_by(&worker).await;
+    worker.crash().await;
+    go_on.send(()).unwrap();
+    let refusal = reported.await.unwrap().unwrap_err().to_string();
+    assert!(refusal.contains("this actor has crashed"), "{refusal}");
+}
