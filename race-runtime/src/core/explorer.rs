@@ -12,6 +12,7 @@ use super::lanes::Lanes;
 use super::policy::Follow;
 use super::polling::{Exchange, Polling};
 use super::recorder::Recorder;
+use super::sql_errors::is_rollback;
 use super::timed_loops::Delays;
 use super::{ActorKind, Answer, Halt, Loan, Next, Rest, Run, TaskKind, Void};
 use crate::harness::Fnv;
@@ -354,8 +355,14 @@ impl Run {
         };
         explorer.has_strays |= is_stray;
         // What the body does once every task has ended cannot come between them.
-        let has_work =
-            !self.turns.all().is_empty() || self.actors.live(TaskKind::Background).next().is_some();
+        // Nor can it see whether a dropped transaction has been rolled back yet.
+        let syntax = self.config.syntax;
+        let has_work = self
+            .turns
+            .all()
+            .iter()
+            .any(|turn| !is_rollback(&turn.text, syntax))
+            || self.actors.live(TaskKind::Background).next().is_some();
         if is_between_steps || has_work {
             self.note_conflict(Conflict::UnscheduledStatement);
         }

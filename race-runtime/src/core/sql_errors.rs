@@ -25,6 +25,13 @@ pub(super) struct SqlErrors {
     unawaited: BTreeMap<TaskId, String>,
 }
 
+pub(super) fn is_rollback(sql: &str, syntax: Syntax) -> bool {
+    syntax
+        .lex(sql)
+        .next()
+        .is_some_and(|verb| verb.is_any(&["ROLLBACK", "ABORT"]))
+}
+
 impl SqlErrors {
     pub fn note_reply(
         &mut self,
@@ -39,13 +46,7 @@ impl SqlErrors {
             Role::Preparation => reply.error.is_some(),
             Role::Internal => false,
         };
-        let is_rollback = || {
-            syntax
-                .lex(conn.sql())
-                .next()
-                .is_some_and(|verb| verb.is_any(&["ROLLBACK", "ABORT"]))
-        };
-        if is_statement && !is_rollback() {
+        if is_statement && !is_rollback(conn.sql(), syntax) {
             self.count += 1;
             let owner = conn.owner();
             let error = reply.error.as_ref().map(|error| error.message.clone());

@@ -30,6 +30,20 @@ fn a_plain_begin_conflicts_with_nothing() {
     assert!(summary.runs() <= 8 && summary.is_exhaustive(), "{summary}");
 }
 
+#[test]
+fn a_check_before_a_dropped_transactions_rollback_costs_no_reduction() {
+    let runs = |reduce| {
+        let summary = bank()
+            .explore(Explore::all().reduce(reduce))
+            .try_run(async |race| {
+                never_overdrawn(race.clone(), LOCK_1).await;
+                assert_eq!(number(race.pool(), READ_1).await, 30);
+            });
+        summary.unwrap().runs()
+    };
+    assert!(runs(true) * 2 < runs(false));
+}
+
 async fn never_overdrawn(race: Race<Db>, read: &'static str) {
     let [a, b] = ["alice", "bob"]
         .map(|name| race.spawn(name, async move |db| withdraw(&db, read, 70).await.unwrap()));
