@@ -38,7 +38,6 @@ pub(crate) fn set_owner(path: &Path, account: Account) -> io::Result<()> {
 }
 
 /// Whether only the owner has any permission on it.
-#[cfg(feature = "postgres")]
 pub(crate) fn is_private(file: &Metadata) -> bool {
     file.mode() & 0o077 == 0
 }
