@@ -99,6 +99,10 @@ impl Shared {
                 return moves;
             }
             let mut clients = lock(&self.clients);
+            // Once the test's thread is back, it alone may move anything.
+            if self.moves.load(Ordering::SeqCst) != seen {
+                continue;
+            }
             clients.serve_due();
             let mut sockets = PollSet::new();
             clients.watch(&mut sockets, Some);
