@@ -32,6 +32,8 @@ pub(super) struct Progress {
     has_had_replies: bool,
     /// The latest rest found nothing to do but wait.
     is_waiting: bool,
+    /// The latest rest moved a clock, so real time must move none.
+    is_skipping: bool,
     /// It would be stuck, but for threads that the test did not start.
     is_probably_stuck: bool,
     quiet: Option<Moment>,
@@ -66,6 +68,10 @@ impl Progress {
             }
             _ => self.note_change(),
         }
+    }
+
+    pub fn is_skipping(&self) -> bool {
+        self.is_skipping
     }
 
     pub fn note_change(&mut self) {
@@ -103,7 +109,9 @@ impl Run {
         }
         self.progress.stirred.clear();
         self.progress.is_waiting = false;
-        self.next(rest)
+        let next = self.next(rest);
+        self.progress.is_skipping = matches!(next, Next::Skip { .. });
+        next
     }
 
     /// Each line gets its say only if those above it have nothing to do.

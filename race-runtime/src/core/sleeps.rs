@@ -368,6 +368,7 @@ impl Run {
             own.any(|(id, conn)| conn.is_with_server() && self.locks.of(id).is_none())
         };
         !self.turns.has(actor)
+            && (!self.progress.is_skipping() || is_running())
             && (self.turns.all().is_empty() || self.skips.awaited.contains(&actor) || is_running())
     }
 }

@@ -75,15 +75,16 @@ impl Sockets {
             .find(|other| is_pair(tcp, other))
     }
 
+    fn is_to_proxy(&self, tcp: &Tcp) -> bool {
+        tcp.peer
+            .is_some_and(|peer| peer.ip().is_loopback() && peer.port() == self.proxy_port)
+    }
+
     /// The TCP sockets that lead out of the run.
     fn leading_out(&self) -> impl Iterator<Item = &(RuntimeId, Tcp)> {
-        let is_to_proxy = |tcp: &Tcp| {
-            tcp.peer
-                .is_some_and(|peer| peer.ip().is_loopback() && peer.port() == self.proxy_port)
-        };
         self.tcp
             .iter()
-            .filter(move |(_, tcp)| !is_to_proxy(tcp) && self.other_end(tcp).is_none())
+            .filter(move |(_, tcp)| !self.is_to_proxy(tcp) && self.other_end(tcp).is_none())
     }
 
     /// The runtimes with a socket or pipe that leads out of the run.
@@ -124,9 +125,10 @@ impl Sockets {
     }
 
     pub fn describe(&self, run: &Run, threads: Outside) -> Outside {
-        let has_bytes_in_flight = |tcp: &Tcp| {
-            self.other_end(tcp)
-                .is_some_and(|end| is_in_flight(tcp, end) || is_in_flight(end, tcp))
+        let has_bytes_in_flight = |tcp: &Tcp| match self.other_end(tcp) {
+            Some(end) => is_in_flight(tcp, end) || is_in_flight(end, tcp),
+            // The proxy has yet to hear of it.
+            None => tcp.is_established && self.is_to_proxy(tcp),
         };
         Outside {
             open: self.open(),

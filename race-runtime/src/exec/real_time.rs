@@ -16,6 +16,8 @@ const LONGEST_CHECK: Duration = Duration::from_millis(20);
 /// A paused clock is given the time that has passed only after this long, so that a busy machine
 /// fires no timeout.
 const FLOW: Duration = Duration::from_millis(100);
+/// A longer time between two ticks was spent on work, or off the processor, and not on waiting.
+const LONGEST_PASSAGE: Duration = Duration::from_millis(20);
 
 pub(super) struct RealTime {
     pub start: Instant,
@@ -63,7 +65,7 @@ impl RealTime {
 
     /// Makes the runtimes due for which time has passed.
     pub fn tick(&mut self, run: &Run, runtimes: &mut Runtimes, now: Instant) {
-        let passed = now - self.ticked_at.max(self.active_at).min(now);
+        let passed = (now - self.ticked_at.max(self.active_at).min(now)).min(LONGEST_PASSAGE);
         self.ticked_at = now;
         let is_flowing = self.silence(now) > FLOW;
         for runtime in runtimes.iter_mut() {

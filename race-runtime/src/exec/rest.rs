@@ -14,7 +14,7 @@ const LONGEST_LOOK: Duration = Duration::from_millis(50);
 /// A run that needs no rest is checked for being stuck only once nothing has moved for this long.
 const LAZY: Duration = Duration::from_millis(10);
 /// The most that one step which only repeats a loop is not counted against the test's timeout.
-const REPRIEVE: Duration = Duration::from_millis(20);
+const REPRIEVE: Duration = Duration::from_millis(250);
 
 pub(super) struct Rests {
     /// When to ask again if nothing moves. `None` is at once.

@@ -34,6 +34,8 @@ pub(crate) struct Tcp {
     pub arrived: u64,
     /// Some of those that have arrived have not been read.
     pub has_unread: bool,
+    /// Neither end has hung up.
+    pub is_established: bool,
     /// Its owner has had no data since it last wrote, and the peer has not hung up.
     pub is_unanswered: bool,
 }
@@ -155,6 +157,7 @@ pub(crate) fn tcp(fd: BorrowedFd) -> Option<Tcp> {
         local: rustix::net::getsockname(fd).ok()?.try_into().ok()?,
         peer: peer.and_then(|peer| peer.try_into().ok()),
         written,
+        is_established: info.tcpi_state == ESTABLISHED,
         arrived: info.tcpi_bytes_received,
         has_unread: rustix::io::ioctl_fionread(fd).ok()? > 0,
         is_unanswered: info.tcpi_state == SYN_SENT || info.tcpi_state == ESTABLISHED && wrote_last,

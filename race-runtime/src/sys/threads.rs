@@ -64,7 +64,15 @@ pub(crate) struct Lineage {
     mark: u16,
     earlier_mark: u16,
     earlier_children: String,
+    /// The marks of the threads that the latest look found. A thread keeps its mark for life.
+    marks: Mutex<BTreeMap<ThreadId, u16>>,
     thread: Option<ThreadId>,
+}
+
+impl Activity {
+    fn is_at_work(&self) -> bool {
+        matches!(self, Self::Running | Self::Waiting | Self::Dozing)
+    }
 }
 
 impl ThreadId {
@@ -142,6 +150,7 @@ impl Lineage {
             mark,
             earlier_mark,
             earlier_children: children(),
+            marks: Mutex::default(),
             thread,
         }
     }
@@ -174,6 +183,7 @@ impl Lineage {
             ..Census::default()
         };
         let test_threads = lock(&TEST_THREADS).clone();
+        let known = std::mem::take(&mut *lock(&self.marks));
         let threads = fs::read_dir("/proc/self/task").ok()?.flatten();
         let threads =
             threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(ThreadId));
@@ -186,16 +196,26 @@ impl Lineage {
                 None if at == 0 => census
                     .strangers
                     .extend(Some(thread.activity()).filter(|it| *it != Activity::Dozing)),
-                None => match thread.mark() {
+                None => match self.mark_of(thread, &known) {
                     Some(mark) if mark == self.mark || mark == STARTING => {
                         census.descendants.push(thread.activity())
                     }
                     Some(CHORE) | None => {}
+                    // One stranger at work is as good as many.
+                    Some(_) if census.strangers.last().is_some_and(Activity::is_at_work) => {}
                     Some(_) => census.strangers.push(thread.activity()),
                 },
             }
         }
         Some(census)
+    }
+
+    fn mark_of(&self, thread: ThreadId, known: &BTreeMap<ThreadId, u16>) -> Option<u16> {
+        let mark = known.get(&thread).copied().or_else(|| thread.mark())?;
+        if mark != STARTING {
+            lock(&self.marks).insert(thread, mark);
+        }
+        Some(mark)
     }
 
     fn has_children(&self) -> bool {
