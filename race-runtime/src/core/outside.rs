@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use super::absences::{Cause, Status};
+use super::absences::{Absence, Cause, Status};
 use super::coverage::Doubt;
 use super::lessons::{Point, Return};
 use super::{Next, Outside, Rest, Run, Void};
@@ -207,26 +207,29 @@ impl Run {
         None
     }
 
-    /// Waits a little for a thread, a process or a task of the body's that an actor may have asked.
+    /// Waits a little for a server, thread, process or task of the body's that an actor may have asked.
     ///
     /// A longer wait is learnt when the actor comes back to a run that has nothing else to do. A
     /// short one could end while a step is under way, and be taken for that step's doing.
     pub(super) fn wait_for_short_work(&mut self, rest: &Rest) -> Option<Next> {
         let explorer = self.explorer.as_ref().filter(|_| self.is_exploring())?;
-        let fresh = explorer
-            .absences()
-            .all()
-            .iter()
-            .filter(|own| own.status == Status::Fresh);
-        let is_new = |point: &Point| self.lessons.return_at(*point).is_none();
-        let points: Vec<_> = fresh.map(|own| own.point).filter(is_new).collect();
-        if points.is_empty() {
+        let is_new = |own: &&Absence| {
+            own.status == Status::Fresh && self.lessons.return_at(own.point).is_none()
+        };
+        let away: Vec<_> = explorer.absences().all().iter().filter(is_new).collect();
+        if away.is_empty() {
             return None;
         }
         let Some(outside) = &rest.outside else {
             return Some(Next::LookOutside);
         };
-        if !outside.has_busy_threads && !outside.has_child_processes {
+        // An answer may come in parts, so a socket that has had one may still be waited on.
+        let may_be_reading = |runtime: &super::RuntimeState| {
+            outside.open.contains(&runtime.id) && away.iter().any(|own| own.actor == runtime.actor)
+        };
+        let is_any_reading = rest.runtimes.iter().any(may_be_reading);
+        let points: Vec<_> = away.iter().map(|own| own.point).collect();
+        if !is_any_reading && !outside.has_busy_threads && !outside.has_child_processes {
             let mut runtimes = rest.runtimes.iter();
             runtimes.find(|runtime| runtime.actor == ActorId::BODY && runtime.helpers > 0)?;
             match rest.has_real_timer() {
