@@ -11,6 +11,7 @@ use super::RuntimeState;
 use super::actors::Actors;
 use super::lessons::Point;
 use super::sites::Site;
+use super::turns::Turns;
 use super::waits::Waits;
 use crate::harness::Fnv;
 use crate::ids::{ActorId, TaskId};
@@ -170,6 +171,7 @@ impl Absences {
         runtimes: &[RuntimeState],
         actors: &Actors,
         waits: &Waits,
+        turns: &Turns,
     ) -> Vec<Site> {
         let of_actors = || {
             runtimes
@@ -197,7 +199,8 @@ impl Absences {
         }
         for (actor, mut count) in counts {
             count.url_connections = actors.get(actor).url_connections();
-            self.recount(actor, count, actors.get(actor).is_lent());
+            let may_be_elsewhere = actors.get(actor).is_lent() && !turns.has(actor);
+            self.recount(actor, count, may_be_elsewhere);
         }
         left.retain(|site| !self.sites.iter().any(|now| now.point == site.point));
         left
@@ -212,7 +215,7 @@ impl Absences {
         self.counts.entry(actor).or_default().tasks += 1;
     }
 
-    fn recount(&mut self, actor: ActorId, now: Headcount, is_lent: bool) {
+    fn recount(&mut self, actor: ActorId, now: Headcount, may_be_elsewhere: bool) {
         let before = self.counts.insert(actor, now).unwrap_or_default();
         // A driver spawns a helper of its own for a new pool or connection.
         let drivers = now.url_connections - before.url_connections;
@@ -224,7 +227,7 @@ impl Absences {
             before.tasks.saturating_sub(now.tasks) + before.helpers.saturating_sub(now.helpers);
         // What a lent actor does on another thread is not counted, so only a look outside can close
         // its last absence.
-        let fewest = usize::from(is_lent);
+        let fewest = usize::from(may_be_elsewhere);
         for _ in 0..ended {
             if self.of(actor).count() > fewest {
                 self.close(actor);

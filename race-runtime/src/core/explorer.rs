@@ -387,7 +387,7 @@ impl Run {
         let was_skipping = self.skips.is_under_way();
         self.learn_from_skip();
         let absences = &mut self.explorer.as_mut()?.absences;
-        let left = absences.update(&rest.runtimes, &self.actors, &self.waits);
+        let left = absences.update(&rest.runtimes, &self.actors, &self.waits, &self.turns);
         self.learn_from_sites(&left, was_skipping);
         let explorer = self.explorer.as_mut()?;
         let mut answered = std::mem::take(&mut explorer.answered);

@@ -88,11 +88,15 @@ impl Sockets {
     }
 
     /// The runtimes with a socket or pipe that leads out of the run.
-    pub fn open(&self) -> Vec<RuntimeId> {
+    fn open(&self) -> Vec<RuntimeId> {
         self.leading_out()
             .map(|(runtime, _)| *runtime)
             .chain(self.other.iter().copied())
             .collect()
+    }
+
+    pub fn has_any_on(&self, runtime: RuntimeId) -> bool {
+        self.other.contains(&runtime) || self.tcp.iter().any(|(own, _)| *own == runtime)
     }
 
     fn remote(&self, run: &Run) -> Vec<ConnId> {

@@ -198,12 +198,11 @@ impl Executor<'_> {
         let threads = outside::threads(self.lineage, &self.runtimes, self.deadline - now);
         let sockets = Sockets::read(&self.runtimes, self.proxy);
         // A runtime's last look for I/O may have taken an answer in, and left a helper to run.
-        let open = sockets.open();
         let mut has_turned = false;
         for runtime in self
             .runtimes
             .iter_mut()
-            .filter(|runtime| open.contains(&runtime.id()) && runtime.helpers() > 0)
+            .filter(|runtime| sockets.has_any_on(runtime.id()) && runtime.helpers() > 0)
         {
             let _away = self.proxy.leave();
             if runtime.turn() {
