@@ -5,7 +5,9 @@ use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::clock::MoveClock;
 use super::guard::RemoveGuards;
+use super::row_stop::StopRows;
 use super::wire::Greeting;
 use super::{
     Address, Claim, HeldClaim, Link, Profile, Resetter, Row, SchemaEffects, Scope, Script,
@@ -17,11 +19,32 @@ use crate::sql::Syntax;
 use crate::timeline::{Lock, Reply};
 
 pub(crate) trait Dialect:
-    Connect + Launch + Store + Observe + Inspect + RemoveGuards + Send + Sync + 'static
+    Connect
+    + Launch
+    + Store
+    + Observe
+    + Inspect
+    + RemoveGuards
+    + MoveClock
+    + StopRows
+    + Send
+    + Sync
+    + 'static
 {
 }
-impl<D: Connect + Launch + Store + Observe + Inspect + RemoveGuards + Send + Sync + 'static> Dialect
-    for D
+impl<
+    D: Connect
+        + Launch
+        + Store
+        + Observe
+        + Inspect
+        + RemoveGuards
+        + MoveClock
+        + StopRows
+        + Send
+        + Sync
+        + 'static,
+> Dialect for D
 {
 }
 

@@ -6,6 +6,7 @@
 
 mod address;
 mod claim;
+pub(crate) mod clock;
 mod dialect;
 mod effects;
 mod fields;
@@ -20,6 +21,7 @@ mod pack;
 mod pooler;
 mod reset;
 mod row;
+pub(crate) mod row_stop;
 mod scope;
 mod script;
 mod server_info;

@@ -6,11 +6,13 @@
 //! pump in its place.
 
 mod clients;
+mod clock;
 mod guard;
 mod listener;
 mod login;
 pub(crate) mod marker;
 mod relay;
+pub(crate) mod row_stop;
 mod sessions;
 mod standby;
 

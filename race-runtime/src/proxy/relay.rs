@@ -247,6 +247,9 @@ impl Relay {
     fn pass_requests(&mut self, sessions: &Sessions, mut flow: Flow) -> Result<Flow> {
         let mut has_new_owner = false;
         while matches!(flow, Flow::Open | Flow::HoldReply) {
+            if let Some(request) = &self.held {
+                sessions.set_time(self.id, request, &mut self.session.link)?;
+            }
             let pipes = &mut Pipes::between(
                 &mut self.client,
                 &mut self.withheld,

@@ -1,6 +1,7 @@
 //! Tests that hold on every engine, and the little bank that they race in.
 
 mod clients;
+mod clock;
 pub mod corpus;
 mod coverage;
 mod ending;

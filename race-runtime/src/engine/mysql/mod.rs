@@ -1,6 +1,7 @@
 //! MySQL 8 and later.
 
 mod capture;
+mod clock;
 mod codes;
 mod connect;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod params;
 mod query;
 mod requirements;
 mod reset;
+mod row_stop;
 mod scope;
 mod script;
 mod snapshot;

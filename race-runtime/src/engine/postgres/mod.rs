@@ -1,6 +1,7 @@
 //! PostgreSQL 15 and later.
 
 mod capture;
+mod clock;
 mod codes;
 mod connect;
 mod effects;
@@ -18,6 +19,7 @@ mod query;
 mod requirements;
 mod reset;
 mod rights;
+mod row_stop;
 mod script;
 mod snapshot;
 mod store;

@@ -1,0 +1,3 @@
+//! Moving the time that SQL reads.
+
+pub(crate) trait MoveClock {}

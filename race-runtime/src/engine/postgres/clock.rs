@@ -1,0 +1,6 @@
+//! Moving the time that SQL reads.
+
+use super::Pg;
+use crate::engine::clock::MoveClock;
+
+impl MoveClock for Pg {}

@@ -1,0 +1,3 @@
+//! Stopping a statement between two of its rows.
+
+pub(crate) trait StopRows {}

@@ -1,0 +1,1 @@
+//! The stop between the rows of one statement, for the one run that has it.

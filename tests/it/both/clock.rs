@@ -1,0 +1,1 @@
+//! SQL's time follows the test's `Clock`.
