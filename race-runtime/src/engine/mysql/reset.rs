@@ -17,7 +17,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::snapshot::{Snapshot, Table, analyze_and_checksum, checksum};
-use super::{identifier, literal};
+use super::{identifier, literal, row_stop};
 use crate::engine::pack::{list, numbers};
 use crate::engine::reset::{Contents, unreadable_snapshot};
 use crate::engine::{Link, Reset, Resetter, Row, SchemaEffects, row};
@@ -54,6 +54,8 @@ pub(super) struct MyResetter {
     has_counters: bool,
     /// Each table's counters after the last reset.
     baseline: Vec<Counters>,
+    /// Another process had the database last, and may have died in a run that stops between rows.
+    may_have_leftovers: bool,
 }
 
 impl MyResetter {
@@ -76,6 +78,7 @@ impl MyResetter {
             started: row::number(started)?,
             has_counters: row::flag(counts_writes),
             baseline: vec![Counters::default(); snapshot.tables.len()],
+            may_have_leftovers: baseline.is_some(),
             snapshot,
         };
         match baseline {
@@ -218,6 +221,12 @@ impl Resetter for MyResetter {
                 "it has events, or the server has restarted or does not count writes".into(),
             ));
         }
+        if self.may_have_leftovers && row_stop::has_leftovers(link)? {
+            return Ok(Reset::NeedsRebuild(
+                "a run that stopped between rows left its triggers".into(),
+            ));
+        }
+        self.may_have_leftovers = false;
         let before = self.counters(link, "")?;
         let mut refilled = Vec::new();
         for at in self.written(link, &before)? {

@@ -11,12 +11,16 @@
 //! - Every link of a run has flushed its counters, or has gone, before the probe.
 //! - The reset's own writes are flushed and become part of the baseline, so the next reset does not
 //!   take them for a run's.
+//! - The catalog's counters may move only by what `own_writes` has declared.
 //! - A table that a round did not empty is never vacuumed in the next, so there is no third.
 //! - The first reload of a table in each way is compared with the snapshot. The same SQL is then
 //!   trusted to give the same rows.
 
+pub(super) mod own_writes;
+
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::FIRST_USER_OID;
 use super::plan::{Plan, Planner};
 use super::query::prepared;
 use super::rights::claim_rights;
@@ -116,6 +120,19 @@ impl PgResetter {
         self.counters.get(&oid).copied().unwrap_or_default()
     }
 
+    /// Adds the harness's declared writes to the baseline, and says whether there were any.
+    fn accept_own_writes(&mut self, link: &mut Link, now: &Probe) -> Result<bool> {
+        let mut catalog = now.counters.range(..FIRST_USER_OID);
+        if catalog.all(|(oid, count)| *count == self.last_count(*oid)) {
+            return Ok(false);
+        }
+        let declared = own_writes::take_declared(link)?;
+        for written in &declared {
+            *self.counters.entry(written.oid).or_default() += written.rows;
+        }
+        Ok(!declared.is_empty())
+    }
+
     /// Carries the plan out. Gives the tables that VACUUM did not empty, as when a replication slot
     /// holds rows back.
     fn reload(&mut self, link: &mut Link, plan: &Plan) -> Result<BTreeSet<u64>> {
@@ -204,13 +221,13 @@ impl Resetter for PgResetter {
                 "its statistics or settings changed, or track_counts is off".into(),
             ));
         }
+        let mut rebased = self.accept_own_writes(link, &before)?;
         let moved = before
             .counters
             .iter()
             .filter(|(oid, count)| **count != self.last_count(**oid));
         let mut written: BTreeSet<u64> = moved.map(|(oid, _)| *oid).collect();
         let mut must_truncate = before.grown;
-        let mut rebased = false;
         // A second round truncates what VACUUM left. There is no third.
         while !written.is_empty() {
             let plan = match self.planner.plan(&written, &must_truncate) {
