@@ -4,14 +4,16 @@
 //! their effect is undone they are *declared*, and the next reset adds them to its baseline. Any
 //! other write still leaves a counter above that.
 //!
-//! A declaration is kept in the session of the link that resets. It goes wherever that link is
-//! passed on, and if it is lost, the database is rebuilt.
+//! A declaration is a line at the end of the database's label, so that another process finds it
+//! too. Labels are in a shared catalog, whose counters no reset reads. A new label drops the line,
+//! which at worst causes a rebuild.
 
 use crate::engine::pack::{list, numbers};
-use crate::engine::{Link, Row, row};
+use crate::engine::{Found, Link, Row, row};
 use crate::error::Result;
 
-const DECLARED: &str = "race_test.own_writes";
+/// What each declaration starts with.
+const DECLARED: &str = "\nown writes ";
 
 /// This session's writes that the server's counters do not have yet, for the tables that describe
 /// a trigger.
@@ -51,19 +53,38 @@ impl OwnWrites {
     pub fn declare(link: &mut Link, all: &[&Self]) -> Result<()> {
         let written = all.iter().flat_map(|writes| &writes.0);
         let text = list(written.map(|Written { oid, rows }| format!("{oid}:{rows}")));
-        link.execute(&format!(
-            "SELECT set_config('{DECLARED}',
-                               concat(current_setting('{DECLARED}', true), ',{text}'), false)"
-        ))
+        let Some(Labelled { database, label }) = labelled(link)? else {
+            return Ok(());
+        };
+        let label = format!("{label}{DECLARED}{text}");
+        link.dialect.label(link, &database, &label)
     }
+}
+
+struct Labelled {
+    database: String,
+    label: String,
+}
+
+/// The database that `link` is in, unless a test has taken its marks away.
+fn labelled(link: &mut Link) -> Result<Option<Labelled>> {
+    let database = link.row("SELECT current_database()")?.text(0).to_owned();
+    Ok(match link.dialect.find(link, &database)? {
+        Found::Ours(label) => Some(Labelled { database, label }),
+        Found::Nothing | Found::Foreign => None,
+    })
 }
 
 /// What has been declared since the last call.
 pub(super) fn take_declared(link: &mut Link) -> Result<Vec<Written>> {
-    let declared = link.row(&format!(
-        "SELECT current_setting('{DECLARED}', true); SET {DECLARED} = ''"
-    ))?;
-    let mut numbers = numbers(declared.text(0));
+    let Some(Labelled { database, label }) = labelled(link)? else {
+        return Ok(Vec::new());
+    };
+    let Some((label, declared)) = label.split_once(DECLARED) else {
+        return Ok(Vec::new());
+    };
+    link.dialect.label(link, &database, label)?;
+    let mut numbers = numbers(declared);
     let next = || {
         Some(Written {
             oid: numbers.next()?,
