@@ -47,6 +47,7 @@ mod harness;
 mod hub;
 mod ids;
 mod infer;
+mod injection;
 mod proxy;
 mod report;
 mod run;

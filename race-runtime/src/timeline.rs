@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::error::SqlError;
 use crate::harness::Fnv;
 use crate::ids::ActorId;
+use crate::injection::{Injected, Moment};
 
 /// A place in the log. A later event has a higher id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +58,10 @@ pub(crate) struct Reply {
     pub error: Option<SqlError>,
     /// The client reset its session, and the harness's settings with it.
     pub resets_session: bool,
+    /// The statement has run, and its commit has been deferred.
+    pub is_uncommitted: bool,
+    /// The error is a fault that the test asked for.
+    pub is_injected: bool,
     /// A hash of the first rows, to tell a repeated answer from a new one.
     pub content: Fnv,
 }
@@ -109,6 +114,13 @@ pub(crate) enum Note {
         to: u64,
     },
     Crashes,
+    /// A fault, with the statement or call that it comes before.
+    Injected(Injected, Moment, Arc<str>),
+    /// Its statement in autocommit commits, after others have run.
+    Commits,
+    StopsAfterRow(u32),
+    /// It gets an answer that was held back.
+    GetsAnswer,
     SetsClock,
     AdvancesClock(Duration),
     /// Nothing else could move, so the actor's time was moved on until a timer fired.
@@ -273,6 +285,11 @@ impl Timeline {
     pub fn action(&mut self, id: EventId) -> Option<&mut Action> {
         let index = self.index(id)?;
         Some(&mut self.events[index].action)
+    }
+
+    /// The id of the latest event.
+    pub fn latest(&self) -> EventId {
+        self.next
     }
 
     pub fn remove(&mut self, id: EventId) {

@@ -1,15 +1,17 @@
 //! One of the parties that compete in a test.
 
 use std::fmt::{self, Debug};
+use std::panic::Location;
 use std::sync::Arc;
 
 use sqlx::Pool;
 
 use super::{Context, Pause, Task, pools, task};
-use crate::core::{Event, Loan, WaitKind};
+use crate::core::{Allowance, Event, Loan, WaitKind};
 use crate::engine::{DefaultEngine, Engine};
 use crate::hub::{Hub, Waiting};
 use crate::ids::ActorId;
+use crate::injection::Injected;
 use crate::timeline::Side;
 
 /// A named piece of the application: a request, a worker or a whole server.
@@ -122,6 +124,30 @@ impl<DB: Engine> Actor<DB> {
             .handle(Event::PanicsAllowed { actor: self.id });
     }
 
+    /// Has `explore` lose one of the actor's connections: before each statement, and between each
+    /// statement's effect and its answer.
+    #[track_caller]
+    pub fn may_disconnect(&self) {
+        self.allow(Injected::Disconnect);
+    }
+
+    /// Has `explore` fail one of the actor's transactions as the server does, at each of its
+    /// statements and at its COMMIT: with SQLSTATE 40001, which on MySQL is error 1213.
+    #[track_caller]
+    pub fn may_abort(&self) {
+        self.allow(Injected::Abort);
+    }
+
+    #[track_caller]
+    fn allow(&self, kind: Injected) {
+        self.context.hub.handle(Event::Allowed(Allowance {
+            kind,
+            actor: self.id,
+            task: None,
+            place: Location::caller(),
+        }));
+    }
+
     /// Cancels the actor's tasks and all that they have spawned, and cuts its connections. Returns
     /// once its locks are gone. It can be given new tasks afterwards.
     pub async fn crash(&self) {
@@ -131,15 +157,6 @@ impl<DB: Engine> Actor<DB> {
 
 async fn crash(context: &Context, actor: ActorId) {
     let hub = &context.hub;
-    hub.note_lost_connection();
-    // These go first, or the release of the actor's own locks could let one of them through.
-    if let Err(error) = context
-        .proxy
-        .sessions
-        .end_statements(|conn| conn.owner().actor == actor)
-    {
-        hub.abort(error.into());
-    }
     hub.handle(Event::Crashed { actor });
     gone(hub, actor).await;
     // By then its runtimes have been dropped.

@@ -8,6 +8,7 @@ use crate::core::{Event, WaitKind, Who};
 use crate::diagnosis::{hopeless, last_words, unreached};
 use crate::hub::{Hub, Waiting, defer_drop};
 use crate::ids::{ActorId, PauseId};
+use crate::injection::Injected;
 use crate::report::Fault;
 use crate::timeline::{Side, Stop};
 
@@ -92,6 +93,29 @@ impl Pause {
     /// Lets the actor go on.
     pub fn resume(&self) {
         self.hub.handle(Event::PauseResumed { pause: self.id });
+    }
+
+    /// In place of [`resume`](Self::resume): cuts the connection. Before the statement, the server
+    /// never sees it. After it, its answer is lost.
+    #[track_caller]
+    pub fn disconnect(&self) {
+        self.inject(Injected::Disconnect);
+    }
+
+    /// In place of [`resume`](Self::resume): fails the statement and its transaction as the server
+    /// does, with SQLSTATE 40001, which on MySQL is error 1213.
+    #[track_caller]
+    pub fn abort(&self) {
+        self.inject(Injected::Abort);
+    }
+
+    #[track_caller]
+    fn inject(&self, kind: Injected) {
+        self.hub.handle(Event::InjectedAt {
+            pause: self.id,
+            kind,
+            place: Location::caller(),
+        });
     }
 }
 

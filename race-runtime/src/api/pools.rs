@@ -91,8 +91,12 @@ impl Lender {
     }
 
     fn on_release(&self) -> Handover {
-        let has_several_tasks = self.hub.run().actors().get(self.home).tasks().len() > 1;
-        if has_several_tasks || self.has_marked.load(Ordering::Relaxed) {
+        let run = self.hub.run();
+        let has_several_tasks = run.actors().get(self.home).tasks().len() > 1;
+        if has_several_tasks
+            || run.watches_pool(self.home)
+            || self.has_marked.load(Ordering::Relaxed)
+        {
             Handover::Marked(Owner::actor(self.home))
         } else {
             Handover::Silent

@@ -13,6 +13,7 @@ use crate::harness::lock;
 use crate::hub::{Hub, Waiting};
 use crate::ids::ActorId;
 use crate::report::Fault;
+use crate::search::Stage;
 use crate::timeline::Note;
 
 type Answerer<Req, Resp> = Arc<dyn Fn(Req) -> BoxFuture<'static, Resp> + Send + Sync>;
@@ -110,7 +111,7 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
     /// The application's side: makes a call, and waits for its answer.
     pub async fn call(&self, request: Req) -> Resp {
         let caller = self.hub.caller(&self.hub.run());
-        self.hub.take_turn(self.name.clone()).await;
+        let turn = self.hub.take_turn(self.name.clone(), Stage::Request).await;
         let id = {
             let mut calls = lock(&self.calls);
             calls.made += 1;
@@ -133,10 +134,14 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
             .wait(WaitKind::Stub(self.name.clone()), move |run, _| {
                 Ok(lock(&calls).settle(id, run))
             });
-        match answered.await {
+        let response = match answered.await {
             Ok(response) => response,
             Err((answerer, request)) => answerer(request).await,
+        };
+        if let Some(turn) = turn {
+            self.hub.pass_answer(turn).await;
         }
+        response
     }
 
     /// Waits for the next call from `party`. Fails the test, with the party's own result, as soon

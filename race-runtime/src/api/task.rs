@@ -1,5 +1,7 @@
 //! An actor's work, running on the test's thread.
 
+mod faults;
+
 use std::fmt::{self, Debug};
 use std::panic::Location;
 use std::pin::Pin;
@@ -13,15 +15,17 @@ use super::Context;
 use crate::core::{Event, Phase, TaskKind, WaitKind};
 use crate::exec::{self, NewTask, Work};
 use crate::harness::{fingerprint, lock};
-use crate::hub::Waiting;
+use crate::hub::{Hub, Waiting};
 use crate::ids::{ActorId, TaskId};
 use crate::report::{Fault, bounded_debug};
+use crate::search::Stage;
 use crate::timeline::End;
 
 /// A running piece of an actor's work. Await it for its result; it runs, and is awaited at the end,
 /// even if dropped.
 pub struct Task<T> {
     pub(super) id: TaskId,
+    hub: Arc<Hub>,
     result: Arc<Mutex<Option<T>>>,
     ended: Waiting<()>,
 }
@@ -45,10 +49,18 @@ impl<T: Debug + 'static> Task<T> {
     ) -> Self {
         let result = Arc::new(Mutex::new(None));
         let slot = result.clone();
-        let work = work.map(move |value| Ok(describe(lock(&slot).insert(value))));
+        let forwards = faults::Forwards::default();
+        let own = forwards.clone();
+        let work = async move {
+            let _forwards = own;
+            let value = work.await;
+            Ok(describe(lock(&slot).insert(value)))
+        };
         let id = start(context, actor, TaskKind::Foreground, code, Box::pin(work));
+        forwards.register(id);
         Self {
             id,
+            hub: context.hub.clone(),
             result,
             ended: ended(context, actor, id),
         }
@@ -106,7 +118,11 @@ fn start(
     let id = run.change(|run| run.add_task(actor, kind));
     if kind == TaskKind::Foreground && run.holds_starts() {
         let hub = hub.clone();
-        work = Box::pin(async move { hub.take_turn("start".into()).then(|()| work).await });
+        work = Box::pin(async move {
+            hub.take_turn("start".into(), Stage::Mark)
+                .then(|_| work)
+                .await
+        });
     }
     exec::spawn(NewTask { id, code, work });
     id
@@ -119,6 +135,7 @@ fn ended(context: &Context, actor: ActorId, task: TaskId) -> Waiting<()> {
     let ended = context
         .hub
         .wait(kind, move |run, _| match run.actors().task(task).end() {
+            Some(End::Cancelled) if run.may_be_struck(task) => Ok(Some(())),
             Some(End::Cancelled | End::Failed) => Err(Fault::misuse(
                 format!("`{name}` was cancelled, so it has no result"),
                 "Do not await a task after its actor's crash.",

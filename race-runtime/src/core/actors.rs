@@ -73,6 +73,11 @@ impl Actor {
         self.is_url_lent
     }
 
+    /// Whether it takes some looking to say which task has used its URL.
+    pub fn has_tasks_on_url(&self) -> bool {
+        self.is_url_lent && self.tasks.len() > 1
+    }
+
     pub fn is_lent(&self) -> bool {
         self.is_url_lent || self.is_pool_lent
     }

@@ -3,8 +3,10 @@
 //! A statement moves through its states in one direction, and may skip any but `Sent`:
 //!
 //! ```text
-//! PausedBefore -> Queued -> Sent -> PausedAfter
+//! PausedBefore -> Queued -> Sent -> PausedAfter -> Withheld
 //! ```
+//!
+//! One in autocommit whose commit is deferred goes from `Sent` to `Uncommitted`, and back.
 //!
 //! A connection has at most one statement. A driver's own requests, such as a type look-up, are
 //! none.
@@ -12,9 +14,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::engine::Status;
+use crate::engine::{Status, Verb};
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId};
+use crate::injection::Injection;
 use crate::timeline::{Column, EventId, Params, Reply};
 
 /// How a client came to the proxy.
@@ -64,6 +67,29 @@ pub(super) struct Statement {
     pub pauses: Vec<PauseId>,
     pub was_in_transaction: bool,
     pub state: State,
+    pub plan: Plan,
+}
+
+/// What is to be done with a statement once it is let go, and how far that has come.
+#[derive(Default)]
+pub(super) struct Plan {
+    /// If its commit is to be deferred.
+    pub deferred: Option<Verb>,
+    /// The log's latest event when it had run, and had yet to commit.
+    pub ran_at: Option<EventId>,
+    /// The rows after which it stops, until it goes on.
+    pub row_stop: Option<u32>,
+    pub has_stopped: bool,
+    pub after: Option<AfterEffect>,
+    /// If it is to fail as if it could not be serialized.
+    pub abort: Option<Verb>,
+}
+
+/// What is done between a step's effect and its answer.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum AfterEffect {
+    HoldAnswer,
+    Inject(Injection),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,8 +102,13 @@ pub(super) enum State {
         entry: EventId,
         was_blocked: bool,
     },
+    Uncommitted {
+        entry: EventId,
+    },
     /// The server has answered, and the client has not seen that.
     PausedAfter,
+    /// The same, and it is the scheduler that holds the answer.
+    Withheld,
 }
 
 /// What a connection's relay may do.
@@ -89,8 +120,11 @@ pub(crate) enum Flow {
     /// The statement will be paused when it ends, so the end of its reply must not reach the
     /// client.
     HoldReply,
-    /// It has ended: the client must not see that, and nothing more may be sent.
+    /// It has ended or waits for its commit: the client must not see that, and nothing more may be
+    /// sent.
     Paused,
+    /// The statement, or else the reply that is held, must give way to a serialization failure.
+    Abort(Verb),
     /// The run has failed, and nothing moves until it is known who waited for whom.
     Frozen,
     Cut,
@@ -113,6 +147,12 @@ pub(crate) struct Connection {
     last_reply: Reply,
     line: usize,
     statement: Option<Statement>,
+    /// The task whose turn its client last wrote in, if it came by URL.
+    writer: Option<TaskId>,
+    /// Its previous statement, if the commit of that was deferred.
+    last_deferred: Option<Arc<str>>,
+    /// The latest statement that may have left it with a session lock.
+    possible_lock: Option<Arc<str>>,
     is_abandoned: bool,
     is_listening: bool,
     is_cut: bool,
@@ -161,6 +201,11 @@ impl Connection {
 
     pub fn is_in_transaction(&self) -> bool {
         self.status.in_transaction
+    }
+
+    /// Its statement is in autocommit, and has its locks until the run lets it commit.
+    pub(super) fn defers_commit(&self) -> bool {
+        self.status.defers_commit
     }
 
     /// Its statement has not ended.
@@ -255,6 +300,46 @@ impl Connection {
         self.statement.take()
     }
 
+    /// Its client has the statement's answer, or soon will.
+    pub(super) fn end_statement(&mut self) {
+        let statement = self.statement.take().expect("only a statement ends");
+        self.last_deferred = statement.plan.ran_at.map(|_| statement.sql);
+        self.writer = None;
+    }
+
+    pub(super) fn plan(&mut self) -> &mut Plan {
+        let statement = self.statement.as_mut();
+        &mut statement.expect("only a statement has a plan").plan
+    }
+
+    /// Makes a statement that is paused after its reply wait for another, which gets its own row.
+    pub(super) fn take_back_reply(&mut self, entry: EventId) {
+        self.set_state(State::Sent {
+            entry,
+            was_blocked: true,
+        });
+    }
+
+    pub(super) fn last_deferred(&self) -> Option<&str> {
+        self.last_deferred.as_deref()
+    }
+
+    pub(super) fn note_possible_lock(&mut self) {
+        self.possible_lock = Some(self.sql.clone());
+    }
+
+    pub(super) fn possible_lock(&self) -> Option<&str> {
+        self.possible_lock.as_deref()
+    }
+
+    pub(super) fn take_possible_lock(&mut self) -> Option<Arc<str>> {
+        self.possible_lock.take()
+    }
+
+    pub(super) fn note_writer(&mut self, task: Option<TaskId>) {
+        self.writer = task;
+    }
+
     pub(super) fn note_reply(&mut self, reply: Reply) {
         self.last_reply = reply;
     }
@@ -324,6 +409,9 @@ impl Connections {
             last_reply: Reply::default(),
             line: 0,
             statement: None,
+            writer: None,
+            last_deferred: None,
+            possible_lock: None,
             is_abandoned: false,
             is_listening: false,
             is_cut: false,
@@ -334,6 +422,10 @@ impl Connections {
 
     pub(super) fn remove(&mut self, conn: ConnId) {
         self.open.remove(&conn);
+        self.traffic += 1;
+    }
+
+    pub(super) fn note_traffic(&mut self) {
         self.traffic += 1;
     }
 
@@ -363,21 +455,21 @@ impl Connections {
                 .expect("lines have no end");
             self.get_mut(id).line = line;
         }
-        let earlier = self.get_mut(id).statement.replace(statement);
+        let conn = self.get_mut(id);
+        if conn.origin == Origin::Url {
+            conn.owner.task = conn.writer;
+        }
+        let earlier = conn.statement.replace(statement);
         assert!(
             earlier.is_none(),
             "a connection has one statement at a time"
         );
     }
 
-    /// From an actor's second task on, its pool tells its tasks apart. What it has lent so far is
-    /// the first one's.
+    /// From an actor's second task on, its tasks are told apart. The connections that it has so
+    /// far are the first one's.
     pub(super) fn attribute_to_first_task(&mut self, actor: ActorId, first: TaskId) {
-        for conn in self
-            .open
-            .values_mut()
-            .filter(|conn| conn.home == actor && conn.origin == Origin::Pool)
-        {
+        for conn in self.open.values_mut().filter(|conn| conn.home == actor) {
             conn.owner.task = Some(first);
         }
     }

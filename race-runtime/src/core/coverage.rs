@@ -39,7 +39,7 @@ pub(super) enum Conflict {
     Notification,
     /// Reading the clock leaves no trace, so no order is known to be the same as another.
     Clock,
-    Crash,
+    FaultByHand,
     /// An actor waited for something that the proxy cannot see, or was woken by it.
     HiddenWait,
     /// A step was withdrawn before its turn.
@@ -79,7 +79,9 @@ impl Conflict {
                 Some(Self::Signal)
             }
             Event::WaitBegan { kind, .. } if kind.is_stop() => Some(Self::Signal),
-            Event::Crashed { .. } => Some(Self::Crash),
+            Event::Crashed { .. } | Event::Cancelled { .. } | Event::InjectedAt { .. } => {
+                Some(Self::FaultByHand)
+            }
             // Footprints cover what statements do, and the order in which tasks end.
             Event::Linked { .. }
             | Event::Assigned { .. }
@@ -88,11 +90,13 @@ impl Conflict {
             | Event::Replied { .. }
             | Event::Abandoned { .. }
             | Event::LockTimeoutSet
+            | Event::Written { .. }
             | Event::TaskEnded { .. } => None,
             // The explorer judges this by whether the connection had a transaction.
             Event::Disconnected { .. } => None,
             // These touch nothing that another actor can see.
             Event::Lent { .. }
+            | Event::Allowed(_)
             | Event::PoolBorrowed { .. }
             | Event::WaitBegan { .. }
             | Event::WaitEnded { .. }

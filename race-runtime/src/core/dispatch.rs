@@ -15,16 +15,24 @@ impl Run {
                 server_id,
                 alias,
             } => self.connections.get_mut(conn).link(server_id, alias),
-            Event::Assigned { conn, owner } => self.connections.get_mut(conn).assign(owner),
+            Event::Assigned { conn, owner } => self.on_assigned(conn, owner),
+            Event::Written { conn, task } => self.connections.get_mut(conn).note_writer(task),
             Event::Requested { conn, request } => self.on_request(conn, request),
             Event::StatusChanged { conn, status } => self.connections.set_status(conn, status),
             Event::Replied { conn, role, reply } => self.on_reply(conn, role, reply),
             Event::Abandoned { conn } => self.on_abandoned(conn),
             Event::Disconnected { conn } => self.on_disconnect(conn),
             Event::LockTimeoutSet => self.has_lock_timeouts = true,
+            Event::RowStop { holder } => {
+                self.row_stop_holder = holder;
+                self.connections.note_traffic();
+            }
 
             Event::Lent { actor, what } => self.on_loan(actor, what),
             Event::PanicsAllowed { actor } => self.actors.allow_panics(actor),
+            Event::Allowed(allowance) => self.allow(allowance),
+            Event::Cancelled { task } => self.drop_task(task),
+            Event::InjectedAt { pause, kind, place } => self.inject_at(pause, kind, place),
             Event::PoolBorrowed { task, actor } => self.actors.note_borrower(task, actor),
             Event::Signal { actor, note } => self.on_signal(actor, note),
             Event::SignalRead => {}
@@ -60,7 +68,10 @@ impl Run {
                     .or_insert((false, place))
                     .0 |= happened;
             }
-            Event::Crashed { actor } => self.on_crash(actor),
+            Event::Crashed { actor } => {
+                self.timeline.note(actor, Note::Crashes);
+                self.crash(actor);
+            }
             Event::Released { actor } => self.cut_connections(|conn| conn.owner().actor == actor),
 
             Event::TaskEnded { task, end } => self.on_task_end(task, end),
@@ -84,6 +95,7 @@ impl Run {
                     &self.connections,
                     traffic,
                     newest_wait,
+                    self.row_stop_holder,
                 ));
             }
             Event::Answered(answer) => self.on_answer(answer),
@@ -94,10 +106,7 @@ impl Run {
             Event::Failed(fault) => self.fail(fault),
             Event::TimedOut(fault) => self.halt(Halt::Failed(fault)),
             Event::Rescued => self.cut_connections(|_| true),
-            Event::LetGo {
-                exhausted,
-                pool_size,
-            } => self.let_go_after_halt(&exhausted, pool_size),
+            Event::LetGo { exhausted } => self.let_go_after_halt(&exhausted),
             Event::GaveUp => self.cancel_tasks(|_| true),
             Event::Closed => self.close(),
         }
@@ -162,13 +171,5 @@ impl Run {
         if !self.is_excused(actor) {
             self.fail(fault);
         }
-    }
-
-    fn on_crash(&mut self, actor: ActorId) {
-        self.timeline.note(actor, Note::Crashes);
-        self.cancel_tasks(|task| task.actor() == actor);
-        self.cut_connections(|conn| conn.owner().actor == actor);
-        self.commands.push(Command::Kill(actor));
-        self.explore_crash(actor);
     }
 }

@@ -5,11 +5,12 @@
 //! workers go on for as long as they do something new. After a halt the verdict is known, so only
 //! what can end by itself is waited for.
 
-use super::connections::{Connection, Origin, Usage};
+use super::connections::{Connection, Origin, Statement, Usage};
 use super::coverage::{Conflict, Doubt};
 use super::policy::Free;
 use super::{ActorKind, Halt, Next, Phase, Problem, Rest, Run, TaskKind, WaitKind};
 use crate::ids::{ActorId, TaskId};
+use crate::search::Stage;
 use crate::timeline::Standing;
 
 impl Run {
@@ -39,7 +40,7 @@ impl Run {
         self.review_connections();
     }
 
-    pub(super) fn let_go_after_halt(&mut self, exhausted_pools: &[ActorId], pool_size: u32) {
+    pub(super) fn let_go_after_halt(&mut self, exhausted_pools: &[ActorId]) {
         if !self.is_frozen {
             return;
         }
@@ -47,7 +48,7 @@ impl Run {
         standing.extend(
             exhausted_pools
                 .iter()
-                .map(|pool| self.exhausted_pool(*pool, pool_size)),
+                .map(|pool| self.exhausted_pool(*pool)),
         );
         self.standing.splice(0..0, standing);
         self.is_frozen = false;
@@ -96,7 +97,12 @@ impl Run {
         if self.explorer.is_some() {
             standing.extend(self.turns.all().iter().map(|turn| Standing::Held {
                 actor: turn.actor,
-                text: turn.text.clone(),
+                text: match turn.stage {
+                    Stage::Request | Stage::Mark => turn.text.clone(),
+                    Stage::Rows => format!("the other rows of {}", turn.text).into(),
+                    Stage::Commit => format!("the commit of {}", turn.text).into(),
+                    Stage::Answer => format!("the answer to {}", turn.text).into(),
+                },
             }));
         }
         standing
@@ -104,7 +110,13 @@ impl Run {
 
     fn who_is_blocked(&self) -> Vec<Standing> {
         let is_shown = |conn: &Connection| {
-            conn.is_busy() && conn.owner().usage != Usage::Checking && conn.server_id().is_some()
+            let is_stopped = |statement: &Statement| {
+                statement.plan.has_stopped && statement.plan.row_stop.is_some()
+            };
+            conn.is_busy()
+                && conn.owner().usage != Usage::Checking
+                && conn.server_id().is_some()
+                && !conn.statement().is_some_and(is_stopped)
         };
         let describe = |(id, conn): (_, &Connection)| {
             let actor = conn.owner().actor;
@@ -129,7 +141,8 @@ impl Run {
             .collect()
     }
 
-    fn exhausted_pool(&self, pool: ActorId, size: u32) -> Standing {
+    fn exhausted_pool(&self, pool: ActorId) -> Standing {
+        let size = self.config.pool_size;
         let own = self
             .connections
             .all()
@@ -161,7 +174,9 @@ impl Run {
                 .any(is_waited_for),
         };
         // sqlx never sends one statement behind another, unless it has given the first one up.
-        let is_given_up = conn.is_abandoned() && conn.origin() == Origin::Pool;
+        let is_given_up = conn.is_abandoned()
+            && conn.origin() == Origin::Pool
+            && !self.injections.has_cancelled(owner.actor);
         conn.is_cut() || has_work && !(is_given_up && self.is_winding_down())
     }
 

@@ -4,9 +4,10 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Owner, Touch};
-use crate::engine::{Blocking, Request, Role, Status};
+use super::{Allowance, Leak, Owner, Touch};
+use crate::engine::{Blocking, Request, Role, Routines, Status};
 use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId, WaitId};
+use crate::injection::Injected;
 use crate::report::Fault;
 use crate::timeline::{End, Note, Reply};
 
@@ -25,6 +26,11 @@ pub(crate) enum Event {
     Assigned {
         conn: ConnId,
         owner: Owner,
+    },
+    /// A client that connected by URL has written something, in a turn of this task.
+    Written {
+        conn: ConnId,
+        task: Option<TaskId>,
     },
     /// The client wants to send this. It may once [`super::Run::flow`] says so.
     Requested {
@@ -49,6 +55,11 @@ pub(crate) enum Event {
     },
     /// Some statement has a limit on waiting, so one that is blocked may end by itself.
     LockTimeoutSet,
+    /// A statement that waits for this connection of the harness is stopped between its rows. With
+    /// `None`, it has been let go.
+    RowStop {
+        holder: Option<u64>,
+    },
 
     // From the test's handles.
     /// Code that the run cannot see may now act for the actor.
@@ -58,6 +69,17 @@ pub(crate) enum Event {
     },
     PanicsAllowed {
         actor: ActorId,
+    },
+    Allowed(Allowance),
+    /// The test cancels a task by hand.
+    Cancelled {
+        task: TaskId,
+    },
+    /// The test ends a pause with a fault.
+    InjectedAt {
+        pause: PauseId,
+        kind: Injected,
+        place: Place,
     },
     /// A tokio task that is on no actor's runtime has used this actor's pool.
     PoolBorrowed {
@@ -164,7 +186,6 @@ pub(crate) enum Event {
     /// It has been recorded who waited for whom when the run failed, so all may move again.
     LetGo {
         exhausted: Vec<ActorId>,
-        pool_size: u32,
     },
     /// Tasks have had their time to end after a failure.
     GaveUp,
@@ -211,6 +232,8 @@ pub(crate) enum Command {
     Kill(ActorId),
     /// Every runtime's clock moves on.
     Advance(Duration),
+    /// A connection is about to be lost, so pools must test theirs before use.
+    TestConnections,
 }
 
 /// The state of a run in which no task can go on, and every statement at the server is blocked.
@@ -326,6 +349,7 @@ pub(crate) enum Problem {
     PauseNotReached(PauseId),
     /// The task died of an SQL error, and nobody took its result.
     UnawaitedError(TaskId),
+    Leak(Leak),
     TooManySteps,
 }
 
@@ -334,16 +358,22 @@ pub(crate) enum Problem {
 pub(crate) enum Question {
     /// Whether the schema, as it is now, reaches tables that locks do not show.
     HidesFootprints,
+    Routines,
+    HasSessionLock {
+        server_id: u64,
+    },
     /// What the transaction of this connection has touched.
     Touched {
         conn: ConnId,
         server_id: u64,
         sql: Arc<str>,
-        is_blocked: bool,
+        is_under_way: bool,
     },
 }
 
 pub(crate) enum Answer {
     HidesFootprints(bool),
+    Routines(Routines),
+    HasSessionLock(bool),
     Touched { conn: ConnId, touch: Touch },
 }

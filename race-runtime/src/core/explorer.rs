@@ -3,63 +3,25 @@
 mod release;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::absences::{Absences, Cause, Status};
+use super::connections::AfterEffect;
 use super::coverage::{Conflict, Doubt};
-use super::footprints::{Answered, Classifier, Footprints};
-use super::lanes::Lanes;
-use super::policy::Follow;
+use super::footprints::{Answered, Footprints, Part};
+use super::lanes::{Lanes, Pending};
 use super::polling::{Exchange, Polling};
 use super::recorder::Recorder;
 use super::sql_errors::is_rollback;
 use super::timed_loops::Delays;
-use super::{ActorKind, Answer, Halt, Loan, Next, Rest, Run, TaskKind, Void};
+use super::turns::Turn;
+use super::{ActorKind, Answer, Halt, Loan, Next, Order, Rest, Run, TaskKind, Trace, Void};
 use crate::harness::Fnv;
-use crate::ids::ActorId;
-use crate::search::{Answers, Lane, Queues, Step};
+use crate::ids::{ActorId, ConnId, TurnId};
+use crate::search::{Format, Queues};
 use crate::timeline::Reply;
 
 /// The most steps that one run may have, the later rounds of polling loops apart.
 pub(crate) const MAX_STEPS: usize = 100_000;
-
-/// The order that a run follows.
-#[derive(Clone)]
-pub(crate) enum Order {
-    /// A schedule of the search.
-    Schedule {
-        lanes: Vec<Lane>,
-        reduction: Option<Reduction>,
-    },
-    /// A replay token, which also says whether starts are steps.
-    Token {
-        lanes: Vec<Lane>,
-        holds_starts: bool,
-    },
-}
-
-/// What a run needs to give its steps footprints.
-#[derive(Clone)]
-pub(crate) struct Reduction {
-    pub classify: Classifier,
-    /// Whether the schema reaches tables that locks do not show, once some run has found out.
-    pub are_footprints_hidden: Option<bool>,
-    /// What the server said about the first steps when they were run before.
-    pub remembered: Vec<Arc<Answers>>,
-}
-
-/// The steps of a run, and what they say about the search.
-#[derive(Default)]
-pub(crate) struct Trace {
-    pub steps: Vec<Step>,
-    /// The actors affected each other in a way that footprints do not show.
-    pub is_unreducible: bool,
-    pub are_footprints_hidden: Option<bool>,
-    pub holds_starts: bool,
-    pub has_cut_polling: bool,
-    /// A statement or call of no actor went by unscheduled while actors were at work.
-    pub has_strays: bool,
-}
 
 pub(super) struct Explorer {
     lanes: Lanes,
@@ -75,17 +37,11 @@ pub(super) struct Explorer {
     idle_pollers: BTreeSet<ActorId>,
     /// What a replay token says, in place of the lessons.
     holds_starts: Option<bool>,
+    format: Format,
+    /// What is to be done with the answers to stub calls that have been let go.
+    call_plans: Vec<(Turn, AfterEffect)>,
     has_cut_polling: bool,
     has_strays: bool,
-}
-
-impl Order {
-    pub(super) fn policy(&self) -> Follow {
-        match self {
-            Self::Schedule { lanes, .. } => Follow::schedule(lanes),
-            Self::Token { lanes, .. } => Follow::token(lanes),
-        }
-    }
 }
 
 /// The same for two steps of one actor after which it is likely to do the same.
@@ -98,26 +54,20 @@ fn outcome(actor: ActorId, shape: Fnv, reply: &Reply) -> Fnv {
 
 impl Explorer {
     pub fn new(order: Order) -> Self {
-        let (recorder, holds_starts) = match order {
+        let (recorder, token) = match order {
             Order::Schedule {
-                lanes,
+                schedule,
                 reduction: Some(reduction),
             } => {
                 let footprints =
                     Footprints::new(reduction.classify, reduction.are_footprints_hidden);
-                (
-                    Recorder::new(Some(footprints), lanes, reduction.remembered),
-                    None,
-                )
+                let recorder = Recorder::new(Some(footprints), schedule.moves, schedule.answers);
+                (recorder, None)
             }
-            Order::Schedule {
-                lanes,
-                reduction: None,
-            } => (Recorder::new(None, lanes, Vec::new()), None),
-            Order::Token {
-                lanes,
-                holds_starts,
-            } => (Recorder::new(None, lanes, Vec::new()), Some(holds_starts)),
+            Order::Schedule { .. } => (Recorder::new(None, Vec::new(), Vec::new()), None),
+            Order::Token { token, .. } => {
+                (Recorder::new(None, Vec::new(), Vec::new()), Some(token))
+            }
         };
         Self {
             lanes: Lanes::default(),
@@ -128,7 +78,9 @@ impl Explorer {
             answered: Vec::new(),
             slept: BTreeSet::new(),
             idle_pollers: BTreeSet::new(),
-            holds_starts,
+            holds_starts: token.as_ref().map(|token| token.holds_starts),
+            format: token.map_or(Format::Second, |token| token.format),
+            call_plans: Vec::new(),
             has_cut_polling: false,
             has_strays: false,
         }
@@ -159,18 +111,23 @@ impl Explorer {
         self.slept.insert(actor);
     }
 
-    pub fn note_answer(&mut self, answered: Answered) {
-        match self.lanes.released_on(answered.conn) {
-            Some(step) => {
-                self.absences.open_after_step(
-                    step.lane.actor,
-                    outcome(step.lane.actor, step.shape, &answered.reply),
-                );
-                self.answered.push(answered);
-            }
-            // The body's own statement.
-            None => self.note_news(),
-        }
+    pub fn lanes(&mut self) -> &mut Lanes {
+        &mut self.lanes
+    }
+
+    /// The steps that wait for their turn.
+    pub fn waiting(&self) -> impl Iterator<Item = (&Pending, TurnId)> {
+        self.lanes.waiting()
+    }
+
+    pub fn take_call_plan(&mut self, turn: TurnId) -> Option<(Turn, AfterEffect)> {
+        self.call_plans
+            .extract_if(.., |(call, _)| call.id == turn)
+            .next()
+    }
+
+    pub fn note_injection(&mut self) {
+        self.recorder.note_injection();
     }
 
     pub fn note_task_end(&mut self) {
@@ -215,6 +172,12 @@ impl Run {
     pub(super) fn exploring(&mut self) -> Option<&mut Explorer> {
         let is_scheduling = self.is_scheduling();
         self.explorer.as_mut().filter(|_| is_scheduling)
+    }
+
+    /// Whether the run is not the replay of a token of the first format.
+    pub fn has_current_rules(&self) -> bool {
+        let explorer = self.explorer.as_ref();
+        explorer.is_none_or(|explorer| explorer.format != Format::First)
     }
 
     pub fn holds_starts(&self) -> bool {
@@ -309,6 +272,7 @@ impl Run {
     /// The actor has a new statement or call.
     pub(super) fn note_arrival(&mut self, actor: ActorId) {
         self.skips.note_arrival();
+        self.injections.note_arrival(actor);
         let Some(explorer) = self.exploring() else {
             return self.progress.note_activity();
         };
@@ -369,14 +333,54 @@ impl Run {
     }
 
     pub(super) fn on_answer(&mut self, answer: Answer) {
-        let footprints = self
-            .explorer
-            .as_mut()
-            .and_then(|explorer| explorer.recorder.footprints());
-        let footprints = footprints.expect("only footprints have questions");
         match answer {
-            Answer::HidesFootprints(are_hidden) => footprints.set_hidden(are_hidden),
-            Answer::Touched { conn, touch } => footprints.answer(conn, touch),
+            Answer::HidesFootprints(are_hidden) => self.footprints().set_hidden(are_hidden),
+            Answer::Touched { conn, touch } => self.footprints().answer(conn, touch),
+            Answer::Routines(routines) => self.lessons.learn_routines(routines),
+            Answer::HasSessionLock(has_one) => self.on_session_lock(has_one),
+        }
+    }
+
+    fn footprints(&mut self) -> &mut Footprints {
+        let recorder = self.explorer.as_mut().map(|own| &mut own.recorder);
+        let footprints = recorder.and_then(Recorder::footprints);
+        footprints.expect("only footprints have such questions")
+    }
+
+    /// This part of the connection's statement has ended.
+    pub(super) fn note_answer(&mut self, id: ConnId, reply: Reply, part: Part) {
+        let Some(explorer) = &mut self.explorer else {
+            return;
+        };
+        let Some(step) = explorer.lanes.released_on(id) else {
+            // The body's own statement.
+            return explorer.note_news();
+        };
+        let actor = step.lane.actor;
+        let conn = self.connections.get_mut(id);
+        let statement = conn.statement().expect("the statement is under way");
+        if part != Part::Uncommitted {
+            let outcome = outcome(actor, step.shape, &reply);
+            explorer.absences.open_after_step(actor, outcome);
+        }
+        explorer.recorder.note_rows(step.lane, &reply);
+        explorer.answered.push(Answered {
+            conn: id,
+            sql: statement.sql.clone(),
+            values: conn.values(),
+            reply,
+            was_in_transaction: statement.was_in_transaction,
+            part,
+        });
+        if part != Part::Uncommitted {
+            self.note_latest(actor, step.shape);
+        }
+    }
+
+    /// A statement has had an effect that its actor has not heard of.
+    pub(super) fn note_effect(&mut self) {
+        if let Some(explorer) = self.exploring() {
+            explorer.note_news();
         }
     }
 
@@ -391,6 +395,12 @@ impl Run {
         self.learn_from_sites(&left, was_skipping);
         let explorer = self.explorer.as_mut()?;
         let mut answered = std::mem::take(&mut explorer.answered);
+        for ran in answered.extract_if(.., |answered| answered.part == Part::Uncommitted) {
+            if let Some(step) = explorer.lanes.on(ran.conn) {
+                let outcome = outcome(step.lane.actor, step.shape, &ran.reply);
+                explorer.recorder.note_ended(&step, Some(ran), outcome);
+            }
+        }
         let mut found = None;
         for step in explorer.lanes.take_ended(&self.turns, &self.connections) {
             let actor = step.lane.actor;

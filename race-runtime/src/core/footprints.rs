@@ -22,6 +22,15 @@ pub(crate) type Touch = Option<Touched>;
 /// What a statement's text says about its footprint, given whether it was sent in a transaction.
 pub(crate) type Classifier = Arc<dyn Fn(&str, bool) -> StepKind + Send + Sync>;
 
+/// How much of a statement has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    Whole,
+    /// All but its commit, which is deferred.
+    Uncommitted,
+    Commit,
+}
+
 /// A scheduled statement that has been answered.
 pub(super) struct Answered {
     pub conn: ConnId,
@@ -29,6 +38,7 @@ pub(super) struct Answered {
     pub values: Option<Fnv>,
     pub reply: Reply,
     pub was_in_transaction: bool,
+    pub part: Part,
 }
 
 /// A statement or call that has ended during a step.
@@ -146,6 +156,7 @@ impl Attempt<'_> {
         self.result.has_changed_schema |= sort == StepKind::HidesFootprints;
         match sort {
             _ if statement.reply.error.is_some() => self.may_do_anything(statement.conn),
+            _ if statement.part == Part::Commit => self.add_ending(statement.conn),
             StepKind::Private if statement.was_in_transaction => {}
             StepKind::Private => {
                 self.open.insert(statement.conn, Touched::default());
@@ -235,7 +246,8 @@ impl Attempt<'_> {
             .connections
             .get(id)
             .expect("the connection is open");
-        let is_plain = self.are_shown() && conn.is_in_transaction() && self.open.contains_key(&id);
+        let is_known = conn.is_in_transaction() && self.open.contains_key(&id);
+        let is_plain = self.are_shown() && (is_known || conn.defers_commit());
         let Some(server_id) = conn.server_id().filter(|_| is_plain) else {
             self.may_do_anything(id);
             return Ok(());
@@ -258,7 +270,7 @@ impl Attempt<'_> {
                 conn: id,
                 server_id,
                 sql: sql.clone(),
-                is_blocked: conn.is_busy(),
+                is_under_way: conn.is_busy() || conn.defers_commit(),
             });
         };
         if let Some(key) = key {

@@ -7,10 +7,11 @@
 use std::collections::HashMap;
 
 use super::connections::Connections;
-use super::turns::{Turn, Turns};
+use super::turns::{Release, Turn, Turns};
+use crate::engine::Meaning;
 use crate::harness::Fnv;
 use crate::ids::{ConnId, TurnId};
-use crate::search::Lane;
+use crate::search::{Lane, Stage};
 
 /// A step that waits for its turn, or for the server.
 #[derive(Clone, Copy)]
@@ -20,6 +21,10 @@ pub(super) struct Pending {
     pub turn: Option<TurnId>,
     pub conn: Option<ConnId>,
     pub shape: Fnv,
+    pub stage: Stage,
+    pub meaning: Meaning,
+    /// It was released as a round of a polling loop.
+    pub is_forced: bool,
 }
 
 /// Invariant: no two pending steps have the same lane.
@@ -47,6 +52,26 @@ impl Lanes {
             .copied()
     }
 
+    /// Has the step that was released on this connection wait for another turn.
+    pub fn follow_up(&mut self, conn: ConnId, turn: TurnId, stage: Stage) -> Option<Pending> {
+        let mut all = self.pending.iter_mut();
+        let pending = all.find(|pending| pending.conn == Some(conn) && pending.turn.is_none())?;
+        pending.turn = Some(turn);
+        pending.stage = stage;
+        Some(*pending)
+    }
+
+    pub fn of(&self, lane: Lane) -> Pending {
+        let pending = self.pending.iter().find(|pending| pending.lane == lane);
+        *pending.expect("the lane has a step")
+    }
+
+    /// The step that is pending on this connection.
+    pub fn on(&self, conn: ConnId) -> Option<Pending> {
+        let mut all = self.pending.iter().copied();
+        all.rfind(|pending| pending.conn == Some(conn))
+    }
+
     /// Removes the steps that have ended, and those that were withdrawn before their turn.
     pub fn take_ended(&mut self, turns: &Turns, connections: &Connections) -> Vec<Pending> {
         let is_over = |pending: &mut Pending| match pending.turn {
@@ -60,7 +85,13 @@ impl Lanes {
     }
 
     /// Gives a lane to each turn that has none. `last` is the lane of the latest step.
-    pub fn assign(&mut self, turns: &Turns, connections: &Connections, last: Option<Lane>) {
+    pub fn assign(
+        &mut self,
+        turns: &Turns,
+        connections: &Connections,
+        last: Option<Lane>,
+        meaning_of: impl Fn(&str) -> Meaning,
+    ) {
         let transaction_lane = |turn: &Turn| {
             let conn = turn.conn.filter(|id| {
                 connections
@@ -73,10 +104,8 @@ impl Lanes {
                 .filter(|lane| lane.actor == turn.actor)
         };
         let is_new = |turn: &&Turn| {
-            !self
-                .pending
-                .iter()
-                .any(|pending| pending.turn == Some(turn.id))
+            let has_lane = |pending: &Pending| pending.turn == Some(turn.id);
+            turn.release != Release::AfterLeftovers && !self.pending.iter().any(has_lane)
         };
         let mut new: Vec<_> = turns
             .all()
@@ -106,20 +135,25 @@ impl Lanes {
                 turn: Some(turn.id),
                 conn: turn.conn,
                 shape: turn.shape,
+                stage: turn.stage,
+                meaning: turn
+                    .conn
+                    .map(|_| meaning_of(&turn.text))
+                    .unwrap_or_default(),
+                is_forced: false,
             });
         }
     }
 
-    /// Marks the lane's step as released, and gives it as it was.
-    pub fn release(&mut self, lane: Lane) -> Pending {
+    /// Marks the lane's step as released.
+    pub fn release(&mut self, lane: Lane, is_forced: bool) {
         let pending = self
             .pending
             .iter_mut()
             .find(|pending| pending.lane == lane)
             .expect("the lane has a step");
         assert!(pending.turn.is_some(), "a step is released once");
-        let before = *pending;
         pending.turn = None;
-        before
+        pending.is_forced = is_forced;
     }
 }

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use super::polling::Loop;
 use super::timed_loops::Trials;
+use crate::engine::Routines;
 use crate::harness::Fnv;
 use crate::ids::ActorId;
+use crate::sql::{self, Syntax};
 
 /// A place in an actor's code where it waits without a statement. It is the same from run to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,9 +85,39 @@ pub(crate) struct Lessons {
     holds_starts: bool,
     /// A task has been seen that yields without end.
     has_restless_task: bool,
+    routines: Option<Routines>,
+    /// The shapes of the statements whose commit must not be deferred.
+    own_commits: BTreeSet<u64>,
+    /// The shapes of the steps after which each actor waits for something other than a step.
+    waits_after: BTreeSet<(ActorId, u64)>,
 }
 
 impl Lessons {
+    pub(super) fn routines(&self) -> Option<&Routines> {
+        self.routines.as_ref()
+    }
+
+    pub(super) fn learn_routines(&mut self, routines: Routines) {
+        self.routines = Some(routines);
+    }
+
+    pub(super) fn leaves_commit(&self, sql: &str, syntax: Syntax) -> bool {
+        !self.own_commits.is_empty() && self.own_commits.contains(&sql::shape(sql, syntax).0)
+    }
+
+    pub(super) fn leave_commit(&mut self, shape: Fnv) {
+        self.own_commits.insert(shape.0);
+    }
+
+    pub(super) fn waits_after(&self, actor: ActorId, shape: Fnv) -> bool {
+        self.waits_after.contains(&(actor, shape.0))
+    }
+
+    /// Says whether that is news.
+    pub(super) fn learn_wait_after(&mut self, actor: ActorId, shape: Fnv) -> bool {
+        self.waits_after.insert((actor, shape.0))
+    }
+
     pub(super) fn has_restless_task(&self) -> bool {
         self.has_restless_task
     }

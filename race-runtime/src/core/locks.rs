@@ -19,6 +19,8 @@ pub(crate) struct Blocked {
     /// The server is about to end this wait: it is part of a deadlock, or for something outside the
     /// test.
     pub is_passing: bool,
+    /// It is the harness that has stopped it, between two rows.
+    pub is_at_row_stop: bool,
 }
 
 /// One answer of the server.
@@ -61,6 +63,7 @@ impl WaitSnapshot {
         connections: &Connections,
         traffic: u64,
         newest_wait: WaitId,
+        row_stop_holder: Option<u64>,
     ) -> Self {
         let blocked = |wait: &Blocking| {
             let (conn, waiter) = connections.with_server_id(wait.waiter)?;
@@ -71,13 +74,15 @@ impl WaitSnapshot {
                 .into_iter()
                 .filter_map(|id| connections.with_server_id(id));
             let holders: Vec<_> = own.map(|(id, _)| id).collect();
-            let is_passing = holders.is_empty() || is_in_cycle(wait, all);
+            let is_at_row_stop = row_stop_holder.is_some_and(|id| wait.holders.contains(&id));
+            let is_passing = !is_at_row_stop && (holders.is_empty() || is_in_cycle(wait, all));
             Some(Blocked {
                 conn,
                 sent_at: waiter.sent_at(),
                 lock: wait.lock,
                 holders,
                 is_passing,
+                is_at_row_stop,
             })
         };
         let mut blocked: Vec<_> = all.iter().filter_map(blocked).collect();

@@ -17,7 +17,7 @@
 //! Invariants:
 //!
 //! - A run halts once. What goes wrong after that is a consequence, and is dropped.
-//! - A statement is `Queued` if and only if its turn is waiting.
+//! - A statement has at most one turn waiting.
 //! - Under exploration, a step is released only at a rest, so that one step's effects never mix
 //!   with another's.
 
@@ -29,17 +29,21 @@ mod dispatch;
 mod ending;
 mod event;
 mod explorer;
+mod follow_ups;
 mod footprints;
+mod injections;
 mod lanes;
 mod lessons;
 mod locks;
 #[cfg(test)]
 mod model;
+mod order;
 mod outside;
 mod party;
 mod pauses;
 mod policy;
 mod polling;
+mod pool_checks;
 mod recorder;
 mod rest;
 mod rounds;
@@ -64,14 +68,19 @@ pub(crate) use event::{
     Answer, Command, Event, Loan, Next, Outside, Place, Problem, Question, RealTimers, Rest,
     RuntimeState, TaskState, WaitKind,
 };
-pub(crate) use explorer::{MAX_STEPS, Order, Reduction, Trace};
+pub(crate) use explorer::MAX_STEPS;
+pub(crate) use follow_ups::CallAnswer;
 pub(crate) use footprints::Touch;
+pub(crate) use injections::{Allowance, Allowed, Reached};
 pub(crate) use lessons::{Lessons, Void};
 pub(crate) use locks::Blocked;
+pub(crate) use order::{Order, Reduction, Trace};
 pub use party::Who;
 pub(crate) use party::{Halted, Stopped};
+pub(crate) use pool_checks::{Leak, Left};
 pub(crate) use rest::Observed;
 
+use crate::engine::Understand;
 use crate::ids::{ActorId, ConnId, PauseId, TaskId, WaitId};
 use crate::report::{Fault, Story};
 use crate::sql::Syntax;
@@ -95,6 +104,8 @@ pub(crate) type Invalid = BTreeMap<u64, String>;
 #[derive(Clone, Copy)]
 pub(crate) struct Config {
     pub syntax: Syntax,
+    pub reader: &'static dyn Understand,
+    pub pool_size: u32,
     pub timeout: Duration,
     /// All tasks share the body's runtime, which has threads of its own.
     pub is_multi_thread: bool,
@@ -130,6 +141,9 @@ pub(crate) struct Findings {
     pub sometimes: Sometimes,
     pub invalid: Invalid,
     pub doubts: BTreeSet<Doubt>,
+    /// The places where an actor could not be stopped, in words.
+    pub missed_points: BTreeSet<String>,
+    pub allowed: Allowed,
     pub has_deadlocked: bool,
     /// The actors with a task that was cancelled while it waited for a stub.
     pub unanswered: BTreeSet<ActorId>,
@@ -157,6 +171,8 @@ pub(crate) struct Run {
     turns: Turns,
     locks: WaitSnapshot,
     has_lock_timeouts: bool,
+    /// The server's id of the harness's connection that stops a statement between its rows.
+    row_stop_holder: Option<u64>,
 
     policy: Box<dyn Policy>,
     explorer: Option<Explorer>,
@@ -164,6 +180,8 @@ pub(crate) struct Run {
     skips: sleeps::Skips,
     rounds: Rounds,
     progress: rest::Progress,
+    injections: injections::Injections,
+    pool_checks: pool_checks::PoolChecks,
 
     timeline: Timeline,
     standing: Vec<Standing>,
@@ -191,12 +209,15 @@ impl Run {
             turns: Turns::default(),
             locks: WaitSnapshot::empty(),
             has_lock_timeouts: false,
+            row_stop_holder: None,
             policy,
             explorer,
             lessons,
             skips: sleeps::Skips::default(),
             rounds: Rounds::default(),
             progress: rest::Progress::default(),
+            injections: injections::Injections::default(),
+            pool_checks: pool_checks::PoolChecks::default(),
             timeline: Timeline::default(),
             standing: Vec::new(),
             sql_errors: sql_errors::SqlErrors::default(),

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
-use crate::engine::{Blocking, Request, Role, Status, StepKind};
+use crate::engine::{
+    Blocking, Link, Meaning, Request, Role, Routines, Status, StepKind, Understand,
+};
 use crate::ids::RuntimeId;
 use crate::search::toy::{Op, Toy};
 use crate::search::{Footprint, Touched};
@@ -72,6 +74,19 @@ pub(super) fn classify(sql: &str, _: bool) -> StepKind {
     }
 }
 
+/// Every statement of the model is in a transaction, so none has its commit deferred.
+struct NoWords;
+
+impl Understand for NoWords {
+    fn routines(&self, _: &mut Link) -> crate::error::Result<Routines> {
+        unreachable!("the model has no link")
+    }
+
+    fn meaning(&self, _: &str, _: &Routines) -> Meaning {
+        Meaning::default()
+    }
+}
+
 fn sql(op: Op) -> Arc<str> {
     let name = |table: u64| ["apples", "pears", "plums"][table as usize];
     match op {
@@ -87,6 +102,8 @@ impl<'a> Model<'a> {
     pub fn new(cast: &'a Cast, scheduling: Scheduling, lessons: Lessons, seed: u64) -> Self {
         let config = Config {
             syntax: crate::sql::tests::DOLLARS,
+            reader: &NoWords,
+            pool_size: 8,
             timeout: Duration::from_secs(10),
             is_multi_thread: false,
         };
@@ -346,6 +363,9 @@ impl<'a> Model<'a> {
             Next::Go => {}
             Next::Ask(Question::HidesFootprints) => {
                 self.tell(Event::Answered(Answer::HidesFootprints(false)))
+            }
+            Next::Ask(Question::Routines) => {
+                self.tell(Event::Answered(Answer::Routines(Routines::default())))
             }
             Next::Ask(Question::Touched {
                 conn, server_id, ..

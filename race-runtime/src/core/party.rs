@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::connections::{Connection, Origin, State};
+use super::connections::{Connection, Origin, State, Statement};
 use super::locks::Blocked;
 use super::{ActorKind, Observed, Run, WaitKind};
-use crate::ids::{ActorId, TaskId};
+use crate::ids::{ActorId, ConnId, PauseId, TaskId};
 use crate::timeline::{End, Side, Stop};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,10 +62,11 @@ impl Run {
         match who {
             Who::Task(task) => match owner.task {
                 Some(own) => own == *task,
-                // A URL does not tell an actor's tasks apart.
                 None => {
+                    // Tasks that share a runtime cannot be told apart by their turns.
+                    let is_unclear = conn.origin() == Origin::Url && self.config.is_multi_thread;
                     owner.actor == self.actors.task(*task).actor()
-                        && (conn.origin() == Origin::Url || self.is_only_task(*task))
+                        && (is_unclear || self.is_only_task(*task))
                 }
             },
             Who::Connection(id) => conn.server_id() == Some(*id),
@@ -128,12 +129,24 @@ impl Run {
             .find_map(|conn| self.pause_at(conn))
     }
 
+    /// The connection that is stopped at this pause.
+    pub(super) fn paused_at(&self, pause: PauseId) -> Option<ConnId> {
+        let side = self.pauses.get(pause).stop().side;
+        let is_there = |conn: &Connection| {
+            let is_its = |statement: &Statement| statement.pauses.contains(&pause);
+            conn.statement().is_some_and(is_its)
+                && self.pause_at(conn).is_some_and(|stop| stop.side == side)
+        };
+        let found = self.connections.iter().find(|(_, conn)| is_there(conn));
+        found.map(|(id, _)| id)
+    }
+
     pub(super) fn pause_at(&self, conn: &Connection) -> Option<Stop> {
         let statement = conn.statement()?;
         let side = match statement.state {
             State::PausedBefore => Side::Before,
             State::PausedAfter => Side::After,
-            State::Queued(_) | State::Sent { .. } => return None,
+            _ => return None,
         };
         self.pauses
             .in_force(&statement.pauses, side)
@@ -171,7 +184,7 @@ impl Run {
         observed
             .blocked
             .iter()
-            .filter(|blocked| blocked.is_current(&self.connections))
+            .filter(|blocked| blocked.is_current(&self.connections) && !blocked.is_at_row_stop)
             .filter(is_own)
     }
 

@@ -11,7 +11,8 @@ use super::lanes::Pending;
 use super::locks::Blocked;
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId};
-use crate::search::{Answers, Footprint, Lane, Queues, Step};
+use crate::search::{Answers, Footprint, Lane, Move, Queues, Stage, Step};
+use crate::timeline::Reply;
 
 /// The step that was released last, while its effects come in.
 struct OpenStep {
@@ -25,6 +26,7 @@ struct OpenStep {
     outcome: u64,
     conflicts_with_all: bool,
     has_ended_task: bool,
+    has_injection: bool,
 }
 
 pub(super) struct Recorder {
@@ -36,15 +38,15 @@ pub(super) struct Recorder {
     /// What the server said about the first steps in earlier runs, for as long as this run has the
     /// same past.
     remembered: Vec<Arc<Answers>>,
-    planned: Vec<Lane>,
-    /// The first conflict that makes every footprint worthless.
-    unreducible: Option<Conflict>,
+    planned: Vec<Move>,
+    /// No conflict has made every footprint worthless.
+    is_reducible: bool,
 }
 
 impl Recorder {
     pub fn new(
         footprints: Option<Footprints>,
-        planned: Vec<Lane>,
+        planned: Vec<Move>,
         remembered: Vec<Arc<Answers>>,
     ) -> Self {
         Self {
@@ -54,7 +56,7 @@ impl Recorder {
             footprints,
             remembered,
             planned,
-            unreducible: None,
+            is_reducible: true,
         }
     }
 
@@ -85,11 +87,27 @@ impl Recorder {
 
     pub fn note_conflict(&mut self, conflict: Conflict) {
         match (conflict.reach(), &mut self.open) {
-            (Reach::Search, _) => {
-                self.unreducible.get_or_insert(conflict);
-            }
+            // The fault is why, and that is a step of its own.
+            (_, Some(open)) if open.has_injection && conflict == Conflict::Withdrawal => {}
+            (Reach::Search, _) => self.is_reducible = false,
             (Reach::Step, Some(open)) => open.conflicts_with_all = true,
             (Reach::Step, None) => {}
+        }
+    }
+
+    pub fn note_injection(&mut self) {
+        if let Some(open) = &mut self.open {
+            open.has_injection = true;
+            open.conflicts_with_all = true;
+        }
+    }
+
+    /// The lane's latest statement has had this reply.
+    pub fn note_rows(&mut self, lane: Lane, reply: &Reply) {
+        let mut steps = self.steps.iter_mut();
+        let step = steps.rfind(|step| step.lane == lane && step.stage == Stage::Request);
+        if let Some(write) = step.and_then(|step| step.write.as_mut()) {
+            write.rows = reply.changed.or(reply.rows).unwrap_or(0);
         }
     }
 
@@ -193,7 +211,7 @@ impl Recorder {
             self.open.is_none(),
             "a step is closed before the next begins"
         );
-        if self.planned.get(self.steps.len()) != Some(&step.lane) {
+        if self.planned.get(self.steps.len()) != Some(&step.made()) {
             self.remembered.clear();
         }
         self.chosen += usize::from(!step.is_forced);
@@ -206,11 +224,12 @@ impl Recorder {
             outcome: 0,
             conflicts_with_all: false,
             has_ended_task: false,
+            has_injection: false,
         });
     }
 
     pub fn is_reducible(&self) -> bool {
-        self.unreducible.is_none()
+        self.is_reducible
     }
 
     /// The last step keeps the footprint that it began with, which is everything.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 pub(crate) use observers::Observed;
 
+use super::injections::Waiting;
 use super::{Connection, Event, Next, Phase, Rest, Run, WaitKind};
 use crate::engine::Role;
 use crate::ids::ActorId;
@@ -120,10 +121,13 @@ impl Run {
             return self.finish_after_halt(rest);
         }
         self.explore_rest(rest)
+            .or_else(|| self.check_pools())
             .or_else(|| self.wait_for_outside_work(rest))
+            .or_else(|| self.cancel_at_wait(Waiting::Asleep))
             .or_else(|| self.skip_sleep(rest))
             .or_else(|| self.give_grace(rest))
             .or_else(|| self.wait_for_short_work(rest))
+            .or_else(|| self.cancel_at_wait(Waiting::ForAnything))
             .or_else(|| self.check_conditions())
             .or_else(|| self.tell_observers(rest))
             .or_else(|| self.release_step(rest))

@@ -210,6 +210,12 @@ impl Run {
         }
     }
 
+    /// Whether a task of the actor is in a sleep that is about to be skipped.
+    pub(super) fn has_sleeper(&self, actor: ActorId) -> bool {
+        let mut sites = self.explorer.iter().flat_map(|own| own.absences().sites());
+        sites.any(|site| site.actor == actor && self.is_asleep(site))
+    }
+
     fn skip_task_sleep(&mut self, rest: &Rest) -> Option<Next> {
         let sites = self.explorer.as_ref()?.absences().sites();
         let site = sites.iter().find(|site| self.is_asleep(site))?;

@@ -49,7 +49,8 @@ impl SqlErrors {
         if is_statement && !is_rollback(conn.sql(), syntax) {
             self.count += 1;
             let owner = conn.owner();
-            let error = reply.error.as_ref().map(|error| error.message.clone());
+            let error = reply.error.as_ref().filter(|_| !reply.is_injected);
+            let error = error.map(|error| error.message.clone());
             self.last.insert(
                 (id, owner.actor, owner.task),
                 LastStatement {

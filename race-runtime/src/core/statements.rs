@@ -2,17 +2,24 @@
 
 use std::sync::Arc;
 
-use super::connections::{Connection, Flow, State, Statement, Usage};
+use super::connections::{AfterEffect, Connection, Flow, Plan, State, Statement, Usage};
 use super::coverage::Conflict;
-use super::footprints::Answered;
+use super::footprints::Part;
 use super::locks::WaitSnapshot;
 use super::turns::{Release, Turn};
-use super::{ActorKind, Command, Phase, Run, WaitKind};
+use super::{ActorKind, Command, Phase, Run, WaitKind, Who};
 use crate::engine::{Request, Role};
-use crate::ids::{ActorId, ConnId, PauseId, TurnId};
+use crate::harness::Fnv;
+use crate::ids::{ActorId, ConnId, PauseId, TaskId, TurnId};
 use crate::report::shorten;
-use crate::sql;
+use crate::search::Stage;
+use crate::sql::{self, Syntax};
 use crate::timeline::{Action, Note, Params, Reply, Side};
+
+pub(super) fn is_begin(sql: &str, syntax: Syntax) -> bool {
+    let verb = syntax.lex(sql).next();
+    verb.is_some_and(|verb| verb.is_any(&["BEGIN", "START"]))
+}
 
 impl Run {
     /// What the connection's relay may do now.
@@ -32,16 +39,17 @@ impl Run {
         };
         match statement.state {
             State::PausedBefore | State::Queued(_) => Flow::HoldRequest,
-            State::Sent { .. }
-                if self
-                    .pauses
-                    .in_force(&statement.pauses, Side::After)
-                    .is_some() =>
-            {
-                Flow::HoldReply
+            State::Sent { .. } => {
+                let is_paused = self.pauses.in_force(&statement.pauses, Side::After);
+                match statement.plan.abort {
+                    Some(verb) => Flow::Abort(verb),
+                    None if is_paused.is_some() || statement.plan.after.is_some() => {
+                        Flow::HoldReply
+                    }
+                    None => Flow::Open,
+                }
             }
-            State::Sent { .. } => Flow::Open,
-            State::PausedAfter => Flow::Paused,
+            State::Uncommitted { .. } | State::PausedAfter | State::Withheld => Flow::Paused,
         }
     }
 
@@ -87,6 +95,7 @@ impl Run {
             sql: request.sql,
             params: request.params,
             state: State::PausedBefore,
+            plan: Plan::default(),
         };
         self.connections.begin_statement(id, statement);
         self.note_arrival(actor);
@@ -123,13 +132,13 @@ impl Run {
         match statement.state {
             State::PausedBefore if is_free(Side::Before) => {
                 let sql = statement.sql.clone();
-                let actor = conn.owner().actor;
-                match self.queue(actor, Some(id), sql) {
+                let owner = conn.owner();
+                match self.queue(owner.actor, owner.task, Some(id), sql, Stage::Request) {
                     Some(turn) => self.connections.get_mut(id).set_state(State::Queued(turn)),
                     None => self.send(id),
                 }
             }
-            State::PausedAfter if is_free(Side::After) => drop(conn.take_statement()),
+            State::PausedAfter if is_free(Side::After) => self.pass_answer(id),
             _ => {}
         }
     }
@@ -149,15 +158,43 @@ impl Run {
         }
     }
 
-    /// Makes a stub call or a start a step. `None` means that it may go at once.
-    pub fn ask_for_turn(&mut self, actor: ActorId, name: Arc<str>) -> Option<TurnId> {
+    /// Makes a stub call or a mark a step. `None` means that it may go at once.
+    pub fn ask_for_turn(&mut self, who: &Who, name: Arc<str>, stage: Stage) -> Option<TurnId> {
+        let actor = self.actor_of(who).unwrap_or(ActorId::NOBODY);
+        let task = match who {
+            Who::Task(task) => Some(*task),
+            _ => None,
+        };
         self.note_arrival(actor);
-        self.queue(actor, None, name)
+        self.queue(actor, task, None, name, stage)
     }
 
-    fn queue(&mut self, actor: ActorId, conn: Option<ConnId>, text: Arc<str>) -> Option<TurnId> {
+    pub(super) fn queue(
+        &mut self,
+        actor: ActorId,
+        task: Option<TaskId>,
+        conn: Option<ConnId>,
+        text: Arc<str>,
+        stage: Stage,
+    ) -> Option<TurnId> {
         if !self.is_scheduling() {
             return None;
+        }
+        let mut turn = Turn {
+            id: self.turns.next_id(),
+            actor,
+            task,
+            conn,
+            text,
+            shape: Fnv::default(),
+            stage,
+            release: Release::AfterLeftovers,
+            repeats_round: false,
+        };
+        let id = turn.id;
+        if actor == ActorId::BODY && self.is_exploring() && self.injections.has_any_cancelled() {
+            self.turns.add(turn);
+            return Some(id);
         }
         if self.actors.get(actor).kind() != ActorKind::Application {
             self.note_unscheduled(actor);
@@ -169,28 +206,15 @@ impl Run {
             return None;
         }
         let syntax = self.config.syntax;
-        let shape = sql::shape(&text, syntax);
-        let is_begin = conn.is_some()
-            && syntax
-                .lex(&text)
-                .next()
-                .is_some_and(|verb| verb.is_any(&["BEGIN", "START"]));
-        let repeats_round = !is_begin && self.rounds.record(actor, shape, is_winding_down);
-        let release = if repeats_round && is_winding_down {
+        turn.shape = sql::shape(&turn.text, syntax);
+        let begins = conn.is_some() && is_begin(&turn.text, syntax);
+        turn.repeats_round = !begins && self.rounds.record(actor, turn.shape, is_winding_down);
+        turn.release = if turn.repeats_round && is_winding_down {
             Release::AtRest
         } else {
             release?
         };
-        let id = self.turns.next_id();
-        self.turns.add(Turn {
-            id,
-            actor,
-            conn,
-            text,
-            shape,
-            release,
-            repeats_round,
-        });
+        self.turns.add(turn);
         Some(id)
     }
 
@@ -202,12 +226,18 @@ impl Run {
     pub(super) fn grant(&mut self, turn: TurnId) {
         let turn = self.turns.remove(turn).expect("a turn is granted once");
         self.progress.note_change();
-        match turn.conn {
-            Some(conn) => {
+        match (turn.conn, turn.stage) {
+            (Some(conn), Stage::Request) => {
                 self.send(conn);
                 self.commands.push(Command::Relay(conn));
             }
-            None => self.wake(|kind| matches!(kind, WaitKind::Turn)),
+            (Some(conn), stage) => self.follow_up(conn, stage),
+            (None, stage) => {
+                if stage == Stage::Answer {
+                    self.timeline.note(turn.actor, Note::GetsAnswer);
+                }
+                self.wake(|kind| matches!(kind, WaitKind::Turn));
+            }
         }
     }
 
@@ -239,15 +269,25 @@ impl Run {
         }
         match (role, conn.state()) {
             (Role::Step | Role::Continuation, Some(State::Sent { entry, was_blocked })) => {
-                if was_blocked {
+                let plan = conn.plan();
+                let has_own_row = match plan.ran_at {
+                    None => was_blocked || plan.has_stopped,
+                    Some(_) => was_blocked || reply.error.is_some(),
+                };
+                if has_own_row {
                     self.timeline
                         .push(conn.column(), Action::Answered(reply.clone()));
-                } else if let Some(Action::Statement { reply: shown, .. }) =
-                    self.timeline.action(entry)
+                } else if plan.ran_at.is_none()
+                    && let Some(Action::Statement { reply: shown, .. }) =
+                        self.timeline.action(entry)
                 {
                     *shown = Some(reply.clone());
                 }
-                self.end_statement(id, reply);
+                if reply.is_uncommitted {
+                    self.on_uncommitted(id, reply);
+                } else {
+                    self.end_statement(id, reply);
+                }
             }
             (Role::Preparation, _)
                 if reply.error.is_some() && conn.owner().usage != Usage::Checking =>
@@ -265,17 +305,14 @@ impl Run {
 
     fn end_statement(&mut self, id: ConnId, reply: Reply) {
         let conn = self.connections.get_mut(id);
-        if let Some(explorer) = &mut self.explorer {
-            let statement = conn.statement().expect("the statement is under way");
-            let answered = Answered {
-                conn: id,
-                sql: statement.sql.clone(),
-                values: conn.values(),
-                reply: reply.clone(),
-                was_in_transaction: statement.was_in_transaction,
-            };
-            explorer.note_answer(answered);
+        let plan = conn.plan();
+        plan.row_stop = None;
+        plan.abort = None;
+        let part = plan.ran_at.map_or(Part::Whole, |_| Part::Commit);
+        if plan.after != Some(AfterEffect::HoldAnswer) {
+            self.note_answer(id, reply.clone(), part);
         }
+        let conn = self.connections.get_mut(id);
         conn.note_reply(reply);
         conn.set_state(State::PausedAfter);
         self.reach_pauses(id, Side::After);
@@ -293,9 +330,7 @@ impl Run {
     pub(super) fn on_disconnect(&mut self, id: ConnId) {
         let conn = self.connections.get_mut(id);
         let was_in_use = conn.is_in_use();
-        if let Some(State::Queued(turn)) = conn.state() {
-            self.turns.remove(turn);
-        }
+        self.turns.remove_of(id);
         self.connections.remove(id);
         // Its transaction has ended with no statement to say so.
         if was_in_use {
@@ -338,6 +373,9 @@ impl Run {
                 self.timeline
                     .push(conn.column(), Action::Note(Note::Blocked(wait)));
             }
+        }
+        for stopped in snapshot.all().iter().filter(|wait| wait.is_at_row_stop) {
+            self.on_row_stop(stopped.conn);
         }
         self.locks = snapshot;
         self.wake(WaitKind::observes);

@@ -7,23 +7,22 @@ use super::model::{Cast, Model, classify};
 use super::*;
 use crate::search::toy::Op::{Begin, Commit, Lock, Read, Write};
 use crate::search::toy::{Toy, random_program};
-use crate::search::{Course, Search, Token};
+use crate::search::{Course, Search, Token, Trust};
 use crate::timeline::Side;
 
 /// The token and the outcome of each run that counts, with the preemptions that it took.
 fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut search = Search::new(reduce);
+    let mut search = Search::new(Trust::new(reduce), 0);
     let mut lessons = Lessons::default();
     let mut runs = Vec::new();
     while let Some(schedule) = search.next(usize::MAX) {
         let reduction = Reduction {
             classify: Arc::new(classify),
             are_footprints_hidden: None,
-            remembered: schedule.answers,
         };
         let order = Order::Schedule {
-            lanes: schedule.lanes,
+            schedule: schedule.clone(),
             reduction: reduce.then_some(reduction),
         };
         let mut model = Model::new(cast, Scheduling::Follow(order), lessons, random.u64(..));
@@ -37,7 +36,7 @@ fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
         let outcome = model.conclude();
         lessons = outcome.lessons;
         if outcome.halt.is_some() {
-            search = Search::new(reduce);
+            search = Search::new(Trust::new(reduce), 0);
             runs.clear();
             continue;
         }
@@ -117,8 +116,8 @@ fn a_token_gives_its_outcome_again() {
     };
     for (seed, (token, outcome, _)) in (0..).zip(explore(&cast, false, 0)) {
         let order = Order::Token {
-            lanes: token.lanes,
-            holds_starts: false,
+            token,
+            stopped_sql: None,
         };
         let mut model = Model::new(&cast, Scheduling::Follow(order), Lessons::default(), seed);
         assert_eq!(model.play(), Next::Finished);

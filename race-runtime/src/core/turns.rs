@@ -3,16 +3,21 @@
 use std::sync::Arc;
 
 use crate::harness::Fnv;
-use crate::ids::{ActorId, ConnId, TurnId};
+use crate::ids::{ActorId, ConnId, TaskId, TurnId};
+use crate::search::Stage;
 
+#[derive(Clone)]
 pub(crate) struct Turn {
     pub id: TurnId,
     pub actor: ActorId,
-    /// `None` for a stub call or a start.
+    /// Where that is known.
+    pub task: Option<TaskId>,
+    /// `None` for a stub call or a mark.
     pub conn: Option<ConnId>,
     pub text: Arc<str>,
     /// The text without its values.
     pub shape: Fnv,
+    pub stage: Stage,
     pub release: Release,
     /// With it, its sender starts a round that it has been through before.
     pub repeats_round: bool,
@@ -25,6 +30,8 @@ pub(crate) enum Release {
     AtRest,
     /// After this many rounds of the executor.
     After(u32),
+    /// It is the body's, and no step. It waits for the work that a cancelled task has left.
+    AfterLeftovers,
 }
 
 /// In order of arrival.
@@ -50,7 +57,7 @@ impl Turns {
     pub fn counts_rounds(&self) -> bool {
         self.waiting
             .iter()
-            .any(|turn| turn.release != Release::AtRest)
+            .any(|turn| matches!(turn.release, Release::After(_)))
     }
 
     pub(super) fn next_id(&mut self) -> TurnId {
@@ -66,6 +73,10 @@ impl Turns {
         self.waiting.extract_if(.., |turn| turn.id == id).next()
     }
 
+    pub(super) fn remove_of(&mut self, conn: ConnId) {
+        self.waiting.retain(|turn| turn.conn != Some(conn));
+    }
+
     /// Counts a round of the executor, and gives the turns that have come.
     pub(super) fn count_round(&mut self) -> Vec<TurnId> {
         let mut due = Vec::new();
@@ -73,7 +84,7 @@ impl Turns {
             match &mut turn.release {
                 Release::After(0 | 1) => due.push(turn.id),
                 Release::After(rounds) => *rounds -= 1,
-                Release::AtRest => {}
+                Release::AtRest | Release::AfterLeftovers => {}
             }
         }
         due

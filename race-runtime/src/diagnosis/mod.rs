@@ -2,6 +2,7 @@
 
 mod party;
 mod pause;
+mod pool;
 
 use std::time::Duration;
 
@@ -34,6 +35,7 @@ pub(crate) fn of_problem(run: &Run, problem: &Problem) -> Fault {
                  check its result.",
             )
         }
+        Problem::Leak(ref leak) => pool::of_leak(run, leak),
         Problem::TooManySteps => Fault::misuse(
             format!("one run of the exploration took more than {MAX_STEPS} steps"),
             "Give the actors less to do, or use `stress`.",

@@ -3,16 +3,20 @@
 use std::collections::BTreeSet;
 
 use super::verdict::Summary;
-use crate::core::Doubt;
-use crate::report::{Fault, count};
+use crate::core::{Allowed, Doubt, Reached};
+use crate::injection::Injected;
+use crate::report::{Blame, Fault, count};
+use crate::run::Record;
 
 #[derive(Default)]
 pub(super) struct Coverage {
     pub runs: u64,
     /// The most preemptions up to which every order was covered, if deeper orders remain.
     pub bound: Option<u32>,
-    pub has_cut_polling: bool,
     pub doubts: BTreeSet<Doubt>,
+    has_cut_polling: bool,
+    missed_points: BTreeSet<String>,
+    allowed: Allowed,
 }
 
 fn reason(doubt: Doubt) -> &'static str {
@@ -79,6 +83,48 @@ pub(super) fn strays() -> Fault {
 }
 
 impl Coverage {
+    /// Takes in a run that has passed.
+    pub fn add(&mut self, record: &Record) {
+        let findings = &record.findings;
+        self.has_cut_polling |= record.trace.has_cut_polling;
+        self.doubts.extend(&findings.doubts);
+        self.missed_points
+            .extend(findings.missed_points.iter().cloned());
+        for (key, (reached, place)) in &findings.allowed {
+            let (most, _) = self.allowed.entry(key.clone()).or_insert((*reached, place));
+            *most = (*reached).max(*most);
+        }
+    }
+
+    /// The failure of a test that has asked for a fault which could be injected nowhere.
+    pub fn fault_with_no_point(&self) -> Option<Fault> {
+        let mut allowed = self.allowed.iter();
+        let ((actor, kind), (_, place)) =
+            allowed.find(|(_, (reached, _))| *reached == Reached::Nothing)?;
+        let needed = match kind {
+            Injected::Cancel | Injected::Crash => "a statement or a stub call while the task runs",
+            Injected::Disconnect => "a statement",
+            Injected::Abort => "a statement inside a transaction",
+        };
+        let what = format!("`{actor}` could never be {}", kind.participle());
+        let advice = format!("`{}` needs {needed}, and there was none.", kind.method());
+        Some(Fault::new(Blame::Coverage, what).advise(advice).at(place))
+    }
+
+    fn faults(&self) -> String {
+        let was_tried = |kind: &Injected| {
+            let mut allowed = self.allowed.iter();
+            allowed.any(|((_, own), (reached, _))| own == kind && *reached == Reached::Injection)
+        };
+        let (tried, untried): (Vec<_>, _) = Injected::ALL.into_iter().partition(was_tried);
+        let line = |label: &str, kinds: Vec<Injected>| {
+            let words: Vec<_> = kinds.into_iter().map(Injected::participle).collect();
+            (!words.is_empty()).then(|| format!("Faults {label}: {}.", words.join(", ")))
+        };
+        let lines = [line("tried", tried), line("not tried", untried)];
+        Vec::from_iter(lines.into_iter().flatten()).join(" ")
+    }
+
     /// The failure of `explore(all)`, if there is a doubt that the test can do something about.
     pub fn why_not_all(&self) -> Option<Fault> {
         let doubt = *self
@@ -94,7 +140,11 @@ impl Coverage {
 
     pub fn summary(&self) -> Summary {
         let runs = count(self.runs, "run");
-        let is_exhaustive = self.bound.is_none() && self.doubts.is_empty();
+        let doubts = self.doubts.iter().map(|doubt| reason(*doubt));
+        let reasons: Vec<_> = doubts
+            .chain(self.missed_points.iter().map(String::as_str))
+            .collect();
+        let is_exhaustive = self.bound.is_none() && reasons.is_empty();
         let mut lines = vec![match self.bound {
             None if is_exhaustive => {
                 format!("Explored every order of the actors' statements, in {runs}.")
@@ -106,7 +156,6 @@ impl Coverage {
                 count(bound.into(), "preemption")
             ),
         }];
-        let reasons: Vec<_> = self.doubts.iter().map(|doubt| reason(*doubt)).collect();
         lines.extend(
             reasons
                 .iter()
@@ -115,10 +164,10 @@ impl Coverage {
         if self.has_cut_polling {
             lines.push("A polling loop was cut short: only its first round was ordered.".into());
         }
+        lines.push(self.faults());
         lines.push(
-            "Whole statements were ordered, so a race inside one statement or stored function is \
-             out of sight: use `stress` for that. Actors are assumed to share no hidden memory, \
-             and not to depend on the order of now()."
+            "Out of sight: a race within one statement that needs no lock wait, and one through \
+             memory or now() that needs more than one preemption."
                 .into(),
         );
         let shortfall = (!reasons.is_empty())

@@ -1,15 +1,20 @@
-//! Runs the body once for each order of the actors' statements.
+//! Runs the body once for each order of the actors' steps.
+//!
+//! The orders with no preemption come first, then the windows, and then the search's other orders.
 
 use std::sync::Arc;
 
+use super::bounds::Explore;
 use super::coverage::{self, Coverage};
 use super::progress::Progress;
 use super::verdict::{Found, Verdict};
 use super::{Driver, Ran};
 use crate::core::{Doubt, Order, Reduction, Scheduling};
+use crate::engine::Dialect;
 use crate::report::{Fault, count};
 use crate::search::{
-    Course, Mispredicted, Schedule, Search, Step, Token, free_orders, preemptions,
+    Course, Manner, Schedule, Search, Stage, Step, Token, Trust, Windows, Write, free_orders,
+    preemptions,
 };
 
 /// The most runs that an exploration makes, and the most steps of orders that it keeps in memory.
@@ -18,96 +23,65 @@ const MAX_STEPS_KEPT: usize = 5_000_000;
 /// A search that is plainly too large gets this many runs to find a failure first.
 const SAMPLE: u64 = 50;
 
-/// How far `explore` searches.
-///
-/// By default it covers every order with up to 2 preemptions, and then deeper ones until it has
-/// made 1,000 runs. A preemption is a switch away from an actor that could have gone on.
-///
-/// ```
-/// use race_runtime::{Explore, Test, prelude::*};
-///
-/// Test::<Postgres>::new("two jobs").explore(Explore::all()).run(async |race| {
-///     let job = async |db| sqlx::query("SELECT 1").execute(&db).await.is_ok();
-///     let (a, b) = (race.spawn("a", job), race.spawn("b", job));
-///     assert!(a.await && b.await);
-/// });
-/// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[must_use]
-pub struct Explore {
-    preemptions: u32,
-    schedules: u64,
-    reduce: bool,
-}
-
-impl Default for Explore {
-    fn default() -> Self {
-        Self {
-            preemptions: 2,
-            schedules: 1000,
-            reduce: true,
-        }
-    }
-}
-
-impl Explore {
-    /// Covers every order, however many there are. The test fails if some order may have been out
-    /// of sight.
-    pub fn all() -> Self {
-        Self::default().preemptions(u32::MAX)
-    }
-
-    /// Always covers every order with up to `n` preemptions.
-    pub fn preemptions(self, n: u32) -> Self {
-        Self {
-            preemptions: n,
-            ..self
-        }
-    }
-
-    /// Goes on to orders with more preemptions until `n` runs have been made. It never cuts the
-    /// bound short.
-    pub fn schedules(self, n: u64) -> Self {
-        Self {
-            schedules: n,
-            ..self
-        }
-    }
-
-    /// Whether orders that are equivalent to one already run are skipped. They are by default.
-    pub fn reduce(self, on: bool) -> Self {
-        Self { reduce: on, ..self }
-    }
-}
-
 /// One exploration, since it last learnt something that put its runs in doubt.
 struct Attempt {
+    trust: Trust,
     search: Search,
-    reduces: bool,
+    windows: Windows,
     /// Whether the schema reaches tables that locks do not show, once some run has found out.
     are_footprints_hidden: Option<bool>,
     has_had_choice: bool,
     coverage: Coverage,
 }
 
+/// Who has asked for a run.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Search,
+    Windows,
+}
+
 impl Attempt {
     fn new(explore: &Explore) -> Self {
-        let search = Search::new(explore.reduce);
+        let trust = Trust::new(explore.reduce);
         Self {
-            search,
-            reduces: explore.reduce,
+            search: Search::new(trust.clone(), explore.faults),
+            trust,
+            windows: Windows::default(),
             are_footprints_hidden: None,
             has_had_choice: false,
             coverage: Coverage::default(),
         }
     }
 
-    fn give_up_reduction(&mut self) {
-        self.reduces = false;
-        self.search = Search::new(false);
+    /// Starts again with less trust in footprints.
+    fn distrust(&mut self, trust: Trust, explore: &Explore) {
+        self.search = Search::new(trust.clone(), explore.faults);
+        self.trust = trust;
+        self.windows = Windows::default();
         // Only the run that has shown this counts, whenever it came.
         self.coverage.runs = 1;
     }
+
+    fn next(&mut self, dialect: &dyn Dialect) -> Option<(Schedule, Source)> {
+        let searched = self.search.next(MAX_STEPS_KEPT);
+        if searched.as_ref().is_none_or(|next| next.preemptions > 0)
+            && let Some(window) = self
+                .windows
+                .next(&|own, other| contests(dialect, own, other))
+        {
+            return Some((window, Source::Windows));
+        }
+        searched.map(|schedule| (schedule, Source::Search))
+    }
+}
+
+/// Whether `other` may lock rows of a table that `own` writes.
+fn contests(dialect: &dyn Dialect, own: &Write, other: &Write) -> bool {
+    let syntax = dialect.about().syntax;
+    let is_named = |table: &String| syntax.lex(&other.sql).any(|token| token.is_named(table));
+    let tables = dialect.written_tables(&own.sql);
+    other.calls_routine && !tables.is_empty() || tables.iter().any(is_named)
 }
 
 /// The steps that the search had a say in.
@@ -119,13 +93,18 @@ fn choices(steps: &[Step]) -> Vec<Step> {
         .collect()
 }
 
+/// Whether the move stops its lane where only a window does.
+fn is_extra_stop(manner: Manner) -> bool {
+    matches!(manner, Manner::HoldAnswer | Manner::StopAfterRow(_))
+}
+
 impl Driver<'_> {
     pub(super) fn explore(&mut self, explore: &Explore) -> Verdict {
         let name = self.runner.plan.name;
         let runs_before = self.runner.runs;
         let mut progress = Progress::new(name);
         let mut attempt = Attempt::new(explore);
-        while let Some(schedule) = attempt.search.next(MAX_STEPS_KEPT) {
+        while let Some((schedule, source)) = attempt.next(self.runner.plan.dialect) {
             let runs = attempt.coverage.runs;
             // When a search starts anew may depend on the machine's speed, and no count must.
             self.runner.runs = runs_before + runs;
@@ -140,36 +119,31 @@ impl Driver<'_> {
                 return Err(too_large(runs));
             }
             progress.show(runs + 1, depth);
+            let stops_rows = schedule.stopped_sql.is_some();
             let scheduling = self.scheduling(schedule, &attempt);
-            if self
-                .try_run(&scheduling)
-                .map_err(|found| found_in(found, name, runs + 1))?
-                == Ran::ToLearn
-            {
-                attempt = Attempt::new(explore);
-                continue;
+            match self.try_run(&scheduling) {
+                Err(found) => return Err(found_in(found, name, runs + 1)),
+                Ok(Ran::ToLearn) => {
+                    attempt = Attempt::new(explore);
+                    continue;
+                }
+                Ok(Ran::ToEnd) => attempt.coverage.runs += 1,
             }
-            attempt.coverage.runs += 1;
-            if let Err(fault) = self.learn(&mut attempt, depth <= explore.preemptions) {
+            let mut steps = self.tally.last.trace.steps.iter();
+            if stops_rows && !steps.any(|step| step.stage == Stage::Rows) {
+                attempt.windows.skip_later_rows();
+            }
+            if let Err(fault) = self.learn(&mut attempt, explore, source, depth) {
                 return Err(self.about_last_run(fault));
             }
         }
         if attempt.search.size() > MAX_STEPS_KEPT {
             return Err(too_large(attempt.coverage.runs));
         }
-        if !attempt.has_had_choice {
-            return Err(self.about_last_run(Fault::misuse(
-                "the exploration had nothing to reorder: there were never two steps to choose from",
-                "Spawn at least two actors before awaiting either, and have each use its own pool \
-                 or URL.",
-            )));
+        match why_not_covered(&attempt, explore) {
+            Some(fault) => Err(self.about_last_run(fault)),
+            None => Ok(attempt.coverage.summary()),
         }
-        if explore.preemptions == u32::MAX
-            && let Some(fault) = attempt.coverage.why_not_all()
-        {
-            return Err(self.about_last_run(fault));
-        }
-        Ok(attempt.coverage.summary())
     }
 
     fn about_last_run(&mut self, fault: Fault) -> Box<Found> {
@@ -178,52 +152,87 @@ impl Driver<'_> {
 
     fn scheduling(&self, schedule: Schedule, attempt: &Attempt) -> Scheduling {
         let dialect = self.runner.plan.dialect;
+        let has_extra_stop = schedule.moves.iter().any(|made| is_extra_stop(made.manner));
         // Without reduction, nothing is taken on trust.
-        let reduction = attempt.reduces.then(|| Reduction {
+        let reduces = attempt.trust != Trust::Nothing && !has_extra_stop;
+        let reduction = reduces.then(|| Reduction {
             classify: Arc::new(move |sql, is_in_transaction| {
                 dialect.classify(sql, is_in_transaction)
             }),
             are_footprints_hidden: attempt.are_footprints_hidden,
-            remembered: schedule.answers,
         });
         Scheduling::Follow(Order::Schedule {
-            lanes: schedule.lanes,
+            schedule,
             reduction,
         })
     }
 
-    /// Takes in the run that has just passed. `is_required` says that its order is within the
-    /// bound.
-    fn learn(&self, attempt: &mut Attempt, is_required: bool) -> Result<(), Fault> {
+    /// Takes in the run that has just passed, whose schedule had `depth` preemptions.
+    fn learn(
+        &self,
+        attempt: &mut Attempt,
+        explore: &Explore,
+        source: Source,
+        depth: u32,
+    ) -> Result<(), Fault> {
         let record = &self.tally.last;
         let trace = &record.trace;
         if trace.has_strays {
             return Err(coverage::strays());
         }
-        attempt.has_had_choice |= trace.steps.iter().any(|step| step.enabled.len() > 1);
-        attempt.are_footprints_hidden = trace.are_footprints_hidden;
-        attempt.coverage.has_cut_polling |= trace.has_cut_polling;
-        attempt.coverage.doubts.extend(&record.findings.doubts);
-        if attempt.reduces && trace.is_unreducible {
-            attempt.give_up_reduction();
+        attempt.coverage.add(record);
+        attempt.has_had_choice |= trace.steps.iter().any(Step::was_choice);
+        attempt.are_footprints_hidden = attempt
+            .are_footprints_hidden
+            .or(trace.are_footprints_hidden);
+        if trace.steps.iter().any(|step| is_extra_stop(step.manner)) {
             return Ok(());
         }
-        match attempt.search.learn(&choices(&trace.steps)) {
-            Err(Mispredicted) => attempt.give_up_reduction(),
+        if attempt.trust != Trust::Nothing && trace.is_unreducible {
+            attempt.distrust(Trust::Nothing, explore);
+            return Ok(());
+        }
+        let steps = choices(&trace.steps);
+        attempt.windows.note(&steps);
+        let course = match source {
+            Source::Search => attempt.search.learn(&steps),
+            Source::Windows => attempt.search.observe(&steps).map(|()| Course::Kept),
+        };
+        let doubts = &mut attempt.coverage.doubts;
+        match course {
+            Err(mispredicted) => attempt.distrust(attempt.trust.after(mispredicted), explore),
             Ok(Course::Kept) => {}
             Ok(Course::LeftByServer) => {
-                attempt.coverage.doubts.insert(Doubt::ServerChoice);
+                doubts.insert(Doubt::ServerChoice);
             }
             // A doubt that is already known may be why.
-            Ok(Course::LeftByProgram) if is_required && attempt.coverage.doubts.is_empty() => {
+            Ok(Course::LeftByProgram) if depth <= explore.preemptions && doubts.is_empty() => {
                 return Err(coverage::unrepeatable());
             }
             Ok(Course::LeftByProgram) => {
-                attempt.coverage.doubts.insert(Doubt::Unrepeatable);
+                doubts.insert(Doubt::Unrepeatable);
             }
         }
         Ok(())
     }
+}
+
+/// Why an exploration in which every run passed has not done what its test says.
+fn why_not_covered(attempt: &Attempt, explore: &Explore) -> Option<Fault> {
+    if let Some(fault) = attempt.coverage.fault_with_no_point() {
+        return Some(fault);
+    }
+    if !attempt.has_had_choice {
+        return Some(Fault::misuse(
+            "the exploration had nothing to reorder: there were never two steps to choose from",
+            "Spawn at least two actors before awaiting either, and have each use its own pool or \
+             URL.",
+        ));
+    }
+    attempt
+        .coverage
+        .why_not_all()
+        .filter(|_| explore.preemptions == u32::MAX)
 }
 
 fn found_in(mut found: Box<Found>, test: &str, run: u64) -> Box<Found> {
@@ -236,12 +245,14 @@ fn found_in(mut found: Box<Found>, test: &str, run: u64) -> Box<Found> {
     let mut token = Token::new(test, &found.trace.steps);
     token.holds_starts = found.trace.holds_starts;
     found.token = Some(token);
-    let preemptions = count(
-        preemptions(&choices(&found.trace.steps)) as u64,
-        "preemption",
-    );
+    let steps = choices(&found.trace.steps);
+    let mut cost = count(preemptions(&steps) as u64, "preemption");
+    let faults = steps.iter().filter(|step| step.made().is_injection());
+    if let faults @ 1.. = faults.count() {
+        cost += &format!(" and {}", count(faults as u64, "fault"));
+    }
     found.noting(format!(
-        "Found in run {run} of the exploration, in an order with {preemptions}. To run that order \
+        "Found in run {run} of the exploration, in an order with {cost}. To run that order \
          alone:"
     ))
 }

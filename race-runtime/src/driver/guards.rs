@@ -34,10 +34,7 @@ impl Driver<'_> {
 
         self.removed = None;
         let scheduling = match mode {
-            Mode::Explore(_) => Scheduling::Follow(Order::Schedule {
-                lanes: Vec::new(),
-                reduction: None,
-            }),
+            Mode::Explore(_) => Scheduling::Follow(Order::usual()),
             _ => Scheduling::Free,
         };
         self.run(&scheduling).map_err(|mut found| {

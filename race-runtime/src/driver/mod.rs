@@ -1,6 +1,7 @@
 //! How often, and how, the body is run. Each driver only runs it again.
 
 mod accident;
+mod bounds;
 mod coverage;
 mod explore;
 mod guards;
@@ -11,7 +12,7 @@ mod verdict;
 use std::collections::BTreeSet;
 use std::io::Write;
 
-pub use explore::Explore;
+pub use bounds::Explore;
 pub use verdict::{Failure, Summary};
 
 use crate::core::{Invalid, Scheduling, Sometimes};

@@ -1,10 +1,12 @@
 //! Runs the one order that a token names.
 
+use std::sync::Arc;
+
 use super::Driver;
 use super::verdict::{Found, Summary, Verdict};
 use crate::core::{Order, Scheduling};
 use crate::report::Fault;
-use crate::search::{Fit, Token};
+use crate::search::{Fit, Manner, Move, Token};
 
 /// A token cannot tell the server which waiter to wake, so it gets this many chances to choose as
 /// it did.
@@ -20,19 +22,33 @@ impl Driver<'_> {
             verdict => return verdict,
         }
         // The order may rest on what the exploration had learnt about the actors' sleeps.
-        let usual = Order::Schedule {
-            lanes: Vec::new(),
-            reduction: None,
-        };
-        let _ = self.run(&Scheduling::Follow(usual));
+        let _ = self.run(&Scheduling::Follow(Order::usual()));
         self.runner.runs = 0;
         self.follow(token)
     }
 
+    /// A stop between rows is made before its run, so the way there is run first.
+    fn find_stopped_sql(&mut self, token: &Token) -> Option<Arc<str>> {
+        let is_stop = |made: &Move| matches!(made.manner, Manner::StopAfterRow(_));
+        let at = token.moves.iter().position(is_stop)?;
+        let mut token = token.clone();
+        token.moves.truncate(at + 1);
+        token.moves[at].manner = Manner::Plain;
+        let ran = self.run(&Scheduling::Follow(Order::Token {
+            token,
+            stopped_sql: None,
+        }));
+        self.runner.runs = 0;
+        let trace = ran
+            .as_ref()
+            .map_or_else(|found| &found.trace, |()| &self.tally.last.trace);
+        Some(trace.steps.get(at)?.write.as_ref()?.sql.clone())
+    }
+
     fn follow(&mut self, token: &Token) -> Verdict {
         let scheduling = Scheduling::Follow(Order::Token {
-            lanes: token.lanes.clone(),
-            holds_starts: token.holds_starts,
+            token: token.clone(),
+            stopped_sql: self.find_stopped_sql(token),
         });
         let mut what = STALE;
         for _ in 0..CHANCES {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::clock::MoveClock;
 use super::guard::RemoveGuards;
+use super::meaning::Understand;
 use super::row_stop::StopRows;
 use super::wire::Greeting;
 use super::{
@@ -27,6 +28,7 @@ pub(crate) trait Dialect:
     + RemoveGuards
     + MoveClock
     + StopRows
+    + Understand
     + Send
     + Sync
     + 'static
@@ -41,6 +43,7 @@ impl<
         + RemoveGuards
         + MoveClock
         + StopRows
+        + Understand
         + Send
         + Sync
         + 'static,
@@ -203,15 +206,18 @@ pub(crate) trait Observe {
     fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>>;
     /// Whether connection `id` got the lock that it asked for with `sql`.
     fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool>;
+    /// Whether connection `id`, which is in no transaction, has an advisory lock.
+    fn has_session_lock(&self, link: &mut Link, id: u64) -> Result<bool>;
     /// [`SchemaEffects::hides_footprints`], of the schema as it is now.
     fn hides_footprints(&self, link: &mut Link) -> Result<bool>;
     /// What the transaction of connection `id` has touched, or `None` if that is more than tables.
+    /// `is_under_way` says that `sql` is blocked or has yet to commit.
     fn touched(
         &self,
         link: &mut Link,
         id: u64,
         sql: &str,
-        is_blocked: bool,
+        is_under_way: bool,
     ) -> Result<Option<Touched>>;
     fn classify(&self, sql: &str, in_transaction: bool) -> StepKind;
 }

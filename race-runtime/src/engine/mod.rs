@@ -16,6 +16,7 @@ mod guard;
 #[cfg(test)]
 mod guard_tests;
 mod link;
+mod meaning;
 pub(crate) mod names;
 mod pack;
 mod pooler;
@@ -47,6 +48,7 @@ pub(crate) use dialect::{Blocking, Dialect, Found, Listed, StepKind, TAINTED};
 pub(crate) use effects::SchemaEffects;
 pub(crate) use guard::{Guard, Removal};
 pub(crate) use link::{Link, PackedLink, Profile};
+pub(crate) use meaning::{Meaning, Routines, Understand, Verb};
 pub(crate) use pack::{pack, unpack};
 pub(crate) use reset::{Reset, Resetter};
 pub(crate) use row::Row;

@@ -6,8 +6,16 @@
 //!
 //! ```text
 //! advance gives Next::Request --> release --> replies gives its Reply
-//!                             \-> answer
+//!                             \-> answer, or abort
 //! ```
+//!
+//! A statement in autocommit can have its commit deferred. It then has two replies:
+//!
+//! ```text
+//! defer_commit --> release --> replies gives an uncommitted Reply --> commit --> replies
+//! ```
+//!
+//! If it fails, it is rolled back at once and has only the second.
 //!
 //! Invariants, which hold for both engines:
 //!
@@ -20,8 +28,8 @@
 
 use std::sync::Arc;
 
-use super::{Link, Profile, Socket};
-use crate::error::{Error, Result};
+use super::{Link, Profile, Socket, Verb};
+use crate::error::{Error, Result, SqlError};
 use crate::timeline::{Params, Reply};
 
 /// The longest statement text that the proxy accepts. Parameters and results stream, and have no
@@ -100,6 +108,17 @@ pub(crate) trait Wire: Send {
     fn release(&mut self, pipes: &mut Pipes, request: &Request, text: Option<&str>);
     /// Answers the statement at the front without the server: with success, or with this error.
     fn answer(&mut self, pipes: &mut Pipes, error: Option<&str>);
+    /// Has the statement at the front, once released, stop before its commit, if it is in
+    /// autocommit and the protocol has a way.
+    fn defer_commit(&mut self, pipes: &mut Pipes, verb: Verb);
+    /// Sends the commit that was deferred.
+    fn commit(&mut self, pipes: &mut Pipes);
+    /// What the harness must run on the idle link, for its transaction to be as a serialization
+    /// failure of this statement leaves it. It may fail.
+    fn abort_sql(&self, verb: Verb) -> &'static str;
+    /// Gives the client that failure: for the statement at the front, or else in place of the last
+    /// reply.
+    fn abort(&mut self, pipes: &mut Pipes, verb: Verb, is_at_front: bool) -> SqlError;
     /// Passes the server's messages on. Returns the reply once the released statement has ended.
     fn replies(&mut self, pipes: &mut Pipes) -> Result<Option<Reply>>;
     fn status(&self) -> Status;
@@ -141,6 +160,8 @@ pub(crate) struct Status {
     pub in_transaction: bool,
     /// The server has reported an error, but may still hold the failed transaction's locks.
     pub failing: bool,
+    /// Its statement's commit has been deferred and has not ended, so the client must see no end.
+    pub defers_commit: bool,
     /// The connection is between messages, so another client could take it over.
     pub at_rest: bool,
     /// The server has sent a notification.
@@ -157,6 +178,11 @@ pub(super) fn stream(remaining: &mut usize, from: &mut Vec<u8>, to: &mut Vec<u8>
         *remaining -= count;
     }
     *remaining == 0
+}
+
+/// The same for a message that is thrown away.
+pub(super) fn skip(remaining: &mut usize, from: &mut Vec<u8>) -> bool {
+    stream(remaining, from, &mut Vec::new())
 }
 
 /// Bytes that are not UTF-8 stand in a statement's text as these private-use characters.

@@ -16,6 +16,7 @@ mod real_time;
 mod rest;
 mod runtime;
 mod runtimes;
+mod senders;
 mod task;
 mod timer_origin;
 mod timers;
@@ -146,7 +147,7 @@ pub(crate) fn execute<'a>(
 impl Executor<'_> {
     fn round(&mut self) -> Then {
         let away = self.proxy.leave();
-        let has_polled = self.runtimes.turn();
+        let has_polled = self.runtimes.turn(self.proxy);
         drop(away);
         let mut has_served = self.proxy.clients().serve_due();
         let ready = self.poll(Duration::ZERO);

@@ -176,16 +176,25 @@ impl Executor<'_> {
             Question::HidesFootprints => {
                 Answer::HidesFootprints(database.rules().effects.hides_footprints)
             }
+            Question::Routines => {
+                Answer::Routines(database.dialect().routines(&mut database.own())?)
+            }
+            Question::HasSessionLock { server_id } => {
+                let dialect = database.dialect();
+                Answer::HasSessionLock(dialect.has_session_lock(&mut database.own(), server_id)?)
+            }
             Question::Touched {
                 conn,
                 server_id,
                 sql,
-                is_blocked,
+                is_under_way,
             } => {
-                let touch =
-                    database
-                        .dialect()
-                        .touched(&mut database.own(), server_id, &sql, is_blocked)?;
+                let touch = database.dialect().touched(
+                    &mut database.own(),
+                    server_id,
+                    &sql,
+                    is_under_way,
+                )?;
                 Answer::Touched { conn, touch }
             }
         })

@@ -181,10 +181,15 @@ impl Runtime<'_> {
             && (self.helpers() > 0 || self.tasks.iter().any(|task| task.wakers() > 0))
     }
 
+    /// Whether another runtime or thread has woken one of its helpers.
+    pub fn has_work_from_elsewhere(&self) -> bool {
+        self.metrics.global_queue_depth() > 0
+    }
+
     pub fn has_work(&self) -> bool {
         let has_own_work = match &self.tokio {
             Tokio::Local(_) => {
-                self.metrics.global_queue_depth() > 0 || lock(&self.tag.helper_panic).is_some()
+                self.has_work_from_elsewhere() || lock(&self.tag.helper_panic).is_some()
             }
             Tokio::MultiThread(multi) => multi.locals_flag.is_raised(),
         };

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::runtime::{Flavor, Runtime};
+use super::senders;
 use super::task::{self, NewTask, Task};
 use crate::core::{Command, Event, RuntimeState, TaskKind, Usage};
 use crate::error::{Error, Result};
 use crate::hub::Hub;
 use crate::ids::{ActorId, RuntimeId};
+use crate::proxy::Proxy;
 
 /// An actor with more tasks than this at once has several on a runtime.
 const MAX_FOR_ONE_ACTOR: usize = 32;
@@ -85,14 +87,14 @@ impl<'a> Runtimes<'a> {
     }
 
     /// Gives each runtime that has work one turn. Says whether any task was polled.
-    pub fn turn(&mut self) -> bool {
+    pub fn turn(&mut self, proxy: &Proxy) -> bool {
         self.obey();
         let mut has_polled = false;
         let mut at = 0;
         while let Some(runtime) = self.all.get_mut(at) {
             let id = runtime.id();
             if runtime.has_work() {
-                has_polled |= runtime.turn();
+                has_polled |= senders::turn(runtime, &self.hub, proxy);
                 self.obey();
             }
             at = self.all.partition_point(|runtime| runtime.id() <= id);
@@ -132,7 +134,7 @@ impl<'a> Runtimes<'a> {
                         runtime.advance(by);
                     }
                 }
-                Command::Wake(_) | Command::Relay(_) => {
+                Command::Wake(_) | Command::Relay(_) | Command::TestConnections => {
                     unreachable!("the hub keeps these from the executor")
                 }
             }

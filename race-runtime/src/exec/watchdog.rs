@@ -33,7 +33,6 @@ pub(crate) struct Watchdog {
     hub: Arc<Hub>,
     proxy: Arc<Proxy>,
     test: String,
-    pool_size: u32,
     /// The run's deadline, or when the test's thread was last heard from if that is later.
     expected_at: Mutex<Instant>,
     rescue: Once,
@@ -41,13 +40,12 @@ pub(crate) struct Watchdog {
 
 impl Watchdog {
     /// The run is watched until the result is dropped.
-    pub fn new(hub: &Arc<Hub>, proxy: &Arc<Proxy>, test: &str, pool_size: u32) -> Arc<Self> {
+    pub fn new(hub: &Arc<Hub>, proxy: &Arc<Proxy>, test: &str) -> Arc<Self> {
         static PATROL: Once = Once::new();
         let watchdog = Arc::new(Self {
             hub: hub.clone(),
             proxy: proxy.clone(),
             test: test.into(),
-            pool_size,
             expected_at: Mutex::new(super::deadline_from(
                 Instant::now(),
                 hub.run().config().timeout,
@@ -75,7 +73,6 @@ impl Watchdog {
         }
         self.hub.handle(Event::LetGo {
             exhausted: self.hub.pools.exhausted(),
-            pool_size: self.pool_size,
         });
     }
 

@@ -160,6 +160,7 @@ impl Locked<'_> {
             match command {
                 Command::Wake(wait) => self.wakes.wakers.extend(self.state.wakers.remove(&wait)),
                 Command::Relay(conn) => self.state.due_relays.push(conn),
+                Command::TestConnections => self.wakes.hub.note_lost_connection(),
                 command => self.state.due_commands.push(command),
             }
         }

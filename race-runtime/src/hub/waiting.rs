@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::{Hub, Locked};
-use crate::core::{Event, Observed, Place, Run, WaitKind};
+use crate::core::{CallAnswer, Event, Observed, Place, Run, WaitKind};
 use crate::ids::{TurnId, WaitId};
 use crate::report::Fault;
+use crate::search::Stage;
 use crate::sys::waker::uncounted_copy;
 
 /// Gives the result, or the failure, once there is one.
@@ -78,15 +79,29 @@ impl Hub {
     }
 
     /// Makes what the current task does next a step, if there is a scheduler.
-    pub async fn take_turn(self: &Arc<Self>, name: Arc<str>) {
+    pub async fn take_turn(self: &Arc<Self>, name: Arc<str>, stage: Stage) -> Option<TurnId> {
         let turn = self
             .run()
-            .change(|run| run.ask_for_turn(self.calling_actor(run), name));
-        if let Some(turn) = turn {
-            let _queued = Queued { hub: self, turn };
-            self.wait_for(WaitKind::Turn, move |run| run.turns().get(turn).is_none())
-                .await;
+            .change(|run| run.ask_for_turn(&self.caller(run), name, stage))?;
+        self.wait_for_turn(turn).await;
+        Some(turn)
+    }
+
+    /// A stub has the answer for the call that had `turn`. Returns when its caller may have it.
+    pub async fn pass_answer(self: &Arc<Self>, turn: TurnId) {
+        let held = self.run().change(|run| run.pass_call_answer(turn));
+        match held {
+            Some(CallAnswer::Held(turn)) => self.wait_for_turn(turn).await,
+            // By then a task that is to be dropped has been.
+            Some(CallAnswer::Struck) => self.quiet().await,
+            None => {}
         }
+    }
+
+    async fn wait_for_turn(self: &Arc<Self>, turn: TurnId) {
+        let _queued = Queued { hub: self, turn };
+        self.wait_for(WaitKind::Turn, move |run| run.turns().get(turn).is_none())
+            .await;
     }
 }
 

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::listener::Listener;
 use super::login::{Login, STRANGER};
 use super::relay::{Pumped, Relay};
+use super::row_stop::RowStop;
 use super::sessions::Sessions;
 use crate::core::{Event, Origin};
 use crate::engine::{Hello, Profile, Socket};
@@ -35,6 +37,7 @@ pub(crate) struct Clients {
     sessions: Sessions,
     listener: Arc<Listener>,
     passwords: Arc<Mutex<BTreeMap<ActorId, String>>>,
+    row_stop: Option<Arc<RowStop>>,
     is_accepting: bool,
     guests: BTreeMap<usize, Guest>,
     guests_so_far: usize,
@@ -48,11 +51,13 @@ impl Clients {
         sessions: Sessions,
         listener: &Arc<Listener>,
         passwords: &Arc<Mutex<BTreeMap<ActorId, String>>>,
+        row_stop: Option<Arc<RowStop>>,
     ) -> Self {
         Self {
             sessions,
             listener: listener.clone(),
             passwords: passwords.clone(),
+            row_stop,
             is_accepting: true,
             guests: BTreeMap::new(),
             guests_so_far: 0,
@@ -110,6 +115,23 @@ impl Clients {
         relays
             .map(|(id, relay)| (Some(*id), relay.client_fd()))
             .chain(guests)
+    }
+
+    /// The actor's connections by URL whose clients have sent something that is still to be read.
+    pub fn with_unread_input(&self, actor: ActorId) -> Vec<ConnId> {
+        let run = self.sessions.hub.run();
+        let own: Vec<_> = run
+            .connections()
+            .iter()
+            .filter(|(_, conn)| conn.home() == actor && conn.origin() == Origin::Url)
+            .map(|(id, _)| id)
+            .collect();
+        drop(run);
+        let mut sockets = PollSet::new();
+        for (id, relay) in self.relays.iter().filter(|(id, _)| own.contains(id)) {
+            sockets.add(*id, relay.client_fd(), Interest::READ);
+        }
+        sockets.wait(Duration::ZERO)
     }
 
     pub fn serve(&mut self, ready: Ready) {
@@ -274,8 +296,8 @@ impl Clients {
             alias,
         });
         let wire = login.greeting.accept(&mut login.client.outbox, link);
-        self.relays
-            .insert(conn, Relay::new(conn, login.client, session, wire));
+        let relay = Relay::new(conn, login.client, session, wire, self.row_stop.clone());
+        self.relays.insert(conn, relay);
         self.pump(conn);
     }
 

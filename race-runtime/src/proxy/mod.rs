@@ -12,7 +12,7 @@ mod listener;
 mod login;
 pub(crate) mod marker;
 mod relay;
-pub(crate) mod row_stop;
+mod row_stop;
 mod sessions;
 mod standby;
 
@@ -24,6 +24,7 @@ use std::time::Duration;
 pub(crate) use clients::{Clients, Ready};
 pub(crate) use guard::Guards;
 pub(crate) use listener::{Listener, ListenerLease};
+pub(crate) use row_stop::RowStop;
 pub(crate) use sessions::Sessions;
 
 use crate::core::{Event, Loan};
@@ -51,6 +52,7 @@ impl Proxy {
         listener: &Arc<Listener>,
         server_timeout: Duration,
         guards: Guards,
+        row_stop: Option<Arc<RowStop>>,
     ) -> Arc<Self> {
         let sessions = Sessions::new(hub, database, server_timeout, guards);
         let passwords = Arc::default();
@@ -58,6 +60,7 @@ impl Proxy {
             sessions.clone(),
             listener,
             &passwords,
+            row_stop,
         )));
         let standby = Standby::new(hub, &clients);
         Arc::new(Self {

@@ -9,14 +9,17 @@
 //!   answer changes.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use super::marker;
+use super::row_stop::RowStop;
 use super::sessions::{Session, Sessions};
 use crate::core::{Event, Flow};
-use crate::engine::{Next, Pipes, Request, Role, Socket, Status, Wire, discard};
+use crate::engine::{Next, Pipes, Request, Role, Socket, Status, Verb, Wire, discard};
 use crate::error::Result;
 use crate::ids::ConnId;
 use crate::sys::poll::{Interest, stop_sending};
+use crate::timeline::Reply;
 
 /// No more is read from one side while this much waits for the other.
 const BACKLOG: usize = 256 << 10;
@@ -49,6 +52,9 @@ pub(super) struct Relay {
     /// How many bytes the client has sent since it last had nothing to wait for.
     request_bytes: usize,
     is_client_gone: bool,
+    /// The run's, if it has one, and whether it is set for this relay's statement.
+    row_stop: Option<Arc<RowStop>>,
+    is_stop_armed: bool,
 }
 
 #[derive(PartialEq)]
@@ -70,7 +76,13 @@ fn fill(socket: &mut Socket, side: &mut Side) -> std::io::Result<bool> {
 }
 
 impl Relay {
-    pub fn new(id: ConnId, client: Socket, session: Session, wire: Box<dyn Wire>) -> Self {
+    pub fn new(
+        id: ConnId,
+        client: Socket,
+        session: Session,
+        wire: Box<dyn Wire>,
+        row_stop: Option<Arc<RowStop>>,
+    ) -> Self {
         Self {
             id,
             client,
@@ -84,6 +96,8 @@ impl Relay {
             told: None,
             request_bytes: 0,
             is_client_gone: false,
+            row_stop,
+            is_stop_armed: false,
         }
     }
 
@@ -145,6 +159,14 @@ impl Relay {
             if !self.session.link.socket.inbox.is_empty() {
                 flow = self.pass_replies(sessions, flow)?;
             }
+            if let Flow::Abort(verb) = flow {
+                flow = self.abort(sessions, verb)?;
+            }
+            if flow == Flow::Cut {
+                return Ok(Pumped::Done);
+            }
+            self.set_row_stop(sessions)?;
+            self.commit_if_due(flow);
             flow = self.pass_requests(sessions, flow)?;
             has_moved |= self.write(sessions, flow)?;
 
@@ -194,7 +216,10 @@ impl Relay {
     }
 
     fn has_nothing_to_send(&self, flow: Flow) -> bool {
-        self.held.is_none() && flow != Flow::Paused && self.session.link.socket.outbox.is_empty()
+        self.held.is_none()
+            && flow != Flow::Paused
+            && !self.session.status.defers_commit
+            && self.session.link.socket.outbox.is_empty()
     }
 
     fn read_client(&mut self, sessions: &Sessions, flow: Flow) -> bool {
@@ -224,6 +249,10 @@ impl Relay {
         if reply.resets_session {
             sessions.restore(self.id, link)?;
         }
+        Ok(self.tell_reply(sessions, reply))
+    }
+
+    fn tell_reply(&mut self, sessions: &Sessions, reply: Reply) -> Flow {
         let status = self.wire.status();
         self.told = Some(status);
         let mut run = sessions.hub.run();
@@ -238,10 +267,60 @@ impl Relay {
         });
         let flow = run.flow(self.id);
         // The next statement of a pipeline may be one whose reply is hidden.
-        if flow == Flow::Open {
+        if flow == Flow::Open && !status.defers_commit {
             self.client.outbox.append(&mut self.withheld);
         }
-        Ok(flow)
+        flow
+    }
+
+    /// Arms the run's stop between rows, or lets it go, if the core now says so.
+    fn set_row_stop(&mut self, sessions: &Sessions) -> Result<()> {
+        let Some(stop) = &self.row_stop else {
+            return Ok(());
+        };
+        let rows = sessions.hub.run().sending(self.id).row_stop;
+        match (rows, self.is_stop_armed) {
+            (Some(rows), false) => stop.arm(self.session.link.id, rows)?,
+            (None, true) => stop.release()?,
+            _ => return Ok(()),
+        }
+        self.is_stop_armed = rows.is_some();
+        let holder = rows.map(|_| stop.holder());
+        sessions.hub.handle(Event::RowStop { holder });
+        Ok(())
+    }
+
+    fn commit_if_due(&mut self, flow: Flow) {
+        let status = self.wire.status();
+        if status.defers_commit && !status.busy && matches!(flow, Flow::Open | Flow::HoldReply) {
+            let link = &mut self.session.link;
+            let pipes = &mut Pipes::between(&mut self.client, &mut self.withheld, &mut link.socket);
+            self.wire.commit(pipes);
+        }
+    }
+
+    /// Fails the transaction, once the server has answered what came before in a pipeline.
+    fn abort(&mut self, sessions: &Sessions, verb: Verb) -> Result<Flow> {
+        if self.wire.status().busy {
+            return Ok(Flow::Abort(verb));
+        }
+        let link = &mut self.session.link;
+        match link.execute(self.wire.abort_sql(verb)) {
+            Err(error) if error.sql().is_none() => return Err(error),
+            _ => {}
+        }
+        let request = self.held.take();
+        match &request {
+            Some(request) => self.role = request.role,
+            None => self.withheld.clear(),
+        }
+        let pipes = &mut Pipes::between(&mut self.client, &mut self.withheld, &mut link.socket);
+        let reply = Reply {
+            error: Some(self.wire.abort(pipes, verb, request.is_some())),
+            is_injected: true,
+            ..Reply::default()
+        };
+        Ok(self.tell_reply(sessions, reply))
     }
 
     fn pass_requests(&mut self, sessions: &Sessions, mut flow: Flow) -> Result<Flow> {
@@ -258,7 +337,14 @@ impl Relay {
             if let Some(request) = self.held.take() {
                 self.role = request.role;
                 match sessions.vet(&request, self.id, &mut self.session.is_reusable) {
-                    Ok(text) => self.wire.release(pipes, &request, text.as_deref()),
+                    Ok(text) => {
+                        let is_step = matches!(request.role, Role::Step | Role::Continuation);
+                        let sending = sessions.hub.run().sending(self.id);
+                        if let Some(verb) = sending.deferred.filter(|_| is_step) {
+                            self.wire.defer_commit(pipes, verb);
+                        }
+                        self.wire.release(pipes, &request, text.as_deref());
+                    }
                     Err(error) => {
                         self.wire.answer(pipes, Some(&error.cause));
                         sessions.hub.fail(error);
@@ -306,9 +392,10 @@ impl Relay {
         let status = self.wire.status();
         self.session.status = status;
         let hides_end = match flow {
+            _ if status.defers_commit => true,
             Flow::Open | Flow::HoldRequest => status.failing,
             Flow::HoldReply => status.failing || status.busy && !status.uploading,
-            Flow::Paused | Flow::Frozen | Flow::Cut => true,
+            Flow::Paused | Flow::Abort(_) | Flow::Frozen | Flow::Cut => true,
         };
         let shown = if hides_end {
             self.withheld.len().saturating_sub(BACKLOG)

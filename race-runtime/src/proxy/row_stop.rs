@@ -86,7 +86,7 @@ impl RowStop {
     }
 
     /// Takes the triggers out, once the run's connections have gone.
-    pub fn remove(self) -> Result<()> {
+    pub fn remove(&self) -> Result<()> {
         self.release()?;
         let removed = self.triggers.remove(&mut self.database.own());
         match removed {

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::text::{names, shorten};
+use super::text::{count, names, shorten};
 use crate::ids::ActorId;
+use crate::injection::Moment;
 use crate::timeline::{End, Lock, LockWait, Note, Side, Standing, Stop};
 
 /// The actors' names, by id.
@@ -41,6 +42,17 @@ impl Cast {
             Note::AnswersStub(stub) => format!("answers `{stub}`"),
             Note::Counts { counter, to } => format!("counts `{counter}` to {to}"),
             Note::Crashes => "crashes".into(),
+            Note::Injected(kind, moment, sql) => {
+                let kind = kind.participle();
+                match moment {
+                    Moment::Before => format!("fault: {kind} at {}", shorten(sql, 60)),
+                    Moment::After => format!("fault: {kind} before the answer"),
+                    Moment::NextWait => format!("fault: {kind} while it waits"),
+                }
+            }
+            Note::Commits => "commits".into(),
+            Note::StopsAfterRow(rows) => format!("has written {}", count((*rows).into(), "row")),
+            Note::GetsAnswer => "gets its answer".into(),
             Note::SetsClock => "sets the clock".into(),
             Note::AdvancesClock(by) => {
                 format!("advances the clock by {}", humantime::format_duration(*by))

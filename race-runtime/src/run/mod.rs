@@ -17,8 +17,8 @@ use crate::engine::{Dialect, Guard};
 use crate::error::{Error, Result};
 use crate::exec::{self, Watchdog};
 use crate::hub::Hub;
-use crate::proxy::{Guards, Listener, Proxy};
-use crate::report::{Blame, Fault, Story};
+use crate::proxy::{Guards, Listener, Proxy, RowStop};
+use crate::report::{Blame, Fault, Story, shorten};
 use crate::sandbox::Database;
 use crate::sql::Usage;
 use crate::sys::threads::Lineage;
@@ -87,9 +87,26 @@ fn perform(
     let database = venue.database;
     let config = Config {
         syntax: database.dialect().about().syntax,
+        reader: database.dialect(),
+        pool_size: plan.pool_size,
         timeout: plan.timeout,
         is_multi_thread: plan.multi_thread,
     };
+    let stopped_sql = match &scheduling {
+        Scheduling::Follow(order) => order.stopped_sql(),
+        Scheduling::Free | Scheduling::Jitter(_) => None,
+    };
+    let mut missed_point = None;
+    let mut row_stop = None;
+    if let Some(sql) = stopped_sql {
+        match RowStop::install(database, sql)? {
+            Ok(stop) => row_stop = Some(Arc::new(stop)),
+            Err(why) => {
+                let sql = shorten(sql, 60);
+                missed_point = Some(format!("`{sql}` was not stopped between its rows: {why}"));
+            }
+        }
+    }
     let hub = Hub::new(Run::new(config, scheduling, lessons.clone()))?;
     let proxy = Proxy::open(
         &hub,
@@ -97,20 +114,27 @@ fn perform(
         venue.listener,
         plan.server_timeout(),
         guards,
+        row_stop.clone(),
     );
     if plan.multi_thread {
         proxy.expect_blocking_clients();
     }
-    let watchdog = Watchdog::new(&hub, &proxy, plan.name, plan.pool_size);
+    let watchdog = Watchdog::new(&hub, &proxy, plan.name);
     let returned = |error| Fault::new(Blame::User, format!("the test returned an error: {error}"));
     let body = (plan.body)(Context::new(&hub, &proxy, plan.pool_size));
     let body = body.map(move |result| result.map(|()| String::new()).map_err(returned));
     exec::execute(&hub, &proxy, &watchdog, venue.lineage, Box::pin(body))?;
     drop(watchdog);
     database.settle();
+    let removed = row_stop.map_or(Ok(()), |stop| stop.remove());
 
     let outcome = hub.run().change(Run::conclude);
     let mut record = record(outcome, database, lessons);
+    record.findings.missed_points.extend(missed_point);
+    if let Err(error) = removed {
+        let error = error.context("cannot remove the trigger that stops a statement between rows");
+        record.fault.get_or_insert(error.into());
+    }
     if record.fault.is_some() || hub.has_lost_connection() {
         check_server(&mut record.fault, database);
     }

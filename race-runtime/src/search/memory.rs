@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::footprint::{Footprint, Resource};
-use super::{Answers, Lane, Step};
+use super::{Answers, Move, Step, Trust};
 use crate::ids::ActorId;
 
 /// 0 is "nothing yet".
@@ -16,7 +16,7 @@ pub(super) type EventId = u32;
 pub(super) struct State {
     /// Each actor's latest step.
     pub frontier: Vec<EventId>,
-    pub enabled: Vec<Lane>,
+    pub enabled: Vec<Move>,
     /// Each resource's latest writer, and each actor's latest read since.
     uses: BTreeMap<Resource, (EventId, Vec<(ActorId, EventId)>)>,
 }
@@ -24,21 +24,23 @@ pub(super) struct State {
 struct Event {
     actor: ActorId,
     footprint: usize,
-    /// The lanes that were enabled after it, of the actors that it moved.
-    enabled: Vec<Lane>,
+    /// The moves that could be made after it, of the actors that it moved.
+    enabled: Vec<Move>,
+    /// Under reduction: which statement it was, whose statements it ended, and how.
+    signature: u64,
     answers: Arc<Answers>,
 }
 
 pub(super) struct Memory {
-    reduce: bool,
+    trust: Trust,
     events: Vec<Event>,
     footprints: Vec<Rc<Footprint>>,
     footprint_ids: HashMap<Rc<Footprint>, usize>,
-    /// The footprints that a lane's step has had, by its actor's step before.
-    candidates: HashMap<(Lane, EventId), Vec<usize>>,
+    /// The footprints that a move has had, by its actor's step before.
+    candidates: HashMap<(Move, EventId), Vec<usize>>,
     /// The outcomes of a step, by its footprint and its past. More than one means that something
     /// else chose.
-    outcomes: HashMap<(Lane, usize, Vec<EventId>), Vec<EventId>>,
+    outcomes: HashMap<(Move, usize, Vec<EventId>), Vec<EventId>>,
 }
 
 impl State {
@@ -72,10 +74,10 @@ impl State {
 }
 
 impl Memory {
-    pub fn new(reduce: bool) -> Self {
+    pub fn new(trust: Trust) -> Self {
         let (footprint_ids, candidates, outcomes) = Default::default();
         Self {
-            reduce,
+            trust,
             events: Vec::new(),
             footprints: Vec::new(),
             footprint_ids,
@@ -85,15 +87,17 @@ impl Memory {
     }
 
     pub fn reduces(&self) -> bool {
-        self.reduce
+        self.trust != Trust::Nothing
     }
 
-    /// The step that `lane` would take from here, if one with the same past has been run.
-    pub fn predict(&self, state: &State, lane: Lane) -> Option<EventId> {
-        let candidates = self.candidates.get(&(lane, state.latest(lane.actor)))?;
+    /// The step that `next` would be from here, if one with the same past has been run.
+    pub fn predict(&self, state: &State, next: Move) -> Option<EventId> {
+        let candidates = self
+            .candidates
+            .get(&(next, state.latest(next.lane.actor)))?;
         let known = |id: &usize| {
             self.outcomes
-                .get(&(lane, *id, state.past(&self.footprints[*id])))?
+                .get(&(next, *id, state.past(&self.footprints[*id])))?
                 .first()
                 .copied()
         };
@@ -104,26 +108,32 @@ impl Memory {
         self.events[id as usize - 1].answers.clone()
     }
 
-    /// Remembers a real step, after which `enabled` could go.
-    pub fn record(&mut self, state: &State, step: &Step, enabled: &[Lane]) -> EventId {
-        let mut footprint = if self.reduce {
-            step.footprint.clone()
-        } else {
-            Footprint::everything()
+    /// Remembers a real step, after which the moves `enabled` could be made.
+    pub fn record(&mut self, state: &State, step: &Step, enabled: &[Move]) -> EventId {
+        let (mut footprint, signature) = match &self.trust {
+            Trust::Nothing => (Footprint::everything(), 0),
+            Trust::AllBut(suspects) if suspects.contains(&step.shape.0) => {
+                // That orders it even against a BEGIN, whose footprint is empty.
+                let actors = state.enabled.iter().map(|next| next.lane.actor);
+                let mut footprint = Footprint::everything();
+                footprint.writes.extend(actors.map(Resource::Actor));
+                (footprint, 0)
+            }
+            Trust::AllBut(_) => (step.footprint.clone(), step.shape.0 ^ step.answers.outcome),
         };
         let changed = state
             .enabled
             .iter()
             .chain(enabled)
-            .filter(|lane| state.enabled.contains(lane) != enabled.contains(lane));
+            .filter(|next| state.enabled.contains(next) != enabled.contains(next));
         footprint.writes.extend(
             changed
-                .chain([&step.lane])
-                .map(|lane| Resource::Actor(lane.actor)),
+                .chain([&step.made()])
+                .map(|next| Resource::Actor(next.lane.actor)),
         );
         let enabled: Vec<_> = enabled
             .iter()
-            .filter(|lane| footprint.writes.contains(&Resource::Actor(lane.actor)))
+            .filter(|next| footprint.writes.contains(&Resource::Actor(next.lane.actor)))
             .copied()
             .collect();
         let past = state.past(&footprint);
@@ -136,25 +146,27 @@ impl Memory {
             });
         let candidates = self
             .candidates
-            .entry((step.lane, state.latest(step.lane.actor)))
+            .entry((step.made(), state.latest(step.lane.actor)))
             .or_default();
         if !candidates.contains(&footprint) {
             candidates.push(footprint);
         }
         let outcomes = self
             .outcomes
-            .entry((step.lane, footprint, past))
+            .entry((step.made(), footprint, past))
             .or_default();
-        if let Some(known) = outcomes
-            .iter()
-            .find(|id| self.events[**id as usize - 1].enabled == enabled)
-        {
+        let is_same = |id: &&EventId| {
+            let known = &self.events[**id as usize - 1];
+            known.enabled == enabled && known.signature == signature
+        };
+        if let Some(known) = outcomes.iter().find(is_same) {
             return *known;
         }
         self.events.push(Event {
             actor: step.lane.actor,
             footprint,
             enabled,
+            signature,
             answers: step.answers.clone(),
         });
         outcomes.push(self.events.len() as EventId);
@@ -176,7 +188,7 @@ impl Memory {
                     .frontier
                     .resize(state.frontier.len().max(actor.index() + 1), 0);
                 state.frontier[actor.index()] = id;
-                state.enabled.retain(|lane| lane.actor != actor);
+                state.enabled.retain(|next| next.lane.actor != actor);
             } else {
                 state.uses.insert(*resource, (id, Vec::new()));
             }

@@ -7,19 +7,23 @@
 mod answers;
 mod footprint;
 mod memory;
+mod step;
 #[cfg(test)]
 mod tests;
 mod token;
 #[cfg(test)]
 pub(crate) mod toy;
+mod windows;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use answers::{Answers, Queues};
 pub(crate) use footprint::{Footprint, Touched};
-pub(crate) use token::{Fit, Token};
+pub(crate) use step::{Lane, Manner, Move, Stage, Step, Write, free_orders, preemptions};
+pub(crate) use token::{Fit, Format, Token};
+pub(crate) use windows::{Preference, Windows};
 
 use crate::harness::Fnv;
 use crate::ids::ActorId;
@@ -32,91 +36,31 @@ const PROGRAM_TRIES: u8 = 2;
 /// A program that never repeats itself would otherwise add new branches for ever.
 const MAX_DETOURS: usize = 500;
 
-/// One line of an actor's steps. An actor with two statements under way at once has two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Lane {
-    pub actor: ActorId,
-    pub slot: usize,
-}
-
-/// One statement or call released, and all that follows until everybody has stopped.
-#[derive(Clone, Debug)]
-pub(crate) struct Step {
-    pub lane: Lane,
-    /// The lanes that could have gone, in order.
-    pub enabled: Vec<Lane>,
-    /// The actor's name and the statement, without values.
-    pub shape: Fnv,
-    pub footprint: Footprint,
-    /// The server picked which waiter to wake, or which side of a deadlock to end.
-    pub server_chose: bool,
-    /// It repeats a polling loop, and went because nothing else could. The search never sees such a
-    /// step.
-    pub is_forced: bool,
-    pub answers: Arc<Answers>,
-}
-
-impl Step {
-    /// A step whose end has not been seen, so that it may have done anything.
-    pub fn new(lane: Lane, enabled: Vec<Lane>, shape: Fnv) -> Self {
-        Self {
-            lane,
-            enabled,
-            shape,
-            footprint: Footprint::everything(),
-            server_chose: false,
-            is_forced: false,
-            answers: Arc::default(),
-        }
-    }
-}
-
-/// The lane that goes when nothing else is planned. It is never a preemption.
-pub(crate) fn usual_choice(last: Option<Lane>, enabled: &[Lane]) -> Lane {
-    last.filter(|last| enabled.contains(last))
-        .unwrap_or(enabled[0])
-}
-
-pub(crate) fn preemptions(steps: &[Step]) -> usize {
-    steps
-        .windows(2)
-        .filter(|pair| pair[1].lane != pair[0].lane && pair[1].enabled.contains(&pair[0].lane))
-        .count()
-}
-
-/// About how many orders need no preemption at all, judging by one run.
-pub(crate) fn free_orders(steps: &[Step]) -> u64 {
-    let lasts = [None]
-        .into_iter()
-        .chain(steps.iter().map(|step| Some(step.lane)));
-    let free = steps
-        .iter()
-        .zip(lasts)
-        .filter(|(step, last)| last.is_none_or(|last| !step.enabled.contains(&last)));
-    free.fold(1, |orders, (step, _)| {
-        orders.saturating_mul(step.enabled.len() as u64)
-    })
-}
-
 /// A step on the way to a node, in a tree of all the ways.
 struct Link {
     parent: Option<usize>,
-    lane: Lane,
+    made: Move,
     event: EventId,
     was_choice: bool,
 }
 
 struct Node {
+    /// Each fault counts as one.
     preemptions: u32,
+    injections: u32,
     state: Rc<State>,
     path: Option<usize>,
-    /// The step to take from `state`. Without one, `state` is an end that needs its run.
-    next: Option<Lane>,
+    /// The move to make from `state`. Without one, `state` is an end that needs its run.
+    next: Option<Move>,
     tries: u8,
 }
 
+#[derive(Clone, Default)]
 pub(crate) struct Schedule {
-    pub lanes: Vec<Lane>,
+    pub moves: Vec<Move>,
+    pub then: Preference,
+    /// The statement that one of the moves stops between its rows.
+    pub stopped_sql: Option<Arc<str>>,
     /// For the first of them, as far as they have been run before.
     pub answers: Vec<Arc<Answers>>,
     pub preemptions: u32,
@@ -124,7 +68,18 @@ pub(crate) struct Schedule {
 
 /// A real step differed from its memory, so what was skipped on the strength of that memory is in
 /// doubt.
-pub(crate) struct Mispredicted;
+pub(crate) struct Mispredicted {
+    /// The shapes of its lane's steps so far. Any of them may have read what no footprint shows.
+    pub suspects: BTreeSet<u64>,
+}
+
+/// Which steps are taken at their footprints.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Trust {
+    /// All but those with these shapes.
+    AllBut(BTreeSet<u64>),
+    Nothing,
+}
 
 /// How a run stood to its schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,6 +101,7 @@ pub(crate) struct Search {
     /// Outcomes that were seen once, and that the server would not repeat.
     unlikely: HashSet<EventId>,
     detours: usize,
+    max_injections: u32,
 }
 
 /// The start of a run is a step too, so that a different start is a difference like any other.
@@ -154,23 +110,54 @@ const START: Lane = Lane {
     slot: usize::MAX,
 };
 
-impl Search {
+impl Trust {
     pub fn new(reduce: bool) -> Self {
+        if reduce {
+            Self::AllBut(BTreeSet::new())
+        } else {
+            Self::Nothing
+        }
+    }
+
+    /// What is left of it. If the suspects were all known, none of them was the cause.
+    pub fn after(&self, Mispredicted { suspects }: Mispredicted) -> Self {
+        match self {
+            Self::AllBut(known) if !suspects.is_subset(known) => Self::AllBut(known | &suspects),
+            _ => Self::Nothing,
+        }
+    }
+}
+
+impl Mispredicted {
+    /// The last of `steps` is the one that differed.
+    fn by(steps: &[Step]) -> Self {
+        let lane = steps.last().map(|step| step.lane);
+        let own = steps.iter().filter(|step| Some(step.lane) == lane);
+        Self {
+            suspects: own.map(|step| step.shape.0).collect(),
+        }
+    }
+}
+
+impl Search {
+    pub fn new(trust: Trust, max_injections: u32) -> Self {
         let root = Node {
             preemptions: 0,
+            injections: 0,
             state: Rc::default(),
             path: None,
-            next: Some(START),
+            next: Some(Move::plain(START)),
             tries: 0,
         };
         Self {
-            memory: Memory::new(reduce),
+            memory: Memory::new(trust),
             queue: VecDeque::from([root]),
             paths: Vec::new(),
             seen: HashSet::new(),
             ends: HashSet::new(),
             unlikely: HashSet::new(),
             detours: 0,
+            max_injections,
         }
     }
 
@@ -185,18 +172,18 @@ impl Search {
         while self.size() <= limit {
             let node = self.queue.pop_front()?;
             let known = match node.next {
-                Some(lane) => self
+                Some(next) => self
                     .memory
-                    .predict(&node.state, lane)
-                    .map(|event| self.advance(&node, lane, event))
+                    .predict(&node.state, next)
+                    .map(|event| self.advance(&node, next, event))
                     .is_some(),
                 None => self.ends.contains(&node.state.frontier),
             };
             if !known {
                 let path = self.path(node.path);
-                let lanes = path
+                let moves = path
                     .iter()
-                    .map(|link| link.lane)
+                    .map(|link| link.made)
                     .chain(node.next)
                     .skip(1)
                     .collect();
@@ -206,9 +193,10 @@ impl Search {
                     .map(|link| self.memory.answers(link.event))
                     .collect();
                 let schedule = Schedule {
-                    lanes,
+                    moves,
                     answers,
                     preemptions: node.preemptions,
+                    ..Schedule::default()
                 };
                 self.queue.push_front(node);
                 return Some(schedule);
@@ -226,21 +214,23 @@ impl Search {
     }
 
     /// Takes a known step, and queues all that can follow it.
-    fn advance(&mut self, from: &Node, lane: Lane, event: EventId) {
+    fn advance(&mut self, from: &Node, made: Move, event: EventId) {
         let state = Rc::new(self.memory.apply(&from.state, event));
-        let last = state.enabled.contains(&lane).then_some(lane);
+        let last = Some(made.lane).filter(|lane| state.enabled.contains(&Move::plain(*lane)));
+        let injections = from.injections + u32::from(made.is_injection());
         if !self.seen.insert((state.frontier.clone(), last)) {
             return;
         }
         self.paths.push(Link {
             parent: from.path,
-            lane,
+            made,
             event,
             was_choice: from.state.enabled.len() > 1,
         });
         let path = Some(self.paths.len() - 1);
         let node = |next, cost| Node {
             preemptions: from.preemptions + cost,
+            injections,
             state: state.clone(),
             path,
             next,
@@ -250,12 +240,52 @@ impl Search {
             self.queue.push_front(node(None, 0));
         }
         for &next in state.enabled.iter().rev() {
-            if last.is_none_or(|last| last == next) {
+            if next.is_injection() {
+                if injections < self.max_injections {
+                    self.queue.push_back(node(Some(next), 1));
+                }
+            } else if last.is_none_or(|last| last == next.lane) {
                 self.queue.push_front(node(Some(next), 0));
             } else {
                 self.queue.push_back(node(Some(next), 1));
             }
         }
+    }
+
+    /// Learns from a run that the search did not ask for.
+    pub fn observe(&mut self, steps: &[Step]) -> Result<(), Mispredicted> {
+        let start = Step::new(START, Vec::new(), Fnv::default());
+        let mut state = State::default();
+        for (at, step) in [&start].into_iter().chain(steps).enumerate() {
+            let predicted = self.memory.predict(&state, step.made());
+            let event = self.record(&state, step, &steps[..at], steps.get(at), predicted)?;
+            state = self.memory.apply(&state, event);
+        }
+        self.ends.insert(state.frontier);
+        Ok(())
+    }
+
+    /// Remembers a real step, which is the last of `so_far` unless it is the start.
+    fn record(
+        &mut self,
+        state: &State,
+        step: &Step,
+        so_far: &[Step],
+        next: Option<&Step>,
+        predicted: Option<EventId>,
+    ) -> Result<EventId, Mispredicted> {
+        // A run's last step is not measured, so it can contradict only that it is the last.
+        let is_last = |event: &EventId| self.memory.apply(state, *event).enabled.is_empty();
+        if let Some(event) = predicted.filter(|_| next.is_none()).filter(is_last) {
+            return Ok(event);
+        }
+        let options = next.map(Step::options).unwrap_or_default();
+        let event = self.memory.record(state, step, &options);
+        let differs = predicted.is_some_and(|predicted| predicted != event);
+        if differs && self.memory.reduces() && !step.server_chose {
+            return Err(Mispredicted::by(so_far));
+        }
+        Ok(event)
     }
 
     /// Learns from the run of the schedule that `next` gave last.
@@ -274,19 +304,10 @@ impl Search {
                 .get(at)
                 .filter(|_| detour.is_none())
                 .map(|link| link.0);
-            let predicted = expected.or_else(|| self.memory.predict(&state, step.lane));
-            let event = self.memory.record(
-                &state,
-                step,
-                steps.get(at).map_or(&[], |next| &next.enabled),
-            );
-            if predicted.is_some_and(|predicted| predicted != event) {
-                if self.memory.reduces() && !step.server_chose {
-                    return Err(Mispredicted);
-                }
-                if expected.is_some() {
-                    detour = Some((at, state.clone(), step, event));
-                }
+            let predicted = expected.or_else(|| self.memory.predict(&state, step.made()));
+            let event = self.record(&state, step, &steps[..at], steps.get(at), predicted)?;
+            if expected.is_some_and(|expected| expected != event) {
+                detour = Some((at, state.clone(), step, event));
             }
             state = self.memory.apply(&state, event);
         }
@@ -316,7 +337,7 @@ impl Search {
         };
         let choices_follow = planned[at + 1..].iter().any(|link| link.1)
             || node.state.enabled.len() > 1
-            || steps[at..].iter().any(|step| step.enabled.len() > 1);
+            || steps[at..].iter().any(Step::was_choice);
         if !choices_follow {
             return Ok(course);
         }
@@ -340,7 +361,7 @@ impl Search {
                     path,
                     ..node
                 },
-                step.lane,
+                step.made(),
                 event,
             );
             self.detours += self.size() - size;

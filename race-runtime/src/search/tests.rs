@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::toy::Op::{self, *};
+use super::step::usual_choice;
+use super::toy::Op::{self, Begin, Commit, Lock, Read, Write};
 use super::toy::{Toy, random_program};
 use super::*;
+use crate::injection::{Injected, Injection, Moment};
 
 /// The number of runs, and the preemptions of the first run with each outcome.
 fn explore(programs: &[Vec<Op>], reduce: bool) -> (u64, BTreeMap<String, u32>) {
-    let mut search = Search::new(reduce);
+    let mut search = Search::new(Trust::new(reduce), 0);
     let mut runs = 0;
     let mut found = BTreeMap::new();
     while let Some(schedule) = search.next(usize::MAX) {
@@ -16,9 +18,9 @@ fn explore(programs: &[Vec<Op>], reduce: bool) -> (u64, BTreeMap<String, u32>) {
         let mut steps = Vec::<Step>::new();
         while let enabled @ [_, ..] = &toy.enabled()[..] {
             let lane = schedule
-                .lanes
+                .moves
                 .get(steps.len())
-                .copied()
+                .map(|planned| planned.lane)
                 .unwrap_or_else(|| usual_choice(steps.last().map(|step| step.lane), enabled));
             let mut footprint = Footprint::default();
             toy.step(lane.actor.index(), &mut footprint);
@@ -95,13 +97,34 @@ fn a_stored_token_of_version_1_still_fits() {
         step(30, 0, "COMMIT"),
     ];
     let stored = "r1-a603ef08ef08-a2bA1ac1";
-    assert_eq!(Token::new("a::b", &steps).to_string(), stored);
     let token: Token = stored.parse().unwrap();
+    assert_eq!(token.to_string(), stored);
     assert!(token.is_for("a::b") && !token.is_for("a::c"));
     assert_eq!(
         (token.fit(&steps), token.fit(&steps[..3])),
         (Fit::Yes, Fit::No)
     );
+}
+
+#[test]
+fn a_stored_token_of_version_2_still_fits() {
+    let inject = |kind, moment, task| Manner::Inject(Injection { kind, moment, task });
+    let manners = [
+        Manner::Plain,
+        Manner::HoldAnswer,
+        Manner::StopAfterRow(16),
+        inject(Injected::Cancel, Moment::NextWait, 1),
+        inject(Injected::Crash, Moment::After, 0),
+        inject(Injected::Disconnect, Moment::Before, 0),
+        inject(Injected::Abort, Moment::Before, 0),
+    ];
+    let steps = manners.map(|manner| Step {
+        manner,
+        ..step(2, 0, "BEGIN")
+    });
+    let stored = "r2-a603XXXXXXXX-a1a1_h_a1_r16_a1_cw1_a1_ka0_a1_db0_a1_xb0_";
+    assert_eq!(Token::new("a::b", &steps).to_string(), stored);
+    assert_eq!(stored.parse::<Token>().unwrap().fit(&steps), Fit::Yes);
 }
 
 #[test]
@@ -118,6 +141,10 @@ fn no_text_makes_the_token_parser_panic_or_grow() {
         "99999999999999999999",
         "-",
         "-s",
+        "_",
+        "a1_h_",
+        "b2_r",
+        "_cb",
         "é",
         "zzzzzzzzzzzzzzzz",
     ];
@@ -127,11 +154,11 @@ fn no_text_makes_the_token_parser_panic_or_grow() {
             .map(|_| random.choice(pieces).unwrap())
             .collect();
         let start = random
-            .choice(["r1-0123456789ab-", "r1-0123456789é-", "r1-", ""])
+            .choice(["r2-0123456789ab-", "r1-0123456789é-", "r1-", ""])
             .unwrap();
         if let Ok(token) = format!("{start}{schedule}").parse::<Token>() {
-            assert!(token.lanes.len() <= 1_000_000);
-            if token.lanes.len() < 1000 {
+            assert!(token.moves.len() <= 1_000_000);
+            if token.moves.len() < 1000 {
                 assert_eq!(token.to_string().parse::<Token>().unwrap(), token);
                 parsed += 1;
             }

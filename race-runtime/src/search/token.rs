@@ -1,26 +1,58 @@
-//! A schedule as a short text. Users store these, so version 1 must be read for ever.
+//! A schedule as a short text. Users store these, so each format must be read for ever.
 //!
-//! `r1-TTTTSSSSWWWW-a3b2aB1`: four hex digits each for the test's name, for the steps up to the
+//! `r2-TTTTSSSSWWWW-a3b2aB1`: four hex digits each for the test's name, for the steps up to the
 //! server's first choice, and for all steps; then the lanes, each as its actor in lower case, its
 //! slot if any in upper case, and how many steps in a row it takes. A last `-s` says that the start
 //! of each task counts as a step.
+//!
+//! Steps that are not plain are followed by their manner, between underscores:
+//!
+//! | manner | the step |
+//! |---|---|
+//! | `h` | has its answer held |
+//! | `r3` | stops after 3 rows |
+//! | `cb0` | has a fault: `c`ancel, `k`ill, `d`isconnect or `x` for abort; `b`efore, `a`fter or at the next `w`ait; and the task |
+//!
+//! `r1` is the same without manners.
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Lane, Step};
+use super::{Lane, Manner, Move, Step};
 use crate::error::Error;
 use crate::harness::Fnv;
 use crate::ids::ActorId;
+use crate::injection::{Injected, Injection, Moment};
 
 const MAX_STEPS: usize = 1_000_000;
 
+const KINDS: [(char, Injected); 4] = [
+    ('c', Injected::Cancel),
+    ('k', Injected::Crash),
+    ('d', Injected::Disconnect),
+    ('x', Injected::Abort),
+];
+const MOMENTS: [(char, Moment); 3] = [
+    ('b', Moment::Before),
+    ('a', Moment::After),
+    ('w', Moment::NextWait),
+];
+
+/// It also says under which rules a token replays.
+#[derive(Debug, PartialEq, Clone, Copy)]
+pub(crate) enum Format {
+    /// Commits in autocommit and advances of the clock are no steps, and pools are not checked.
+    First = 1,
+    Second = 2,
+}
+
 #[derive(Debug, PartialEq, Clone)]
 pub(crate) struct Token {
+    pub format: Format,
     test: u16,
     certain: u16,
     whole: u16,
-    pub lanes: Vec<Lane>,
+    pub moves: Vec<Move>,
     /// The start of each task is a step.
     pub holds_starts: bool,
 }
@@ -51,12 +83,12 @@ impl Token {
             .iter()
             .position(|step| step.server_chose)
             .map_or(steps.len(), |at| at + 1);
-        let lanes = steps.iter().map(|step| step.lane).collect();
         Self {
+            format: Format::Second,
             test: fold(Fnv::default().with(test)),
             certain: hash(&steps[..certain]),
             whole: hash(steps),
-            lanes,
+            moves: steps.iter().map(Step::made).collect(),
             holds_starts: false,
         }
     }
@@ -66,9 +98,9 @@ impl Token {
     }
 
     pub fn fit(&self, steps: &[Step]) -> Fit {
-        let steps = &steps[..steps.len().min(self.lanes.len())];
+        let steps = &steps[..steps.len().min(self.moves.len())];
         match Self::new("", steps) {
-            run if run.whole == self.whole && run.lanes == self.lanes => Fit::Yes,
+            run if run.whole == self.whole && run.moves == self.moves => Fit::Yes,
             run if run.certain == self.certain && steps.iter().any(|step| step.server_chose) => {
                 Fit::ServerDiffered
             }
@@ -90,21 +122,42 @@ fn letters(n: usize, first: u8) -> String {
     }
 }
 
+fn letter_of<T: PartialEq>(table: &[(char, T)], value: T) -> char {
+    let entry = table.iter().find(|(_, own)| *own == value);
+    entry.expect("the table has every value").0
+}
+
+fn value_of<T: Copy>(table: &[(char, T)], letter: u8) -> Option<T> {
+    let entry = table.iter().find(|(own, _)| *own == char::from(letter));
+    entry.map(|(_, value)| *value)
+}
+
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "r1-{:04x}{:04x}{:04x}-",
-            self.test, self.certain, self.whole
+            "r{}-{:04x}{:04x}{:04x}-",
+            self.format as u8, self.test, self.certain, self.whole
         )?;
-        for same in self.lanes.chunk_by(|a, b| a == b) {
+        for same in self.moves.chunk_by(|a, b| a == b) {
+            let Move { lane, manner } = same[0];
             write!(
                 f,
                 "{}{}{}",
-                letters(same[0].actor.index() + 1 - ActorId::FIRST.index(), b'a'),
-                letters(same[0].slot, b'A'),
+                letters(lane.actor.index() + 1 - ActorId::FIRST.index(), b'a'),
+                letters(lane.slot, b'A'),
                 same.len()
             )?;
+            match manner {
+                Manner::Plain => {}
+                Manner::HoldAnswer => f.write_str("_h_")?,
+                Manner::StopAfterRow(rows) => write!(f, "_r{rows}_")?,
+                Manner::Inject(Injection { kind, moment, task }) => {
+                    let kind = letter_of(&KINDS, kind);
+                    let moment = letter_of(&MOMENTS, moment);
+                    write!(f, "_{kind}{moment}{task}_")?;
+                }
+            }
         }
         f.write_str(if self.holds_starts { "-s" } else { "" })
     }
@@ -125,7 +178,29 @@ fn number(text: &mut &[u8], first: u8, last: u8, zero: usize) -> Option<usize> {
         })
 }
 
-fn parse(text: &str) -> Option<Token> {
+/// Removes the manner at the front, if there is one.
+fn manner(text: &mut &[u8]) -> Option<Manner> {
+    let Some(rest) = text.strip_prefix(b"_") else {
+        return Some(Manner::Plain);
+    };
+    *text = rest;
+    let manner = match *text.split_off_first()? {
+        b'h' => Manner::HoldAnswer,
+        b'r' => {
+            let rows = number(text, b'0', b'9', 0).filter(|rows| *rows > 0)?;
+            Manner::StopAfterRow(rows.try_into().ok()?)
+        }
+        kind => Manner::Inject(Injection {
+            kind: value_of(&KINDS, kind)?,
+            moment: value_of(&MOMENTS, *text.split_off_first()?)?,
+            task: number(text, b'0', b'9', 0)?,
+        }),
+    };
+    *text = text.strip_prefix(b"_")?;
+    Some(manner)
+}
+
+fn parse(text: &str, format: Format) -> Option<Token> {
     let (hashes, schedule) = text
         .split_once('-')
         .filter(|(hashes, _)| hashes.len() == 12)?;
@@ -134,7 +209,7 @@ fn parse(text: &str) -> Option<Token> {
         .strip_suffix("-s")
         .map_or((schedule, false), |rest| (rest, true));
     let mut rest = schedule.as_bytes();
-    let mut lanes = Vec::new();
+    let mut moves = Vec::new();
     while !rest.is_empty() {
         let actor = number(&mut rest, b'a', b'z', 1)?
             .checked_sub(1)?
@@ -144,14 +219,16 @@ fn parse(text: &str) -> Option<Token> {
             slot: number(&mut rest, b'A', b'Z', 1)?,
         };
         let count = number(&mut rest, b'0', b'9', 0)
-            .filter(|count| (1..=MAX_STEPS - lanes.len()).contains(count))?;
-        lanes.extend(std::iter::repeat_n(lane, count));
+            .filter(|count| (1..=MAX_STEPS - moves.len()).contains(count))?;
+        let manner = manner(&mut rest)?;
+        moves.extend(std::iter::repeat_n(Move { lane, manner }, count));
     }
     Some(Token {
+        format,
         test: hash(0)?,
         certain: hash(4)?,
         whole: hash(8)?,
-        lanes,
+        moves,
         holds_starts,
     })
 }
@@ -166,7 +243,8 @@ impl FromStr for Token {
             .strip_prefix('r')
             .and_then(|rest| rest.split_once('-'))
         {
-            Some(("1", rest)) => parse(rest),
+            Some(("1", rest)) => parse(rest, Format::First),
+            Some(("2", rest)) => parse(rest, Format::Second),
             Some((version, _)) if version.parse::<u32>().is_ok() => {
                 return Err(Error::new(format!(
                     "the replay token `{shown}` is from another version of race-runtime"

@@ -1,16 +1,18 @@
 //! Choosing the step that goes next, and letting it go.
 
-use super::{MAX_STEPS, outcome};
+use super::{Explorer, MAX_STEPS, outcome};
 use crate::core::absences::{Cause, Status};
+use crate::core::connections::AfterEffect;
 use crate::core::coverage::{Conflict, Doubt};
 use crate::core::lanes::Pending;
 use crate::core::lessons::Timer;
 use crate::core::policy::{Choice, Offer};
-use crate::core::polling::Repetition;
-use crate::core::turns::Release;
+use crate::core::polling::{Loop, Repetition};
+use crate::core::turns::{Release, Turn};
 use crate::core::{Blocked, Next, Problem, Question, Rest, Run, TaskKind};
 use crate::ids::ActorId;
-use crate::search::{Lane, Step};
+use crate::injection::{Injected, Injection, Moment};
+use crate::search::{Lane, Manner, Move, Stage, Step, Write};
 use crate::timeline::Reply;
 
 /// The lanes whose steps wait, by what each step is.
@@ -22,27 +24,39 @@ struct Waiting {
     stale: Vec<Lane>,
 }
 
+impl Explorer {
+    /// How a step that waits stands to the known loops. Its later stages stand as its first did.
+    fn repetition(&self, step: &Pending, known: &[Loop]) -> Repetition {
+        match step.stage {
+            Stage::Request | Stage::Mark => self.polling.repetition(step.lane, step.shape, known),
+            _ if step.is_forced => Repetition::Due,
+            _ => Repetition::New,
+        }
+    }
+}
+
 impl Run {
     fn waiting(&mut self) -> Waiting {
         let is_winding_down = self.is_winding_down();
         let mut waiting = Waiting::default();
-        let Some(explorer) = &mut self.explorer else {
+        let (Some(explorer), Some(routines)) = (&mut self.explorer, self.lessons.routines()) else {
             return waiting;
         };
         explorer.lanes.assign(
             &self.turns,
             &self.connections,
             explorer.recorder.last_lane(),
+            |sql| self.config.reader.meaning(sql, routines),
         );
         for (step, turn) in explorer.lanes.waiting() {
-            let repetition =
-                explorer
-                    .polling
-                    .repetition(step.lane, step.shape, self.lessons.loops());
+            let repetition = explorer.repetition(step, self.lessons.loops());
+            let is_under_way = step.conn.is_some() && step.stage != Stage::Request;
             let repeats_round = self.turns.get(turn).is_some_and(|turn| turn.repeats_round);
             match repetition {
                 // Only what is new is worth finishing.
-                _ if is_winding_down && (repeats_round || repetition != Repetition::New) => {}
+                _ if is_winding_down
+                    && !is_under_way
+                    && (repeats_round || repetition != Repetition::New) => {}
                 Repetition::New => waiting.enabled.push(step.lane),
                 Repetition::Due => waiting.due.push(step.lane),
                 Repetition::Stale => waiting.stale.push(step.lane),
@@ -67,7 +81,13 @@ impl Run {
         if !self.is_exploring() {
             return self.start_together();
         }
+        if self.lessons.routines().is_none() {
+            return Some(Next::Ask(Question::Routines));
+        }
         let waiting = self.waiting();
+        if let Some(next) = self.release_body(&waiting.enabled) {
+            return Some(next);
+        }
         if !waiting.enabled.is_empty()
             && let Err(question) = self.close_step(&waiting.enabled)
         {
@@ -75,16 +95,15 @@ impl Run {
         }
         let polling = [&waiting.due[..], &waiting.stale].concat();
         let last = self.explorer.as_ref()?.recorder.last_lane();
+        let injections = self.offer_injections(&waiting.enabled);
         match self.policy.choose(&Offer {
             enabled: &waiting.enabled,
+            injections: &injections,
             polling: &polling,
             last,
         }) {
-            Choice::Lane(lane) => Some(self.release(lane, waiting.enabled, rest)),
-            Choice::Nothing => waiting
-                .due
-                .first()
-                .map(|lane| self.release(*lane, Vec::new(), rest)),
+            Choice::Move(made) => Some(self.release(made, waiting.enabled, injections, rest)),
+            Choice::Nothing => waiting.due.first().map(|lane| self.force(*lane, rest)),
             Choice::Absent | Choice::Everybody => None,
         }
     }
@@ -94,10 +113,7 @@ impl Run {
         self.exploring()?;
         let waiting = self.waiting();
         if waiting.enabled.is_empty() && waiting.due.is_empty() {
-            return waiting
-                .stale
-                .first()
-                .map(|lane| self.release(*lane, Vec::new(), rest));
+            return waiting.stale.first().map(|lane| self.force(*lane, rest));
         }
         let Some(outside) = &rest.outside else {
             return Some(Next::LookOutside);
@@ -142,9 +158,19 @@ impl Run {
         recorder.close(enabled, &blocked, &self.connections)
     }
 
-    /// Releases the lane's step. One that is not among `enabled` repeats a polling loop, and is no
-    /// choice.
-    fn release(&mut self, lane: Lane, enabled: Vec<Lane>, rest: &Rest) -> Next {
+    fn force(&mut self, lane: Lane, rest: &Rest) -> Next {
+        self.release(Move::plain(lane), Vec::new(), Vec::new(), rest)
+    }
+
+    /// Makes a move. A lane that is not among `enabled` repeats a polling loop, and is no choice.
+    fn release(
+        &mut self,
+        made: Move,
+        enabled: Vec<Lane>,
+        injections: Vec<Move>,
+        rest: &Rest,
+    ) -> Next {
+        let Move { lane, manner } = made;
         let is_forced = !enabled.contains(&lane);
         let enabled = if is_forced { vec![lane] } else { enabled };
         if let Err(question) = self.close_step(&enabled) {
@@ -162,23 +188,35 @@ impl Run {
         if explorer.recorder.chosen() == MAX_STEPS {
             return Next::Fail(Problem::TooManySteps);
         }
-        let step = explorer.lanes.release(lane);
+        let step = explorer.lanes.of(lane);
+        let turn = step.turn.and_then(|turn| self.turns.get(turn));
+        let turn = turn.expect("the step is waiting").clone();
         // Replay tokens hold this hash.
-        let shape = step.shape.with(self.actors.get(lane.actor).name());
+        let shape = match step.stage {
+            Stage::Request | Stage::Mark => step.shape,
+            Stage::Rows => step.shape.with("rows"),
+            Stage::Commit => step.shape.with("commit"),
+            Stage::Answer => step.shape.with("answer"),
+        };
+        let shape = shape.with(self.actors.get(lane.actor).name());
+        let writes = step.stage == Stage::Request && step.meaning.verb.may_write();
+        let write = writes.then(|| Write {
+            sql: turn.text.clone(),
+            calls_routine: step.meaning.calls_routine,
+            rows: 0,
+        });
         explorer.recorder.begin(
             Step {
+                manner,
+                stage: step.stage,
+                injections,
+                write,
                 is_forced,
                 ..Step::new(lane, enabled, shape)
             },
             step.conn,
             &blocked,
         );
-        if step.conn.is_none() {
-            explorer.absences.open_after_step(
-                lane.actor,
-                outcome(lane.actor, step.shape, &Reply::default()),
-            );
-        }
         if !explorer.idle_pollers.contains(&lane.actor) || !is_forced {
             self.progress.note_activity();
         }
@@ -190,8 +228,63 @@ impl Run {
                 _ => false,
             });
         self.skips.note_step();
-        self.grant(step.turn.expect("the step was waiting"));
+        match manner {
+            Manner::Inject(injection) if injection.moment == Moment::Before => {
+                self.inject_before(&step, turn, injection);
+            }
+            _ => self.let_step_go(&step, turn, manner, is_forced),
+        }
         Next::Go
+    }
+
+    fn inject_before(&mut self, step: &Pending, turn: Turn, injection: Injection) {
+        let actor = turn.actor;
+        self.inject(actor, step.conn, injection, turn.text.clone());
+        match (injection.kind, &mut self.explorer) {
+            (Injected::Abort, _) => self.let_step_go(step, turn, Manner::Plain, false),
+            // The actor goes on with an error, and may back off.
+            (Injected::Disconnect, Some(explorer)) => {
+                let lost = step.shape.with(injection.kind.participle());
+                let outcome = outcome(actor, lost, &Reply::default());
+                explorer.absences.open_after_step(actor, outcome);
+            }
+            // What a dropped task has sent is still on its way.
+            _ => {}
+        }
+    }
+
+    fn let_step_go(&mut self, step: &Pending, turn: Turn, manner: Manner, is_forced: bool) {
+        let explorer = self.explorer.as_mut();
+        let explorer = explorer.expect("only an explored run has steps");
+        explorer.lanes.release(step.lane, is_forced);
+        let after = match manner {
+            Manner::Plain | Manner::StopAfterRow(_) => None,
+            Manner::HoldAnswer => Some(AfterEffect::HoldAnswer),
+            Manner::Inject(injection) => Some(AfterEffect::Inject(injection)),
+        };
+        let Turn { id, actor, .. } = turn;
+        if let Some(conn) = step.conn {
+            let plan = self.connections.get_mut(conn).plan();
+            plan.after = plan.after.or(after);
+            if step.stage == Stage::Request {
+                self.plan_statement(conn, step.meaning, manner);
+            }
+            return self.grant(id);
+        }
+        let outcome = outcome(actor, step.shape, &Reply::default());
+        explorer.absences.open_after_step(actor, outcome);
+        match after {
+            // The wait for the stub's answer may be that wait.
+            Some(AfterEffect::Inject(injection)) if injection.moment == Moment::NextWait => {
+                self.note_latest(actor, step.shape);
+                self.inject_after(actor, None, injection);
+            }
+            _ => {
+                explorer.call_plans.extend(after.map(|after| (turn, after)));
+                self.note_latest(actor, step.shape);
+            }
+        }
+        self.grant(id);
     }
 
     /// A step is about to go. Notes what that means for those who are away, or held back in a loop.
@@ -208,9 +301,8 @@ impl Run {
             .as_mut()
             .expect("only an explored run has steps");
         let known = self.lessons.loops();
-        let is_repeat = |(step, _): &(&Pending, _)| {
-            explorer.polling.repetition(step.lane, step.shape, known) != Repetition::New
-        };
+        let is_repeat =
+            |(step, _): &(&Pending, _)| explorer.repetition(step, known) != Repetition::New;
         let cut: Vec<_> = explorer
             .lanes
             .waiting()

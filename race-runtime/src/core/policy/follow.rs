@@ -1,12 +1,13 @@
-//! One step at a time, by a schedule. After its last lane, nobody is preempted.
+//! One step at a time, by a schedule. After its last move, a preference says who goes.
 
 use std::collections::VecDeque;
 
 use super::{Choice, Offer, Policy, Release};
-use crate::search::{Lane, usual_choice};
+use crate::search::{Manner, Move, Preference};
 
 pub(crate) struct Follow {
-    lanes: VecDeque<Lane>,
+    moves: VecDeque<Move>,
+    then: Preference,
     source: Source,
 }
 
@@ -19,19 +20,32 @@ enum Source {
 }
 
 impl Follow {
-    pub fn schedule(lanes: &[Lane]) -> Self {
+    pub fn schedule(moves: &[Move], then: Preference) -> Self {
         Self {
-            lanes: lanes.iter().copied().collect(),
+            moves: moves.iter().copied().collect(),
+            then,
             source: Source::Search,
         }
     }
 
-    pub fn token(lanes: &[Lane]) -> Self {
+    pub fn token(moves: &[Move]) -> Self {
         Self {
             source: Source::Token,
-            ..Self::schedule(lanes)
+            ..Self::schedule(moves, Preference::Usual)
         }
     }
+}
+
+fn can_make(wanted: &Move, offer: &Offer) -> bool {
+    let Manner::Inject(injection) = wanted.manner else {
+        return offer.enabled.contains(&wanted.lane);
+    };
+    // The moments that are offered may rest on a lesson, which a replay lacks.
+    offer.injections.iter().any(|offered| {
+        offered.lane == wanted.lane
+            && matches!(offered.manner, Manner::Inject(own)
+                if own.kind == injection.kind && own.task == injection.task)
+    })
 }
 
 impl Policy for Follow {
@@ -40,24 +54,24 @@ impl Policy for Follow {
     }
 
     fn choose(&mut self, offer: &Offer) -> Choice {
-        if let (Source::Token, Some(&wanted)) = (self.source, self.lanes.front()) {
-            if !offer.enabled.contains(&wanted) && !offer.polling.contains(&wanted) {
+        if let (Source::Token, Some(&wanted)) = (self.source, self.moves.front()) {
+            if !can_make(&wanted, offer) && !offer.polling.contains(&wanted.lane) {
                 return Choice::Absent;
             }
-            self.lanes.pop_front();
-            return Choice::Lane(wanted);
+            self.moves.pop_front();
+            return Choice::Move(wanted);
         }
         if offer.enabled.is_empty() {
             return Choice::Nothing;
         }
-        let wanted = self
-            .lanes
-            .pop_front()
-            .filter(|lane| offer.enabled.contains(lane));
-        Choice::Lane(wanted.unwrap_or_else(|| usual_choice(offer.last, offer.enabled)))
+        let wanted = self.moves.pop_front();
+        Choice::Move(match wanted.filter(|wanted| can_make(wanted, offer)) {
+            Some(wanted) => wanted,
+            None => Move::plain(self.then.choose(offer.last, offer.enabled)),
+        })
     }
 
     fn give_up(&mut self) {
-        self.lanes.clear();
+        self.moves.clear();
     }
 }

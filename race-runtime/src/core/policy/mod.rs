@@ -9,7 +9,7 @@ pub(crate) use free::Free;
 pub(crate) use jitter::Jitter;
 
 use super::turns::Release;
-use crate::search::Lane;
+use crate::search::{Lane, Move};
 
 pub(crate) trait Policy: Send {
     /// When an actor's next step goes. `None` is at once.
@@ -27,6 +27,8 @@ pub(crate) trait Policy: Send {
 pub(crate) struct Offer<'a> {
     /// The lanes that the search may choose from, in order.
     pub enabled: &'a [Lane],
+    /// The faults that can be injected at their steps.
+    pub injections: &'a [Move],
     /// The lanes whose step would only repeat a polling loop.
     pub polling: &'a [Lane],
     /// The lane of the latest step.
@@ -36,7 +38,7 @@ pub(crate) struct Offer<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Choice {
     Everybody,
-    Lane(Lane),
+    Move(Move),
     /// The step that must go next has not come yet.
     Absent,
     Nothing,

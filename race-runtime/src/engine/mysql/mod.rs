@@ -11,6 +11,7 @@ mod guards;
 mod inspect;
 mod launch;
 mod login;
+mod meaning;
 mod packet;
 mod params;
 mod query;

@@ -107,6 +107,8 @@ pub(super) fn error(payload: &[u8]) -> SqlError {
 pub(super) struct Ending {
     pub changed: u64,
     pub status: u16,
+    /// Where the status is in the payload.
+    status_at: usize,
 }
 
 pub(super) fn ending(payload: &[u8], no_eof: bool) -> Option<Ending> {
@@ -118,8 +120,21 @@ pub(super) fn ending(payload: &[u8], no_eof: bool) -> Option<Ending> {
         changed = number(&mut fields)?;
         let _last_insert_id = number(&mut fields)?;
     }
+    let status_at = payload.len() - fields.0.len();
     let status = u16::from_le_bytes(fields.array()?);
-    Some(Ending { changed, status })
+    Some(Ending {
+        changed,
+        status,
+        status_at,
+    })
+}
+
+/// Takes `flags` out of the status of a packet that ends a result.
+pub(super) fn clear_status(payload: &mut [u8], no_eof: bool, flags: u16) {
+    if let Some(ending) = ending(payload, no_eof) {
+        let status = ending.status & !flags;
+        payload[ending.status_at..][..2].copy_from_slice(&status.to_le_bytes());
+    }
 }
 
 /// Whether a packet among the rows is the one that ends them.

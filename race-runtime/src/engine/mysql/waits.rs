@@ -273,6 +273,14 @@ impl Observe for My {
         Ok(named || record || reply.changed > Some(0) || took_table)
     }
 
+    fn has_session_lock(&self, link: &mut Link, id: u64) -> Result<bool> {
+        let locks = link.query(&format!(
+            "SELECT 1 FROM performance_schema.metadata_locks
+              WHERE OWNER_THREAD_ID = PS_THREAD_ID({id}) AND OBJECT_TYPE = 'USER LEVEL LOCK'"
+        ))?;
+        Ok(!locks.is_empty())
+    }
+
     fn hides_footprints(&self, _: &mut Link) -> Result<bool> {
         Ok(true)
     }

@@ -21,6 +21,7 @@
 //! - `status` is the last that the server sent. An error has none, so its effect on the transaction
 //!   is inferred.
 
+mod commit;
 mod socket_path;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,13 +32,16 @@ use super::packet::{self, ERR, HEADER, MAX_PAYLOAD, OK};
 use super::{SYNTAX, identifier, params};
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
-use crate::engine::wire::{MAX_SQL_BYTES, bytes_of, stream, text_of, too_long};
-use crate::engine::{Next, Pipes, Request, Role, Status, Wire};
-use crate::error::{Error, Result};
+use crate::engine::wire::{MAX_SQL_BYTES, bytes_of, skip, stream, text_of, too_long};
+use crate::engine::{Next, Pipes, Request, Role, Status, Verb, Wire};
+use crate::error::{Error, Result, SqlError};
 use crate::timeline::{Params, Reply};
+use commit::Commit;
 
 /// How much of a packet is looked at, unless it holds SQL. The rest streams through.
 const PEEK_BYTES: usize = 4096;
+
+const DEADLOCK: &str = "Deadlock found when trying to get lock; try restarting transaction";
 
 /// What the server sends next.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -92,6 +96,15 @@ pub(super) struct MyWire {
     is_set_up: bool,
     /// It may hold named locks or table locks, which outlast a transaction.
     has_locked: bool,
+    has_locked_tables: bool,
+    commit: Commit,
+    /// The end of the answer to a statement whose commit is deferred.
+    last_packet: Vec<u8>,
+    /// The sequence number of the client's latest packet.
+    client_sequence: u8,
+    /// The command at the front is being thrown away, and fails once its last packet is there.
+    is_dropping: bool,
+    dropped_remaining: usize,
     /// The client has changed an option that no reset restores.
     is_tainted: bool,
 }
@@ -187,6 +200,7 @@ impl MyWire {
     /// something.
     fn reset(&mut self) -> Request {
         self.statements.clear();
+        self.has_locked_tables = false;
         let releases = std::mem::take(&mut self.has_locked) || self.status().in_transaction;
         let role = if releases { Role::Step } else { Role::Internal };
         Request {
@@ -303,6 +317,52 @@ impl MyWire {
         u64::from(count) + u64::from(has_eof)
     }
 
+    /// Whether the server's packet has a status, given what is expected before it.
+    fn has_status(&self, payload: &[u8], length: usize) -> bool {
+        match self.expect {
+            Expect::Result => payload.first() == Some(&OK),
+            Expect::ColumnsEnd | Expect::Rows => packet::ends_rows(payload, length),
+            _ => false,
+        }
+    }
+
+    fn put_deadlock(&self, to_client: &mut Vec<u8>) {
+        let sequence = self.client_sequence.wrapping_add(1);
+        packet::put_error(to_client, sequence, errno::LOCK_DEADLOCK, "40001", DEADLOCK);
+    }
+
+    /// Says whether nothing is left to throw away.
+    fn drop_command(&mut self, pipes: &mut Pipes) -> bool {
+        while skip(&mut self.dropped_remaining, pipes.from_client) {
+            if !self.is_dropping {
+                return true;
+            }
+            let Some((length, sequence)) = packet::peek(pipes.from_client) else {
+                break;
+            };
+            self.dropped_remaining = HEADER + length;
+            self.client_sequence = sequence;
+            if length < MAX_PAYLOAD {
+                self.is_dropping = false;
+                self.put_deadlock(pipes.to_client);
+            }
+        }
+        false
+    }
+
+    fn note_locks(&mut self, sql: &str) {
+        // Reading the tokens costs more than a search, which rules most statements out.
+        if !sql.to_ascii_uppercase().contains("LOCK") {
+            return;
+        }
+        for pair in SYNTAX.tokens(sql).windows(2) {
+            self.has_locked |= pair[0].is_any(&["GET_LOCK", "LOCK"]);
+            if pair[0].is_any(&["LOCK", "UNLOCK"]) && pair[1].is_any(&["TABLE", "TABLES"]) {
+                self.has_locked_tables = pair[0].is("LOCK");
+            }
+        }
+    }
+
     /// Lets the packet at the front stream to the server.
     fn pass(&mut self, length: usize) {
         assert_eq!(self.client_remaining, 0, "the packet before it has passed");
@@ -313,6 +373,9 @@ impl MyWire {
 
 impl Wire for MyWire {
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next> {
+        if !self.drop_command(pipes) {
+            return Ok(Next::Wait);
+        }
         while stream(
             &mut self.client_remaining,
             pipes.from_client,
@@ -322,6 +385,7 @@ impl Wire for MyWire {
                 break;
             };
             if self.client_continues || self.uploading {
+                self.client_sequence = sequence;
                 self.uploading &= length > 0 || self.client_continues;
                 self.pass(length);
                 continue;
@@ -336,6 +400,7 @@ impl Wire for MyWire {
                 .first()
                 .ok_or_else(|| Error::protocol("an empty command"))?;
             match command {
+                _ if self.commit != Commit::Own => break,
                 command::QUIT => return Ok(Next::Quit),
                 _ if self.status().busy => break,
                 command::QUERY | command::STMT_PREPARE | command::INIT_DB => {
@@ -420,15 +485,12 @@ impl Wire for MyWire {
         let Some(&command) = pipes.from_client.get(HEADER) else {
             return;
         };
+        self.client_sequence = 0;
         self.reply = Some(Reply {
             resets_session: command == command::RESET_CONNECTION,
             ..Reply::default()
         });
-        // Reading the tokens costs more than a search, which rules most statements out.
-        self.has_locked |= request.sql.to_ascii_uppercase().contains("LOCK")
-            && SYNTAX
-                .lex(&request.sql)
-                .any(|token| token.is_any(&["GET_LOCK", "LOCK"]));
+        self.note_locks(&request.sql);
         self.expect = match command {
             command::STMT_PREPARE => Expect::Prepared,
             command::STMT_FETCH => Expect::Rows,
@@ -467,18 +529,60 @@ impl Wire for MyWire {
         }
     }
 
+    fn defer_commit(&mut self, pipes: &mut Pipes, verb: Verb) {
+        self.begin_own_transaction(pipes, verb);
+    }
+
+    fn commit(&mut self, pipes: &mut Pipes) {
+        self.end_own_transaction(pipes.to_server);
+    }
+
+    fn abort_sql(&self, _: Verb) -> &'static str {
+        "ROLLBACK AND NO CHAIN NO RELEASE"
+    }
+
+    fn abort(&mut self, pipes: &mut Pipes, _: Verb, is_at_front: bool) -> SqlError {
+        self.status &= !status::IN_TRANS;
+        self.is_dropping = is_at_front;
+        if !is_at_front {
+            self.put_deadlock(pipes.to_client);
+        }
+        // It is no deadlock to the search: the server chose nothing.
+        SqlError {
+            number: errno::LOCK_DEADLOCK,
+            state: "40001".into(),
+            message: DEADLOCK.into(),
+            ..SqlError::default()
+        }
+    }
+
     fn replies(&mut self, pipes: &mut Pipes) -> Result<Option<Reply>> {
-        let bytes = &pipes.from_server[..];
+        let bytes = &mut *pipes.from_server;
         let mut at = self.server_remaining;
         while let Some((length, _)) = bytes.get(at..).and_then(packet::peek) {
-            let Some(payload) = bytes.get(at + HEADER..at + HEADER + length.min(PEEK_BYTES)) else {
+            let end = at + HEADER + length;
+            let Some(payload) = bytes.get_mut(at + HEADER..at + HEADER + length.min(PEEK_BYTES))
+            else {
                 break;
             };
+            if self.commit.is_awaited() && length <= PEEK_BYTES {
+                self.take_own_answer(payload, pipes.to_client);
+                bytes.drain(at..end);
+                continue;
+            }
             if !std::mem::replace(&mut self.server_continues, length == MAX_PAYLOAD) {
+                if self.commit == Commit::Running && self.has_status(payload, length) {
+                    packet::clear_status(payload, self.no_eof, status::IN_TRANS);
+                }
                 self.received(payload, length)
                     .ok_or_else(|| Error::protocol("a packet is cut short"))?;
             }
-            at += HEADER + length;
+            let is_last = self.commit == Commit::Running && self.expect == Expect::Nothing;
+            if is_last && length <= PEEK_BYTES {
+                self.last_packet = bytes.drain(at..end).collect();
+                break;
+            }
+            at = end;
         }
         self.server_remaining = at;
         stream(
@@ -486,17 +590,22 @@ impl Wire for MyWire {
             pipes.from_server,
             pipes.to_client,
         );
-        let busy = self.status().busy;
-        Ok(self.reply.take_if(|_| !busy))
+        if self.status().busy {
+            return Ok(None);
+        }
+        Ok(self.take_reply(pipes.to_server))
     }
 
     fn status(&self) -> Status {
-        let busy = self.expect != Expect::Nothing || self.server_remaining > 0;
+        let busy =
+            self.expect != Expect::Nothing || self.server_remaining > 0 || self.commit.is_awaited();
         Status {
             busy,
             uploading: self.uploading,
             in_transaction: self.status & status::IN_TRANS != 0,
+            defers_commit: self.commit != Commit::Own,
             at_rest: !busy
+                && self.commit == Commit::Own
                 && self.client_remaining == 0
                 && !self.client_continues
                 && !self.is_tainted,

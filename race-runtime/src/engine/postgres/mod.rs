@@ -12,6 +12,7 @@ mod guards;
 mod inspect;
 mod launch;
 mod login;
+mod meaning;
 mod message;
 mod params;
 mod plan;

@@ -147,6 +147,13 @@ impl Observe for Pg {
         Ok(took_table || locks.iter().any(|lock| lock.kind != "relation"))
     }
 
+    fn has_session_lock(&self, link: &mut Link, id: u64) -> Result<bool> {
+        let rows = prepared(link, "locks", LOCKS, &format!("({id})"))?;
+        Ok(rows
+            .iter()
+            .any(|row| HeldLock::read(row).kind == "advisory"))
+    }
+
     fn hides_footprints(&self, link: &mut Link) -> Result<bool> {
         Ok(effects::read(link)?.hides_footprints)
     }
@@ -156,7 +163,7 @@ impl Observe for Pg {
         link: &mut Link,
         id: u64,
         sql: &str,
-        is_blocked: bool,
+        is_under_way: bool,
     ) -> Result<Option<Touched>> {
         if is_advisory(sql) {
             return Ok(None);
@@ -169,7 +176,7 @@ impl Observe for Pg {
                 "transactionid" => continue,
                 // A statement that is under way has a snapshot at any isolation level. Its end will
                 // tell.
-                "snapshot" | "tuple" if is_blocked => continue,
+                "snapshot" | "tuple" if is_under_way => continue,
                 _ => return Ok(None),
             }
             let table = row::number(lock.relation)?;

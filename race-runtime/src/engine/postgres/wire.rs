@@ -20,8 +20,11 @@
 //! - While `executed`, no request comes up: the released statement has not had its reply.
 //! - Before a step comes up, a Flush asks for any answers that are kept back. A step may be held,
 //!   and the server must not seem to be at work meanwhile.
+//! - While a commit is deferred, nothing of the client's is passed on.
 //! - The client never sees the answer to a Sync that it did not send.
 
+mod abort;
+mod commit;
 mod function_call;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -33,9 +36,10 @@ use super::params;
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
 use crate::engine::wire::{MAX_SQL_BYTES, bytes_of, stream, text_of, too_long};
-use crate::engine::{Next, Pipes, Request, Role, Status, Wire};
-use crate::error::{Error, Result};
+use crate::engine::{Next, Pipes, Request, Role, Status, Verb, Wire};
+use crate::error::{Error, Result, SqlError};
 use crate::timeline::{Params, Reply};
+use commit::Commit;
 
 /// How much of a message is looked at, unless it holds SQL. The rest streams through.
 const PEEK_BYTES: usize = 4096;
@@ -103,6 +107,11 @@ pub(super) struct PgWire {
     /// The last ReadyForQuery's status, unless there has been none.
     transaction: Option<u8>,
     notified: bool,
+    commit: Commit,
+    /// The client has been given an error that the server knows nothing of, and has yet to end its
+    /// batch. `dropped_remaining` is what is left of the message that is being thrown away.
+    is_dropping: bool,
+    dropped_remaining: usize,
 }
 
 fn has_text(tag: u8) -> bool {
@@ -183,6 +192,13 @@ fn oids(fields: &mut Fields) -> Arc<[u32]> {
 impl PgWire {
     fn is_uploading(&self) -> bool {
         self.copy_in == CopyIn::Uploading
+    }
+
+    fn is_in_transaction(&self) -> bool {
+        matches!(
+            self.transaction,
+            Some(transaction::OPEN | transaction::FAILED)
+        )
     }
 
     fn put_ready(&self, to_client: &mut Vec<u8>) {
@@ -451,6 +467,9 @@ impl PgWire {
 
 impl Wire for PgWire {
     fn advance(&mut self, pipes: &mut Pipes) -> Result<Next> {
+        if !self.drop_rest_of_batch(pipes)? {
+            return Ok(Next::Wait);
+        }
         while stream(
             &mut self.client_remaining,
             pipes.from_client,
@@ -475,6 +494,9 @@ impl Wire for PgWire {
                 }
                 break;
             };
+            if self.commit.is_deferred() {
+                break;
+            }
             if tag == frontend::TERMINATE {
                 return Ok(Next::Quit);
             }
@@ -499,7 +521,9 @@ impl Wire for PgWire {
                     return Ok(Next::Request(request));
                 }
             }
-            if tag == frontend::SYNC
+            if tag == frontend::SYNC && self.keeps_sync(pipes.to_server) {
+                discard(pipes.from_client, size.min(pipes.from_client.len()));
+            } else if tag == frontend::SYNC
                 && !self.unsynced
                 && !self.skipping
                 && !self.is_uploading()
@@ -562,6 +586,22 @@ impl Wire for PgWire {
         self.put_ready(pipes.to_client);
     }
 
+    fn defer_commit(&mut self, pipes: &mut Pipes, verb: Verb) {
+        self.want_commit_deferred(pipes, verb);
+    }
+
+    fn commit(&mut self, pipes: &mut Pipes) {
+        self.end_own_transaction(pipes.to_server);
+    }
+
+    fn abort_sql(&self, verb: Verb) -> &'static str {
+        abort::sql(verb)
+    }
+
+    fn abort(&mut self, pipes: &mut Pipes, verb: Verb, is_at_front: bool) -> SqlError {
+        self.put_failure(pipes, verb, is_at_front)
+    }
+
     fn replies(&mut self, pipes: &mut Pipes) -> Result<Option<Reply>> {
         let bytes = &mut *pipes.from_server;
         let mut at = self.server_remaining;
@@ -569,6 +609,10 @@ impl Wire for PgWire {
             let Some(body) = bytes.get(at + HEADER..at + size.min(PEEK_BYTES)) else {
                 break;
             };
+            if size <= PEEK_BYTES && self.takes_own_answer(tag) {
+                bytes.drain(at..at + size);
+                continue;
+            }
             let is_hidden = tag == backend::READY_FOR_QUERY
                 && self.batch == Batch::Releasing
                 && size <= PEEK_BYTES;
@@ -586,8 +630,7 @@ impl Wire for PgWire {
             pipes.to_client,
         );
         if whole && self.executed && !self.syncing && self.unanswered == 0 {
-            self.executed = false;
-            return Ok(Some(std::mem::take(&mut self.reply)));
+            return Ok(self.take_reply(pipes.to_server));
         }
         Ok(None)
     }
@@ -597,12 +640,14 @@ impl Wire for PgWire {
         Status {
             busy,
             uploading: self.is_uploading(),
-            in_transaction: matches!(
-                self.transaction,
-                Some(transaction::OPEN | transaction::FAILED)
-            ),
+            in_transaction: self.is_in_transaction(),
             failing: self.syncing && self.reply.error.is_some(),
-            at_rest: !busy && !self.unsynced && !self.skipping && self.client_remaining == 0,
+            defers_commit: self.commit.is_deferred(),
+            at_rest: !busy
+                && !self.unsynced
+                && !self.skipping
+                && !self.commit.is_deferred()
+                && self.client_remaining == 0,
             notified: self.notified,
         }
     }

@@ -1,0 +1,66 @@
+//! What an explored run is given to follow, and what it gives back.
+
+use std::sync::Arc;
+
+use super::footprints::Classifier;
+use super::policy::Follow;
+use crate::search::{Schedule, Step, Token};
+
+#[derive(Clone)]
+pub(crate) enum Order {
+    Schedule {
+        schedule: Schedule,
+        reduction: Option<Reduction>,
+    },
+    Token {
+        token: Token,
+        /// The statement that the token stops between its rows.
+        stopped_sql: Option<Arc<str>>,
+    },
+}
+
+/// What a run needs to give its steps footprints.
+#[derive(Clone)]
+pub(crate) struct Reduction {
+    pub classify: Classifier,
+    /// Whether the schema reaches tables that locks do not show, once some run has found out.
+    pub are_footprints_hidden: Option<bool>,
+}
+
+/// The steps of a run, and what they say about the search.
+#[derive(Default)]
+pub(crate) struct Trace {
+    pub steps: Vec<Step>,
+    /// The actors affected each other in a way that footprints do not show.
+    pub is_unreducible: bool,
+    pub are_footprints_hidden: Option<bool>,
+    pub holds_starts: bool,
+    pub has_cut_polling: bool,
+    /// A statement or call of no actor went by unscheduled while actors were at work.
+    pub has_strays: bool,
+}
+
+impl Order {
+    /// The one in which nobody is preempted.
+    pub fn usual() -> Self {
+        Self::Schedule {
+            schedule: Schedule::default(),
+            reduction: None,
+        }
+    }
+
+    /// The statement that it stops between its rows.
+    pub fn stopped_sql(&self) -> Option<&str> {
+        match self {
+            Self::Schedule { schedule, .. } => schedule.stopped_sql.as_deref(),
+            Self::Token { stopped_sql, .. } => stopped_sql.as_deref(),
+        }
+    }
+
+    pub(super) fn policy(&self) -> Follow {
+        match self {
+            Self::Schedule { schedule, .. } => Follow::schedule(&schedule.moves, schedule.then),
+            Self::Token { token, .. } => Follow::token(&token.moves),
+        }
+    }
+}

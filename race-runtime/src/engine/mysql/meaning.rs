@@ -1,0 +1,101 @@
+//! What a MySQL statement may do, as far as its text and the schema's names tell.
+
+use super::{My, SYNTAX};
+use crate::engine::Link;
+use crate::engine::meaning::{Meaning, Routines, Understand, Verb};
+use crate::error::Result;
+use crate::sql::{self, Token};
+
+const ROUTINES: &str = "
+    SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
+    UNION SELECT TABLE_NAME FROM information_schema.VIEW_ROUTINE_USAGE
+           WHERE TABLE_SCHEMA = DATABASE()";
+
+const QUERIES: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE", "(", "DO"];
+const WRITES: &[&str] = &["INSERT", "UPDATE", "DELETE", "REPLACE"];
+const DIAGNOSTICS: &[&str] = &[
+    "row_count(",
+    "found_rows(",
+    "@@warning_count",
+    "@@error_count",
+    "@@session.warning_count",
+    "@@session.error_count",
+];
+
+/// A plain query must not count as a write: in a SERIALIZABLE transaction it would take locks.
+fn verb(statement: &[Token], calls_routine: bool) -> Verb {
+    let first = &statement[0];
+    if first.is_any(QUERIES) {
+        // UPDATE and DELETE are reserved words.
+        let locks = |at: usize| {
+            statement[at].is_any(&["UPDATE", "DELETE"])
+                || sql::reads(statement, at, &["FOR", "SHARE"])
+                || sql::reads(statement, at, &["SHARE", "MODE"])
+        };
+        if calls_routine || (0..statement.len()).any(locks) {
+            Verb::Write
+        } else {
+            Verb::Read
+        }
+    } else if first.is_any(WRITES) {
+        Verb::Write
+    } else if first.is("CALL") {
+        Verb::Call
+    } else if first.is("COMMIT") {
+        Verb::Commit
+    } else {
+        Verb::Other
+    }
+}
+
+fn shows_diagnostics(statement: &[Token]) -> bool {
+    let is_topic = |token: &Token| token.is_any(&["WARNINGS", "ERRORS", "DIAGNOSTICS"]);
+    statement[0].is_any(&["SHOW", "GET"]) && statement.iter().any(is_topic)
+}
+
+impl Understand for My {
+    fn routines(&self, link: &mut Link) -> Result<Routines> {
+        Routines::read(link, ROUTINES)
+    }
+
+    fn meaning(&self, sql: &str, routines: &Routines) -> Meaning {
+        let tokens = SYNTAX.tokens(sql);
+        let calls_routine = routines.are_named_in(&tokens);
+        let statements = sql::statements(&tokens);
+        let lower = sql.to_ascii_lowercase();
+        Meaning {
+            verb: match statements[..] {
+                [only] => verb(only, calls_routine),
+                // Each commits by itself.
+                _ => Verb::Other,
+            },
+            calls_routine,
+            may_lock_session: calls_routine || lower.contains("get_lock"),
+            reads_diagnostics: DIAGNOSTICS.iter().any(|name| lower.contains(name))
+                || statements.into_iter().any(shows_diagnostics),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_runs_the_same_in_a_transaction_is_a_write() {
+        let cases = [
+            ("SELECT share, INSERT(a, 1, 1, 'x') FROM t", Verb::Read),
+            ("select * from t lock in share mode", Verb::Write),
+            ("WITH c AS (SELECT 1) DELETE FROM t", Verb::Write),
+            ("REPLACE INTO t VALUES (1);", Verb::Write),
+            ("DELETE FROM t; DELETE FROM u", Verb::Other),
+            ("CREATE TABLE t (n int)", Verb::Other),
+            ("CALL p()", Verb::Call),
+            ("commit", Verb::Commit),
+            ("", Verb::Other),
+        ];
+        for (sql, verb) in cases {
+            assert_eq!(My.meaning(sql, &Routines::default()).verb, verb, "{sql}");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What a PostgreSQL statement may do, as far as its text and the schema's names tell.
+
+use super::{Pg, SYNTAX};
+use crate::engine::Link;
+use crate::engine::meaning::{Meaning, Routines, Understand, Verb};
+use crate::error::Result;
+use crate::sql::{self, Kind, Token};
+
+/// A STABLE function cannot write, but it can call one that does.
+const ROUTINES: &str = "
+    WITH RECURSIVE
+    own AS (SELECT p.oid, proname, provolatile, prosrc FROM pg_proc p
+              JOIN pg_language l ON l.oid = prolang
+             WHERE p.oid >= 16384 AND lanname NOT IN ('c', 'internal')),
+    writer AS (SELECT oid, proname FROM own WHERE provolatile = 'v' OR prosrc ~* 'advisory'
+               UNION SELECT own.oid, own.proname FROM own
+                       JOIN writer ON strpos(lower(own.prosrc), lower(writer.proname)) > 0),
+    locker (oid) AS (
+               SELECT ev_class FROM pg_rewrite r WHERE r.oid >= 16384
+                  AND (strpos(ev_action::text, ':hasForUpdate true') > 0
+                       OR EXISTS (SELECT FROM pg_depend JOIN writer ON writer.oid = refobjid
+                                   WHERE objid = r.oid))
+               UNION SELECT ev_class FROM locker JOIN pg_depend ON refobjid = locker.oid
+                       JOIN pg_rewrite r ON r.oid = objid)
+    SELECT proname FROM writer UNION SELECT relname FROM pg_class JOIN locker USING (oid)";
+
+const QUERIES: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE", "("];
+const WRITES: &[&str] = &["INSERT", "UPDATE", "DELETE", "MERGE"];
+/// With these, a query locks rows or makes a table.
+const CLAUSES: &[&str] = &["SHARE", "INTO"];
+/// With these, a command cannot run inside a transaction, or may end the one that it is in.
+const OWN_TRANSACTIONS: &[&str] = &[
+    "CONCURRENTLY",
+    "DATABASE",
+    "TABLESPACE",
+    "SUBSCRIPTION",
+    "SYSTEM",
+];
+const ENDS_TRANSACTION: &[&str] = &["commit", "rollback", "call"];
+
+fn is_locking_function(token: &Token) -> bool {
+    let name = token.text.to_ascii_lowercase();
+    token.kind == Kind::Word && (name.contains("_advisory_xact_") || name.starts_with("lo_"))
+}
+
+fn verb(statement: &[Token], calls_routine: bool) -> Verb {
+    let has_any = |words: &[&str]| statement.iter().any(|token| token.is_any(words));
+    let first = &statement[0];
+    if first.is_any(QUERIES) {
+        let locks = has_any(WRITES) || has_any(CLAUSES);
+        if locks || calls_routine || statement.iter().any(is_locking_function) {
+            Verb::Write
+        } else {
+            Verb::Read
+        }
+    } else if first.is_any(WRITES) || first.is_any(&["TRUNCATE", "EXECUTE"]) {
+        Verb::Write
+    } else if first.is_any(&["CREATE", "ALTER", "DROP", "REFRESH"]) {
+        if has_any(OWN_TRANSACTIONS) {
+            Verb::Other
+        } else {
+            Verb::Write
+        }
+    } else if first.is("DO") {
+        let may_commit = |token: &Token| {
+            let text = token.text.to_ascii_lowercase();
+            ENDS_TRANSACTION.iter().any(|word| text.contains(word))
+        };
+        if statement.iter().any(may_commit) {
+            Verb::Call
+        } else {
+            Verb::Write
+        }
+    } else if first.is("CALL") {
+        Verb::Call
+    } else if first.is_any(&["COMMIT", "END"]) && !has_any(&["PREPARED"]) {
+        Verb::Commit
+    } else {
+        Verb::Other
+    }
+}
+
+impl Understand for Pg {
+    fn routines(&self, link: &mut Link) -> Result<Routines> {
+        Routines::read(link, ROUTINES)
+    }
+
+    fn meaning(&self, sql: &str, routines: &Routines) -> Meaning {
+        let tokens = SYNTAX.tokens(sql);
+        let calls_routine = routines.are_named_in(&tokens);
+        let statements = sql::statements(&tokens).into_iter();
+        // The statements of one query share a transaction, unless one of them says otherwise.
+        let together = |a, b| match (a, b) {
+            (Verb::Read, Verb::Read) => Verb::Read,
+            (Verb::Read | Verb::Write, Verb::Read | Verb::Write) => Verb::Write,
+            _ => Verb::Other,
+        };
+        let verbs = statements.map(|statement| verb(statement, calls_routine));
+        Meaning {
+            verb: verbs.reduce(together).unwrap_or_default(),
+            calls_routine,
+            may_lock_session: calls_routine || sql.to_ascii_lowercase().contains("_advisory_lock"),
+            reads_diagnostics: false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_runs_the_same_in_a_transaction_is_a_write() {
+        let cases = [
+            ("SELECT 'update' FROM t", Verb::Read),
+            ("select * from t for key share", Verb::Write),
+            ("WITH d AS (DELETE FROM t RETURNING 1) TABLE d", Verb::Write),
+            ("SELECT pg_try_advisory_xact_lock(1)", Verb::Write),
+            ("SELECT 1; UPDATE t SET n = 1", Verb::Write),
+            ("BEGIN; UPDATE t SET n = 1", Verb::Other),
+            ("CREATE TABLE IF NOT EXISTS t ()", Verb::Write),
+            ("CREATE INDEX CONCURRENTLY ON t (n)", Verb::Other),
+            ("VACUUM", Verb::Other),
+            ("DO $$ BEGIN DELETE FROM t; END $$", Verb::Write),
+            ("DO $$ BEGIN COMMIT; END $$", Verb::Call),
+            ("end", Verb::Commit),
+            ("", Verb::Other),
+        ];
+        for (sql, verb) in cases {
+            assert_eq!(Pg.meaning(sql, &Routines::default()).verb, verb, "{sql}");
+        }
+    }
+}
