@@ -375,6 +375,12 @@ impl Connections {
         self.all().filter(move |conn| conn.owner.actor == actor)
     }
 
+    /// Those of the pool of `home`.
+    pub fn of_pool(&self, home: ActorId) -> impl Iterator<Item = &Connection> {
+        self.all()
+            .filter(move |conn| conn.home == home && conn.origin == Origin::Pool)
+    }
+
     pub fn with_server_id(&self, id: u64) -> Option<(ConnId, &Connection)> {
         self.iter().find(|(_, conn)| conn.server_id == Some(id))
     }

@@ -143,10 +143,7 @@ impl Run {
 
     fn exhausted_pool(&self, pool: ActorId) -> Standing {
         let size = self.config.pool_size;
-        let own = self
-            .connections
-            .all()
-            .filter(|conn| conn.home() == pool && conn.origin() == Origin::Pool);
+        let own = self.connections.of_pool(pool);
         let mut takers: Vec<_> = own.map(|conn| conn.owner().actor).collect();
         takers.sort_unstable();
         takers.dedup();

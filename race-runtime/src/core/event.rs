@@ -247,6 +247,8 @@ pub(crate) struct Rest {
     pub is_restless: bool,
     /// The actors, the body included, all of whose pool's connections are out.
     pub exhausted_pools: Vec<ActorId>,
+    /// If there are any: the tasks that wait for nothing but a connection of some pool.
+    pub pool_waiters: Vec<TaskId>,
     /// Given once [`Next::LookOutside`] has asked for it.
     pub outside: Option<Outside>,
     /// Given once [`Next::PeekAtTimers`] has asked for it.
@@ -350,6 +352,8 @@ pub(crate) enum Problem {
     /// The task died of an SQL error, and nobody took its result.
     UnawaitedError(TaskId),
     Leak(Leak),
+    /// These tasks have all of a pool's connections, and each waits for another.
+    PoolDeadlock(Vec<TaskId>),
     TooManySteps,
 }
 

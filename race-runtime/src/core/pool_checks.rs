@@ -1,13 +1,14 @@
-//! Finding a connection that has gone back to its pool with a transaction or a session lock.
+//! Finding a pool's misuse: a connection that has gone back with a transaction or a session lock,
+//! and tasks that have all its connections and wait for another.
 //!
-//! Whoever takes it next inherits both. A pool tells of a return only while some connection of it
+//! A pool tells of a return only while some connection of it
 //! may be in that state, and does so after the driver's own clean-up.
 
 use std::sync::Arc;
 
-use super::connections::{Origin, Owner, Usage};
-use super::{ActorKind, Next, Problem, Question, Run};
-use crate::ids::{ActorId, ConnId};
+use super::connections::{Connection, Owner, Usage};
+use super::{ActorKind, Next, Problem, Question, Rest, Run};
+use crate::ids::{ActorId, ConnId, TaskId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Left {
@@ -39,10 +40,7 @@ impl Run {
 
     /// Whether the pool of `home` must say when a connection is back.
     pub fn watches_pool(&self, home: ActorId) -> bool {
-        let mut own = self
-            .connections
-            .all()
-            .filter(|conn| conn.home() == home && conn.origin() == Origin::Pool);
+        let mut own = self.connections.of_pool(home);
         self.checks_pools() && own.any(|conn| conn.is_in_use() || conn.possible_lock().is_some())
     }
 
@@ -89,6 +87,45 @@ impl Run {
         suspects.retain(|(id, _)| self.connections.get(*id).is_some());
         let server_id = self.connections.get(suspects.last()?.0)?.server_id()?;
         Some(Next::Ask(Question::HasSessionLock { server_id }))
+    }
+
+    pub(super) fn find_pool_deadlock(&self, rest: &Rest) -> Option<Next> {
+        let is_full =
+            |home| self.connections.of_pool(home).count() >= self.config.pool_size as usize;
+        if !self.checks_pools() || !self.connections.all().any(|conn| is_full(conn.home())) {
+            return None;
+        }
+        if rest.outside.is_none() {
+            return Some(Next::LookOutside);
+        }
+        let is_shared = |pool: ActorId| pool == ActorId::BODY || self.actors.get(pool).is_lent();
+        for &pool in &rest.exhausted_pools {
+            // Its holders may be waiting for one of the other pools.
+            let mut others = rest.exhausted_pools.iter().filter(|other| **other != pool);
+            if others.any(|other| is_shared(*other)) {
+                continue;
+            }
+            let own = self.connections.of_pool(pool);
+            let holders: Option<Vec<_>> = own.map(|conn| self.waiting_holder(conn, rest)).collect();
+            if let Some(holders) = holders.filter(|_| is_full(pool)) {
+                return Some(Next::Fail(Problem::PoolDeadlock(holders)));
+            }
+        }
+        None
+    }
+
+    /// The task that has the connection, if it is certain that this one waits for another.
+    fn waiting_holder(&self, conn: &Connection, rest: &Rest) -> Option<TaskId> {
+        let owner = conn.owner();
+        let actor = self.actors.get(owner.actor);
+        let mut runtimes = rest.runtimes.iter().filter(|own| own.actor == owner.actor);
+        // A helper may have been given the connection, and a URL may have a pool of its own.
+        if conn.is_awaited() || actor.is_lent() || runtimes.any(|own| own.helpers > 0) {
+            return None;
+        }
+        let only = actor.tasks().first().filter(|_| actor.tasks().len() == 1);
+        let task = owner.task.or(only.copied())?;
+        rest.pool_waiters.contains(&task).then_some(task)
     }
 
     pub(super) fn on_session_lock(&mut self, has_one: bool) {

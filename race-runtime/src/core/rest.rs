@@ -131,6 +131,7 @@ impl Run {
             .or_else(|| self.check_conditions())
             .or_else(|| self.tell_observers(rest))
             .or_else(|| self.release_step(rest))
+            .or_else(|| self.find_pool_deadlock(rest))
             .or_else(|| self.cancel_stub_callers())
             .or_else(|| self.fire_timeout(rest))
             .or_else(|| self.release_last_resort(rest))

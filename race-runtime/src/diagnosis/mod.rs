@@ -36,6 +36,7 @@ pub(crate) fn of_problem(run: &Run, problem: &Problem) -> Fault {
             )
         }
         Problem::Leak(ref leak) => pool::of_leak(run, leak),
+        Problem::PoolDeadlock(ref holders) => pool::of_deadlock(run, holders),
         Problem::TooManySteps => Fault::misuse(
             format!("one run of the exploration took more than {MAX_STEPS} steps"),
             "Give the actors less to do, or use `stress`.",

@@ -2,7 +2,20 @@
 
 use super::name_of;
 use crate::core::{Leak, Left, Run, Who};
+use crate::ids::TaskId;
 use crate::report::{Fault, shorten};
+
+pub(super) fn of_deadlock(run: &Run, holders: &[TaskId]) -> Fault {
+    let name = name_of(run, &Who::Task(holders[0]));
+    Fault::expectation(format!(
+        "the test is stuck: {name} waits for a second connection of a pool whose connections are \
+         all held by tasks that do the same"
+    ))
+    .advise(
+        "With enough requests at once, a pool of any size ends like this. Use the transaction or \
+         the connection that the task already has.",
+    )
+}
 
 pub(super) fn of_leak(run: &Run, leak: &Leak) -> Fault {
     let name = name_of(run, &Who::Actor(leak.actor));

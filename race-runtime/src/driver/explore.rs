@@ -13,7 +13,7 @@ use crate::core::{Doubt, Order, Reduction, Scheduling};
 use crate::engine::Dialect;
 use crate::report::{Fault, count};
 use crate::search::{
-    Course, Manner, Schedule, Search, Stage, Step, Token, Trust, Windows, Write, free_orders,
+    Course, Manner, Move, Schedule, Search, Stage, Step, Token, Trust, Windows, Write, free_orders,
     preemptions,
 };
 
@@ -59,6 +59,7 @@ impl Attempt {
         self.search = Search::new(trust.clone(), explore.faults);
         self.trust = trust;
         self.windows = Windows::default();
+        self.coverage.doubts.remove(&Doubt::Unrepeatable);
         // Only the run that has shown this counts, whenever it came.
         self.coverage.runs = 1;
     }
@@ -98,6 +99,18 @@ fn is_extra_stop(manner: Manner) -> bool {
     matches!(manner, Manner::HoldAnswer | Manner::StopAfterRow(_))
 }
 
+/// Why a window did not get to its point, if it did not.
+fn why_missed(planned: &[Move], steps: &[Step]) -> Option<Doubt> {
+    let made = steps.iter().filter(|step| !step.is_forced).map(Step::made);
+    if made.take(planned.len()).eq(planned.iter().copied()) {
+        None
+    } else if steps.iter().any(|step| step.server_chose) {
+        Some(Doubt::ServerChoice)
+    } else {
+        Some(Doubt::Unrepeatable)
+    }
+}
+
 impl Driver<'_> {
     pub(super) fn explore(&mut self, explore: &Explore) -> Verdict {
         let name = self.runner.plan.name;
@@ -120,6 +133,7 @@ impl Driver<'_> {
             }
             progress.show(runs + 1, depth);
             let stops_rows = schedule.stopped_sql.is_some();
+            let planned = schedule.moves.clone();
             let scheduling = self.scheduling(schedule, &attempt);
             match self.try_run(&scheduling) {
                 Err(found) => return Err(found_in(found, name, runs + 1)),
@@ -129,9 +143,12 @@ impl Driver<'_> {
                 }
                 Ok(Ran::ToEnd) => attempt.coverage.runs += 1,
             }
-            let mut steps = self.tally.last.trace.steps.iter();
-            if stops_rows && !steps.any(|step| step.stage == Stage::Rows) {
+            let steps = &self.tally.last.trace.steps;
+            if stops_rows && !steps.iter().any(|step| step.stage == Stage::Rows) {
                 attempt.windows.skip_later_rows();
+            }
+            if source == Source::Windows {
+                attempt.coverage.doubts.extend(why_missed(&planned, steps));
             }
             if let Err(fault) = self.learn(&mut attempt, explore, source, depth) {
                 return Err(self.about_last_run(fault));
@@ -206,7 +223,10 @@ impl Driver<'_> {
                 doubts.insert(Doubt::ServerChoice);
             }
             // A doubt that is already known may be why.
-            Ok(Course::LeftByProgram) if depth <= explore.preemptions && doubts.is_empty() => {
+            Ok(Course::LeftByProgram)
+                if depth <= explore.preemptions
+                    && doubts.iter().all(|doubt| *doubt == Doubt::Unrepeatable) =>
+            {
                 return Err(coverage::unrepeatable());
             }
             Ok(Course::LeftByProgram) => {

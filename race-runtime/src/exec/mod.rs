@@ -12,6 +12,7 @@ mod lock_poller;
 mod outside;
 mod panics;
 mod parking;
+mod pool_waits;
 mod real_time;
 mod rest;
 mod runtime;

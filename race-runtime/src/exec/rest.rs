@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::outside::{self, Sockets};
-use super::{Executor, Then};
+use super::{Executor, Then, pool_waits};
 use crate::core::{Answer, Event, Next, Outside, Question, RealTimers, Rest};
 use crate::diagnosis;
 use crate::error::Result;
@@ -66,6 +66,7 @@ impl Executor<'_> {
             runtimes: self.runtimes.states(),
             is_restless,
             exhausted_pools: Vec::new(),
+            pool_waiters: Vec::new(),
             outside: None,
             real_timers: None,
         };
@@ -121,6 +122,9 @@ impl Executor<'_> {
                 Next::LookOutside => {
                     drop(run);
                     rest.exhausted_pools = self.hub.pools.exhausted();
+                    if let Some(pool) = rest.exhausted_pools.first() {
+                        rest.pool_waiters = pool_waits::waiters(self.hub, &self.runtimes, *pool);
+                    }
                     rest.outside = self.look_outside(now);
                     if rest.outside.is_some() && !self.has_moved(&rest) {
                         continue;

@@ -150,11 +150,14 @@ impl<'a> Task<'a> {
         self.copies.as_ref().map_or(0, |copies| copies.count())
     }
 
+    /// Where each of those was left.
+    pub fn origins(&self) -> Vec<Origin> {
+        let copies = self.copies.as_ref();
+        copies.map_or(Vec::new(), |copies| copies.origins())
+    }
+
     pub fn state(&self) -> TaskState {
-        let mut origins = self
-            .copies
-            .as_ref()
-            .map_or(Vec::new(), |copies| copies.origins());
+        let mut origins = self.origins();
         origins.sort_unstable_by_key(|origin| Reverse(origin.depth));
         let hash = |origin: &Origin| fingerprint((self.code, origin));
         TaskState {

@@ -13,11 +13,22 @@ use crate::sys::waker::{Copies, Origin};
 /// `None` if they cannot be told from a channel's. Timers are then found by firing them.
 static TIMER_CALLERS: OnceLock<Option<Vec<usize>>> = OnceLock::new();
 
-fn origin_of(wait: impl Future) -> Option<Origin> {
+/// Where a future leaves copies of its waker when it is first polled.
+pub(super) fn origins_of(wait: impl Future) -> Vec<Origin> {
     let (copies, waker) = Copies::start(Waker::noop().clone(), Waker::noop().clone(), true);
     let mut wait = pin!(wait);
     let _ = wait.as_mut().poll(&mut Context::from_waker(&waker));
-    copies.origins().pop()
+    copies.origins()
+}
+
+fn origin_of(wait: impl Future) -> Option<Origin> {
+    origins_of(wait).pop()
+}
+
+pub(super) fn common_callers(a: &Origin, b: &Origin) -> Vec<usize> {
+    let pairs = a.callers.into_iter().zip(b.callers);
+    let common = pairs.take_while(|(a, b)| a == b);
+    common.map(|(caller, _)| caller).collect()
 }
 
 fn find_callers() -> Option<Vec<usize>> {
@@ -26,11 +37,7 @@ fn find_callers() -> Option<Vec<usize>> {
     let of_timeout = origin_of(tokio::time::timeout(LONG, std::future::pending::<()>()))?;
     let (_sender, mut receiver) = tokio::sync::mpsc::unbounded_channel::<()>();
     let of_channel = origin_of(receiver.recv())?;
-    let pairs = of_sleep.callers.into_iter().zip(of_timeout.callers);
-    let common: Vec<_> = pairs
-        .take_while(|(a, b)| a == b)
-        .map(|(caller, _)| caller)
-        .collect();
+    let common = common_callers(&of_sleep, &of_timeout);
     (!of_channel.callers.starts_with(&common)).then_some(common)
 }
 

@@ -2,7 +2,7 @@
 //!
 //! In a file of `races/`, a step is plain SQL; `x := SQL` keeps the first value, which `{x}`
 //! inserts later; and `require SQL` rolls back and stops unless the first value is true.
-//! `schedules` is the number of orders.
+//! `runs` is the number of orders, and of the windows that stop at an answer or a row.
 
 use race_runtime::{Explore, Test};
 use sqlx::Row;
@@ -118,7 +118,7 @@ pub fn check(file: &str) {
     }
     assert_eq!(
         whole.runs() as i64,
-        case["fixed"]["schedules"].as_integer().unwrap()
+        case["fixed"]["runs"].as_integer().unwrap()
     );
     assert!(reduced.runs() <= whole.runs() + 3, "{reduced}");
 }

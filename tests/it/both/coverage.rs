@@ -54,13 +54,7 @@ fn code_that_never_does_the_same_twice_fails_it() {
     let runs = Cell::new(0);
     let verdict = bank().explore(Explore::default()).try_run(async |race| {
         runs.set(runs.get() + 1);
-        let [a, b] = ["a", "b"].map(|name| {
-            script(
-                &race,
-                name,
-                &vec![ADD_1; 12_usize.saturating_sub(runs.get()).max(1)],
-            )
-        });
+        let [a, b] = ["a", "b"].map(|name| script(&race, name, &vec![ADD_1; 2 + runs.get() % 7]));
         a.await.and(b.await)
     });
     fails_saying(
@@ -137,7 +131,7 @@ fn a_task_that_yields_a_thousand_times_is_none() {
         });
         tokio::join!(busy, script(&race, "payer", &[ADD_1])).1
     });
-    assert_eq!(summary.unwrap().runs(), 2);
+    assert_eq!(summary.unwrap().runs(), 6);
 }
 
 #[test]

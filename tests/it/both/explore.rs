@@ -20,14 +20,15 @@ pub const LOCKED: &[&str] = &["BEGIN", LOCK_1, ADD_1, "COMMIT"];
 #[test]
 fn two_locked_actors_have_24_orders() {
     let summary = explore_all(bank(), false, 2, LOCKED);
-    assert_eq!((summary.runs(), summary.is_exhaustive()), (24, true));
+    // Each of the 8 statements also has its answer held once.
+    assert_eq!((summary.runs(), summary.is_exhaustive()), (24 + 8, true));
     assert_report!("coverage", summary.to_string());
 }
 
 #[test]
 fn a_plain_begin_conflicts_with_nothing() {
     let summary = explore_all(bank(), true, 2, LOCKED);
-    assert!(summary.runs() <= 8 && summary.is_exhaustive(), "{summary}");
+    assert!(summary.runs() <= 16 && summary.is_exhaustive(), "{summary}");
 }
 
 #[test]
@@ -41,7 +42,7 @@ fn a_check_before_a_dropped_transactions_rollback_costs_no_reduction() {
             });
         summary.unwrap().runs()
     };
-    assert!(runs(true) * 2 < runs(false));
+    assert!(runs(true) + 10 < runs(false));
 }
 
 async fn never_overdrawn(race: Race<Db>, read: &'static str) {
@@ -74,7 +75,7 @@ fn finds_a_lost_update_and_replays_it() {
         &["is not a replay token"],
     );
     fails_saying(
-        bank().replay("r2-0").try_run(async |_| ()),
+        bank().replay("r3-0").try_run(async |_| ()),
         &["another version"],
     );
 }
@@ -131,7 +132,7 @@ fn tasks_that_the_body_leaves_running_are_still_explored() {
         });
         script(&race, "writer", &[ADD_1]);
     });
-    fails_saying(verdict, &["`reader` panicked", "RACE_REPLAY=r1-"]);
+    fails_saying(verdict, &["`reader` panicked", "RACE_REPLAY=r2-"]);
 }
 
 #[test]

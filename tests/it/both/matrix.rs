@@ -174,6 +174,8 @@ fn explore(cell: Cell) -> Result<String, String> {
         let mut rival = cell;
         if cell.between == Between::LookUps {
             shared.late.notified().await;
+        }
+        if matches!(cell.between, Between::LookUps | Between::BoundedRetry) {
             rival.between = Between::Nothing;
         }
         tokio::join!(first, request(&race, "second", rival, &shared));
@@ -200,13 +202,13 @@ fn check(way: Way, between: Between) {
     assert!(found.contains("an update was lost"), "{found}");
     assert_eq!(explore(buggy), Err(found));
 
-    // Every way to merge the two requests' statements, and one run where reduction is given up.
+    // The orders, the windows at answers, and one run where reduction is given up.
     let runs = match between {
-        Between::Mutex => 14 + 1,
-        Between::NestedSpawn => 20 + 1,
-        Between::BoundedRetry => 70,
-        Between::LookUps => 10 + 1,
-        _ => 6,
+        Between::Mutex => 36 + 6 + 1,
+        Between::NestedSpawn => 50 + 6 + 1,
+        Between::BoundedRetry => 40 + 6,
+        Between::LookUps => 28 + 5 + 1,
+        _ => 14 + 4,
     };
     let passed = explore(Cell {
         code: Code::Fixed,

@@ -2,10 +2,12 @@
 
 mod clients;
 mod clock;
+pub mod commits;
 pub mod corpus;
 mod coverage;
 mod ending;
 pub mod explore;
+mod faults;
 mod files;
 pub mod guards;
 pub mod layouts;
@@ -13,12 +15,14 @@ pub mod leaks;
 mod matrix;
 mod observer;
 mod pauses;
+mod pools;
 mod real_code;
 mod signals;
 mod spawns;
 pub mod stuck;
 mod time;
 mod waits;
+pub mod windows;
 
 use std::time::Duration;
 

@@ -268,3 +268,45 @@ async fn a_thread_that_outlives_a_crash_cannot_connect_again(race: Race<Db>, sta
     let refusal = reported.await.unwrap().unwrap_err().to_string();
     assert!(refusal.contains("this actor has crashed"), "{refusal}");
 }
+
+/// `idle` has sent a statement through the same URL, but it is `payer` that waits.
+#[test]
+fn a_statement_through_a_url_is_only_its_own_tasks() {
+    let observe = |looks_at_payer: bool, shares_client: bool| {
+        bank().try_run(async |race| {
+            let holder = race.hold("holder", LOCK_1).await;
+            let server = race.actor("server");
+            let url = server.url();
+            let (share, shared) = tokio::sync::oneshot::channel();
+            let gate = race.gate("end");
+            let own_url = url.clone();
+            let idle = server.spawn(async move |_| {
+                let client = other_driver(&own_url).await;
+                client(READ_1.into()).await;
+                let _ = share.send(client.clone());
+                gate.wait().await;
+            });
+            let payer = server.spawn(async move |_| {
+                let mut client = shared.await.unwrap();
+                if !shares_client {
+                    client = other_driver(&url).await;
+                }
+                client(ADD_1.into()).await
+            });
+            let observer = race.observer();
+            let task = if looks_at_payer {
+                observer.blocked(&payer)
+            } else {
+                observer.blocked(&idle)
+            };
+            task.by(&holder).await;
+        })
+    };
+    observe(true, false).unwrap();
+    for shares_client in [false, true] {
+        fails_saying(
+            observe(false, shares_client),
+            &["without waiting for `holder`"],
+        );
+    }
+}

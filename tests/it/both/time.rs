@@ -35,7 +35,7 @@ fn a_back_off_costs_no_real_time_and_the_actor_sees_it_pass() {
             assert!(waited >= Duration::from_secs(120));
             paid
         });
-    assert_eq!(summary.unwrap().runs(), 5);
+    assert_eq!(summary.unwrap().runs(), 20);
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn neither_a_held_statement_nor_a_rivals_sleep_fires_a_timeout() {
             });
             tokio::join!(hasty, slow).0.map(drop)
         });
-        assert_eq!(summary.unwrap().runs(), 3);
+        assert_eq!(summary.unwrap().runs(), 8);
     }
 }
 
@@ -133,7 +133,7 @@ fn a_timeout_around_a_server_that_never_answers_fires_in_real_time() {
         });
         tokio::join!(caller, script(&race, "payer", &[ADD_1])).1
     });
-    assert_eq!(summary.unwrap().runs(), 2);
+    assert_eq!(summary.unwrap().runs(), 6);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn a_wait_for_a_thread_that_the_run_cannot_see_is_learnt() {
         });
         tokio::join!(a, b);
     });
-    assert_eq!(summary.unwrap().runs(), 6);
+    assert_eq!(summary.unwrap().runs(), 18);
     drop(requests);
     service.join().unwrap();
 }
@@ -168,7 +168,7 @@ fn a_retry_that_gives_up_is_explored() {
     let gave_up = Cell::new(0);
     all_orders().run(async |race| {
         let waiter = race.spawn("waiter", async |db| {
-            for _ in 0..15 {
+            for _ in 0..13 {
                 if number(&db, READ_1).await == 101 {
                     return true;
                 }
@@ -187,9 +187,10 @@ fn a_retry_that_gives_up_is_explored() {
 fn look_ups_that_find_nothing_are_all_steps() {
     let summary = all_orders().try_run(async |race| {
         let look_ups = script(&race, "reader", &["SELECT n FROM log WHERE n = 1"; 30]);
-        tokio::try_join!(look_ups, script(&race, "payer", &[ADD_1])).map(drop)
+        tokio::try_join!(look_ups, script(&race, "auditor", &[READ_1])).map(drop)
     });
-    assert_eq!(summary.unwrap().runs(), 31);
+    // 31 orders, and a window at each answer.
+    assert_eq!(summary.unwrap().runs(), 31 + 31);
 }
 
 #[test]
@@ -203,7 +204,7 @@ fn a_polling_loop_is_cut_short_and_that_is_no_doubt() {
         tokio::join!(poller, script(&race, "payer", &[ADD_2, ADD_1])).1
     });
     let summary = summary.unwrap();
-    assert!(summary.is_exhaustive() && summary.runs() < 10, "{summary}");
+    assert!(summary.is_exhaustive() && summary.runs() < 20, "{summary}");
     assert!(
         summary.to_string().contains("A polling loop was cut short"),
         "{summary}"
@@ -223,7 +224,7 @@ fn a_loop_that_polls_until_a_real_time_is_cut_short_too() {
         });
         tokio::join!(poller, script(&race, "payer", &[ADD_2])).1
     });
-    assert_eq!(summary.unwrap().runs(), 3);
+    assert_eq!(summary.unwrap().runs(), 6);
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn hides_no_order(wait: impl AsyncFn() + Clone + 'static) {
     });
     assert_eq!(
         (summary.unwrap().runs(), seen.take()),
-        (3, [100, 101, 102].into())
+        (8, [100, 101, 102].into())
     );
 }
 
@@ -198,7 +198,7 @@ fn a_mock_that_the_body_has_spawned() {
             .1
             .unwrap();
     });
-    assert_eq!(summary.runs(), 6);
+    assert_eq!(summary.runs(), 32);
 }
 
 #[test]

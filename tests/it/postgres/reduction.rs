@@ -19,20 +19,22 @@ const UNLOCKED: &[&str] = &[
 
 #[test]
 fn three_locked_actors_have_2070_orders() {
-    assert_eq!(explore_all(bank(), false, 3, LOCKED).runs(), 2070);
+    assert_eq!(explore_all(bank(), false, 3, LOCKED).runs(), 2070 + 24);
 }
 
 #[test]
 fn reduction_reaches_its_targets() {
     let reads = ["TABLE x", "TABLE y", "TABLE z"];
     let reading = [&LOCKED[..1], &reads, &reads, &LOCKED[1..]].concat();
-    for (statements, actors, most) in [
+    for (statements, actors, orders) in [
         (LOCKED, 3, 100),
         (UNLOCKED, 2, 8),
         (UNLOCKED, 3, 130),
         (&reading, 2, 10),
         (&reading, 3, 100),
     ] {
+        let windows = 2 * statements.len() * actors * (actors - 1);
+        let most = orders + windows as u64;
         let test = bank().schema("CREATE TABLE x (); CREATE TABLE y (); CREATE TABLE z ()");
         let runs = explore_all(test, true, actors, statements).runs();
         assert!(
@@ -135,6 +137,8 @@ fn outcomes(extra: &str, programs: &[Vec<String>], reduce: bool) -> (BTreeSet<St
     let summary = bank()
         .schema(SCHEMA)
         .schema(extra)
+        // A pool of one may keep its session locks.
+        .pool_size(1)
         .explore(Explore::all().reduce(reduce))
         .try_run(async |race: Race| {
             let tasks = programs.iter().cloned().enumerate().map(|(n, program)| {

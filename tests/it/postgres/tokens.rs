@@ -9,7 +9,7 @@ use race_runtime::prelude::*;
 use sqlx::PgPool;
 use tokio::sync::Mutex;
 
-const STORED: [(&str, &str); 7] = [
+const STORED: [(&str, &str); 12] = [
     ("plain", "r1-07bb30563056-a1c2b2a1"),
     ("transaction", "r1-07bb3abc3abc-a2c4b4a2"),
     ("mutex", "r1-07bb0ee10ee1-a2c3b3a1-s"),
@@ -17,6 +17,11 @@ const STORED: [(&str, &str); 7] = [
     ("sleep", "r1-07bb30563056-a1c2b2a1"),
     ("stub", "r1-07bb48894889-a1c3b3a2"),
     ("spawn", "r1-07bb30563056-a1c2b2a1"),
+    ("url plain", "r1-07bb30563056-a1c2b2a1"),
+    ("url transaction", "r1-07bb3abc3abc-a2c4b4a2"),
+    ("url sleep", "r1-07bb30563056-a1c2b2a1"),
+    ("url with tokio-postgres", "r1-07bb30563056-a1c2b2a1"),
+    ("session lock", "r1-07bba9f5a9f5-a1c3b3a2"),
 ];
 
 const SCHEMA: &str = "CREATE TABLE counter AS SELECT 0::int8 AS n";
@@ -55,6 +60,12 @@ async fn increment(shape: &'static str, db: PgPool, mutex: Arc<Mutex<()>>, provi
     match shape {
         "sleep" => tokio::time::sleep(Duration::from_millis(30)).await,
         "stub" => provider.call(()).await,
+        // It is a pool's misuse now.
+        "session lock" => drop(
+            sqlx::query("SELECT pg_advisory_lock_shared(1)")
+                .execute(&db)
+                .await,
+        ),
         "spawn" => {
             return tokio::spawn(async move { write(&db, n + 1).await })
                 .await
@@ -65,6 +76,20 @@ async fn increment(shape: &'static str, db: PgPool, mutex: Arc<Mutex<()>>, provi
     write(&db, n + 1).await;
 }
 
+async fn increment_with_tokio_postgres(url: &str) {
+    let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls)
+        .await
+        .unwrap();
+    tokio::spawn(connection);
+    let row = client
+        .query_one("SELECT n FROM counter", &[])
+        .await
+        .unwrap();
+    let n = row.get::<_, i64>(0) + 1;
+    let write = client.execute("UPDATE counter SET n = $1", &[&n]).await;
+    write.unwrap();
+}
+
 async fn three_increments(race: Race, shape: &'static str) {
     let mutex = Arc::new(Mutex::new(()));
     let provider: Stub<(), ()> = race.inject("provider").await;
@@ -72,8 +97,15 @@ async fn three_increments(race: Race, shape: &'static str) {
     let tasks = ["a", "b", "c"].map(|name| {
         let mutex = mutex.clone();
         let provider = provider.clone();
-        race.spawn(name, async move |db| {
-            increment(shape, db, mutex, provider).await
+        let actor = race.actor(name);
+        let url = shape.starts_with("url").then(|| actor.url());
+        actor.spawn(async move |own| match (shape, url) {
+            ("url with tokio-postgres", Some(url)) => increment_with_tokio_postgres(&url).await,
+            (_, Some(url)) => {
+                let db = PgPool::connect(&url).await.unwrap();
+                increment(shape.trim_start_matches("url "), db, mutex, provider).await
+            }
+            (_, None) => increment(shape, own, mutex, provider).await,
         })
     });
     futures::future::join_all(tasks).await;
