@@ -24,10 +24,13 @@ const WAITS: &str = "
       FROM unnest($1::int[]) pid, pg_safe_snapshot_blocking_pids(pid) holders
      WHERE holders <> '{}'";
 
+/// Reading a `Clock`'s time locks relations of its own, which no step writes.
 const LOCKS: &str = "
     SELECT locktype, relation, mode, relkind = 'S' FROM pg_lock_status() l,
            LATERAL (SELECT (SELECT relkind FROM pg_class WHERE oid = relation)) c (relkind)
      WHERE pid = $1::int AND locktype <> 'virtualxid' AND relkind IS DISTINCT FROM 'i'
+       AND (SELECT relnamespace = (SELECT to_regnamespace('race_clock'))
+              FROM pg_class WHERE oid = relation) IS NOT TRUE
     UNION ALL SELECT 'snapshot', NULL, NULL, NULL FROM pg_stat_get_activity($1::int)
      WHERE backend_xmin IS NOT NULL";
 
