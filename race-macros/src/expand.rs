@@ -48,10 +48,10 @@ fn test(mut function: Function, options: &Options, errors: &mut Errors) -> Token
         // The function stays, so that the editor can still see into it.
         return quote!(#[allow(dead_code, unused_variables)] #visibility #signature #body);
     }
-    if let Some(clock) = parameters
+    let clock = parameters
         .iter()
-        .find(|parameter| parameter.is_one_of(&["Clock"]) && options.multi_thread.is_some())
-    {
+        .find(|parameter| parameter.is_one_of(&["Clock"]));
+    if let Some(clock) = clock.filter(|_| options.multi_thread.is_some()) {
         errors.add(
             clock.ty,
             "a `Clock` needs the current-thread runtime; remove `flavor = \"multi_thread\"`",
@@ -62,6 +62,7 @@ fn test(mut function: Function, options: &Options, errors: &mut Errors) -> Token
     let runtime = &options.runtime;
     let calls = &options.calls;
     let start = start(name, &parameters, runtime);
+    let clock = clock.map(|_| quote!(.clock()));
     let explore = options.explore.iter();
     // The closure's parameter must not hide the test's own function.
     let race = match parameters[..] {
@@ -84,6 +85,7 @@ fn test(mut function: Function, options: &Options, errors: &mut Errors) -> Token
             #signature #body
             #start
                 #(#calls)*
+                #clock
                 #(.explore(#runtime::Explore::#explore))*
                 #(.should_fail(#expected))*
                 .#run(async |#race| #name(#(#arguments),*).await)

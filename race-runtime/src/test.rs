@@ -100,6 +100,7 @@ struct Options {
     pool_size: Option<u32>,
     timeout: Option<Duration>,
     multi_thread: bool,
+    has_clock: bool,
     stress: Option<u64>,
     explore: Option<Explore>,
     guards: Vec<Guard>,
@@ -202,6 +203,13 @@ impl<DB: Engine> Test<DB> {
     /// or a `Clock`.
     pub fn multi_thread(mut self) -> Self {
         self.options.multi_thread = true;
+        self
+    }
+
+    /// Says that the body will inject a [`Clock`](crate::Clock), so that its database is ready for
+    /// one. Otherwise the first run may have to start again.
+    pub fn clock(mut self) -> Self {
+        self.options.has_clock = true;
         self
     }
 
@@ -406,6 +414,7 @@ impl Options {
                 .iter()
                 .map(|(path, source)| File::fixture(path, source))
                 .collect::<Result<_>>()?,
+            has_clock: self.has_clock,
         })
     }
 

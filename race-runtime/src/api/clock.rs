@@ -5,13 +5,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use super::Context;
+use crate::engine::clock::Move;
 use crate::harness::lock;
 use crate::hub::Hub;
+use crate::proxy::Sessions;
 use crate::report::Fault;
 use crate::timeline::Note;
 
-/// A clock for the application that stands still, at the time that the test started. SQL's `now()`
-/// does not follow it.
+/// A clock for the application that stands still, at the time that the test started. SQL's time keeps
+/// ticking, and moves with it.
 ///
 /// ```test_harness
 /// use race_runtime::prelude::*;
@@ -27,6 +29,7 @@ use crate::timeline::Note;
 #[derive(Clone)]
 pub struct Clock {
     hub: Arc<Hub>,
+    sessions: Sessions,
     now: Arc<Mutex<SystemTime>>,
 }
 
@@ -40,8 +43,13 @@ impl Clock {
                 fix,
             ));
         }
+        let sessions = context.proxy.sessions.clone();
+        if let Err(error) = sessions.follow_clock() {
+            context.hub.abort(error.into());
+        }
         Self {
             hub: context.hub.clone(),
+            sessions,
             now: context.now.clone(),
         }
     }
@@ -51,19 +59,30 @@ impl Clock {
         *lock(&self.now)
     }
 
-    /// Sets the clock, forwards or backwards. No timer fires.
+    /// Sets the clock and SQL's time, forwards or backwards. No timer fires.
     pub fn set(&self, to: SystemTime) {
+        self.move_sql_time(Move::To(to));
         *lock(&self.now) = to;
         self.hub.signal(Some(Note::SetsClock));
     }
 
-    /// Moves the clock on, and fires the tokio timers that fall due.
+    /// Moves the clock and SQL's time on, and fires the tokio timers that fall due.
     pub async fn advance(&self, by: Duration) {
         // A task that was only just spawned has not set its timer yet.
         self.hub.quiet().await;
+        // SQL's time is first, so that a task that a timer wakes finds it moved.
+        if !by.is_zero() {
+            self.move_sql_time(Move::By(by));
+        }
         *lock(&self.now) += by;
         self.hub.signal(Some(Note::AdvancesClock(by)));
         self.hub.quiet().await;
+    }
+
+    fn move_sql_time(&self, how: Move) {
+        if let Err(error) = self.sessions.move_clock(how) {
+            self.hub.abort(error.into());
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! The server's side of the proxy: a session for each client, and what may be sent on it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Guards;
+use super::clock::SqlTime;
 use crate::core::{Connection, Event};
 use crate::engine::{Link, Profile, Request, Status};
 use crate::error::Result;
@@ -19,6 +20,7 @@ pub(crate) struct Sessions {
     /// When the server gives up on a statement.
     pub(super) server_timeout: Duration,
     pub guards: Arc<Guards>,
+    pub(super) time: Arc<Mutex<SqlTime>>,
 }
 
 /// A link, for as long as one client has it.
@@ -46,6 +48,7 @@ impl Sessions {
             rules,
             server_timeout,
             guards: Arc::new(guards),
+            time: Arc::new(Mutex::new(SqlTime::new(database))),
         }
     }
 
@@ -162,6 +165,8 @@ impl Sessions {
         if inspection.taints_database {
             self.database.taint()?;
         }
-        Ok(inspection.text.or(text))
+        let text = inspection.text.or(text);
+        let moved = self.with_moved_time(request, text.as_deref().unwrap_or(&request.sql))?;
+        Ok(moved.or(text))
     }
 }

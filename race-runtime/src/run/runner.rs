@@ -9,7 +9,7 @@ use crate::engine::Guard;
 use crate::error::{Error, Result};
 use crate::proxy::{Guards, ListenerLease};
 use crate::report::{self, Blame};
-use crate::sandbox::{Clean, Database, Sandbox};
+use crate::sandbox::{Clean, Database, LateClock, Sandbox};
 use crate::sys::threads::Lineage;
 
 /// `prepare` runs migrations, which the test's timeout is not meant for.
@@ -99,10 +99,21 @@ impl<'a> Runner<'a> {
             Some(guard) => Guards::without(guard, &database, plan.server_timeout())?,
             None => Guards::looking_for(plan.guards, &database)?,
         };
+        database.set_late_clock(match scheduling {
+            Scheduling::Free | Scheduling::Jitter(_) => LateClock::MayChangeSchema,
+            _ => LateClock::MustKeepSchema,
+        });
         let start = Instant::now();
         let mut lessons = self.lessons.clone();
         let record = perform(plan, venue, scheduling, guards, &mut lessons);
+        let late_clock = database.late_clock();
+        if matches!(late_clock, LateClock::Installed | LateClock::Missed) {
+            self.sandbox.add_clock();
+        }
         database.check_not_void()?;
+        if late_clock == LateClock::Missed {
+            return Ok(self.repeat_with_clock());
+        }
         self.lessons = lessons;
         let mut record = record?;
         if record.void.is_some() && record.fault.is_none() {
@@ -128,6 +139,19 @@ impl<'a> Runner<'a> {
             _ => {}
         }
         Ok(record)
+    }
+
+    fn repeat_with_clock(&self) -> Record {
+        if self.plan.trace {
+            println!(
+                "race-test: {} starts again, on a database that follows its `Clock`",
+                self.plan.name
+            );
+        }
+        Record {
+            void: Some(Void::Again),
+            ..Record::default()
+        }
     }
 
     fn count_void_run(&mut self) -> Result<()> {

@@ -9,7 +9,7 @@ use super::recipe::Recipe;
 use super::removal::{evict, remove};
 use super::scripts;
 use super::server_lock::wait_for_lock;
-use crate::engine::{Found, Link, SchemaEffects, ServerInfo};
+use crate::engine::{Found, Link, SchemaEffects, ServerInfo, pack};
 use crate::error::Result;
 use crate::harness::{secret, unix_time};
 use crate::server::Server;
@@ -27,7 +27,8 @@ pub(super) struct Builder<'a> {
 /// What a build leaves on the server besides the database.
 pub(super) struct Built {
     pub label: Label,
-    /// Starts with the label's id.
+    /// The label's id, and then packed: the engine's own snapshot, and its notes on the clock if the
+    /// recipe has one.
     pub snapshot: String,
 }
 
@@ -154,6 +155,16 @@ impl Builder<'_> {
         // A script may end with tables still locked.
         dialect.refresh(&mut link, false);
         link.receive()?;
-        dialect.snapshot(&mut database.own())
+        let mut clock_notes = None;
+        if recipe.has_clock {
+            let notes = dialect
+                .install_clock(&mut link, &|| Ok(()))
+                .map_err(|error| error.context("cannot make SQL's time follow the `Clock`"))?;
+            clock_notes = Some(notes);
+            dialect.refresh(&mut link, false);
+            link.receive()?;
+        }
+        let tables = dialect.snapshot(&mut database.own())?;
+        Ok(pack([tables].into_iter().chain(clock_notes)))
     }
 }

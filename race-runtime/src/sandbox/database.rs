@@ -12,7 +12,7 @@
 //!   with the server to itself.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use super::removal::evict;
@@ -35,6 +35,25 @@ pub(crate) struct Database {
     tainted: AtomicBool,
     /// Why the current run gives no verdict, if it does not.
     void: Mutex<Option<Error>>,
+    /// Set if it was built to follow a `Clock`.
+    clock_notes: OnceLock<String>,
+    late_clock: Mutex<LateClock>,
+}
+
+/// What a run does about a `Clock` that its database was not built for, and then what came of it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum LateClock {
+    /// The database is still being built.
+    #[default]
+    NotInTest,
+    MayChangeSchema,
+    /// Later runs must find the same tables under the same ids, so this database must serve for all
+    /// or for none.
+    MustKeepSchema,
+    /// The run has followed it.
+    Installed,
+    /// The run gives no verdict, and is made again.
+    Missed,
 }
 
 /// What the proxy holds statements to.
@@ -119,6 +138,8 @@ impl Database {
             rules: Mutex::default(),
             tainted: AtomicBool::new(false),
             void: Mutex::default(),
+            clock_notes: OnceLock::new(),
+            late_clock: Mutex::default(),
         })
     }
 
@@ -179,6 +200,23 @@ impl Database {
 
     pub fn rules(&self) -> Rules {
         lock(&self.rules).clone()
+    }
+
+    pub(super) fn set_clock_notes(&self, notes: &str) {
+        self.clock_notes.get_or_init(|| notes.into());
+    }
+
+    /// What its engine noted when it was built to follow a `Clock`, if it was.
+    pub fn clock_notes(&self) -> Option<&str> {
+        self.clock_notes.get().map(String::as_str)
+    }
+
+    pub fn late_clock(&self) -> LateClock {
+        *lock(&self.late_clock)
+    }
+
+    pub fn set_late_clock(&self, late_clock: LateClock) {
+        *lock(&self.late_clock) = late_clock;
     }
 
     /// A link that cannot be told from a new one, on which the server gives up after `timeout`.

@@ -254,9 +254,15 @@ impl Lease {
 impl Open {
     fn new(database: Arc<Database>, built: Built, origin: Origin) -> Result<Self> {
         let Built { label, snapshot } = built;
-        let tables = snapshot
+        let packed = snapshot
             .strip_prefix(&label.id)
             .expect("a snapshot starts with its label's id");
+        let mut fields = unpack(packed);
+        let tables = fields.next().unwrap_or_default();
+        if let Some(notes) = fields.next() {
+            database.set_clock_notes(notes);
+        }
+        drop(fields);
         let baseline = match origin {
             Origin::Built => None,
             Origin::Found | Origin::Inherited => Some(label.baseline.as_str()),

@@ -19,7 +19,7 @@ mod sweep;
 use std::sync::Arc;
 
 pub(crate) use build::Prepare;
-pub(crate) use database::{Database, Disposal, Rules};
+pub(crate) use database::{Database, Disposal, LateClock, Rules};
 pub(crate) use file::File;
 pub(crate) use migrations::Migrations;
 pub(crate) use recipe::Recipe;
@@ -95,7 +95,10 @@ impl Sandbox {
             .take()
             .ok_or_else(|| Error::new("the test's database was lost"))?;
         self.server.admission.forget(checkout.lease.control.id);
-        if should_make_way(&mut checkout.lease) {
+        if checkout.lease.key != self.key {
+            checkout.give_back();
+            checkout = self.admit()?;
+        } else if should_make_way(&mut checkout.lease) {
             checkout.end();
             checkout = self.admit()?;
         }
@@ -121,6 +124,12 @@ impl Sandbox {
             database,
             rebuild_reason,
         })
+    }
+
+    /// From the next run on, gives a database that follows a `Clock`.
+    pub fn add_clock(&mut self) {
+        self.recipe.has_clock = true;
+        self.key = self.recipe.key();
     }
 
     /// If other tests may have caused `error`, gives every connection back and waits to have the
@@ -156,6 +165,27 @@ impl Sandbox {
 }
 
 impl Checkout {
+    /// Leaves the lease for the next test, if another may have it.
+    fn give_back(self) {
+        if self.lease.access() == Access::Alone {
+            return self.end();
+        }
+        let mut lease = self.lease;
+        lease.server.admission.forget(lease.control.id);
+        let dialect = lease.server.dialect;
+        if self.holds_global_lock_names
+            && dialect
+                .unlock(&mut lease.control, GLOBAL_LOCK_NAMES)
+                .is_err()
+        {
+            return;
+        }
+        if let Some(database) = lease.database() {
+            database.trim(CONNECTIONS_PER_SLOT - HARNESS_LINKS);
+        }
+        idle::put(lease);
+    }
+
     /// Closes the lease's links, which ends its claims.
     fn end(self) {
         self.lease.server.admission.forget(self.lease.control.id);
@@ -167,27 +197,9 @@ impl Checkout {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        let Some(checkout) = self.checkout.take() else {
-            return;
-        };
-        if self.access == Access::Alone {
-            return checkout.end();
+        if let Some(checkout) = self.checkout.take() {
+            checkout.give_back();
         }
-        let mut lease = checkout.lease;
-        self.server.admission.forget(lease.control.id);
-        if checkout.holds_global_lock_names
-            && self
-                .server
-                .dialect
-                .unlock(&mut lease.control, GLOBAL_LOCK_NAMES)
-                .is_err()
-        {
-            return;
-        }
-        if let Some(database) = lease.database() {
-            database.trim(CONNECTIONS_PER_SLOT - HARNESS_LINKS);
-        }
-        idle::put(lease);
     }
 }
 

@@ -9,7 +9,7 @@ use crate::harness::fingerprint;
 use crate::sql::Syntax;
 
 /// Changes with the form of labels and snapshots, so that no build reads another's.
-const FORMAT: u8 = 5;
+const FORMAT: u8 = 6;
 
 /// In the order that they are applied.
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub(crate) struct Recipe {
     /// What tells the `prepare` function from any other.
     pub prepare: Option<String>,
     pub fixtures: Vec<File>,
+    /// Its code is made to follow a `Clock`.
+    pub has_clock: bool,
 }
 
 impl Recipe {
@@ -31,7 +33,7 @@ impl Recipe {
         let format = (env!("CARGO_PKG_VERSION"), FORMAT, Reset::is_checked());
         format!(
             "{:016x}",
-            fingerprint((format, migrations, &self.prepare, texts))
+            fingerprint((format, migrations, &self.prepare, texts, self.has_clock))
         )
     }
 
@@ -39,7 +41,8 @@ impl Recipe {
     /// share that part.
     pub fn base(&self, syntax: Syntax) -> Option<Self> {
         let migrations = self.migrations.as_ref()?;
-        if self.schema.is_empty() && self.prepare.is_none() && self.fixtures.is_empty() {
+        let has_files = !self.schema.is_empty() || !self.fixtures.is_empty();
+        if !has_files && self.prepare.is_none() && !self.has_clock {
             return None;
         }
         // sqlx runs fixtures in the migrations' own session, which a copy does not have.

@@ -13,7 +13,7 @@ pub(crate) use edits::Edits;
 pub(crate) use lexer::{Kind, Syntax, Token};
 #[cfg(feature = "mysql")]
 pub(crate) use scan::clause;
-pub(crate) use scan::{Call, calls, find, reads, seek};
+pub(crate) use scan::{Call, calls, find, open_bracket, reads, seek};
 pub(crate) use shape::shape;
 pub(crate) use site::{Fit, Sender, Site, Statement, Usage};
 pub(crate) use split::statements;

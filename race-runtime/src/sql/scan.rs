@@ -44,6 +44,20 @@ pub(crate) fn seek(tokens: &[Token], from: usize, test: impl Fn(&Token) -> bool)
     tokens.len()
 }
 
+/// The round bracket that is still open at the end of `tokens`.
+pub(crate) fn open_bracket(tokens: &[Token]) -> Option<usize> {
+    let mut depth = 0;
+    tokens.iter().rposition(|token| {
+        match token.text {
+            "(" if depth == 0 => return true,
+            "(" => depth -= 1,
+            ")" => depth += 1,
+            _ => {}
+        }
+        false
+    })
+}
+
 /// A call of a function, as indices into the tokens.
 pub(crate) struct Call {
     /// The start of the function's name, with its schema if it has one.

@@ -7,7 +7,7 @@
 use crate::engine::guard::SchemaChange;
 use crate::engine::guard::protection::{Function, Protection};
 use crate::engine::guard::rules::{self, Rule};
-use crate::engine::postgres::{SYNTAX, identifier, literal};
+use crate::engine::postgres::{SYNTAX, clock, identifier, literal};
 use crate::engine::{Link, Row};
 use crate::error::{Error, Result};
 use crate::sql::{Site, Token};
@@ -23,9 +23,10 @@ const SIGNATURE: &str = "
 
 const USERS_FUNCTIONS: &str = "
     pg_proc p JOIN pg_language l ON l.oid = prolang
-    WHERE p.oid >= 16384 AND prokind IN ('f', 'p') AND lanname IN ('sql', 'plpgsql')";
+    WHERE p.oid >= 16384 AND prokind IN ('f', 'p') AND lanname IN ('sql', 'plpgsql')
+      AND pronamespace IS DISTINCT FROM to_regnamespace('race_clock')";
 
-/// A function as the catalog has it.
+/// A function as the catalog has it, but for what makes it follow a `Clock`.
 struct Stored {
     oid: String,
     signature: String,
@@ -66,14 +67,19 @@ impl Stored {
         } else {
             body
         };
-        Self {
+        let mut function = Self {
             oid,
             signature,
             name,
             definition,
             source,
             form,
+        };
+        if let Some(original) = clock::original_source(&function.source) {
+            function.definition = function.definition_with(&original);
+            function.source = original;
         }
+        function
     }
 
     fn definition_with(&self, source: &str) -> String {
@@ -85,7 +91,8 @@ impl Stored {
     }
 
     fn run(&self, link: &mut Link, sql: &str) -> Result<()> {
-        link.execute(sql).map_err(|error| {
+        let sql = clock::moved_again(link, sql)?;
+        link.execute(&sql).map_err(|error| {
             Error::new(format!(
                 "function `{}` is not valid without it: {}",
                 self.name, error.cause
