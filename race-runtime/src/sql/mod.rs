@@ -2,6 +2,7 @@
 
 mod edits;
 mod lexer;
+pub(crate) mod position;
 mod scan;
 mod shape;
 mod site;
