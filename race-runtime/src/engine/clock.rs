@@ -32,7 +32,7 @@ pub(crate) trait SqlClock: Send {
     /// Changes the offset. `own` is the harness's link in the test's database.
     fn shift(&mut self, own: &mut Link, how: Move) -> Result<()>;
     /// Makes a statement's text follow. `types` are those that the client gave its parameters.
-    fn rewrite(&self, sql: &str, types: &[u32], own: OwnLink) -> Result<Rewrite>;
+    fn rewrite(&mut self, sql: &str, types: &[u32], own: OwnLink) -> Result<Rewrite>;
     /// Called before each request is sent on `link`, once the offset has changed.
     fn before_request(
         &mut self,

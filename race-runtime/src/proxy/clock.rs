@@ -143,7 +143,6 @@ impl Sessions {
                     .fix("Move the `Clock` in the test's body, or write the times that rows need."),
             );
         };
-        time.moved = Moved::ByTest;
         let missed = |sql: &Arc<str>| {
             let in_text = time.in_statements.get(sql).cloned();
             in_text.or_else(|| time.clock.missed_while_running(sql))
@@ -152,7 +151,9 @@ impl Sessions {
         if let Some(unmovable) = unmovable.or_else(|| running.iter().find_map(missed)) {
             return Err(unmovable.error());
         }
-        time.clock.shift(&mut self.database.own(), how)
+        time.clock.shift(&mut self.database.own(), how)?;
+        time.moved = Moved::ByTest;
+        Ok(())
     }
 
     /// Moves SQL's time on for a sleep that was skipped, if the run has a `Clock`. The hub's lock

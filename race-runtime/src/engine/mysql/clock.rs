@@ -103,7 +103,7 @@ impl SqlClock for MyClock {
         Ok(())
     }
 
-    fn rewrite(&self, sql: &str, _: &[u32], _: OwnLink) -> Result<Rewrite> {
+    fn rewrite(&mut self, sql: &str, _: &[u32], _: OwnLink) -> Result<Rewrite> {
         Ok(rewrite(sql))
     }
 
@@ -146,7 +146,7 @@ fn rewrite(sql: &str) -> Rewrite {
     let tokens = SYNTAX.tokens(sql);
     Rewrite {
         text: sysdate::rewrite(sql, &tokens),
-        unmovable: statements::returns_to_real_time(&tokens),
+        unmovable: statements::within(&tokens),
         leaves_unmovable: statements::left_behind(&tokens),
     }
 }

@@ -13,6 +13,7 @@ mod literals;
 mod original;
 mod rewrite;
 mod strings;
+mod untyped;
 
 pub(super) use original::{moved_again, original_source};
 
@@ -109,7 +110,7 @@ impl SqlClock for PgClock {
         Ok(())
     }
 
-    fn rewrite(&self, sql: &str, types: &[u32], own: OwnLink) -> Result<Rewrite> {
+    fn rewrite(&mut self, sql: &str, types: &[u32], own: OwnLink) -> Result<Rewrite> {
         self.notes.rewriter.online(sql, types, own)
     }
 

@@ -7,7 +7,7 @@ use crate::sql::{self, Kind, Token};
 /// What tells about the statement before.
 const DIAGNOSTICS: &[&str] = &["ROW_COUNT", "FOUND_ROWS", "warning_count", "error_count"];
 
-/// The spellings of the time that need no bracket, and the variable itself.
+/// The spellings of the time that need no bracket.
 const KEYWORDS: &[&str] = &[
     "CURRENT_DATE",
     "CURRENT_TIME",
@@ -17,7 +17,6 @@ const KEYWORDS: &[&str] = &[
     "UTC_DATE",
     "UTC_TIME",
     "UTC_TIMESTAMP",
-    "timestamp",
 ];
 
 /// Whether the first statement reads what the one before it has left in the session.
@@ -47,7 +46,7 @@ pub(super) fn behind_the_clock(tokens: &[Token]) -> Option<Unmovable> {
             || statement.windows(2).any(calls_other)
             || statement
                 .iter()
-                .any(|token| token.is("FROM") || token.is_any(KEYWORDS))
+                .any(|token| token.is_any(&["FROM", "timestamp"]) || token.is_any(KEYWORDS))
     };
     sql::statements(tokens).iter().any(may_read_time).then(|| {
         Unmovable::new(
@@ -58,8 +57,30 @@ pub(super) fn behind_the_clock(tokens: &[Token]) -> Option<Unmovable> {
     })
 }
 
+/// What setting the time once, before all the statements of a query or a procedure, gets wrong.
+pub(super) fn within(tokens: &[Token]) -> Option<Unmovable> {
+    returns_to_real_time(tokens).or_else(|| reads_after_sleep(tokens))
+}
+
+fn reads_after_sleep(tokens: &[Token]) -> Option<Unmovable> {
+    const FUNCTIONS: &[&str] = &["NOW", "CURDATE", "CURTIME", "UNIX_TIMESTAMP"];
+    let sleep = (0..tokens.len()).find(|at| sql::reads(tokens, *at, &["SLEEP", "("]))?;
+    let has_loop = tokens
+        .iter()
+        .any(|token| token.is_any(&["WHILE", "UNTIL", "LOOP"]));
+    let next = sleep + tokens[sleep..].iter().position(|token| token.is(";"))?;
+    let later = if has_loop { tokens } else { &tokens[next..] };
+    let reads = |token: &Token| token.is_any(FUNCTIONS) || token.is_any(KEYWORDS);
+    later.iter().any(reads).then(|| {
+        Unmovable::new(
+            "the time is read after a SLEEP(), but stands still within one query or CALL",
+            "Write SYSDATE() there, or send the statements one by one.",
+        )
+    })
+}
+
 /// Finds a `SET timestamp = DEFAULT` that other statements follow, with no chance to set it again.
-pub(super) fn returns_to_real_time(tokens: &[Token]) -> Option<Unmovable> {
+fn returns_to_real_time(tokens: &[Token]) -> Option<Unmovable> {
     let resets = |at: usize| {
         let value = at + 2 + usize::from(sql::reads(tokens, at + 1, &[":"]));
         let is_variable = tokens[..at]
@@ -90,12 +111,15 @@ pub(super) fn returns_to_real_time(tokens: &[Token]) -> Option<Unmovable> {
 /// What a text leaves on the server that will read the server's own time.
 pub(super) fn left_behind(tokens: &[Token]) -> Option<Unmovable> {
     for statement in sql::statements(tokens) {
-        let is_definition = statement[0].is_any(&["CREATE", "ALTER"]);
-        if is_definition && sysdate::defined_object(statement).is_some_and(|it| it.is("EVENT")) {
-            return Some(event());
-        }
-        if is_definition && let Some(unmovable) = returns_to_real_time(statement) {
-            return Some(unmovable);
+        let in_code = match sysdate::defined_object(statement) {
+            Some(object) if object.is("EVENT") => Some(event()),
+            Some(object) if object.is("PROCEDURE") => within(statement),
+            // The time stands still in a function or a trigger anyway.
+            Some(_) => returns_to_real_time(statement),
+            None => None,
+        };
+        if in_code.is_some() {
+            return in_code;
         }
         let may_prepare = statement.iter().any(|token| token.is("PREPARE"))
             || sql::reads(statement, 0, &["SET", "@"]);

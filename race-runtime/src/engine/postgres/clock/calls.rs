@@ -65,8 +65,9 @@ pub(super) fn rewrite(tokens: &[Token], functions: &[&str], edits: &mut Edits) {
             keyword(tokens, at, name, type_name, edits);
         } else if let Some(name) = functions.iter().find(|name| spells(token, name))
             && reads_time(tokens, at, name)
+            && let Some(start) = start_of_call(tokens, at)
         {
-            call(tokens, at, edits);
+            edits.replace(&tokens[start..=at], &format!("{SCHEMA}.{}", token.text));
         }
     }
 }
@@ -102,18 +103,33 @@ fn reads_time(tokens: &[Token], at: usize, name: &str) -> bool {
         && (name == UUIDV7 || is_empty == PLAIN.contains(&name))
 }
 
-fn call(tokens: &[Token], at: usize, edits: &mut Edits) {
+/// Where the call with its name at `at` starts, if it may be of the server's own function.
+fn start_of_call(tokens: &[Token], at: usize) -> Option<usize> {
     let start = match &tokens[..at] {
         [.., schema, dot] if dot.is(".") && spells(schema, "pg_catalog") => at - 2,
-        [.., dot] if dot.is(".") => return,
+        [.., dot] if dot.is(".") => return None,
         _ => at,
     };
     let before = &tokens[..start];
     let is_name = before.last().is_some_and(|last| last.is_any(BEFORE_NAMES));
-    if !is_name && !ends_expression(before) && !is_indexed_table(before) {
-        let twin = format!("{SCHEMA}.{}", tokens[at].text);
-        edits.replace(&tokens[start..=at], &twin);
-    }
+    (!is_name && !ends_expression(before) && !is_indexed_table(before)).then_some(start)
+}
+
+pub(super) fn calls_age(tokens: &[Token]) -> bool {
+    (0..tokens.len()).any(|at| {
+        spells(&tokens[at], "age")
+            && reads_time(tokens, at, "age")
+            && start_of_call(tokens, at).is_some()
+    })
+}
+
+pub(super) fn defines_age(tokens: &[Token]) -> bool {
+    (1..tokens.len()).any(|at| {
+        let is_definition =
+            tokens[at].is("FUNCTION") && tokens[at - 1].is_any(&["CREATE", "REPLACE"]);
+        let mut name = tokens[at..].iter().take_while(|token| !token.is("("));
+        is_definition && name.any(|part| spells(part, "age"))
+    })
 }
 
 /// Whether a word after `before` can only be an alias.

@@ -1,7 +1,7 @@
 //! Gives a database the twins, and makes all its own code call them.
 
 use super::rewrite::Rewriter;
-use super::{calls, literals};
+use super::{calls, literals, untyped};
 use crate::engine::clock::{Unmovable, unreadable_notes};
 use crate::engine::postgres::rights::claim_rights;
 use crate::engine::{Link, Row, pack, unpack};
@@ -72,6 +72,7 @@ impl Notes {
         let rewriter = Rewriter {
             has_uuidv7: has_uuidv7.parse().map_err(|_| unreadable_notes())?,
             compiled: unpack(compiled).map(String::from).collect(),
+            ..Rewriter::default()
         };
         Ok(Self {
             rewriter,
@@ -93,7 +94,9 @@ pub(super) fn install(link: &mut Link) -> Result<Notes> {
     create_twins(link, has_uuidv7)?;
     let rewriter = Rewriter {
         has_uuidv7,
+        has_own_age: false,
         compiled: replace_compiled(link)?,
+        columns: untyped::columns(link)?,
     };
     let mut unmovable = Vec::new();
     for row in link.query(DEFINITIONS)? {

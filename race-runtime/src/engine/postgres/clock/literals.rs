@@ -7,11 +7,10 @@ use std::ops::Range;
 
 use super::calls::spells;
 use super::{SCHEMA, strings};
+use crate::engine::Request;
 use crate::engine::clock::Unmovable;
 use crate::engine::postgres::SYNTAX;
 use crate::engine::postgres::codes::type_oid;
-use crate::engine::{Link, Request};
-use crate::error::Result;
 use crate::sql::{self, Edits, Kind, Token};
 
 pub(super) const WORDS: &[&str] = &["now", "today", "tomorrow", "yesterday"];
@@ -26,7 +25,7 @@ pub(super) const TYPES: &[&str] = &[
     "tsrange",
     "daterange",
 ];
-const TEXT_TYPES: &[&str] = &["text", "varchar", "character", "cstring"];
+pub(super) const TEXT_TYPES: &[&str] = &["text", "varchar", "character", "cstring"];
 const TIMETZ: u32 = 1266;
 
 /// What may stand beside one of [`WORDS`] in a time, apart from numbers and a zone with a slash.
@@ -40,7 +39,7 @@ pub(super) enum Typing {
     CastThroughText,
     /// These tokens before it are its type, as in `date 'today'`.
     Prefixed(Range<usize>),
-    /// Only the server can tell.
+    /// It has no type of its own.
     Unknown,
 }
 
@@ -89,12 +88,12 @@ pub(super) fn typing(tokens: &[Token], at: usize) -> Option<Typing> {
     }
 }
 
-fn is_time_type(token: &Token) -> bool {
+pub(super) fn is_time_type(token: &Token) -> bool {
     TYPES.iter().any(|name| spells(token, name))
 }
 
 /// Where the name of the type is, if a cast follows the token at `at`.
-fn cast_after(tokens: &[Token], at: usize) -> Option<usize> {
+pub(super) fn cast_after(tokens: &[Token], at: usize) -> Option<usize> {
     let mut next = at + 1;
     while sql::reads(tokens, next, &[")"]) && closes_group(tokens, next) {
         next += 1;
@@ -124,7 +123,7 @@ fn closes_group(tokens: &[Token], close: usize) -> bool {
 }
 
 /// The token before the bracket that is open at the end of `tokens`.
-fn bracket_owner<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<&'t Token<'a>> {
+pub(super) fn bracket_owner<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<&'t Token<'a>> {
     tokens[..sql::open_bracket(tokens)?].last()
 }
 
@@ -140,7 +139,7 @@ fn is_cast_to_time(tokens: &[Token], mut at: usize) -> bool {
 }
 
 /// Where the type starts that `before` ends with.
-fn type_before(before: &[Token]) -> Option<usize> {
+pub(super) fn type_before(before: &[Token]) -> Option<usize> {
     let mut rest = before;
     if let [start @ .., with, _, zone] = rest
         && zone.is("ZONE")
@@ -171,104 +170,6 @@ pub(super) fn rewrite(tokens: &[Token], type_name: Option<&str>, edits: &mut Edi
         Some(name) => edits.replace(tokens, &format!("CAST({spelled} AS {name})")),
         None => edits.replace(tokens, &spelled),
     }
-}
-
-/// Whether a constant of unknown type stands where people put text: a key, a label or a message.
-/// For a body, `outer` is the statement that declares its arguments.
-pub(super) fn looks_like_text(tokens: &[Token], at: usize, outer: &[Token]) -> bool {
-    const BEFORE: &[&str] = &[
-        "|",
-        "WHEN",
-        "LIKE",
-        "ILIKE",
-        "IS",
-        "VALUE",
-        "RAISE",
-        "DEBUG",
-        "LOG",
-        "INFO",
-        "NOTICE",
-        "WARNING",
-        "EXCEPTION",
-    ];
-    const TAKE_TEXT: &[&str] = &[
-        "IN",
-        "ENUM",
-        "concat",
-        "concat_ws",
-        "format",
-        "json_build_object",
-        "jsonb_build_object",
-        "pg_notify",
-    ];
-    const BUILT_IN: &[&str] = &["name", "bpchar", "char", "json", "jsonb", "regproc"];
-    let before = &tokens[..at];
-    let is_beside_text = match before {
-        [.., a, b] if b.is(">") && a.is_any(&["-", ">", "#"]) => true,
-        [.., name, equals] if equals.is("=") => {
-            is_declared_text(tokens, name) || is_declared_text(outer, name)
-        }
-        [.., last] => last.is_any(BEFORE),
-        [] => false,
-    };
-    let is_trigger_argument = || {
-        let mut statement = before.iter().rev().take_while(|token| !token.is(";"));
-        statement.any(|token| token.is("TRIGGER"))
-            && bracket_owner(before)
-                .is_some_and(|owner| !owner.is("WHEN") && owner.name().is_some())
-    };
-    is_beside_text
-        || sql::reads(tokens, at + 1, &["|"])
-        || cast_after(tokens, at).is_some_and(|name| tokens[name].is_any(BUILT_IN))
-        || bracket_owner(before).is_some_and(|owner| owner.is_any(TAKE_TEXT))
-        || is_trigger_argument()
-}
-
-fn is_declared_text(tokens: &[Token], name: &Token) -> bool {
-    let declares = |pair: &[Token]| pair[0].matches(name) && pair[1].is_any(TEXT_TYPES);
-    tokens.windows(2).any(declares)
-}
-
-pub(super) enum ServerSays {
-    /// With the name of its type.
-    Time(String),
-    Text,
-    Nothing,
-}
-
-/// Asks for the type of the constant at `at`, by putting a parameter in its place.
-pub(super) fn ask_server(
-    link: &mut Link,
-    sql: &str,
-    statement: &[Token],
-    at: usize,
-    given: &[u32],
-) -> Result<ServerSays> {
-    let parameters = statement.iter().filter(|token| token.kind == Kind::Param);
-    let used = parameters.filter_map(|token| token.text[1..].parse().ok());
-    let count: usize = used.fold(given.len(), usize::max);
-    let before = &sql[statement[0].start..statement[at].start];
-    let after = &sql[statement[at].end()..statement[statement.len() - 1].end()];
-    let probe = format!("{before} ${} {after}", count + 1);
-
-    // The test may hold a lock on one of the tables, and cannot let go while this waits.
-    link.execute("BEGIN; SET LOCAL lock_timeout = '20ms'")?;
-    let types = link.dialect.statement_types(link, &probe, given);
-    link.execute("ROLLBACK")?;
-    let oid = match types {
-        Ok(types) => types.get(count).copied().unwrap_or_default(),
-        Err(error) if error.sql().is_some() => return Ok(ServerSays::Nothing),
-        Err(error) => return Err(error),
-    };
-    let names = link.query(&format!(
-        "SELECT format_type(t.oid, NULL) FROM pg_type t, pg_type part
-          WHERE t.oid = {oid} AND part.typcategory = 'D' AND part.oid IN (
-                t.oid, t.typelem, (SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid))"
-    ))?;
-    Ok(match names.first() {
-        Some(name) => ServerSays::Time(name.text(0).into()),
-        None => ServerSays::Text,
-    })
 }
 
 /// A parameter's value is no part of the text, so it cannot be rewritten.

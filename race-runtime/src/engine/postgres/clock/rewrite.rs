@@ -2,7 +2,8 @@
 //!
 //! Rewriting a rewritten text changes nothing.
 
-use super::literals::{self, ServerSays, Typing};
+use super::literals::{self, Typing};
+use super::untyped::{self, Columns, Meaning};
 use super::{SCHEMA, calls, strings};
 use crate::engine::clock::{OwnLink, Rewrite, Unmovable};
 use crate::engine::postgres::SYNTAX;
@@ -40,15 +41,20 @@ const FOREIGN_WORDS: &[&str] = &["now", "today", "time", "clock", "date", "gmtim
 
 /// Statements whose types the server can tell without running them.
 const QUERIES: &[&str] = &[
-    "SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "WITH", "VALUES", "(",
+    "SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "WITH", "VALUES", "(", "CALL", "DECLARE",
+    "EXPLAIN",
 ];
 
 /// What a database has, as far as it changes the meaning of a name.
 #[derive(Clone, Default)]
 pub(super) struct Rewriter {
     pub has_uuidv7: bool,
+    /// The run has made an `age` function of its own, which has no twin.
+    pub has_own_age: bool,
     /// Compiled functions that read the time.
     pub compiled: Vec<String>,
+    /// Known only while the schema is being rewritten.
+    pub columns: Columns,
 }
 
 /// Where some tokens are, which decides when the server reads a constant among them.
@@ -61,7 +67,7 @@ enum Place {
 }
 
 /// Asks the server for the type of the constant at an index of a statement.
-type Ask<'a> = &'a mut dyn FnMut(&[Token], usize) -> ServerSays;
+type Ask<'a> = &'a mut dyn FnMut(&[Token], usize) -> Meaning;
 
 /// What has been found in one text.
 #[derive(Default)]
@@ -77,31 +83,32 @@ impl Rewriter {
     pub fn newest() -> Self {
         Self {
             has_uuidv7: true,
-            compiled: Vec::new(),
+            ..Self::default()
         }
     }
 
     pub fn offline(&self, sql: &str) -> Rewrite {
-        self.script(sql, &mut |_, _| ServerSays::Nothing)
+        self.script(sql, &SYNTAX.tokens(sql), &mut |_, _| Meaning::Unknown)
     }
 
     /// Asks the server about constants whose type the text does not show.
-    pub fn online(&self, sql: &str, types: &[u32], own: OwnLink) -> Result<Rewrite> {
+    pub fn online(&mut self, sql: &str, types: &[u32], own: OwnLink) -> Result<Rewrite> {
+        let tokens = SYNTAX.tokens(sql);
+        self.has_own_age |= calls::defines_age(&tokens);
         let mut failure = None;
-        let rewrite = self.script(sql, &mut |statement, at| {
-            literals::ask_server(&mut own(), sql, statement, at, types).unwrap_or_else(|error| {
+        let rewrite = self.script(sql, &tokens, &mut |statement, at| {
+            untyped::ask_server(&mut own(), sql, statement, at, types).unwrap_or_else(|error| {
                 failure = Some(error);
-                ServerSays::Nothing
+                Meaning::Unknown
             })
         });
         failure.map_or(Ok(rewrite), Err)
     }
 
-    fn script(&self, sql: &str, ask: Ask) -> Rewrite {
-        let tokens = SYNTAX.tokens(sql);
+    fn script(&self, sql: &str, tokens: &[Token], ask: Ask) -> Rewrite {
         let mut rewrite = Rewrite::default();
         let mut edits = Edits::default();
-        for statement in sql::statements(&tokens) {
+        for statement in sql::statements(tokens) {
             let is_definition = statement[0].is_any(&["CREATE", "ALTER"]);
             let place = if is_definition {
                 Place::Definition
@@ -125,7 +132,17 @@ impl Rewriter {
             unmovable: self.unmovable_name(tokens),
             ..Found::default()
         };
-        calls::rewrite(tokens, &calls::functions(self.has_uuidv7), &mut found.edits);
+        let mut functions = calls::functions(self.has_uuidv7);
+        if self.has_own_age {
+            functions.retain(|name| *name != "age");
+            if calls::calls_age(tokens) {
+                found.unmovable = Some(Unmovable::new(
+                    "`age(..)` may be the server's, or the one that the test has made",
+                    "Make that function in the test's `schema`, or give it another name.",
+                ));
+            }
+        }
+        calls::rewrite(tokens, &functions, &mut found.edits);
         for at in (0..tokens.len()).filter(|at| tokens[*at].kind == Kind::Text) {
             if let Some(language) = strings::language_of_body(tokens, at) {
                 self.body(&tokens[at], tokens, &language, &mut found);
@@ -137,7 +154,19 @@ impl Rewriter {
             let constant = &tokens[at..=at];
             match typing {
                 Typing::CastThroughText => literals::rewrite(constant, None, &mut found.edits),
-                Typing::Unknown => untyped(tokens, at, outer, place, ask, &mut found),
+                Typing::Unknown => match (self.meaning(tokens, at, outer, ask), place) {
+                    (Meaning::Text, _) => {}
+                    (Meaning::Time(_), Place::Definition) => {
+                        found.read_once = Some(stored(&tokens[at]));
+                    }
+                    (Meaning::Time(name), _) => {
+                        literals::rewrite(constant, Some(&name), &mut found.edits);
+                    }
+                    (Meaning::Unknown, Place::Definition) => {
+                        found.read_once = Some(doubtful(&tokens[at]));
+                    }
+                    (Meaning::Unknown, _) => found.unmovable = Some(doubtful(&tokens[at])),
+                },
                 _ if place == Place::Definition => found.read_once = Some(stored(&tokens[at])),
                 Typing::Cast => literals::rewrite(constant, None, &mut found.edits),
                 Typing::Prefixed(range) => {
@@ -147,6 +176,15 @@ impl Rewriter {
             }
         }
         found
+    }
+
+    fn meaning(&self, tokens: &[Token], at: usize, outer: &[Token], ask: Ask) -> Meaning {
+        if tokens[0].is_any(QUERIES)
+            && let answer @ (Meaning::Time(_) | Meaning::Text) = ask(tokens, at)
+        {
+            return answer;
+        }
+        untyped::infer(tokens, at, outer, &self.columns)
     }
 
     fn body(&self, token: &Token, outer: &[Token], language: &str, found: &mut Found) {
@@ -159,7 +197,7 @@ impl Rewriter {
             return;
         };
         let tokens = SYNTAX.tokens(&code);
-        let ask: Ask = &mut |_, _| ServerSays::Nothing;
+        let ask: Ask = &mut |_, _| Meaning::Unknown;
         let mut inner = self.find(&code, &tokens, outer, Place::Body, ask);
         if language == "plpgsql" {
             wrap_dynamic_statements(&tokens, &mut inner.edits);
@@ -209,39 +247,12 @@ impl Rewriter {
     }
 }
 
-fn untyped(
-    tokens: &[Token],
-    at: usize,
-    outer: &[Token],
-    place: Place,
-    ask: Ask,
-    found: &mut Found,
-) {
-    let answer = if tokens[0].is_any(QUERIES) {
-        ask(tokens, at)
-    } else {
-        ServerSays::Nothing
-    };
-    let constant = &tokens[at];
-    match answer {
-        ServerSays::Time(name) => literals::rewrite(&[*constant], Some(&name), &mut found.edits),
-        ServerSays::Text => {}
-        ServerSays::Nothing if literals::looks_like_text(tokens, at, outer) => {}
-        ServerSays::Nothing => {
-            let text = constant.text;
-            let unmovable = Some(Unmovable::new(
-                format!("{text} has no type, so it may be the server's own time"),
-                format!(
-                    "If it is a time, write now() or CURRENT_DATE. If it is text, write \
-                     {text}::text."
-                ),
-            ));
-            match place {
-                Place::Definition => found.read_once = unmovable,
-                Place::Statement | Place::Body => found.unmovable = unmovable,
-            }
-        }
-    }
+fn doubtful(constant: &Token) -> Unmovable {
+    let text = constant.text;
+    Unmovable::new(
+        format!("{text} has no type, so it may be the server's own time"),
+        format!("If it is a time, write now() or CURRENT_DATE. If it is text, write {text}::text."),
+    )
 }
 
 fn stored(constant: &Token) -> Unmovable {

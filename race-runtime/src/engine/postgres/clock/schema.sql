@@ -121,7 +121,7 @@ DECLARE
     digits text;
     prefix text;
 BEGIN
-    IF code !~* '\m({functions}|{keywords}|{words})\M' THEN
+    IF code !~* $$\m({functions}|{keywords}|{words})\M$$ THEN
         RETURN code;
     END IF;
     WHILE code <> '' LOOP
@@ -141,8 +141,9 @@ BEGIN
         ELSIF previous = '.' THEN
             NULL;
         ELSIF quote IS NOT NULL AND previous IN ('as', 'do') THEN
-            token := race_clock.dynamic(left(substr(token, length(quote) + 1), -length(quote)));
-            token := quote || token || quote;
+            token := left(substr(token, length(quote) + 1), -length(quote));
+            token := race_clock.dynamic(replace(token, quote || quote, quote));
+            token := quote || replace(token, quote, quote || quote) || quote;
         ELSIF word = 'pg_catalog' AND code ~* $$^\s*\.\s*"?({functions})"?\s*\($$ THEN
             token := ' race_clock';
         ELSIF word ~ '^({functions})$' AND code ~ $$^\s*\($$
@@ -164,7 +165,8 @@ BEGIN
             ELSIF code ~* $$^\s*(::\s*text\s*\)?\s*)?(::|as\s)\s*(pg_catalog\.)?({types})\M$$ THEN
                 token := format('(race_clock.spell(%s) || %L)', token, '');
             ELSIF token ~* $$^'\s*({words})\s*'$$ AND code !~ $$^\s*::$$
-                  AND done ~* $$([^->]>|<|[<>]=|\mbetween)\s*\Z$$
+                  AND (done ~* $$([^->]>|<|[<>]=|\mbetween)\s*\Z$$
+                       OR word ~ 'now' AND previous IN ('=', '(', ',') AND done !~* 'json|concat')
                   AND race_clock.latest() <> interval '0' THEN
                 RAISE 'SQL''s time cannot follow the `Clock`: % has no type in a statement that a '
                       'function puts together', token
