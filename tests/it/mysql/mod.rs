@@ -3,6 +3,7 @@
 #[path = "../both/mod.rs"]
 mod both;
 mod clients;
+mod clock;
 mod files;
 mod named_locks;
 mod races;

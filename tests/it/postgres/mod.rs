@@ -4,6 +4,7 @@
 #[expect(clippy::duplicate_mod, reason = "one body of tests for both engines")]
 mod both;
 mod clients;
+mod clock;
 mod files;
 mod guards;
 mod pipelines;

@@ -3,6 +3,7 @@
 //! A server takes seconds to start, so each test runs several checks on one.
 
 mod certificates;
+mod clock;
 mod mysql;
 mod postgres;
 mod process;
