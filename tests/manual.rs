@@ -5,4 +5,5 @@
 #[doc = include_str!("../docs/writing.md")]
 #[doc = include_str!("../docs/moving.md")]
 #[doc = include_str!("../docs/reports.md")]
+#[doc = include_str!("../docs/time.md")]
 mod samples {}
