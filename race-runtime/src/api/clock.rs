@@ -12,8 +12,8 @@ use crate::proxy::Sessions;
 use crate::report::Fault;
 use crate::timeline::Note;
 
-/// A clock for the application that stands still, at the time that the test started. SQL's time keeps
-/// ticking, and moves with it.
+/// A clock for the application that stands still, at the time that the test started. SQL's time
+/// keeps ticking, and moves with it.
 ///
 /// ```test_harness
 /// use race_runtime::prelude::*;

@@ -27,8 +27,8 @@ pub(super) struct Builder<'a> {
 /// What a build leaves on the server besides the database.
 pub(super) struct Built {
     pub label: Label,
-    /// The label's id, and then packed: the engine's own snapshot, and its notes on the clock if the
-    /// recipe has one.
+    /// The label's id, and then packed: the engine's own snapshot, and its notes on the clock if
+    /// the recipe has one.
     pub snapshot: String,
 }
 

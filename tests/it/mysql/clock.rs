@@ -228,3 +228,20 @@ fn a_move_that_a_running_statement_would_miss_is_an_error() {
     let says = ["a query of several statements"];
     fails_saying(move_during("DELETE FROM t; SELECT NOW()"), &says);
 }
+
+#[race_test]
+async fn the_time_is_the_same_in_any_zone_and_after_a_reset(race: Race<Db>, clock: Clock) {
+    use mysql::prelude::Queryable;
+
+    let url = race.actor("other").url();
+    clock.set(long_ago());
+    let ask = move || {
+        let mut db = mysql::Conn::new(url.as_str())?;
+        db.query_drop("SET timestamp = 5")?;
+        db.reset()?;
+        db.query_drop("SET time_zone = '+02:00'")?;
+        db.query_first::<String, _>("SELECT CONCAT(HOUR(NOW()), HOUR(SYSDATE()), HOUR(UTC_TIME))")
+    };
+    let hours = tokio::task::spawn_blocking(ask).await.unwrap().unwrap();
+    assert_eq!(hours.as_deref(), Some("664"));
+}

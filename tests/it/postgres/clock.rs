@@ -456,3 +456,42 @@ async fn a_constant_that_a_procedure_inserts_has_its_column_s_type(pool: PgPool,
     let found = "SELECT string_agg(concat(at::date, label), ' ' ORDER BY at) FROM notes";
     assert_eq!(text(&pool, found).await, "2001-02-03today 2001-02-03now()");
 }
+
+#[race_test(schema = r#"
+    CREATE SCHEMA "Odd one";
+    CREATE TABLE "Odd one"."t%s" ("At" date DEFAULT CURRENT_DATE, note text DEFAULT 'a\b now()');
+    CREATE VIEW old AS SELECT * FROM "Odd one"."t%s" WHERE "At" <= now() WITH CHECK OPTION;
+    ALTER VIEW old ALTER note SET DEFAULT CURRENT_DATE::text;
+    CREATE RECURSIVE VIEW days (day) AS
+        SELECT CURRENT_DATE UNION SELECT day + 1 FROM days WHERE day < now();
+    CREATE MATERIALIZED VIEW m AS SELECT 1 AS id, CURRENT_DATE AS day WITH NO DATA;
+    CREATE UNIQUE INDEX ON m (id);
+    CREATE TABLE fired (at date);
+    CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql AS
+        E'BEGIN\n INSERT INTO fired VALUES (now()); RETURN NULL; END';
+    CREATE CONSTRAINT TRIGGER late AFTER INSERT ON "Odd one"."t%s" INITIALLY DEFERRED
+        FOR EACH ROW WHEN (now() < '2002-01-01') EXECUTE FUNCTION fire('now');
+    CREATE FUNCTION rows() RETURNS TABLE (at timestamptz(3), language text) LANGUAGE plpgsql AS
+        $$ BEGIN RETURN QUERY SELECT CURRENT_TIMESTAMP(3), 'x'; END $$;
+    ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC"#)]
+async fn rarer_definitions_follow_and_keep_their_options(pool: PgPool, clock: Clock) {
+    clock.set(long_ago());
+    run(&pool, "INSERT INTO old DEFAULT VALUES").await;
+    run(&pool, "REFRESH MATERIALIZED VIEW m").await;
+    run(&pool, "REFRESH MATERIALIZED VIEW CONCURRENTLY m").await;
+    for reader in [
+        r#"SELECT "At" FROM old"#,
+        "SELECT note FROM old",
+        "SELECT min(day) FROM days",
+        "SELECT day FROM m",
+        "SELECT at FROM fired",
+        "SELECT at::date FROM rows()",
+    ] {
+        assert_eq!(text(&pool, reader).await, "2001-02-03", "{reader}");
+    }
+    let note = r#"INSERT INTO "Odd one"."t%s" DEFAULT VALUES RETURNING note"#;
+    let note: String = sqlx::query_scalar(note).fetch_one(&pool).await.unwrap();
+    assert_eq!(note, r"a\b now()");
+    let future = pool.execute("INSERT INTO old VALUES ('2010-01-01')").await;
+    assert!(future.unwrap_err().to_string().contains("check option"));
+}
