@@ -26,7 +26,7 @@ use proc_macro::TokenStream;
 /// | `flavor = "multi_thread"` | the runtime for what the application spawns |
 /// | `stress = N` | run N times, with jitter |
 /// | `explore`, `explore(all)` | run once for each order |
-/// | `explore(preemptions = N, schedules = N, reduce = false)` | the same, with other bounds |
+/// | `explore(preemptions = N, schedules = N, faults = N, reduce = false)` | the same, with other bounds |
 /// | `guards("..", "from" => "to")` | the test must fail without each, at each of its sites |
 /// | `crate = "path"` | for a renamed dependency |
 #[proc_macro_attribute]

@@ -32,7 +32,7 @@ const OPTIONS: &[(&str, &str, Reader)] = &[
     ("stress", "stress = 100", positive),
     (
         "explore",
-        "explore`, `explore(all)` or `explore(preemptions = 2, schedules = 1000, reduce = false)",
+        "explore`, `explore(all)` or `explore(preemptions = 2, schedules = 1000, faults = 1, reduce = false)",
         explore,
     ),
     (
@@ -317,7 +317,7 @@ fn explore(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
                     key.span(),
                     "`all` has no bound on preemptions or schedules",
                 ));
-            } else if is_bound(&key) {
+            } else if is_bound(&key) || key == "faults" {
                 let number: LitInt = value(item)?;
                 let number = Literal::u32_unsuffixed(number.base10_parse()?);
                 calls.extend(quote!(.#key(#number)));

@@ -8,8 +8,10 @@ use super::Context;
 use crate::engine::clock::Move;
 use crate::harness::lock;
 use crate::hub::Hub;
+use crate::ids::ActorId;
 use crate::proxy::Sessions;
 use crate::report::Fault;
+use crate::search::Stage;
 use crate::timeline::Note;
 
 /// A clock for the application that stands still, at the time that the test started. SQL's time
@@ -67,7 +69,18 @@ impl Clock {
     }
 
     /// Moves the clock and SQL's time on, and fires the tokio timers that fall due.
+    ///
+    /// In an actor's task this is a step, so `explore` tries it at every point of the others.
     pub async fn advance(&self, by: Duration) {
+        let is_step = {
+            let run = self.hub.run();
+            run.has_current_rules() && self.hub.calling_actor(&run) >= ActorId::FIRST
+        };
+        if is_step {
+            self.hub
+                .take_turn("advance the clock".into(), Stage::Mark)
+                .await;
+        }
         // A task that was only just spawned has not set its timer yet.
         self.hub.quiet().await;
         // SQL's time is first, so that a task that a timer wakes finds it moved.
@@ -80,7 +93,8 @@ impl Clock {
     }
 
     fn move_sql_time(&self, how: Move) {
-        if let Err(error) = self.sessions.move_clock(how) {
+        let follows = self.hub.run().has_current_rules();
+        if follows && let Err(error) = self.sessions.move_clock(how) {
             self.hub.abort(error.into());
         }
     }

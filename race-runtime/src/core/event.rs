@@ -232,6 +232,8 @@ pub(crate) enum Command {
     Kill(ActorId),
     /// Every runtime's clock moves on.
     Advance(Duration),
+    /// A sleep has been skipped. With a `Clock`, SQL's time moves on.
+    MoveSqlTime(Duration),
     /// A connection is about to be lost, so pools must test theirs before use.
     TestConnections,
 }

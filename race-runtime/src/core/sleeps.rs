@@ -13,6 +13,7 @@
 
 mod hidden;
 mod learning;
+mod sql_time;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -43,7 +44,8 @@ pub(super) struct Trip {
     /// The run's count of arrivals and activity when it began.
     began_at: u64,
     travels: BTreeMap<RuntimeId, Travel>,
-    /// The actor whose clock was moved last.
+    /// The runtime whose clock was moved last, and its actor.
+    runtime: RuntimeId,
     actor: ActorId,
     /// The move may have fired a timeout.
     is_risky: bool,
@@ -72,6 +74,7 @@ pub(super) struct Skips {
     /// The tasks that only tick, and have done so since the latest step.
     ticked: BTreeSet<TaskId>,
     shortfalls: Vec<Shortfall>,
+    slept: sql_time::Slept,
     /// The activity at which a sweep last came to its end, and whether no timer was left.
     swept: Option<(u64, bool)>,
     /// The actors that the latest rest waited for, in real time.
@@ -99,6 +102,7 @@ impl Skips {
     pub fn note_step(&mut self) {
         self.trip = None;
         self.ticked.clear();
+        self.slept.clear();
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -136,6 +140,7 @@ impl Run {
             purpose,
             began_at: self.headway(),
             travels: BTreeMap::new(),
+            runtime: RuntimeId::BODY,
             actor: ActorId::BODY,
             is_risky: false,
         });
@@ -149,6 +154,7 @@ impl Run {
     pub(super) fn skip(&mut self, runtime: &RuntimeState, limit: Option<Duration>) -> Next {
         let has_statement = self.has_statement_under_way(runtime.actor);
         let trip = self.skips.trip.as_mut().expect("a skip is part of a trip");
+        trip.runtime = runtime.id;
         trip.actor = runtime.actor;
         trip.is_risky = match trip.purpose {
             Purpose::TaskSleep {
@@ -303,6 +309,11 @@ impl Run {
         woken: &[TaskState],
     ) {
         self.cut_loop_at_deadline(woken);
+        // Any other trip may be in vain, and moves SQL's time once it has got somewhere.
+        if let Some(Purpose::TaskSleep { .. }) = self.skips.trip.as_ref().map(|trip| &trip.purpose)
+        {
+            self.move_sql_time(runtime, by.unwrap_or_default());
+        }
         let woken: Vec<_> = woken.iter().map(|task| task.id).collect();
         let shown = self
             .sites_on(runtime)

@@ -141,7 +141,7 @@ pub(crate) fn execute<'a>(
     }
     proxy.close();
     hub.pools.close();
-    executor.runtimes.shut_down();
+    executor.runtimes.shut_down(proxy);
     Ok(())
 }
 

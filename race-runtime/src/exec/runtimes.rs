@@ -88,14 +88,14 @@ impl<'a> Runtimes<'a> {
 
     /// Gives each runtime that has work one turn. Says whether any task was polled.
     pub fn turn(&mut self, proxy: &Proxy) -> bool {
-        self.obey();
+        self.obey(proxy);
         let mut has_polled = false;
         let mut at = 0;
         while let Some(runtime) = self.all.get_mut(at) {
             let id = runtime.id();
             if runtime.has_work() {
                 has_polled |= senders::turn(runtime, &self.hub, proxy);
-                self.obey();
+                self.obey(proxy);
             }
             at = self.all.partition_point(|runtime| runtime.id() <= id);
         }
@@ -103,7 +103,7 @@ impl<'a> Runtimes<'a> {
     }
 
     /// Takes the new tasks on, and does what the core has asked.
-    fn obey(&mut self) {
+    fn obey(&mut self, proxy: &Proxy) {
         for new in task::take_new() {
             self.adopt(new);
         }
@@ -132,6 +132,11 @@ impl<'a> Runtimes<'a> {
                         .filter(|runtime| runtime.flavor != Flavor::MultiThread)
                     {
                         runtime.advance(by);
+                    }
+                }
+                Command::MoveSqlTime(by) => {
+                    if let Err(error) = proxy.sessions.advance_sql_time(by) {
+                        self.hub.fail(error);
                     }
                 }
                 Command::Wake(_) | Command::Relay(_) | Command::TestConnections => {
@@ -209,8 +214,8 @@ impl<'a> Runtimes<'a> {
         Ok(self.all.len() - 1)
     }
 
-    pub fn shut_down(mut self) {
-        self.obey();
+    pub fn shut_down(mut self, proxy: &Proxy) {
+        self.obey(proxy);
         while let Some(runtime) = self.all.pop() {
             runtime.shut_down();
         }

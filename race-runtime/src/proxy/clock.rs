@@ -158,7 +158,6 @@ impl Sessions {
 
     /// Moves SQL's time on for a sleep that was skipped, if the run has a `Clock`. The hub's lock
     /// must not be held.
-    #[expect(dead_code, reason = "no sleep calls it yet")]
     pub fn advance_sql_time(&self, by: Duration) -> Result<()> {
         if by.is_zero() || self.hub.run().is_over() {
             return Ok(());

@@ -112,7 +112,7 @@ impl Memory {
     pub fn record(&mut self, state: &State, step: &Step, enabled: &[Move]) -> EventId {
         let (mut footprint, signature) = match &self.trust {
             Trust::Nothing => (Footprint::everything(), 0),
-            Trust::AllBut(suspects) if suspects.contains(&step.shape.0) => {
+            Trust::AllBut(suspects) if suspects.contains(&step.lane.actor) => {
                 // That orders it even against a BEGIN, whose footprint is empty.
                 let actors = state.enabled.iter().map(|next| next.lane.actor);
                 let mut footprint = Footprint::everything();

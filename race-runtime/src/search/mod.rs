@@ -69,15 +69,15 @@ pub(crate) struct Schedule {
 /// A real step differed from its memory, so what was skipped on the strength of that memory is in
 /// doubt.
 pub(crate) struct Mispredicted {
-    /// The shapes of its lane's steps so far. Any of them may have read what no footprint shows.
-    pub suspects: BTreeSet<u64>,
+    /// Whose step it was. Any of its steps may have read what no footprint shows.
+    pub actor: ActorId,
 }
 
 /// Which steps are taken at their footprints.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Trust {
-    /// All but those with these shapes.
-    AllBut(BTreeSet<u64>),
+    /// All but those of these actors.
+    AllBut(BTreeSet<ActorId>),
     Nothing,
 }
 
@@ -119,22 +119,13 @@ impl Trust {
         }
     }
 
-    /// What is left of it. If the suspects were all known, none of them was the cause.
-    pub fn after(&self, Mispredicted { suspects }: Mispredicted) -> Self {
+    /// What is left of it. If the actor was a suspect already, the cause lies elsewhere.
+    pub fn after(&self, Mispredicted { actor }: Mispredicted) -> Self {
         match self {
-            Self::AllBut(known) if !suspects.is_subset(known) => Self::AllBut(known | &suspects),
+            Self::AllBut(known) if actor != START.actor && !known.contains(&actor) => {
+                Self::AllBut(known | &BTreeSet::from([actor]))
+            }
             _ => Self::Nothing,
-        }
-    }
-}
-
-impl Mispredicted {
-    /// The last of `steps` is the one that differed.
-    fn by(steps: &[Step]) -> Self {
-        let lane = steps.last().map(|step| step.lane);
-        let own = steps.iter().filter(|step| Some(step.lane) == lane);
-        Self {
-            suspects: own.map(|step| step.shape.0).collect(),
         }
     }
 }
@@ -258,19 +249,18 @@ impl Search {
         let mut state = State::default();
         for (at, step) in [&start].into_iter().chain(steps).enumerate() {
             let predicted = self.memory.predict(&state, step.made());
-            let event = self.record(&state, step, &steps[..at], steps.get(at), predicted)?;
+            let event = self.record(&state, step, steps.get(at), predicted)?;
             state = self.memory.apply(&state, event);
         }
         self.ends.insert(state.frontier);
         Ok(())
     }
 
-    /// Remembers a real step, which is the last of `so_far` unless it is the start.
+    /// Remembers a real step, after which `next` came.
     fn record(
         &mut self,
         state: &State,
         step: &Step,
-        so_far: &[Step],
         next: Option<&Step>,
         predicted: Option<EventId>,
     ) -> Result<EventId, Mispredicted> {
@@ -283,7 +273,9 @@ impl Search {
         let event = self.memory.record(state, step, &options);
         let differs = predicted.is_some_and(|predicted| predicted != event);
         if differs && self.memory.reduces() && !step.server_chose {
-            return Err(Mispredicted::by(so_far));
+            return Err(Mispredicted {
+                actor: step.lane.actor,
+            });
         }
         Ok(event)
     }
@@ -305,7 +297,7 @@ impl Search {
                 .filter(|_| detour.is_none())
                 .map(|link| link.0);
             let predicted = expected.or_else(|| self.memory.predict(&state, step.made()));
-            let event = self.record(&state, step, &steps[..at], steps.get(at), predicted)?;
+            let event = self.record(&state, step, steps.get(at), predicted)?;
             if expected.is_some_and(|expected| expected != event) {
                 detour = Some((at, state.clone(), step, event));
             }

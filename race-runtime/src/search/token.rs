@@ -41,7 +41,8 @@ const MOMENTS: [(char, Moment); 3] = [
 /// It also says under which rules a token replays.
 #[derive(Debug, PartialEq, Clone, Copy)]
 pub(crate) enum Format {
-    /// Commits in autocommit and advances of the clock are no steps, and pools are not checked.
+    /// Commits in autocommit and advances of the clock are no steps, pools are not checked, and the
+    /// test cannot move SQL's time.
     First = 1,
     Second = 2,
 }

@@ -2,6 +2,7 @@
 
 mod edits;
 mod lexer;
+#[cfg(feature = "postgres")]
 pub(crate) mod position;
 mod scan;
 mod shape;

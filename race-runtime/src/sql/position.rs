@@ -30,7 +30,6 @@ fn pieces(text: &str) -> Vec<Piece> {
 }
 
 /// Positions count characters from 1. One in what an edit has added goes to what that replaced.
-#[cfg_attr(not(test), expect(dead_code, reason = "no codec calls it yet"))]
 pub(crate) fn original_position(original: &str, edited: &str, position: usize) -> usize {
     let old = pieces(original);
     let new = pieces(edited);

@@ -90,6 +90,66 @@ fn a_worker_that_checks_its_lease_passes_and_needs_the_check() {
         .run(async |race| one_worker_finishes(race, FINISH_OWN).await);
 }
 
+/// The lease is checked and then relied on, so it must run out between two statements.
+#[test]
+fn explore_places_an_advance_from_an_actors_task() {
+    let body = |finish: &'static str| {
+        async move |race: Race<Db>| {
+            let clock: Clock = race.inject("clock").await;
+            assert!(claim(race.pool(), 1).await);
+            let worker = race.spawn("worker", async move |db| {
+                let has_lease = "SELECT count(*) FROM jobs WHERE lease_end > now()";
+                if number(&db, has_lease).await == 1 {
+                    run(&db, finish).await;
+                }
+            });
+            let time = race.spawn("time", async move |_| clock.advance(HOUR).await);
+            tokio::join!(worker, time);
+            let late = "SELECT count(*) FROM events, jobs WHERE at > lease_end";
+            assert_eq!(
+                number(race.pool(), late).await,
+                0,
+                "it wrote without a lease"
+            );
+        }
+    };
+    let test = || jobs().clock().explore(Explore::all());
+    let blind = body("INSERT INTO events (id) VALUES (1)");
+    windows::is_found(
+        test,
+        blind,
+        &["without a lease", "advances the clock by 1h"],
+    );
+    test().run(body(
+        "INSERT INTO events (id) SELECT id FROM jobs WHERE lease_end > now()",
+    ));
+}
+
+#[test]
+fn a_skipped_sleep_moves_sqls_time_only_with_a_clock() {
+    for (has_clock, in_helper) in [(false, false), (true, false), (true, true)] {
+        let test = if has_clock { jobs().clock() } else { jobs() };
+        test.explore(Explore::all()).run(async |race| {
+            let [a, b] = ["a", "b"].map(|name| {
+                race.spawn(name, async move |db| {
+                    let work = async move {
+                        tokio::time::sleep(2 * HOUR).await;
+                        ahead(&db, "now()").await
+                    };
+                    if in_helper {
+                        tokio::spawn(work).await.unwrap()
+                    } else {
+                        work.await
+                    }
+                })
+            });
+            // The two sleeps pass together.
+            let hours = if has_clock { 2 } else { 0 };
+            assert_eq!(tokio::join!(a, b), (hours, hours));
+        });
+    }
+}
+
 #[race_test(schema = JOBS)]
 async fn every_connection_follows_forwards_and_backwards(race: Race<Db>, clock: Clock) {
     let mut early = race.pool().acquire().await.unwrap();

@@ -117,6 +117,6 @@ fn a_wait_for_a_connection_that_will_come_back_is_no_misuse() {
                     tx.commit().await
                 })
             });
-            tokio::try_join!(a, b, script(&race, "reader", &[READ_1])).map(drop)
+            tokio::try_join!(a, b).map(drop)
         });
 }

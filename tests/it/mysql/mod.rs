@@ -4,6 +4,7 @@
 mod both;
 mod clients;
 mod clock;
+mod commits;
 mod files;
 mod named_locks;
 mod races;

@@ -495,3 +495,18 @@ async fn rarer_definitions_follow_and_keep_their_options(pool: PgPool, clock: Cl
     let future = pool.execute("INSERT INTO old VALUES ('2010-01-01')").await;
     assert!(future.unwrap_err().to_string().contains("check option"));
 }
+
+#[race_runtime::race_test]
+async fn an_errors_position_is_in_the_text_that_was_sent(
+    pool: sqlx::PgPool,
+    _clock: race_runtime::Clock,
+) {
+    use sqlx::postgres::{PgDatabaseError, PgErrorPosition};
+    let sql = "SELECT CURRENT_TIMESTAMP, now(), missing";
+    let error = sqlx::query(sql).execute(&pool).await.unwrap_err();
+    let error = error.into_database_error().unwrap();
+    assert_eq!(
+        error.downcast_ref::<PgDatabaseError>().position(),
+        Some(PgErrorPosition::Original(sql.find("missing").unwrap() + 1))
+    );
+}

@@ -10,7 +10,11 @@ use super::*;
 
 const BOTH_PROTOCOLS: [Protocol; 2] = [Protocol::Prepared, Protocol::Text];
 
-async fn twice(race: &race_runtime::Race<Db>, protocol: Protocol, sql: &str) -> [sqlx::Result<()>; 2] {
+async fn twice(
+    race: &race_runtime::Race<Db>,
+    protocol: Protocol,
+    sql: &str,
+) -> [sqlx::Result<()>; 2] {
     let [a, b] = ["a", "b"].map(|name| sender(race, name, protocol, sql));
     [a.await, b.await]
 }
@@ -31,11 +35,14 @@ fn two_replicas_create_one_table() {
 fn a_deferred_constraint_fails_its_own_statement() {
     let schema = "CREATE TABLE seats (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)";
     for protocol in BOTH_PROTOCOLS {
-        bank().schema(schema).explore(Explore::all()).run(async |race| {
-            let results = twice(&race, protocol, "INSERT INTO seats VALUES (1)").await;
-            assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 1);
-            assert_eq!(number(race.pool(), "SELECT count(*) FROM seats").await, 1);
-        });
+        bank()
+            .schema(schema)
+            .explore(Explore::all())
+            .run(async |race| {
+                let results = twice(&race, protocol, "INSERT INTO seats VALUES (1)").await;
+                assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 1);
+                assert_eq!(number(race.pool(), "SELECT count(*) FROM seats").await, 1);
+            });
     }
 }
 
@@ -45,10 +52,13 @@ fn what_cannot_run_in_a_transaction_still_runs() {
                   $$ BEGIN INSERT INTO log VALUES (1); COMMIT; INSERT INTO log VALUES (2); END $$";
     for protocol in BOTH_PROTOCOLS {
         for sql in ["CALL batches()", "VACUUM log", "DO $$ BEGIN COMMIT; END $$"] {
-            bank().schema(schema).explore(Explore::all()).run(async |race| {
-                let sent = sender(&race, "a", protocol, sql);
-                tokio::try_join!(sent, script(&race, "b", &["SELECT 1"])).map(drop)
-            });
+            bank()
+                .schema(schema)
+                .explore(Explore::all())
+                .run(async |race| {
+                    let sent = sender(&race, "a", protocol, sql);
+                    tokio::try_join!(sent, script(&race, "b", &["SELECT 1"])).map(drop)
+                });
         }
     }
 }
@@ -60,7 +70,9 @@ fn the_statements_of_one_query_commit_together_and_keep_their_counts() {
             let both = "INSERT INTO log VALUES (1); INSERT INTO log VALUES (2)";
             db.execute(both).await.unwrap().rows_affected()
         });
-        let reader = race.spawn("reader", async |db| number(&db, "SELECT count(*) FROM log").await);
+        let reader = race.spawn("reader", async |db| {
+            number(&db, "SELECT count(*) FROM log").await
+        });
         assert!(matches!(tokio::join!(writer, reader), (2, 0 | 2)));
     });
 }

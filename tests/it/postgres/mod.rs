@@ -5,6 +5,7 @@
 mod both;
 mod clients;
 mod clock;
+mod commits;
 mod files;
 mod guards;
 mod pipelines;

@@ -42,6 +42,9 @@ impl Run {
         let Some(trip) = self.skips.trip.take_if(|trip| trip.began_at != headway) else {
             return;
         };
+        if !matches!(trip.purpose, Purpose::TaskSleep { .. }) {
+            self.move_sql_time(trip.runtime, trip.travel(trip.runtime).by);
+        }
         match &trip.purpose {
             Purpose::TaskSleep { .. } => {}
             Purpose::HiddenSleep { point } => self.learn_from_hidden_sleep(&trip, *point),

@@ -26,6 +26,7 @@
 mod abort;
 mod commit;
 mod function_call;
+mod position;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -40,6 +41,7 @@ use crate::engine::{Next, Pipes, Request, Role, Status, Verb, Wire};
 use crate::error::{Error, Result, SqlError};
 use crate::timeline::{Params, Reply};
 use commit::Commit;
+use position::Edited;
 
 /// How much of a message is looked at, unless it holds SQL. The rest streams through.
 const PEEK_BYTES: usize = 4096;
@@ -108,6 +110,7 @@ pub(super) struct PgWire {
     transaction: Option<u8>,
     notified: bool,
     commit: Commit,
+    edited: Option<Edited>,
     /// The client has been given an error that the server knows nothing of, and has yet to end its
     /// batch. `dropped_remaining` is what is left of the message that is being thrown away.
     is_dropping: bool,
@@ -550,6 +553,12 @@ impl Wire for PgWire {
             return;
         };
         self.sent(tag, &[]);
+        if request.role != Role::Continuation {
+            self.edited = text.map(|sent| Edited {
+                original: request.sql.clone(),
+                sent: sent.into(),
+            });
+        }
         let Some(text) = text else {
             self.client_remaining = size;
             return;
@@ -617,7 +626,13 @@ impl Wire for PgWire {
                 && self.batch == Batch::Releasing
                 && size <= PEEK_BYTES;
             self.received(tag, body);
-            if is_hidden {
+            let edited = self.edited.as_ref();
+            let edited = edited.filter(|_| tag == backend::ERROR && size <= PEEK_BYTES);
+            if let Some(error) = edited.and_then(|edited| edited.error(body)) {
+                let length = error.len();
+                bytes.splice(at..at + size, error);
+                at += length;
+            } else if is_hidden {
                 bytes.drain(at..at + size);
             } else {
                 at += size;
