@@ -39,7 +39,7 @@ impl Lender {
         let current = self.hub.current();
         if current
             .as_ref()
-            .is_some_and(|current| current.tag.has_crashed())
+            .is_some_and(|current| current.tag.is_shut_out())
         {
             return Handover::Never;
         }

@@ -7,7 +7,7 @@ use super::model::{Cast, Model, classify};
 use super::*;
 use crate::search::toy::Op::{Begin, Commit, Lock, Read, Write};
 use crate::search::toy::{Toy, random_program};
-use crate::search::{Course, Search, Token, Trust};
+use crate::search::{Course, Manner, Search, Stage, Token, Trust, Windows};
 use crate::timeline::Side;
 
 /// The token and the outcome of each run that counts, with the preemptions that it took.
@@ -123,6 +123,44 @@ fn a_token_gives_its_outcome_again() {
         assert_eq!(model.play(), Next::Finished);
         assert_eq!(model.server.outcome(), outcome);
     }
+}
+
+/// Each statement of each actor is a point twice: before it, and before its answer.
+#[test]
+fn each_window_stops_its_lane_at_its_point_and_lets_the_other_finish() {
+    let cast = Cast {
+        programs: vec![vec![Begin, Read(0), Commit], vec![Begin, Read(1), Commit]],
+        sleepers: vec![false, true],
+    };
+    let run = |schedule, seed| {
+        let order = Order::Schedule {
+            schedule,
+            reduction: None,
+        };
+        let mut model = Model::new(&cast, Scheduling::Follow(order), Lessons::default(), seed);
+        assert_eq!(model.play(), Next::Finished);
+        model.conclude().trace.steps
+    };
+    let mut windows = Windows::default();
+    let mut steps = run(Default::default(), 0);
+    let mut orders = Vec::new();
+    loop {
+        windows.note(&steps);
+        let letter = |step: &crate::search::Step| match (step.manner, step.stage) {
+            (Manner::HoldAnswer, _) => '(',
+            (_, Stage::Answer) => ')',
+            _ if step.lane.actor == ActorId::FIRST => 'a',
+            _ => 'b',
+        };
+        orders.push(String::from_iter(steps.iter().map(letter)));
+        let Some(schedule) = windows.next(&|_, _| false) else {
+            break;
+        };
+        steps = run(schedule, orders.len() as u64);
+    }
+    let expected = "aaabbb bbbaaa abbbaa aabbba baaabb bbaaab \
+                    (bbb)aa a(bbb)a aa(bbb) (aaa)bb b(aaa)b bb(aaa)";
+    assert_eq!(orders.join(" "), expected);
 }
 
 #[test]

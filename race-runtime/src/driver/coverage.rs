@@ -166,8 +166,8 @@ impl Coverage {
         }
         lines.push(self.faults());
         lines.push(
-            "Out of sight: a race within one statement that needs no lock wait, and one through \
-             memory or now() that needs more than one preemption."
+            "Out of sight: a commit between two reads of one stored function, and a race through \
+             shared memory or now() that needs more than one preemption."
                 .into(),
         );
         let shortfall = (!reasons.is_empty())

@@ -45,14 +45,24 @@ fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Commits {
+    Own,
+    Deferred,
+}
+
 fn pump(
     wire: &mut dyn Wire,
     pipes: &mut Pipes,
     events: &mut Vec<String>,
+    commits: Commits,
 ) -> crate::error::Result<()> {
     if !pipes.from_server.is_empty()
         && let Some(reply) = wire.replies(pipes)?
     {
+        if reply.is_uncommitted {
+            wire.commit(pipes);
+        }
         let error = reply.error.map(|error| error.state);
         events.push(format!(
             "= {}",
@@ -68,12 +78,19 @@ fn pump(
             request.sql,
             request.params.show().join(", ")
         ));
+        if commits == Commits::Deferred {
+            wire.defer_commit(pipes, super::Verb::Write);
+        }
         wire.release(pipes, &request, None);
     }
     Ok(())
 }
 
-fn play(mut wire: impl Wire, talk: &[Exchange], seed: u64) -> Trace {
+fn play(wire: impl Wire, talk: &[Exchange], seed: u64) -> Trace {
+    play_with(wire, talk, seed, Commits::Own)
+}
+
+fn play_with(mut wire: impl Wire, talk: &[Exchange], seed: u64, commits: Commits) -> Trace {
     let mut trace = Trace::default();
     let mut inboxes = [Vec::new(), Vec::new()];
     let mut fed = 0;
@@ -96,6 +113,7 @@ fn play(mut wire: impl Wire, talk: &[Exchange], seed: u64) -> Trace {
                     to_server,
                 },
                 events,
+                commits,
             );
             let room =
                 [from_client, to_client, from_server, to_server].map(|buffer| buffer.capacity());
@@ -137,6 +155,7 @@ pub(super) fn wire<W: Wire>(new: impl Fn() -> W, talk: &[Exchange], events: &[&s
         let side = random.usize(..2);
         damage(&mut damaged[at][side], &mut random);
         play(new(), &damaged, seed);
+        play_with(new(), &damaged, seed, Commits::Deferred);
         // Answers that nobody asked for have no one meaning, so compare only up to the damaged
         // request.
         if side == 0 {

@@ -137,7 +137,7 @@ pub(crate) fn execute<'a>(
         .iter()
         .filter(|runtime| runtime.actor != ActorId::BODY)
     {
-        runtime.tag.note_crash();
+        runtime.tag.shut_out();
     }
     proxy.close();
     hub.pools.close();

@@ -31,7 +31,7 @@ pub(super) fn listen() {
             }
             match current {
                 Some(Current { task: Some(_), .. }) => LATEST.set(Some(describe(info))),
-                Some(Current { tag, .. }) if !tag.has_crashed() => {
+                Some(Current { tag, .. }) if !tag.is_shut_out() => {
                     lock(&tag.helper_panic).get_or_insert(describe(info));
                 }
                 _ => {}

@@ -286,7 +286,7 @@ impl Runtime<'_> {
 
     /// Its helpers go when it is shut down. A thread cannot be stopped, but it can be shut out.
     pub fn crash(&mut self) {
-        self.tag.note_crash();
+        self.tag.shut_out();
         self.hub.note_orphans(self.actor, &self.blocking_threads);
         self.cancel(|_| true);
     }

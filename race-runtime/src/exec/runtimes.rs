@@ -81,7 +81,7 @@ impl<'a> Runtimes<'a> {
     pub fn states(&self) -> Vec<RuntimeState> {
         self.all
             .iter()
-            .filter(|runtime| !runtime.tag.has_crashed())
+            .filter(|runtime| !runtime.tag.is_shut_out())
             .filter_map(Runtime::state)
             .collect()
     }
@@ -160,7 +160,7 @@ impl<'a> Runtimes<'a> {
             })
         };
         for runtime in self.all.extract_if(.., |runtime| {
-            runtime.tag.has_crashed() && !is_needed(runtime)
+            runtime.tag.is_shut_out() && !is_needed(runtime)
         }) {
             self.hub.handle(Event::RuntimeGone {
                 runtime: runtime.id(),
@@ -191,7 +191,7 @@ impl<'a> Runtimes<'a> {
             let runtime = &self.all[*at];
             runtime.actor == actor
                 && runtime.is_background == is_background
-                && !runtime.tag.has_crashed()
+                && !runtime.tag.is_shut_out()
         };
         let own: Vec<_> = (0..self.all.len()).filter(fits).collect();
         let least_used = own

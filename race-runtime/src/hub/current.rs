@@ -17,7 +17,7 @@ pub(crate) struct RuntimeTag {
     pub runtime: RuntimeId,
     /// Whose helpers the tasks are that are spawned on it. On the body's runtime they are nobody's.
     pub actor: ActorId,
-    has_crashed: AtomicBool,
+    is_shut_out: AtomicBool,
     /// The first panic of a helper that the executor has not taken, without the name of its actor.
     pub helper_panic: Mutex<Option<Fault>>,
 }
@@ -61,17 +61,18 @@ impl RuntimeTag {
             hub,
             runtime,
             actor,
-            has_crashed: AtomicBool::new(false),
+            is_shut_out: AtomicBool::new(false),
             helper_panic: Mutex::default(),
         })
     }
 
-    pub fn note_crash(&self) {
-        self.has_crashed.store(true, Ordering::Relaxed);
+    /// Its actor has crashed or the run is over, so what is still on it must send nothing.
+    pub fn shut_out(&self) {
+        self.is_shut_out.store(true, Ordering::Relaxed);
     }
 
-    pub fn has_crashed(&self) -> bool {
-        self.has_crashed.load(Ordering::Relaxed)
+    pub fn is_shut_out(&self) -> bool {
+        self.is_shut_out.load(Ordering::Relaxed)
     }
 }
 

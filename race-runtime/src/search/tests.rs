@@ -122,7 +122,7 @@ fn a_stored_token_of_version_2_still_fits() {
         manner,
         ..step(2, 0, "BEGIN")
     });
-    let stored = "r2-a603XXXXXXXX-a1a1_h_a1_r16_a1_cw1_a1_ka0_a1_db0_a1_xb0_";
+    let stored = "r2-a6030e480e48-a1a1_h_a1_r16_a1_cw1_a1_ka0_a1_db0_a1_xb0_";
     assert_eq!(Token::new("a::b", &steps).to_string(), stored);
     assert_eq!(stored.parse::<Token>().unwrap().fit(&steps), Fit::Yes);
 }

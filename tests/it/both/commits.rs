@@ -46,8 +46,11 @@ pub fn sender(
     let sql = sql.to_owned();
     actor.spawn(async move |db| {
         match protocol {
-            Protocol::Prepared => drop(sqlx::query(AssertSqlSafe(sql)).execute(&db).await?),
-            Protocol::Text => drop(db.execute(AssertSqlSafe(sql)).await?),
+            Protocol::Prepared => sqlx::query(AssertSqlSafe(sql))
+                .execute(&db)
+                .await
+                .map(drop)?,
+            Protocol::Text => db.execute(AssertSqlSafe(sql)).await.map(drop)?,
             Protocol::OtherDriver => drop(other_driver(&url.unwrap()).await(sql).await),
         }
         Ok(())

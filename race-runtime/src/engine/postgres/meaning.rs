@@ -6,12 +6,13 @@ use crate::engine::meaning::{Meaning, Routines, Understand, Verb};
 use crate::error::Result;
 use crate::sql::{self, Kind, Token};
 
-/// A STABLE function cannot write, but it can call one that does.
+/// A STABLE function cannot write, but it can call one that does. The clock's own only read.
 const ROUTINES: &str = "
     WITH RECURSIVE
     own AS (SELECT p.oid, proname, provolatile, prosrc FROM pg_proc p
               JOIN pg_language l ON l.oid = prolang
-             WHERE p.oid >= 16384 AND lanname NOT IN ('c', 'internal')),
+             WHERE p.oid >= 16384 AND lanname NOT IN ('c', 'internal')
+               AND pronamespace IS DISTINCT FROM to_regnamespace('race_clock')),
     writer AS (SELECT oid, proname FROM own WHERE provolatile = 'v' OR prosrc ~* 'advisory'
                UNION SELECT own.oid, own.proname FROM own
                        JOIN writer ON strpos(lower(own.prosrc), lower(writer.proname)) > 0),
