@@ -15,7 +15,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::engine::{Status, Verb};
-use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId};
 use crate::injection::Injection;
 use crate::timeline::{Column, EventId, Params, Reply};
@@ -208,6 +207,17 @@ impl Connection {
         self.status.defers_commit
     }
 
+    /// The commit that was deferred is at the server.
+    pub(super) fn is_committing(&self) -> bool {
+        let has_run = |statement: &Statement| statement.plan.ran_at.is_some();
+        self.is_busy() && self.statement.as_ref().is_some_and(has_run)
+    }
+
+    /// The server has had the end of all that the client has sent.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.status.at_rest
+    }
+
     /// Its statement has not ended.
     pub fn is_busy(&self) -> bool {
         self.status.busy
@@ -259,12 +269,6 @@ impl Connection {
 
     pub(super) fn state(&self) -> Option<State> {
         self.statement.as_ref().map(|statement| statement.state)
-    }
-
-    /// A hash of its statement's values, if they were kept whole.
-    pub(super) fn values(&self) -> Option<Fnv> {
-        let bytes = &self.statement.as_ref()?.params.bytes;
-        (bytes.len() < Params::KEPT).then(|| Fnv::default().with(bytes))
     }
 
     pub(super) fn link(&mut self, server_id: u64, alias: Option<u64>) {

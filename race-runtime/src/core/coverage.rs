@@ -45,7 +45,7 @@ pub(super) enum Conflict {
     /// A step was withdrawn before its turn.
     Withdrawal,
     Polling,
-    /// A statement changed what later ones touch, as DDL does.
+    /// A statement changed what later ones touch, as DDL does, or will commit with a later one.
     SchemaChange,
 }
 
@@ -63,6 +63,24 @@ impl Conflict {
         match self {
             Self::Signal | Self::Unknown => Reach::Step,
             _ => Reach::Search,
+        }
+    }
+
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Signal => "a gate, a stub, a counter or a pause was used",
+            Self::Unknown => "something happened that has no footprint",
+            Self::UnscheduledStatement => "the body sent a statement while actors were at work",
+            Self::Notification => "a notification was delivered",
+            Self::Clock => "the clock was moved",
+            Self::FaultByHand => "the test caused a fault by hand",
+            Self::HiddenWait => "an actor waited for something outside the database",
+            Self::Withdrawal => "a statement or a call was given up before its turn",
+            Self::Polling => "a loop polls",
+            Self::SchemaChange => {
+                "a statement was DDL, a CALL, a LOCK, a LISTEN or part of a pipeline, or read \
+                 transaction ids"
+            }
         }
     }
 
@@ -90,6 +108,7 @@ impl Conflict {
             | Event::Replied { .. }
             | Event::Abandoned { .. }
             | Event::LockTimeoutSet
+            | Event::LevelNamed(_)
             | Event::Written { .. }
             | Event::TaskEnded { .. } => None,
             // The explorer judges this by whether the connection had a transaction.

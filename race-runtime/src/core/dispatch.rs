@@ -23,6 +23,7 @@ impl Run {
             Event::Abandoned { conn } => self.on_abandoned(conn),
             Event::Disconnected { conn } => self.on_disconnect(conn),
             Event::LockTimeoutSet => self.has_lock_timeouts = true,
+            Event::LevelNamed(level) => self.note_level(level),
             Event::RowStop { holder } => {
                 self.row_stop_holder = holder;
                 self.connections.note_traffic();

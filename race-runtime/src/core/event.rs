@@ -4,8 +4,8 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Allowance, Leak, Owner, Touch};
-use crate::engine::{Blocking, Request, Role, Routines, Status};
+use super::{Allowance, Leak, Owner, Schema, Touch};
+use crate::engine::{Blocking, Level, Request, Role, Routines, Status};
 use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId, WaitId};
 use crate::injection::Injected;
 use crate::report::Fault;
@@ -55,6 +55,8 @@ pub(crate) enum Event {
     },
     /// Some statement has a limit on waiting, so one that is blocked may end by itself.
     LockTimeoutSet,
+    /// A login has asked for this isolation level.
+    LevelNamed(Level),
     /// A statement that waits for this connection of the harness is stopped between its rows. With
     /// `None`, it has been let go.
     RowStop {
@@ -362,8 +364,8 @@ pub(crate) enum Problem {
 /// A question for the server.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Question {
-    /// Whether the schema, as it is now, reaches tables that locks do not show.
-    HidesFootprints,
+    /// As it is now, since the body may have changed it.
+    Schema,
     Routines,
     HasSessionLock {
         server_id: u64,
@@ -378,7 +380,7 @@ pub(crate) enum Question {
 }
 
 pub(crate) enum Answer {
-    HidesFootprints(bool),
+    Schema(Schema),
     Routines(Routines),
     HasSessionLock(bool),
     Touched { conn: ConnId, touch: Touch },

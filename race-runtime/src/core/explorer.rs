@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use super::absences::{Absences, Status};
 use super::connections::AfterEffect;
+use super::coverage::Conflict;
 use super::footprints::{Answered, Footprints};
 use super::lanes::{Lanes, Pending};
 use super::polling::Polling;
@@ -14,6 +15,7 @@ use super::recorder::Recorder;
 use super::timed_loops::Delays;
 use super::turns::Turn;
 use super::{Order, Trace};
+use crate::engine::Understand;
 use crate::harness::Fnv;
 use crate::ids::{ActorId, TurnId};
 use crate::search::Format;
@@ -52,14 +54,13 @@ fn outcome(actor: ActorId, shape: Fnv, reply: &Reply) -> Fnv {
 }
 
 impl Explorer {
-    pub fn new(order: Order) -> Self {
+    pub fn new(order: Order, reader: &'static dyn Understand) -> Self {
         let (recorder, token) = match order {
             Order::Schedule {
                 schedule,
                 reduction: Some(reduction),
             } => {
-                let footprints =
-                    Footprints::new(reduction.classify, reduction.are_footprints_hidden);
+                let footprints = Footprints::new(reader, reduction.schema);
                 let recorder = Recorder::new(Some(footprints), schedule.moves, schedule.answers);
                 (recorder, None)
             }
@@ -145,11 +146,12 @@ impl Explorer {
     pub fn into_trace(mut self, holds_starts: bool) -> Trace {
         Trace {
             holds_starts,
-            is_unreducible: !self.recorder.is_reducible(),
-            are_footprints_hidden: self
+            unreducible: self.recorder.unreducible().map(Conflict::reason),
+            unreduced: self.recorder.take_unreduced(),
+            schema: self
                 .recorder
                 .footprints()
-                .and_then(|footprints| footprints.are_hidden()),
+                .and_then(|footprints| footprints.schema().cloned()),
             has_cut_polling: self.has_cut_polling,
             has_strays: self.has_strays,
             steps: self.recorder.into_steps(),

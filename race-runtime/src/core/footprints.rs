@@ -1,26 +1,36 @@
-//! What each step touched, by the server's own account. A statement's text is no evidence:
-//! triggers, views, functions and foreign keys reach tables that it does not name.
+//! What each step touched.
+//!
+//! A plain statement's tables follow from its text and the catalog. Where triggers or functions may
+//! reach others, the server's locks tell what the whole transaction has touched so far. Where they
+//! cannot, the step may have done anything.
 //!
 //! The core cannot ask the server. Where it lacks an answer it stops with a [`Question`], and
 //! starts again from the same state once it has the answer.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::Question;
-use super::connections::Connections;
+use super::connections::{Connection, Connections};
 use super::locks::Blocked;
-use crate::engine::StepKind;
+use crate::engine::{Catalog, Execution, Level, Opaque, Snapshot, StepKind, Understand};
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId};
 use crate::search::{Answers, Footprint, Touched};
-use crate::timeline::Reply;
+use crate::timeline::{Params, Reply};
 
 /// What a transaction has touched. `None` is more than tables.
 pub(crate) type Touch = Option<Touched>;
 
-/// What a statement's text says about its footprint, given whether it was sent in a transaction.
-pub(crate) type Classifier = Arc<dyn Fn(&str, bool) -> StepKind + Send + Sync>;
+/// Each statement that may have done anything, with the reason.
+pub(crate) type Unreduced = BTreeSet<(Arc<str>, Opaque)>;
+
+/// What is known about the schema when the first step goes.
+pub(crate) struct Schema {
+    pub catalog: Catalog,
+    /// It reaches tables that locks do not show.
+    pub hides_footprints: bool,
+}
 
 /// How much of a statement has ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +45,7 @@ pub(super) enum Part {
 pub(super) struct Answered {
     pub conn: ConnId,
     pub sql: Arc<str>,
-    pub values: Option<Fnv>,
+    pub params: Params,
     pub reply: Reply,
     pub was_in_transaction: bool,
     pub part: Part,
@@ -56,22 +66,36 @@ pub(super) struct StepFacts<'a> {
     pub ended: &'a [Ended],
     pub blocked: &'a [Blocked],
     pub connections: &'a Connections,
+    /// The strictest level that any statement or login has named.
+    pub level: Level,
     /// What the server said about this step in an earlier run.
     pub remembered: Option<&'a Answers>,
 }
 
+#[derive(Default)]
 pub(super) struct Measured {
     pub footprint: Footprint,
     /// What the server said, for later runs.
     pub touched: Vec<(Fnv, Touch)>,
-    pub has_changed_schema: bool,
+    pub may_have_unlocked: bool,
+    /// After it, the footprints of other steps cannot be trusted either.
+    pub hides_footprints: bool,
+    pub unreduced: Unreduced,
+}
+
+/// An open transaction, or a statement in autocommit that has not ended.
+#[derive(Clone)]
+struct Transaction {
+    /// `None` if it may have done anything.
+    touched: Touch,
+    has_snapshot: bool,
 }
 
 pub(super) struct Footprints {
-    classify: Classifier,
-    are_hidden: Option<bool>,
-    /// What each open transaction has touched. One that is missing may have done anything.
-    open: HashMap<ConnId, Touched>,
+    reader: &'static dyn Understand,
+    schema: Option<Arc<Schema>>,
+    /// One that is missing began unseen, and may have done anything.
+    open: HashMap<ConnId, Transaction>,
     /// The server's answers about the step that is under way.
     answers: HashMap<ConnId, Touch>,
 }
@@ -79,28 +103,37 @@ pub(super) struct Footprints {
 /// One attempt to measure a step.
 struct Attempt<'a> {
     store: &'a Footprints,
+    schema: &'a Schema,
     facts: &'a StepFacts<'a>,
-    open: HashMap<ConnId, Touched>,
+    open: HashMap<ConnId, Transaction>,
     result: Measured,
 }
 
-impl Footprints {
-    pub fn new(classify: Classifier, are_hidden: Option<bool>) -> Self {
+impl Transaction {
+    fn new(touched: Touch) -> Self {
         Self {
-            classify,
-            are_hidden,
+            touched,
+            has_snapshot: false,
+        }
+    }
+}
+
+impl Footprints {
+    pub fn new(reader: &'static dyn Understand, schema: Option<Arc<Schema>>) -> Self {
+        Self {
+            reader,
+            schema,
             open: HashMap::new(),
             answers: HashMap::new(),
         }
     }
 
-    /// Whether the schema reaches tables that locks do not show, once that is known.
-    pub fn are_hidden(&self) -> Option<bool> {
-        self.are_hidden
+    pub fn schema(&self) -> Option<&Arc<Schema>> {
+        self.schema.as_ref()
     }
 
-    pub fn set_hidden(&mut self, are_hidden: bool) {
-        self.are_hidden = Some(are_hidden);
+    pub fn set_schema(&mut self, schema: Schema) {
+        self.schema = Some(Arc::new(schema));
     }
 
     pub fn answer(&mut self, conn: ConnId, touch: Touch) {
@@ -108,16 +141,12 @@ impl Footprints {
     }
 
     pub fn measure(&mut self, facts: &StepFacts) -> Result<Measured, Question> {
-        let result = Measured {
-            footprint: Footprint::default(),
-            touched: Vec::new(),
-            has_changed_schema: false,
-        };
         let mut attempt = Attempt {
             store: self,
+            schema: self.schema.as_ref().ok_or(Question::Schema)?,
             facts,
             open: self.open.clone(),
-            result,
+            result: Measured::default(),
         };
         for ended in facts.ended {
             attempt.add_ended(ended)?;
@@ -130,61 +159,103 @@ impl Footprints {
     }
 }
 
-impl Attempt<'_> {
-    fn are_shown(&self) -> bool {
-        self.store.are_hidden == Some(false)
+impl<'a> Attempt<'a> {
+    fn connection(&self, id: ConnId) -> &'a Connection {
+        let conn = self.facts.connections.get(id);
+        conn.expect("the connection is open")
     }
 
-    fn may_do_anything(&mut self, conn: ConnId) {
-        self.open.remove(&conn);
-        self.result.footprint = Footprint::everything();
+    fn transaction(&mut self, id: ConnId) -> &mut Transaction {
+        self.open.entry(id).or_insert(Transaction::new(None))
+    }
+
+    fn may_do_anything(&mut self, id: ConnId, sql: &Arc<str>, why: Opaque) {
+        self.transaction(id).touched = None;
+        self.result.footprint.may_do_anything();
+        self.result.may_have_unlocked = true;
+        self.result.unreduced.insert((sql.clone(), why));
     }
 
     fn add_ended(&mut self, ended: &Ended) -> Result<(), Question> {
         if let Some(actor) = ended.woken {
             self.result.footprint.waits(actor);
         }
-        let conn = ended
-            .statement
-            .as_ref()
-            .and_then(|statement| self.facts.connections.get(statement.conn));
-        let (Some(statement), Some(conn)) = (&ended.statement, conn) else {
-            self.result.footprint = Footprint::everything();
+        let statement = ended.statement.as_ref();
+        let is_open = |statement: &&Answered| self.facts.connections.get(statement.conn).is_some();
+        let Some(statement) = statement.filter(is_open) else {
+            self.result.footprint.may_do_anything();
+            self.result.may_have_unlocked = true;
             return Ok(());
         };
-        let sort = (self.store.classify)(&statement.sql, statement.was_in_transaction);
-        self.result.has_changed_schema |= sort == StepKind::HidesFootprints;
-        match sort {
-            _ if statement.reply.error.is_some() => self.may_do_anything(statement.conn),
-            _ if statement.part == Part::Commit => self.add_ending(statement.conn),
-            StepKind::Private if statement.was_in_transaction => {}
-            StepKind::Private => {
-                self.open.insert(statement.conn, Touched::default());
+        let Answered {
+            conn: id,
+            sql,
+            reply,
+            ..
+        } = statement;
+        let conn = self.connection(*id);
+        let was_under_way = ended.woken.is_some() || statement.part == Part::Commit;
+        if !statement.was_in_transaction && !was_under_way {
+            self.open
+                .insert(*id, Transaction::new(Some(Touched::default())));
+        }
+        let kind = self
+            .store
+            .reader
+            .classify(sql, statement.was_in_transaction);
+        match kind {
+            _ if reply.error.as_ref().is_some_and(|error| error.is_deadlock) => {
+                self.may_do_anything(*id, sql, "it deadlocked");
             }
+            _ if statement.part == Part::Commit => {}
+            StepKind::Private if reply.error.is_none() => {}
             StepKind::Query => {
-                let reply = statement.reply.digest().0.to_le_bytes();
-                self.add_query(
-                    statement.conn,
-                    &statement.sql,
-                    statement.values.map(|values| values.with(reply)),
-                )?;
+                let execution = Execution {
+                    sql,
+                    params: &statement.params,
+                    reply: Some(reply),
+                    was_woken: ended.woken.is_some(),
+                };
+                self.add_query(*id, sql, &execution)?;
+                if reply.error.is_some() {
+                    self.add_undoing(*id, sql);
+                }
             }
-            StepKind::Ending if self.are_shown() && !conn.is_in_transaction() => {
-                self.add_ending(statement.conn)
-            }
-            _ => self.may_do_anything(statement.conn),
+            StepKind::Undoing => self.add_undoing(*id, sql),
+            StepKind::Ending if !conn.is_in_transaction() => {}
+            _ => self.may_do_anything(*id, sql, "it is no query, and no plain BEGIN or ending"),
+        }
+        self.result.hides_footprints |= kind == StepKind::HidesFootprints;
+        if !conn.is_in_transaction() && !conn.defers_commit() {
+            // The rest of a pipeline will commit it, in a step that knows nothing of that.
+            self.result.hides_footprints |= !conn.is_at_rest();
+            self.add_ending(*id, sql);
         }
         Ok(())
     }
 
-    fn add_ending(&mut self, conn: ConnId) {
-        match self.open.remove(&conn) {
-            Some(touched) => self
-                .result
-                .footprint
-                .release(&touched.locked_or_written(), &touched.written),
-            None => self.may_do_anything(conn),
+    /// Some of the transaction's work is undone, and its locks may go with it.
+    fn add_undoing(&mut self, id: ConnId, sql: &Arc<str>) {
+        let Some(touched) = &mut self.transaction(id).touched else {
+            return self.may_do_anything(id, sql, "its transaction has a step that is not reduced");
+        };
+        // MySQL turns the lock on a row that is no longer there into one on its gap.
+        touched.widen_locks();
+        let touched = touched.clone();
+        self.result.footprint.change_locks(&touched);
+        self.result.may_have_unlocked = true;
+    }
+
+    fn add_ending(&mut self, id: ConnId, sql: &Arc<str>) {
+        match self.transaction(id).touched.take() {
+            Some(touched) => {
+                self.result.footprint.end(&touched);
+                self.result.may_have_unlocked |= touched.locks().next().is_some();
+            }
+            None if self.result.footprint.is_everything() => {}
+            None => self.may_do_anything(id, sql, "its transaction has a step that is not reduced"),
         }
+        self.open.remove(&id);
     }
 
     fn add_waiters(&mut self) -> Result<(), Question> {
@@ -195,67 +266,107 @@ impl Attempt<'_> {
             connections,
             ..
         } = *self.facts;
-        if let Some(conn) = released.filter(|conn| blocked.iter().any(|wait| wait.conn == *conn)) {
-            self.result.footprint.waits(actor);
-            self.add_blocked(conn)?;
-        } else if let Some(conn) =
-            released.filter(|id| connections.get(*id).is_some_and(|conn| conn.is_busy()))
-        {
-            // It waits for its client's data.
-            self.may_do_anything(conn);
+        let busy = released.filter(|id| connections.get(*id).is_some_and(|conn| conn.is_busy()));
+        if let Some(id) = busy {
+            let conn = self.connection(id);
+            if !conn.is_in_transaction() && !conn.is_committing() {
+                self.open
+                    .insert(id, Transaction::new(Some(Touched::default())));
+            }
+            if blocked.iter().any(|wait| wait.conn == id) {
+                self.result.footprint.waits(actor);
+                self.add_blocked(id)?;
+            } else {
+                self.may_do_anything(id, conn.sql(), "it waits for its client's data");
+            }
         }
-        if released.is_some_and(|conn| self.open.contains_key(&conn)) {
+        if !self.result.may_have_unlocked {
             return Ok(());
         }
-        // Locks may have been released. A waiter may then be blocked again, in another queue or
-        // further on.
+        // A waiter may be blocked again, in another queue or further on.
         for wait in blocked.iter().filter(|wait| Some(wait.conn) != released) {
-            let waiter = connections
-                .get(wait.conn)
-                .expect("a blocked connection is open");
-            self.result.footprint.waits(waiter.owner().actor);
-            if !self.result.footprint.is_everything() {
-                self.add_blocked(wait.conn)?;
-            }
+            let waiter = self.connection(wait.conn).owner().actor;
+            self.result.footprint.waits(waiter);
+            self.add_blocked(wait.conn)?;
         }
         Ok(())
     }
 
     fn add_blocked(&mut self, id: ConnId) -> Result<(), Question> {
-        let conn = self
-            .facts
-            .connections
-            .get(id)
-            .expect("a blocked connection is open");
-        if (self.store.classify)(conn.sql(), conn.is_in_transaction()) == StepKind::Query {
-            return self.add_query(id, conn.sql(), conn.values());
-        }
-        self.may_do_anything(id);
-        Ok(())
+        let conn = self.connection(id);
+        let sql = conn.sql();
+        let kind = self.store.reader.classify(sql, conn.is_in_transaction());
+        let Some(statement) = conn.statement().filter(|_| kind == StepKind::Query) else {
+            self.may_do_anything(id, sql, "it is blocked, and is no query");
+            return Ok(());
+        };
+        let execution = Execution {
+            sql,
+            params: &statement.params,
+            reply: None,
+            was_woken: false,
+        };
+        self.add_query(id, sql, &execution)
     }
 
-    /// Adds a query that has ended or is blocked. `values` stands for what went in and out.
     fn add_query(
         &mut self,
         id: ConnId,
         sql: &Arc<str>,
-        values: Option<Fnv>,
+        execution: &Execution,
     ) -> Result<(), Question> {
-        let conn = self
-            .facts
-            .connections
-            .get(id)
-            .expect("the connection is open");
-        let is_known = conn.is_in_transaction() && self.open.contains_key(&id);
-        let is_plain = self.are_shown() && (is_known || conn.defers_commit());
-        let Some(server_id) = conn.server_id().filter(|_| is_plain) else {
-            self.may_do_anything(id);
+        let catalog = &self.schema.catalog;
+        let level = self.facts.level.max(catalog.level);
+        if level == Level::Other {
+            self.may_do_anything(id, sql, "the test may use SERIALIZABLE or READ UNCOMMITTED");
             return Ok(());
+        }
+        let (touched, snapshot) = match self.store.reader.access(execution, catalog) {
+            Ok(access) => (access.touched, access.snapshot),
+            Err(why) => match self.ask_for_locks(id, sql, execution)? {
+                Some(touched) => (touched, Snapshot::Maybe),
+                None => {
+                    self.may_do_anything(id, sql, why);
+                    return Ok(());
+                }
+            },
         };
-        let key = values.map(|values| {
-            values
-                .with(&**sql)
-                .with(conn.owner().actor.index().to_le_bytes())
+        let keeps_snapshot =
+            level == Level::RepeatableRead && self.connection(id).is_in_transaction();
+        let transaction = self.transaction(id);
+        let takes_snapshot =
+            keeps_snapshot && !transaction.has_snapshot && snapshot != Snapshot::No;
+        transaction.has_snapshot |= snapshot == Snapshot::Yes;
+        if let Some(so_far) = &mut transaction.touched {
+            so_far.add_locks(&touched);
+        }
+        if takes_snapshot {
+            self.result.footprint.takes_snapshot();
+        }
+        self.result.footprint.statement(&touched);
+        self.result.may_have_unlocked |= touched.may_unlock();
+        Ok(())
+    }
+
+    /// What the server's locks say about the whole transaction, if they can say.
+    fn ask_for_locks(
+        &mut self,
+        id: ConnId,
+        sql: &Arc<str>,
+        execution: &Execution,
+    ) -> Result<Touch, Question> {
+        let conn = self.connection(id);
+        let has_failed = execution.reply.is_some_and(|reply| reply.error.is_some());
+        let has_its_locks = (conn.is_in_transaction() || conn.defers_commit()) && !has_failed;
+        let are_shown = has_its_locks && !self.schema.hides_footprints;
+        let Some(server_id) = conn.server_id().filter(|_| are_shown) else {
+            return Ok(None);
+        };
+        let values = &execution.params.bytes;
+        let key = (values.len() < Params::KEPT).then(|| {
+            let reply = execution.reply.map(Reply::digest).unwrap_or_default();
+            let actor = conn.owner().actor.index();
+            reply.with(values).with(&**sql).with(actor.to_le_bytes())
         });
         let mut remembered = self
             .facts
@@ -276,15 +387,6 @@ impl Attempt<'_> {
         if let Some(key) = key {
             self.result.touched.push((key, touch.clone()));
         }
-        match touch {
-            Some(touched) => {
-                self.result
-                    .footprint
-                    .statement(&touched.read, &touched.locked_or_written());
-                self.open.insert(id, touched.clone());
-            }
-            None => self.may_do_anything(id),
-        }
-        Ok(())
+        Ok(touch.clone())
     }
 }

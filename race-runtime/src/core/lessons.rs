@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::polling::Loop;
 use super::timed_loops::Trials;
-use crate::engine::Routines;
+use crate::engine::{Level, Routines};
 use crate::harness::Fnv;
 use crate::ids::ActorId;
 use crate::sql::{self, Syntax};
@@ -86,6 +86,8 @@ pub(crate) struct Lessons {
     /// A task has been seen that yields without end.
     has_restless_task: bool,
     routines: Option<Routines>,
+    /// The strictest that any statement or login has named.
+    level: Level,
     /// The shapes of the statements whose commit must not be deferred.
     own_commits: BTreeSet<u64>,
     /// The shapes of the steps after which each actor waits for something other than a step.
@@ -93,6 +95,17 @@ pub(crate) struct Lessons {
 }
 
 impl Lessons {
+    pub(super) fn level(&self) -> Level {
+        self.level
+    }
+
+    /// Says whether that is news.
+    pub(super) fn raise_level(&mut self, level: Level) -> bool {
+        let is_news = level > self.level;
+        self.level = self.level.max(level);
+        is_news
+    }
+
     pub(super) fn routines(&self) -> Option<&Routines> {
         self.routines.as_ref()
     }

@@ -70,7 +70,7 @@ pub(crate) use event::{
 };
 pub(crate) use explorer::MAX_STEPS;
 pub(crate) use follow_ups::CallAnswer;
-pub(crate) use footprints::Touch;
+pub(crate) use footprints::{Schema, Touch};
 pub(crate) use injections::{Allowance, Allowed, Reached};
 pub(crate) use lessons::{Lessons, Void};
 pub(crate) use locks::Blocked;
@@ -195,7 +195,10 @@ impl Run {
         let (policy, explorer): (Box<dyn Policy>, _) = match scheduling {
             Scheduling::Free => (Box::new(Free), None),
             Scheduling::Jitter(seed) => (Box::new(Jitter::new(seed)), None),
-            Scheduling::Follow(order) => (Box::new(order.policy()), Some(Explorer::new(order))),
+            Scheduling::Follow(order) => (
+                Box::new(order.policy()),
+                Some(Explorer::new(order, config.reader)),
+            ),
         };
         Self {
             config,

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use super::*;
 use crate::engine::{
-    Blocking, Link, Meaning, Request, Role, Routines, Status, StepKind, Understand,
+    Blocking, Catalog, Execution, Link, Meaning, Opaque, Request, Role, Routines, Snapshot, Status,
+    StepKind, TableAccess, Understand,
 };
 use crate::ids::RuntimeId;
+use crate::search::Footprint;
 use crate::search::toy::{Op, Toy};
-use crate::search::{Footprint, Touched};
 use crate::timeline::{End, Lock, Params, Reply, Side};
 
 /// What is still to happen for a client.
@@ -66,24 +67,37 @@ pub(super) struct Model<'a> {
     now: Duration,
 }
 
-pub(super) fn classify(sql: &str, _: bool) -> StepKind {
-    match sql {
-        "BEGIN" => StepKind::Private,
-        "COMMIT" => StepKind::Ending,
-        _ => StepKind::Query,
-    }
-}
-
 /// Every statement of the model is in a transaction, so none has its commit deferred.
-struct NoWords;
+struct Reader;
 
-impl Understand for NoWords {
+impl Understand for Reader {
     fn routines(&self, _: &mut Link) -> crate::error::Result<Routines> {
+        unreachable!("the model has no link")
+    }
+
+    fn catalog(&self, _: &mut Link) -> crate::error::Result<Catalog> {
         unreachable!("the model has no link")
     }
 
     fn meaning(&self, _: &str, _: &Routines) -> Meaning {
         Meaning::default()
+    }
+
+    fn classify(&self, sql: &str, _: bool) -> StepKind {
+        match sql {
+            "BEGIN" => StepKind::Private,
+            "COMMIT" => StepKind::Ending,
+            _ => StepKind::Query,
+        }
+    }
+
+    fn access(&self, execution: &Execution, _: &Catalog) -> Result<TableAccess, Opaque> {
+        let mut all = (0..3).flat_map(|table| [Op::Read, Op::Lock, Op::Write].map(|op| op(table)));
+        let op = all.find(|op| *sql(*op) == *execution.sql).unwrap();
+        Ok(TableAccess {
+            touched: op.touched(),
+            snapshot: Snapshot::Yes,
+        })
     }
 }
 
@@ -102,7 +116,7 @@ impl<'a> Model<'a> {
     pub fn new(cast: &'a Cast, scheduling: Scheduling, lessons: Lessons, seed: u64) -> Self {
         let config = Config {
             syntax: crate::sql::tests::DOLLARS,
-            reader: &NoWords,
+            reader: &Reader,
             pool_size: 8,
             timeout: Duration::from_secs(10),
             is_multi_thread: false,
@@ -283,6 +297,7 @@ impl<'a> Model<'a> {
         let conn = client.conn;
         let status = Status {
             in_transaction: client.answered < self.cast.programs[at].len(),
+            at_rest: true,
             ..Status::default()
         };
         self.tell(Event::StatusChanged { conn, status });
@@ -308,7 +323,7 @@ impl<'a> Model<'a> {
         let blocking = |at: usize| {
             let table = self.wanted(at)?;
             let holders = (0..self.clients.len())
-                .filter(|other| self.server.actors[*other].locked.contains(&table));
+                .filter(|other| self.server.actors[*other].has_locked(table));
             Some(Blocking {
                 waiter: at as u64,
                 lock: Lock::Row,
@@ -361,27 +376,12 @@ impl<'a> Model<'a> {
         self.obey(commands);
         match next {
             Next::Go => {}
-            Next::Ask(Question::HidesFootprints) => {
-                self.tell(Event::Answered(Answer::HidesFootprints(false)))
-            }
+            Next::Ask(Question::Schema) => self.tell(Event::Answered(Answer::Schema(Schema {
+                catalog: Catalog::default(),
+                hides_footprints: true,
+            }))),
             Next::Ask(Question::Routines) => {
                 self.tell(Event::Answered(Answer::Routines(Routines::default())))
-            }
-            Next::Ask(Question::Touched {
-                conn, server_id, ..
-            }) => {
-                let at = server_id as usize;
-                let own = &self.server.actors[at];
-                let locked = own.locked.iter().copied().chain(self.wanted(at)).collect();
-                let touched = Touched {
-                    read: own.read.clone(),
-                    locked,
-                    written: own.written.keys().copied().collect(),
-                };
-                self.tell(Event::Answered(Answer::Touched {
-                    conn,
-                    touch: Some(touched),
-                }));
             }
             Next::Skip { runtime, .. } => {
                 let at = runtime.index() - 1;

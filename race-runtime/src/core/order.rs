@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::footprints::Classifier;
+use super::footprints::{Schema, Unreduced};
 use super::policy::Follow;
 use crate::search::{Schedule, Step, Token};
 
@@ -22,18 +22,18 @@ pub(crate) enum Order {
 /// What a run needs to give its steps footprints.
 #[derive(Clone)]
 pub(crate) struct Reduction {
-    pub classify: Classifier,
-    /// Whether the schema reaches tables that locks do not show, once some run has found out.
-    pub are_footprints_hidden: Option<bool>,
+    /// Once some run has read it.
+    pub schema: Option<Arc<Schema>>,
 }
 
 /// The steps of a run, and what they say about the search.
 #[derive(Default)]
 pub(crate) struct Trace {
     pub steps: Vec<Step>,
-    /// The actors affected each other in a way that footprints do not show.
-    pub is_unreducible: bool,
-    pub are_footprints_hidden: Option<bool>,
+    /// How the actors affected each other in a way that footprints do not show, if they did.
+    pub unreducible: Option<&'static str>,
+    pub unreduced: Unreduced,
+    pub schema: Option<Arc<Schema>>,
     pub holds_starts: bool,
     pub has_cut_polling: bool,
     /// A statement or call of no actor went by unscheduled while actors were at work.

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use super::Question;
 use super::connections::Connections;
 use super::coverage::{Conflict, Reach};
-use super::footprints::{Answered, Ended, Footprints, StepFacts};
+use super::footprints::{Answered, Ended, Footprints, StepFacts, Unreduced};
 use super::lanes::Pending;
 use super::locks::Blocked;
+use crate::engine::Level;
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId};
-use crate::search::{Answers, Footprint, Lane, Move, Queues, Stage, Step};
+use crate::search::{Answers, Lane, Move, Queues, Stage, Step};
 use crate::timeline::Reply;
 
 /// The step that was released last, while its effects come in.
@@ -39,8 +40,9 @@ pub(super) struct Recorder {
     /// same past.
     remembered: Vec<Arc<Answers>>,
     planned: Vec<Move>,
-    /// No conflict has made every footprint worthless.
-    is_reducible: bool,
+    /// The first conflict that makes every footprint worthless.
+    unreducible: Option<Conflict>,
+    unreduced: Unreduced,
 }
 
 impl Recorder {
@@ -56,7 +58,8 @@ impl Recorder {
             footprints,
             remembered,
             planned,
-            is_reducible: true,
+            unreducible: None,
+            unreduced: Unreduced::new(),
         }
     }
 
@@ -89,7 +92,7 @@ impl Recorder {
         match (conflict.reach(), &mut self.open) {
             // The fault is why, and that is a step of its own.
             (_, Some(open)) if open.has_injection && conflict == Conflict::Withdrawal => {}
-            (Reach::Search, _) => self.is_reducible = false,
+            (Reach::Search, _) => self.unreducible = self.unreducible.or(Some(conflict)),
             (Reach::Step, Some(open)) => open.conflicts_with_all = true,
             (Reach::Step, None) => {}
         }
@@ -143,6 +146,7 @@ impl Recorder {
         enabled: &[Lane],
         blocked: &[Blocked],
         connections: &Connections,
+        level: Level,
     ) -> Result<(), Question> {
         let Some(open) = &self.open else {
             return Ok(());
@@ -162,6 +166,7 @@ impl Recorder {
             ended: &open.ended,
             blocked,
             connections,
+            level,
             remembered,
         };
         let measured = self
@@ -174,19 +179,21 @@ impl Recorder {
         let step = &mut self.steps[at];
         let mut touched = Vec::new();
         let mut has_changed_schema = false;
-        if let Some(measured) = measured {
-            step.footprint = if open.conflicts_with_all {
-                Footprint::everything()
-            } else {
-                measured.footprint
-            };
+        let mut may_have_unlocked = true;
+        if let Some(mut measured) = measured {
+            step.footprint = measured.footprint;
+            if open.conflicts_with_all {
+                step.footprint.may_do_anything();
+            }
             touched = measured.touched;
-            has_changed_schema = measured.has_changed_schema;
+            has_changed_schema = measured.hides_footprints;
+            may_have_unlocked = measured.may_have_unlocked || open.conflicts_with_all;
+            self.unreduced.append(&mut measured.unreduced);
         }
         if open.has_ended_task {
             step.footprint.ends_task();
         }
-        let queues = open.queues(blocked, &step.footprint);
+        let queues = open.queues(blocked, may_have_unlocked);
         step.answers = Arc::new(Answers {
             touched,
             queues,
@@ -228,8 +235,12 @@ impl Recorder {
         });
     }
 
-    pub fn is_reducible(&self) -> bool {
-        self.is_reducible
+    pub fn unreducible(&self) -> Option<Conflict> {
+        self.unreducible
+    }
+
+    pub fn take_unreduced(&mut self) -> Unreduced {
+        std::mem::take(&mut self.unreduced)
     }
 
     /// The last step keeps the footprint that it began with, which is everything.
@@ -239,7 +250,7 @@ impl Recorder {
 }
 
 impl OpenStep {
-    fn queues(&self, blocked: &[Blocked], footprint: &Footprint) -> Queues {
+    fn queues(&self, blocked: &[Blocked], may_have_unlocked: bool) -> Queues {
         // A holder may give up one lock, and its waiter go on to the next that it has.
         let is_holder = blocked
             .iter()
@@ -247,7 +258,7 @@ impl OpenStep {
             .any(|holder| Some(*holder) == self.conn);
         if blocked.is_empty() {
             Queues::Empty
-        } else if blocked != self.blocked || is_holder && footprint.is_everything() {
+        } else if blocked != self.blocked || is_holder && may_have_unlocked {
             Queues::Changed
         } else {
             Queues::Unchanged

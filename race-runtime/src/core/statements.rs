@@ -8,7 +8,7 @@ use super::footprints::Part;
 use super::locks::WaitSnapshot;
 use super::turns::{Release, Turn};
 use super::{ActorKind, Command, Phase, Run, WaitKind, Who};
-use crate::engine::{Request, Role};
+use crate::engine::{Level, Request, Role};
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId, PauseId, TaskId, TurnId};
 use crate::report::shorten;
@@ -59,6 +59,9 @@ impl Run {
         let owner = conn.owner();
         let state = conn.state();
         self.actors.count_request(owner.actor);
+        if self.has_explorer() {
+            self.note_level(Level::named_in(&request.sql));
+        }
         match (request.role, state) {
             (Role::Internal | Role::Preparation, _) => {}
             _ if owner.usage == Usage::Checking => {
@@ -329,10 +332,10 @@ impl Run {
 
     pub(super) fn on_disconnect(&mut self, id: ConnId) {
         let conn = self.connections.get_mut(id);
-        let was_in_use = conn.is_in_use();
+        let was_in_use = conn.is_in_use() || conn.possible_lock().is_some();
         self.turns.remove_of(id);
         self.connections.remove(id);
-        // Its transaction has ended with no statement to say so.
+        // Its transaction and its locks have ended with no statement to say so.
         if was_in_use {
             self.note_conflict(Conflict::Unknown);
         }

@@ -1,9 +1,8 @@
 //! The core alone, on the model server.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use super::model::{Cast, Model, classify};
+use super::model::{Cast, Model};
 use super::*;
 use crate::search::toy::Op::{Begin, Commit, Lock, Read, Write};
 use crate::search::toy::{Toy, random_program};
@@ -17,10 +16,7 @@ fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
     let mut lessons = Lessons::default();
     let mut runs = Vec::new();
     while let Some(schedule) = search.next(usize::MAX) {
-        let reduction = Reduction {
-            classify: Arc::new(classify),
-            are_footprints_hidden: None,
-        };
+        let reduction = Reduction { schema: None };
         let order = Order::Schedule {
             schedule: schedule.clone(),
             reduction: reduce.then_some(reduction),
@@ -41,7 +37,7 @@ fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
             continue;
         }
         assert!(
-            outcome.findings.doubts.is_empty() && !outcome.trace.is_unreducible,
+            outcome.findings.doubts.is_empty() && outcome.trace.unreducible.is_none(),
             "{cast:?}"
         );
         assert!(

@@ -3,7 +3,7 @@
 /// How far `explore` searches.
 ///
 /// By default it covers every order with up to 2 preemptions, and then deeper ones until it has
-/// made 1,000 runs. A preemption is a switch away from an actor that could have gone on.
+/// made 300 runs. A preemption is a switch away from an actor that could have gone on.
 ///
 /// ```
 /// use race_runtime::{Explore, Test, prelude::*};
@@ -27,7 +27,7 @@ impl Default for Explore {
     fn default() -> Self {
         Self {
             preemptions: 2,
-            schedules: 1000,
+            schedules: 300,
             faults: 1,
             reduce: true,
         }

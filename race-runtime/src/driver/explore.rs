@@ -2,6 +2,7 @@
 //!
 //! The orders with no preemption come first, then the windows, and then the search's other orders.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::bounds::Explore;
@@ -9,9 +10,9 @@ use super::coverage::{self, Coverage};
 use super::progress::Progress;
 use super::verdict::{Found, Verdict};
 use super::{Driver, Ran};
-use crate::core::{Doubt, Order, Reduction, Scheduling};
+use crate::core::{Doubt, Order, Reduction, Scheduling, Schema};
 use crate::engine::Dialect;
-use crate::report::{Fault, count};
+use crate::report::{Fault, count, shorten};
 use crate::search::{
     Course, Manner, Move, Schedule, Search, Stage, Step, Token, Trust, Windows, Write, free_orders,
     preemptions,
@@ -28,8 +29,10 @@ struct Attempt {
     trust: Trust,
     search: Search,
     windows: Windows,
-    /// Whether the schema reaches tables that locks do not show, once some run has found out.
-    are_footprints_hidden: Option<bool>,
+    /// Once some run has read it.
+    schema: Option<Arc<Schema>>,
+    /// What `RACE_TRACE` has said about reduction.
+    explained: BTreeSet<String>,
     has_had_choice: bool,
     coverage: Coverage,
 }
@@ -48,7 +51,8 @@ impl Attempt {
             search: Search::new(trust.clone(), explore.faults),
             trust,
             windows: Windows::default(),
-            are_footprints_hidden: None,
+            schema: None,
+            explained: BTreeSet::new(),
             has_had_choice: false,
             coverage: Coverage::default(),
         }
@@ -163,20 +167,23 @@ impl Driver<'_> {
         }
     }
 
+    /// Under `RACE_TRACE`, says once why something is not reduced.
+    fn explain(&self, attempt: &mut Attempt, line: impl Fn() -> String) {
+        if self.runner.plan.trace && attempt.explained.insert(line()) {
+            println!("race-test: {}", line());
+        }
+    }
+
     fn about_last_run(&mut self, fault: Fault) -> Box<Found> {
         Found::new(fault, std::mem::take(&mut self.tally.last.story))
     }
 
     fn scheduling(&self, schedule: Schedule, attempt: &Attempt) -> Scheduling {
-        let dialect = self.runner.plan.dialect;
         let has_extra_stop = schedule.moves.iter().any(|made| is_extra_stop(made.manner));
         // Without reduction, nothing is taken on trust.
         let reduces = attempt.trust != Trust::Nothing && !has_extra_stop;
         let reduction = reduces.then(|| Reduction {
-            classify: Arc::new(move |sql, is_in_transaction| {
-                dialect.classify(sql, is_in_transaction)
-            }),
-            are_footprints_hidden: attempt.are_footprints_hidden,
+            schema: attempt.schema.clone(),
         });
         Scheduling::Follow(Order::Schedule {
             schedule,
@@ -199,13 +206,20 @@ impl Driver<'_> {
         }
         attempt.coverage.add(record);
         attempt.has_had_choice |= trace.steps.iter().any(Step::was_choice);
-        attempt.are_footprints_hidden = attempt
-            .are_footprints_hidden
-            .or(trace.are_footprints_hidden);
+        attempt.schema = attempt.schema.take().or(trace.schema.clone());
+        for (sql, why) in &trace.unreduced {
+            self.explain(attempt, || {
+                format!("`{}` is not reduced: {why}", shorten(sql, 60))
+            });
+        }
         if trace.steps.iter().any(|step| is_extra_stop(step.manner)) {
             return Ok(());
         }
-        if attempt.trust != Trust::Nothing && trace.is_unreducible {
+        if let Some(why) = trace
+            .unreducible
+            .filter(|_| attempt.trust != Trust::Nothing)
+        {
+            self.explain(attempt, || format!("no step is reduced: {why}"));
             attempt.distrust(Trust::Nothing, explore);
             return Ok(());
         }
@@ -217,7 +231,14 @@ impl Driver<'_> {
         };
         let doubts = &mut attempt.coverage.doubts;
         match course {
-            Err(mispredicted) => attempt.distrust(attempt.trust.after(mispredicted), explore),
+            Err(mispredicted) => {
+                let name = record.story.cast.name(mispredicted.actor);
+                let why = "one of them depends on more than its tables";
+                self.explain(attempt, || {
+                    format!("the steps of `{name}` are not reduced: {why}")
+                });
+                attempt.distrust(attempt.trust.after(mispredicted), explore);
+            }
             Ok(Course::Kept) => {}
             Ok(Course::LeftByServer) => {
                 doubts.insert(Doubt::ServerChoice);

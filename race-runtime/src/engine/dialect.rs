@@ -219,22 +219,6 @@ pub(crate) trait Observe {
         sql: &str,
         is_under_way: bool,
     ) -> Result<Option<Touched>>;
-    fn classify(&self, sql: &str, in_transaction: bool) -> StepKind;
-}
-
-/// What a statement's text says about its footprint.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum StepKind {
-    /// It does nothing that another connection could notice.
-    Private,
-    /// One query, whose tables `touched` can tell.
-    Query,
-    /// It ends its transaction, and does no more.
-    Ending,
-    /// It may do anything.
-    Other,
-    /// After it, the footprints of other steps cannot be trusted either.
-    HidesFootprints,
 }
 
 /// What the proxy must do about a statement.

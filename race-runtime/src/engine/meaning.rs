@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Link;
+use super::catalog::{Access, Catalog, Execution, Opaque};
 use crate::error::Result;
 use crate::sql::Token;
 
@@ -30,14 +31,35 @@ pub(crate) struct Meaning {
     pub reads_diagnostics: bool,
 }
 
+/// What a statement's text says about its footprint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StepKind {
+    /// It does nothing that another connection could notice.
+    Private,
+    /// One query or write.
+    Query,
+    /// It ends its transaction, and does no more.
+    Ending,
+    /// It rolls back to a savepoint.
+    Undoing,
+    /// It may do anything.
+    Other,
+    /// After it, the footprints of other steps cannot be trusted either.
+    HidesFootprints,
+}
+
 /// The names, in lower case, of the functions and views through which a query may write or lock.
 #[derive(Clone, Default)]
 pub(crate) struct Routines(BTreeSet<String>);
 
+/// Only what takes a link does I/O.
 pub(crate) trait Understand: Send + Sync {
     fn routines(&self, link: &mut Link) -> Result<Routines>;
-    /// Does no I/O.
+    fn catalog(&self, link: &mut Link) -> Result<Catalog>;
     fn meaning(&self, sql: &str, routines: &Routines) -> Meaning;
+    fn classify(&self, sql: &str, in_transaction: bool) -> StepKind;
+    /// For a [`StepKind::Query`].
+    fn access(&self, execution: &Execution, catalog: &Catalog) -> Result<Access, Opaque>;
 }
 
 impl Verb {

@@ -5,6 +5,7 @@
 //! clients.
 
 mod address;
+mod catalog;
 mod claim;
 pub(crate) mod clock;
 mod dialect;
@@ -43,12 +44,15 @@ use futures_util::future::BoxFuture;
 use sqlx::{Connection, Database, Execute};
 
 pub(crate) use address::{Address, url_encoded};
+#[cfg(test)]
+pub(crate) use catalog::Access as TableAccess;
+pub(crate) use catalog::{Catalog, Execution, Level, Opaque, Snapshot};
 pub(crate) use claim::{Access, Claim, HeldClaim};
-pub(crate) use dialect::{Blocking, Dialect, Found, Listed, StepKind, TAINTED};
+pub(crate) use dialect::{Blocking, Dialect, Found, Listed, TAINTED};
 pub(crate) use effects::SchemaEffects;
 pub(crate) use guard::{Guard, Removal};
 pub(crate) use link::{Link, PackedLink, Profile};
-pub(crate) use meaning::{Meaning, Routines, Understand, Verb};
+pub(crate) use meaning::{Meaning, Routines, StepKind, Understand, Verb};
 pub(crate) use pack::{pack, unpack};
 pub(crate) use reset::{Reset, Resetter};
 pub(crate) use row::Row;

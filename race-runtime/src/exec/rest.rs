@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::outside::{self, Sockets};
 use super::{Executor, Then, pool_waits};
-use crate::core::{Answer, Event, Next, Outside, Question, RealTimers, Rest};
+use crate::core::{Answer, Event, Next, Outside, Question, RealTimers, Rest, Schema};
 use crate::diagnosis;
 use crate::error::Result;
 
@@ -173,12 +173,19 @@ impl Executor<'_> {
     fn answer(&self, question: Question) -> Result<Answer> {
         let database = self.proxy.database();
         Ok(match question {
-            // What the body has sent so far may have changed the schema.
-            Question::HidesFootprints if self.hub.run().has_had_replies() => {
-                Answer::HidesFootprints(database.dialect().hides_footprints(&mut database.own())?)
-            }
-            Question::HidesFootprints => {
-                Answer::HidesFootprints(database.rules().effects.hides_footprints)
+            Question::Schema => {
+                let dialect = database.dialect();
+                // What the body has sent so far may have changed the schema.
+                let has_had_replies = self.hub.run().has_had_replies();
+                let hides_footprints = if has_had_replies {
+                    dialect.hides_footprints(&mut database.own())?
+                } else {
+                    database.rules().effects.hides_footprints
+                };
+                Answer::Schema(Schema {
+                    catalog: dialect.catalog(&mut database.own())?,
+                    hides_footprints,
+                })
             }
             Question::Routines => {
                 Answer::Routines(database.dialect().routines(&mut database.own())?)

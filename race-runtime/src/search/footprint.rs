@@ -1,5 +1,7 @@
-//! What a step can affect, and be affected by. Two steps conflict if one writes what the other
-//! reads or writes.
+//! What a step can affect, and be affected by.
+//!
+//! A step may *read* a resource, *add* to it, or *write* it. Reads go in any order with each other,
+//! and so do additions. Any other two uses of one resource conflict.
 
 use std::collections::BTreeSet;
 
@@ -13,69 +15,131 @@ pub(super) enum Resource {
     Waits,
     /// The order in which tasks end, which the body can see.
     Endings,
+    /// A commit that has written adds to it, and taking a snapshot reads it.
+    Commits,
     Actor(ActorId),
-    /// A table's committed rows, and the locks on its rows.
-    Rows(u64),
-    Locks(u64),
+    /// The committed rows of a table, or one of them. The commit of one row adds to its table's.
+    Rows(Target),
+    /// The commits that may have changed any row of a table.
+    AnyRow(u64),
+    /// The locks on a table's rows, or on one of them. A lock on one row adds to its table's.
+    Locks(Target),
 }
 
-/// The tables that an open transaction has touched.
+/// A table, or one row of it by its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Target {
+    pub table: u64,
+    pub row: Option<u64>,
+}
+
+/// What a statement or a transaction has touched.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Touched {
-    pub read: Vec<u64>,
-    /// Locked rows in, or written.
-    pub locked: Vec<u64>,
-    pub written: Vec<u64>,
-}
-
-impl Touched {
-    pub fn locked_or_written(&self) -> Vec<u64> {
-        [&self.locked[..], &self.written].concat()
-    }
+    pub read: BTreeSet<Target>,
+    pub locked: BTreeSet<Target>,
+    /// These are locked too.
+    pub written: BTreeSet<Target>,
 }
 
 /// The default is that of a plain BEGIN, which conflicts with nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Footprint {
     pub(super) reads: BTreeSet<Resource>,
+    pub(super) adds: BTreeSet<Resource>,
     pub(super) writes: BTreeSet<Resource>,
+}
+
+impl Target {
+    /// All of them, as if they were the rows of a table.
+    pub const ADVISORY_LOCKS: Self = Self {
+        table: 0,
+        row: None,
+    };
+
+    pub fn whole(table: u64) -> Self {
+        Self { table, row: None }
+    }
+}
+
+impl Touched {
+    pub fn locks(&self) -> impl Iterator<Item = Target> {
+        self.locked.iter().chain(&self.written).copied()
+    }
+
+    /// Whether the statement may have given up a lock, in the middle of its transaction.
+    pub fn may_unlock(&self) -> bool {
+        self.locked.contains(&Target::ADVISORY_LOCKS)
+    }
+
+    /// Keeps what a transaction's end needs to know.
+    pub fn add_locks(&mut self, statement: &Self) {
+        self.locked.extend(&statement.locked);
+        self.written.extend(&statement.written);
+    }
+
+    /// Its locks may be on any rows of their tables.
+    pub fn widen_locks(&mut self) {
+        let tables: Vec<_> = self.locks().map(|own| Target::whole(own.table)).collect();
+        self.locked.extend(tables);
+    }
 }
 
 impl Footprint {
     pub fn everything() -> Self {
-        Self {
-            reads: BTreeSet::new(),
-            writes: [Resource::World].into(),
-        }
+        let mut footprint = Self::default();
+        footprint.may_do_anything();
+        footprint
+    }
+
+    pub fn may_do_anything(&mut self) {
+        self.writes.insert(Resource::World);
     }
 
     pub fn is_everything(&self) -> bool {
         self.writes.contains(&Resource::World)
     }
 
-    /// A statement in a transaction that has read these tables, and locked or written those.
-    pub fn statement(&mut self, read: &[u64], locked: &[u64]) {
-        self.reads.extend(
-            read.iter()
-                .chain(locked)
-                .copied()
-                .map(Resource::Rows)
-                .chain([Resource::World]),
-        );
-        self.writes
-            .extend(locked.iter().copied().map(Resource::Locks));
+    /// A statement that has run, and has not committed.
+    pub fn statement(&mut self, touched: &Touched) {
+        for target in touched.read.iter().copied().chain(touched.locks()) {
+            self.reads.insert(Resource::Rows(target));
+            if target.row.is_some() {
+                self.reads.insert(Resource::AnyRow(target.table));
+            }
+        }
+        self.change_locks(touched);
     }
 
-    /// The end of a transaction that has locked these tables, and written those.
-    pub fn release(&mut self, locked: &[u64], written: &[u64]) {
+    pub fn takes_snapshot(&mut self) {
+        self.reads.insert(Resource::Commits);
+    }
+
+    /// It takes these locks, or gives them up.
+    pub fn change_locks(&mut self, touched: &Touched) {
         self.reads.insert(Resource::World);
-        self.writes.extend(
-            locked
-                .iter()
-                .copied()
-                .map(Resource::Locks)
-                .chain(written.iter().copied().map(Resource::Rows)),
-        );
+        for target in touched.locks() {
+            self.writes.insert(Resource::Locks(target));
+            if target.row.is_some() {
+                self.adds
+                    .insert(Resource::Locks(Target::whole(target.table)));
+            }
+        }
+    }
+
+    /// The end of a transaction, which may be its commit.
+    pub fn end(&mut self, touched: &Touched) {
+        self.change_locks(touched);
+        for target in &touched.written {
+            self.adds.insert(Resource::Commits);
+            self.writes.insert(Resource::Rows(*target));
+            match target.row {
+                Some(_) => self
+                    .adds
+                    .insert(Resource::Rows(Target::whole(target.table))),
+                None => self.writes.insert(Resource::AnyRow(target.table)),
+            };
+        }
     }
 
     /// It blocks, or wakes `actor`.

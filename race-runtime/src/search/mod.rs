@@ -20,7 +20,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use answers::{Answers, Queues};
-pub(crate) use footprint::{Footprint, Touched};
+pub(crate) use footprint::{Footprint, Target, Touched};
 pub(crate) use step::{Lane, Manner, Move, Stage, Step, Write, free_orders, preemptions};
 pub(crate) use token::{Fit, Format, Token};
 pub(crate) use windows::{Preference, Windows};
@@ -206,12 +206,13 @@ impl Search {
 
     /// Takes a known step, and queues all that can follow it.
     fn advance(&mut self, from: &Node, made: Move, event: EventId) {
-        let state = Rc::new(self.memory.apply(&from.state, event));
-        let last = Some(made.lane).filter(|lane| state.enabled.contains(&Move::plain(*lane)));
+        let last = Some(made.lane).filter(|lane| self.memory.enables(event, Move::plain(*lane)));
         let injections = from.injections + u32::from(made.is_injection());
-        if !self.seen.insert((state.frontier.clone(), last)) {
+        let frontier = self.memory.frontier_after(&from.state, event);
+        if !self.seen.insert((frontier, last)) {
             return;
         }
+        let state = Rc::new(self.memory.apply(&from.state, event));
         self.paths.push(Link {
             parent: from.path,
             made,

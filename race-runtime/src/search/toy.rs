@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Footprint, Lane};
+use super::{Footprint, Lane, Target, Touched};
 use crate::ids::ActorId;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,13 +15,39 @@ pub(crate) enum Op {
 }
 use Op::*;
 
+impl Op {
+    pub fn touched(self) -> Touched {
+        let mut touched = Touched::default();
+        match self {
+            Begin | Commit => false,
+            Read(table) => touched.read.insert(target(table)),
+            Lock(table) => touched.locked.insert(target(table)),
+            Write(table) => touched.written.insert(target(table)),
+        };
+        touched
+    }
+}
+
+/// The model's tables are two rows of one table, and all of another.
+fn target(table: u64) -> Target {
+    Target {
+        table: 1 + table / 2,
+        row: Some(table).filter(|table| *table < 2),
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Actor {
     pub at: usize,
     seen: Vec<u64>,
-    pub read: Vec<u64>,
-    pub locked: Vec<u64>,
-    pub written: BTreeMap<u64, u64>,
+    touched: Touched,
+    written: BTreeMap<u64, u64>,
+}
+
+impl Actor {
+    pub fn has_locked(&self, table: u64) -> bool {
+        self.touched.locks().any(|own| own == target(table))
+    }
 }
 
 #[derive(Clone)]
@@ -63,7 +89,7 @@ impl<'a> Toy<'a> {
         self.actors
             .iter()
             .enumerate()
-            .all(|(other, actor)| other == id || !actor.locked.contains(&table))
+            .all(|(other, actor)| other == id || !actor.has_locked(table))
     }
 
     pub fn step(&mut self, id: usize, footprint: &mut Footprint) {
@@ -71,41 +97,25 @@ impl<'a> Toy<'a> {
         let is_free = self.is_free(id);
         let actor = &mut self.actors[id];
         actor.at += usize::from(is_free);
+        if op != Begin && op != Commit {
+            footprint.statement(&op.touched());
+        }
         match op {
             Begin => {}
-            Lock(table) | Write(table) if !is_free => {
-                footprint.statement(&actor.read, &[&actor.locked[..], &[table]].concat());
+            _ if !is_free => {
                 footprint.waits(ActorId::new(id));
                 self.queue.push(id);
             }
-            Read(table) | Lock(table) | Write(table) => {
-                if op == Read(table) {
-                    &mut actor.read
-                } else {
-                    &mut actor.locked
-                }
-                .push(table);
-                footprint.statement(&actor.read, &actor.locked);
-                match op {
-                    Write(_) => {
-                        _ = actor
-                            .written
-                            .insert(table, actor.seen.last().unwrap_or(&0) * 7 + id as u64 + 1)
-                    }
-                    _ => actor.seen.push(
-                        *actor
-                            .written
-                            .get(&table)
-                            .or(self.rows.get(&table))
-                            .unwrap_or(&0),
-                    ),
-                }
+            Read(table) | Lock(table) => {
+                let value = actor.written.get(&table).or(self.rows.get(&table));
+                actor.seen.push(value.copied().unwrap_or(0));
+            }
+            Write(table) => {
+                let value = actor.seen.last().unwrap_or(&0) * 7 + id as u64 + 1;
+                actor.written.insert(table, value);
             }
             Commit => {
-                footprint.release(
-                    &std::mem::take(&mut actor.locked),
-                    &Vec::from_iter(actor.written.keys().copied()),
-                );
+                footprint.end(&std::mem::take(&mut actor.touched));
                 self.rows.append(&mut actor.written);
                 while let Some(at) = self.queue.iter().position(|waiter| self.is_free(*waiter)) {
                     let waiter = self.queue.remove(at);
@@ -113,6 +123,9 @@ impl<'a> Toy<'a> {
                     self.step(waiter, footprint);
                 }
             }
+        }
+        if is_free {
+            self.actors[id].touched.add_locks(&op.touched());
         }
     }
 

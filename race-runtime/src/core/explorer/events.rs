@@ -8,6 +8,7 @@ use crate::core::polling::Exchange;
 use crate::core::recorder::Recorder;
 use crate::core::sql_errors::is_rollback;
 use crate::core::{ActorKind, Answer, Halt, Loan, Next, Rest, Run, TaskKind, Void};
+use crate::engine::Level;
 use crate::ids::{ActorId, ConnId};
 use crate::search::{Format, Queues};
 use crate::timeline::Reply;
@@ -189,10 +190,21 @@ impl Run {
 
     pub(in crate::core) fn on_answer(&mut self, answer: Answer) {
         match answer {
-            Answer::HidesFootprints(are_hidden) => self.footprints().set_hidden(are_hidden),
+            Answer::Schema(schema) => self.footprints().set_schema(schema),
             Answer::Touched { conn, touch } => self.footprints().answer(conn, touch),
             Answer::Routines(routines) => self.lessons.learn_routines(routines),
             Answer::HasSessionLock(has_one) => self.on_session_lock(has_one),
+        }
+    }
+
+    /// The footprints so far took the level to be lower.
+    pub(in crate::core) fn note_level(&mut self, level: Level) {
+        let reduces = self
+            .explorer
+            .as_mut()
+            .is_some_and(|own| own.recorder.footprints().is_some());
+        if reduces && self.lessons.raise_level(level) {
+            self.void(Void::Restart);
         }
     }
 
@@ -222,7 +234,7 @@ impl Run {
         explorer.answered.push(Answered {
             conn: id,
             sql: statement.sql.clone(),
-            values: conn.values(),
+            params: statement.params.clone(),
             reply,
             was_in_transaction: statement.was_in_transaction,
             part,

@@ -151,11 +151,11 @@ impl Run {
             .recorder;
         if recorder
             .footprints()
-            .is_some_and(|footprints| footprints.are_hidden().is_none())
+            .is_some_and(|footprints| footprints.schema().is_none())
         {
-            return Err(Question::HidesFootprints);
+            return Err(Question::Schema);
         }
-        recorder.close(enabled, &blocked, &self.connections)
+        recorder.close(enabled, &blocked, &self.connections, self.lessons.level())
     }
 
     fn force(&mut self, lane: Lane, rest: &Rest) -> Next {

@@ -1,8 +1,9 @@
 //! What a MySQL statement may do, as far as its text and the schema's names tell.
 
-use super::{My, SYNTAX};
+use super::{My, SYNTAX, catalog};
 use crate::engine::Link;
-use crate::engine::meaning::{Meaning, Routines, Understand, Verb};
+use crate::engine::catalog::{Access, Catalog, Execution, Opaque};
+use crate::engine::meaning::{Meaning, Routines, StepKind, Understand, Verb};
 use crate::error::Result;
 use crate::sql::{self, Token};
 
@@ -12,6 +13,8 @@ const ROUTINES: &str = "
            WHERE TABLE_SCHEMA = DATABASE()";
 
 const QUERIES: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE", "(", "DO"];
+/// After these, BEGIN may conflict too: it gives up the locks of LOCK TABLES, for one.
+const HIDE_FOOTPRINTS: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK"];
 const WRITES: &[&str] = &["INSERT", "UPDATE", "DELETE", "REPLACE"];
 const DIAGNOSTICS: &[&str] = &[
     "row_count(",
@@ -56,6 +59,33 @@ fn shows_diagnostics(statement: &[Token]) -> bool {
 impl Understand for My {
     fn routines(&self, link: &mut Link) -> Result<Routines> {
         Routines::read(link, ROUTINES)
+    }
+
+    fn catalog(&self, link: &mut Link) -> Result<Catalog> {
+        catalog::read(link)
+    }
+
+    fn access(&self, execution: &Execution, catalog: &Catalog) -> Result<Access, Opaque> {
+        catalog::access(execution, catalog)
+    }
+
+    fn classify(&self, sql: &str, in_transaction: bool) -> StepKind {
+        let tokens = SYNTAX.tokens(sql);
+        let statements = sql::statements(&tokens);
+        let hides = |statement: &&[Token]| statement[0].is_any(HIDE_FOOTPRINTS);
+        let is = |words: &[&str]| tokens.len() == words.len() && sql::reads(&tokens, 0, words);
+        match statements[..] {
+            _ if statements.iter().any(hides) => StepKind::HidesFootprints,
+            // Inside a transaction, BEGIN commits it.
+            _ if !in_transaction && (is(&["BEGIN"]) || is(&["START", "TRANSACTION"])) => {
+                StepKind::Private
+            }
+            [only] if only[0].is_any(&["SAVEPOINT", "RELEASE"]) => StepKind::Private,
+            [only] if only[0].is_any(QUERIES) || only[0].is_any(WRITES) => StepKind::Query,
+            [[only]] if only.is_any(&["COMMIT", "ROLLBACK"]) => StepKind::Ending,
+            [only] if sql::reads(only, 0, &["ROLLBACK", "TO"]) => StepKind::Undoing,
+            _ => StepKind::Other,
+        }
     }
 
     fn meaning(&self, sql: &str, routines: &Routines) -> Meaning {

@@ -1,6 +1,7 @@
 //! MySQL 8 and later.
 
 mod capture;
+mod catalog;
 mod clock;
 mod codes;
 mod connect;

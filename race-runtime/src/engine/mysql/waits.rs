@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{My, SYNTAX};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::list;
-use crate::engine::{Blocking, Link, Row, StepKind, row};
+use crate::engine::{Blocking, Link, Row, row};
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql;
@@ -62,9 +62,6 @@ const CONFLICTS: [&[u8; 11]; 11] = [
     b"ggggggggggg",
     b"B........B.",
 ];
-
-/// After these, BEGIN may conflict too: it gives up the locks of LOCK TABLES, for one.
-const HIDE_FOOTPRINTS: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK"];
 
 /// In place of the connection of a thread outside the test's database.
 const OUTSIDER: u64 = 0;
@@ -287,23 +284,5 @@ impl Observe for My {
 
     fn touched(&self, _: &mut Link, _: u64, _: &str, _: bool) -> Result<Option<Touched>> {
         Ok(None)
-    }
-
-    fn classify(&self, sql: &str, in_transaction: bool) -> StepKind {
-        let tokens = SYNTAX.tokens(sql);
-        if sql::statements(&tokens)
-            .iter()
-            .any(|statement| statement[0].is_any(HIDE_FOOTPRINTS))
-        {
-            return StepKind::HidesFootprints;
-        }
-        let begins = tokens.len() == 1 && tokens[0].is("BEGIN")
-            || tokens.len() == 2 && sql::reads(&tokens, 0, &["START", "TRANSACTION"]);
-        // Inside a transaction, BEGIN commits it.
-        if begins && !in_transaction {
-            StepKind::Private
-        } else {
-            StepKind::Other
-        }
     }
 }

@@ -1,8 +1,10 @@
 //! What a PostgreSQL statement may do, as far as its text and the schema's names tell.
 
-use super::{Pg, SYNTAX};
+use super::transactions::Reads;
+use super::{Pg, SYNTAX, catalog};
 use crate::engine::Link;
-use crate::engine::meaning::{Meaning, Routines, Understand, Verb};
+use crate::engine::catalog::{Access, Catalog, Execution, Opaque};
+use crate::engine::meaning::{Meaning, Routines, StepKind, Understand, Verb};
 use crate::error::Result;
 use crate::sql::{self, Kind, Token};
 
@@ -26,6 +28,8 @@ const ROUTINES: &str = "
     SELECT proname FROM writer UNION SELECT relname FROM pg_class JOIN locker USING (oid)";
 
 const QUERIES: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE", "("];
+const ENDINGS: &[&str] = &["COMMIT", "ROLLBACK", "END", "ABORT"];
+const HIDE_FOOTPRINTS: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK", "LISTEN", "DECLARE"];
 const WRITES: &[&str] = &["INSERT", "UPDATE", "DELETE", "MERGE"];
 /// With these, a query locks rows or makes a table.
 const CLAUSES: &[&str] = &["SHARE", "INTO"];
@@ -84,6 +88,42 @@ fn verb(statement: &[Token], calls_routine: bool) -> Verb {
 impl Understand for Pg {
     fn routines(&self, link: &mut Link) -> Result<Routines> {
         Routines::read(link, ROUTINES)
+    }
+
+    fn catalog(&self, link: &mut Link) -> Result<Catalog> {
+        catalog::read(link)
+    }
+
+    fn access(&self, execution: &Execution, catalog: &Catalog) -> Result<Access, Opaque> {
+        catalog::access(execution, catalog)
+    }
+
+    fn classify(&self, sql: &str, _in_transaction: bool) -> StepKind {
+        // It conflicts with every step that gives a transaction its id, or ends one, whatever
+        // tables those touch.
+        if Reads::of(&sql.to_ascii_lowercase()) != Reads::Nothing {
+            return StepKind::HidesFootprints;
+        }
+        let tokens = SYNTAX.tokens(sql);
+        // No snapshot is taken until the first query. An imported one is another transaction's.
+        let is_private = |statement: &&[Token]| {
+            let sets = sql::reads(statement, 0, &["SET", "TRANSACTION"])
+                && !sql::reads(statement, 2, &["SNAPSHOT"]);
+            sets || statement[0].is_any(&["BEGIN", "START", "SAVEPOINT", "RELEASE"])
+        };
+        match &sql::statements(&tokens)[..] {
+            [only] if only[0].is_any(QUERIES) || only[0].is_any(WRITES) => StepKind::Query,
+            [[only]] if only.is_any(ENDINGS) => StepKind::Ending,
+            [only] if sql::reads(only, 0, &["ROLLBACK", "TO"]) => StepKind::Undoing,
+            all if all.iter().all(is_private) => StepKind::Private,
+            all if all
+                .iter()
+                .any(|statement| statement[0].is_any(HIDE_FOOTPRINTS)) =>
+            {
+                StepKind::HidesFootprints
+            }
+            _ => StepKind::Other,
+        }
     }
 
     fn meaning(&self, sql: &str, routines: &Routines) -> Meaning {

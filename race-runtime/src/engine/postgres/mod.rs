@@ -1,6 +1,7 @@
 //! PostgreSQL 15 and later.
 
 mod capture;
+mod catalog;
 mod clock;
 mod codes;
 mod connect;

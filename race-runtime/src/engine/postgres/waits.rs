@@ -1,14 +1,13 @@
 //! What PostgreSQL says about locks.
 
 use super::query::prepared;
-use super::transactions::Reads;
 use super::{FIRST_USER_OID, Pg, SYNTAX, effects};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::{list, numbers};
-use crate::engine::{Blocking, Link, Row, StepKind, row};
+use crate::engine::{Blocking, Link, Row, row};
 use crate::error::Result;
-use crate::search::Touched;
-use crate::sql::{self, Token};
+use crate::search::{Target, Touched};
+use crate::sql;
 use crate::timeline::{Lock, Reply};
 
 /// The lock tables are live. `wait_event` is not: it still shows a wait after the holder's COMMIT
@@ -33,12 +32,6 @@ const LOCKS: &str = "
               FROM pg_class WHERE oid = relation) IS NOT TRUE
     UNION ALL SELECT 'snapshot', NULL, NULL, NULL FROM pg_stat_get_activity($1::int)
      WHERE backend_xmin IS NOT NULL";
-
-const QUERIES: &[&str] = &[
-    "SELECT", "INSERT", "UPDATE", "DELETE", "WITH", "VALUES", "TABLE", "MERGE",
-];
-const ENDINGS: &[&str] = &["COMMIT", "ROLLBACK", "END", "ABORT"];
-const HIDE_FOOTPRINTS: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK", "LISTEN", "DECLARE"];
 
 /// A row of [`WAITS`].
 struct LockRequest<'a> {
@@ -187,39 +180,14 @@ impl Observe for Pg {
                 // The catalog's views show the state of the server, and its tables hold large
                 // objects.
                 _ if table < FIRST_USER_OID => return Ok(None),
-                "AccessShareLock" if !lock.is_on_sequence => touched.read.push(table),
-                "AccessShareLock" | "RowShareLock" => touched.locked.push(table),
-                "RowExclusiveLock" => touched.written.push(table),
+                "AccessShareLock" if !lock.is_on_sequence => {
+                    touched.read.insert(Target::whole(table))
+                }
+                "AccessShareLock" | "RowShareLock" => touched.locked.insert(Target::whole(table)),
+                "RowExclusiveLock" => touched.written.insert(Target::whole(table)),
                 _ => return Ok(None),
-            }
+            };
         }
         Ok(Some(touched))
-    }
-
-    fn classify(&self, sql: &str, _in_transaction: bool) -> StepKind {
-        // It conflicts with every step that gives a transaction its id, or ends one, whatever
-        // tables those touch.
-        if Reads::of(&sql.to_ascii_lowercase()) != Reads::Nothing {
-            return StepKind::HidesFootprints;
-        }
-        let tokens = SYNTAX.tokens(sql);
-        // No snapshot is taken until the first query. An imported one is another transaction's.
-        let is_private = |statement: &&[Token]| {
-            let sets = sql::reads(statement, 0, &["SET", "TRANSACTION"])
-                && !sql::reads(statement, 2, &["SNAPSHOT"]);
-            sets || statement[0].is_any(&["BEGIN", "START"])
-        };
-        match &sql::statements(&tokens)[..] {
-            [only] if only[0].is_any(QUERIES) => StepKind::Query,
-            [[only]] if only.is_any(ENDINGS) => StepKind::Ending,
-            all if all.iter().all(is_private) => StepKind::Private,
-            all if all
-                .iter()
-                .any(|statement| statement[0].is_any(HIDE_FOOTPRINTS)) =>
-            {
-                StepKind::HidesFootprints
-            }
-            _ => StepKind::Other,
-        }
     }
 }

@@ -1,0 +1,284 @@
+//! Which tables a statement reaches, by its text and the server's catalog.
+//!
+//! A plain statement reaches what it names, and what views, partitions, foreign keys and sequences
+//! lead to from there. The catalog also tells where code could run: a trigger, a function, a
+//! policy. A statement that gets near such a place is *opaque*, and only the server's locks can
+//! tell what it did.
+//!
+//! Invariant: in any doubt a statement is opaque, or gets more tables than it has used.
+
+mod simple;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::{Link, Verb, row};
+use crate::error::{Error, Result};
+use crate::search::{Target, Touched};
+use crate::sql::Token;
+use crate::timeline::{Params, Reply};
+use simple::{Form, Simple};
+
+/// Why a statement's tables cannot be told.
+pub(crate) type Opaque = &'static str;
+
+/// The strictest isolation level that a transaction may have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Level {
+    #[default]
+    ReadCommitted,
+    /// Its reads see one snapshot.
+    RepeatableRead,
+    /// What a read gives, or does to others, depends on more than commits.
+    Other,
+}
+
+#[derive(Default)]
+struct Relation {
+    /// What a view reads, and the partitions, children and parents of a table.
+    parts: Vec<u64>,
+    /// The tables that its foreign keys refer to, and those whose keys refer to it.
+    referenced: Vec<u64>,
+    referring: Vec<u64>,
+    sequences: Vec<u64>,
+    hides_reads: bool,
+    hides_writes: bool,
+    key: Option<Key>,
+    /// The other columns that a unique index or a foreign key depends on.
+    unique: BTreeSet<String>,
+}
+
+/// A primary key of one column.
+struct Key {
+    column: String,
+    /// Among the table's columns, from 0.
+    position: usize,
+}
+
+/// Names are in lower case, and without their schemas.
+#[derive(Default)]
+pub(crate) struct Catalog {
+    names: HashMap<String, Vec<u64>>,
+    relations: BTreeMap<u64, Relation>,
+    /// The functions that may do more than compute a value.
+    functions: BTreeSet<String>,
+    /// Code may run in any statement, as through an operator.
+    is_opaque: bool,
+    pub level: Level,
+}
+
+/// A statement that has run, or is blocked.
+pub(crate) struct Execution<'a> {
+    pub sql: &'a str,
+    pub params: &'a Params,
+    /// `None` while it is blocked.
+    pub reply: Option<&'a Reply>,
+    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
+    pub was_woken: bool,
+}
+
+/// Whether a statement takes its transaction's snapshot, if that has none.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(feature = "mysql"), expect(dead_code))]
+pub(crate) enum Snapshot {
+    No,
+    Maybe,
+    Yes,
+}
+
+pub(crate) struct Access {
+    pub touched: Touched,
+    pub snapshot: Snapshot,
+}
+
+/// What an engine has read from a statement.
+pub(super) struct Reading<'t, 'a> {
+    pub tokens: &'t [Token<'a>],
+    pub params: &'t Params,
+    pub verb: Verb,
+    pub written: Vec<String>,
+    /// It may lock the rows that it reads.
+    pub locks_reads: bool,
+    pub uses_advisory_lock: bool,
+    /// If it names one row by its key, it touches no other.
+    pub keeps_to_row: bool,
+}
+
+impl Level {
+    /// What a statement or a setting may raise the level to.
+    pub fn named_in(text: &str) -> Self {
+        let text = text.to_ascii_lowercase();
+        if !text.contains("isolation") {
+            Self::ReadCommitted
+        } else if text.contains("serializable") || text.contains("uncommitted") {
+            Self::Other
+        } else if text.contains("repeatable") {
+            Self::RepeatableRead
+        } else if text.contains("committed") {
+            Self::ReadCommitted
+        } else {
+            Self::Other
+        }
+    }
+}
+
+impl Catalog {
+    /// Each row of `query` is one fact: its kind, the relation that it is about, and a value.
+    pub(super) fn read(link: &mut Link, query: &str) -> Result<Self> {
+        let mut catalog = Self::default();
+        for fact in link.query(query)? {
+            let [kind, id, value] = fact.columns();
+            catalog.add(kind, row::number(id)?, value)?;
+        }
+        Ok(catalog)
+    }
+
+    fn add(&mut self, kind: &str, id: u64, value: &str) -> Result<()> {
+        let relation = self.relations.entry(id).or_default();
+        match kind {
+            "name" => self.names.entry(value.to_lowercase()).or_default().push(id),
+            "part" => relation.parts.push(row::number(value)?),
+            "refers to" => {
+                let other = row::number(value)?;
+                relation.referenced.push(other);
+                self.relations.entry(other).or_default().referring.push(id);
+            }
+            "sequence" => relation.sequences.push(row::number(value)?),
+            "hides reads" => relation.hides_reads = true,
+            "hides writes" => relation.hides_writes = true,
+            "key" => {
+                let (position, column) = value.split_once(' ').unwrap_or_default();
+                relation.key = Some(Key {
+                    column: column.to_lowercase(),
+                    position: row::number(position)?,
+                });
+            }
+            "unique" => drop(relation.unique.insert(value.to_lowercase())),
+            "function" => drop(self.functions.insert(value.to_lowercase())),
+            "opaque" => self.is_opaque = true,
+            "level" => self.level = self.level.max(Level::named_in(value)),
+            _ => return Err(Error::protocol("the catalog has a fact of no known kind")),
+        }
+        Ok(())
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(super) fn make_opaque(&mut self) {
+        self.is_opaque = true;
+    }
+
+    /// The relations with these names, in any schema, and all their parts.
+    fn named<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> BTreeSet<u64> {
+        let of_name = |name: &str| self.names.get(&name.to_lowercase());
+        self.with_parts(names.into_iter().filter_map(of_name).flatten())
+    }
+
+    fn with_parts<'i>(&self, ids: impl IntoIterator<Item = &'i u64>) -> BTreeSet<u64> {
+        let mut todo: Vec<u64> = ids.into_iter().copied().collect();
+        let mut all = BTreeSet::new();
+        while let Some(id) = todo.pop() {
+            if all.insert(id) {
+                todo.extend(
+                    self.relations
+                        .get(&id)
+                        .into_iter()
+                        .flat_map(|own| &own.parts),
+                );
+            }
+        }
+        all
+    }
+
+    fn relation(&self, id: u64) -> Result<&Relation, Opaque> {
+        let known = self.relations.get(&id);
+        known.ok_or("it reaches a table outside the schema")
+    }
+
+    pub(super) fn touched(&self, reading: &Reading) -> Result<Touched, Opaque> {
+        let tokens = reading.tokens;
+        let names = || tokens.iter().filter_map(Token::name);
+        if self.is_opaque {
+            return Err("the schema has code that any statement may run");
+        }
+        // In PostgreSQL, `row.f` calls the function `f` too.
+        let is_call = |pair: &[Token]| {
+            let name = match pair {
+                [name, bracket] if bracket.is("(") => name.name(),
+                [dot, name] if dot.is(".") => name.name(),
+                _ => None,
+            };
+            name.is_some_and(|name| self.functions.contains(&name.to_lowercase()))
+        };
+        if tokens.windows(2).any(is_call) {
+            return Err("it calls a function that may do anything");
+        }
+        let simple = Simple::parse(tokens);
+        let read = match &simple {
+            Some(simple) => self.named([simple.table]),
+            None => self.named(names()),
+        };
+        if read.is_empty() && tokens.iter().any(|token| token.is_any(&["FROM", "INTO"])) {
+            return Err("it names no table of the schema");
+        }
+        for id in &read {
+            if self.relation(*id)?.hides_reads {
+                return Err("it reads through a policy, a function or another storage engine");
+            }
+        }
+        let targets = self.named(reading.written.iter().map(String::as_str));
+        if targets.is_empty() && reading.verb.may_write() && !reading.written.is_empty() {
+            return Err("it names no table of the schema");
+        }
+        let row = match (&simple, Vec::from_iter(&read).as_slice()) {
+            (Some(simple), [table]) if reading.keeps_to_row => {
+                simple.row(self.relation(**table)?, reading.params)
+            }
+            _ => None,
+        };
+        let own = |table: &u64| Target { table: *table, row };
+        let mut touched = Touched {
+            read: read.iter().map(own).collect(),
+            ..Touched::default()
+        };
+        if reading.locks_reads {
+            touched.locked.extend(read.iter().map(own));
+        }
+        if reading.uses_advisory_lock {
+            touched.locked.insert(Target::ADVISORY_LOCKS);
+        }
+        touched.written.extend(targets.iter().map(own));
+        let only_adds = simple.is_some_and(|simple| simple.form == Form::Insert);
+        self.follow_keys(targets, row.is_none() && !only_adds, &mut touched)?;
+        Ok(touched)
+    }
+
+    /// Adds what a write to `targets` reaches. `may_cascade` says that it may change or remove keys.
+    fn follow_keys(
+        &self,
+        mut targets: BTreeSet<u64>,
+        may_cascade: bool,
+        touched: &mut Touched,
+    ) -> Result<(), Opaque> {
+        let mut done = BTreeSet::new();
+        while let Some(id) = targets.pop_first() {
+            if !done.insert(id) {
+                continue;
+            }
+            let relation = self.relation(id)?;
+            if relation.hides_writes || relation.hides_reads {
+                return Err("it writes a table with a trigger, a rule or a function of its own");
+            }
+            let checked = self.with_parts(relation.referenced.iter().chain(&relation.sequences));
+            touched
+                .locked
+                .extend(checked.into_iter().map(Target::whole));
+            if may_cascade {
+                let referring = self.with_parts(&relation.referring);
+                touched
+                    .written
+                    .extend(referring.iter().copied().map(Target::whole));
+                targets.extend(referring);
+            }
+        }
+        Ok(())
+    }
+}

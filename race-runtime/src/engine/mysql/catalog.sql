@@ -1,0 +1,39 @@
+-- The facts that `Catalog::add` takes. A table's id is a checksum of its name.
+SELECT 'name', CRC32(LOWER(TABLE_NAME)), TABLE_NAME
+  FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE();
+SELECT 'hides reads', CRC32(LOWER(TABLE_NAME)), ''
+  FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND ENGINE <> 'InnoDB';
+SELECT IF(TABLE_SCHEMA = DATABASE(), 'part', 'hides reads'), CRC32(LOWER(VIEW_NAME)),
+       CRC32(LOWER(TABLE_NAME))
+  FROM information_schema.VIEW_TABLE_USAGE WHERE VIEW_SCHEMA = DATABASE();
+SELECT 'hides reads', CRC32(LOWER(TABLE_NAME)), ''
+  FROM information_schema.VIEW_ROUTINE_USAGE WHERE TABLE_SCHEMA = DATABASE();
+-- A view may lock, and its text is shown only to some users.
+SELECT 'hides reads', CRC32(LOWER(TABLE_NAME)), ''
+  FROM information_schema.VIEWS WHERE TABLE_SCHEMA = DATABASE()
+   AND (VIEW_DEFINITION = '' OR LOWER(VIEW_DEFINITION) REGEXP 'for update|for share|lock|uuid_short');
+SELECT 'hides writes', CRC32(LOWER(EVENT_OBJECT_TABLE)), ''
+  FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = DATABASE();
+SELECT 'refers to', CRC32(LOWER(TABLE_NAME)), CRC32(LOWER(REFERENCED_TABLE_NAME))
+  FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE();
+-- A foreign key may refer to columns that are not unique.
+SELECT 'unique', CRC32(LOWER(REFERENCED_TABLE_NAME)), REFERENCED_COLUMN_NAME
+  FROM information_schema.KEY_COLUMN_USAGE
+ WHERE TABLE_SCHEMA = DATABASE() AND REFERENCED_TABLE_NAME IS NOT NULL;
+SELECT 'unique', CRC32(LOWER(TABLE_NAME)), COLUMN_NAME
+  FROM information_schema.STATISTICS
+ WHERE TABLE_SCHEMA = DATABASE() AND NON_UNIQUE = 0 AND INDEX_NAME <> 'PRIMARY'
+   AND COLUMN_NAME IS NOT NULL;
+-- With a generated column or an index on an expression, any change may change what is unique.
+SELECT 'key', CRC32(LOWER(TABLE_NAME)),
+       MAX(IF(COLUMN_KEY = 'PRI', CONCAT(ORDINAL_POSITION - 1, ' ', COLUMN_NAME), NULL))
+  FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()
+   AND TABLE_NAME NOT IN (SELECT TABLE_NAME FROM information_schema.STATISTICS
+                           WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME IS NULL)
+ GROUP BY TABLE_NAME
+HAVING SUM(COLUMN_KEY = 'PRI') = 1 AND SUM(COLUMN_KEY = 'PRI' AND DATA_TYPE LIKE '%int') = 1
+   AND SUM(GENERATION_EXPRESSION <> '' OR EXTRA LIKE '%INVISIBLE%') = 0;
+SELECT 'function', 0, ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE();
+SELECT 'level', 0, ROUTINE_DEFINITION FROM information_schema.ROUTINES
+ WHERE ROUTINE_SCHEMA = DATABASE() AND ROUTINE_DEFINITION IS NOT NULL;
+SELECT 'level', 0, CONCAT('isolation ', @@global.transaction_isolation)
