@@ -5,34 +5,42 @@ use std::time::Duration;
 
 use sqlx::PgPool;
 
+use crate::lease::{self, Lease};
+use crate::{Booking, Carrier};
+
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Ships orders as the worker called `name`, until the database fails.
-pub async fn work(db: &PgPool, name: &str) -> sqlx::Result<Infallible> {
+pub async fn work(db: &PgPool, carrier: &impl Carrier, name: &str) -> sqlx::Result<Infallible> {
     loop {
-        if ship_next(db, name).await?.is_none() {
+        if ship_next(db, carrier, name).await?.is_none() {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-/// Ships the oldest order that no other worker has, and returns its id.
+/// Ships the oldest order that no other worker has, and returns its id. Returns `None` if there is
+/// none, or if another worker took it over meanwhile.
 ///
-/// The claim is the row lock, so a worker that dies gives its job back at once.
-pub async fn ship_next(db: &PgPool, worker: &str) -> sqlx::Result<Option<i64>> {
-    let mut tx = db.begin().await?;
-    let claim = "SELECT order_id FROM jobs WHERE done_at IS NULL ORDER BY order_id LIMIT 1 FOR \
-         UPDATE SKIP LOCKED";
-    let Some(order) = sqlx::query_scalar(claim).fetch_optional(&mut *tx).await? else {
+/// The carrier can be slow, so the claim is a lease and no transaction is open during the call.
+pub async fn ship_next(
+    db: &PgPool,
+    carrier: &impl Carrier,
+    worker: &str,
+) -> sqlx::Result<Option<i64>> {
+    let Some(lease @ Lease { order, token }) = lease::claim(db).await? else {
         return Ok(None);
     };
-    sqlx::query("INSERT INTO shipments (order_id, worker) VALUES ($1, $2)")
+    let label = carrier.book(Booking { order, token }).await;
+
+    let mut tx = db.begin().await?;
+    if !lease::finish(&mut tx, lease).await? {
+        return Ok(None);
+    }
+    sqlx::query("INSERT INTO shipments (order_id, worker, label) VALUES ($1, $2, $3)")
         .bind(order)
         .bind(worker)
-        .execute(&mut *tx)
-        .await?;
-    sqlx::query("UPDATE jobs SET done_at = now() WHERE order_id = $1")
-        .bind(order)
+        .bind(label)
         .execute(&mut *tx)
         .await?;
     tx.commit().await?;

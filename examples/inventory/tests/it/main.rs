@@ -1,6 +1,8 @@
 //! The shop's races, on a real PostgreSQL and through real HTTP.
 
+mod carrier;
 mod checkout;
+mod lease;
 mod server;
 mod support;
 mod worker;

@@ -8,6 +8,8 @@ use hyper_util::rt::TokioIo;
 use race_runtime::{Actor, Race, Task};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::carrier::FakeCarrier;
+
 /// Runs the shop as `server`, on a free loopback port.
 pub async fn start(server: &Actor) -> std::io::Result<SocketAddr> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
@@ -27,6 +29,26 @@ pub fn buy(race: &Race, customer: &str, shop: SocketAddr) -> Task<anyhow::Result
             .body(Body::empty())?;
         Ok(client.send_request(request).await?.status())
     })
+}
+
+/// A worker that tries to ship one order.
+pub fn ship(
+    race: &Race,
+    carrier: &FakeCarrier,
+    worker: &'static str,
+) -> Task<sqlx::Result<Option<i64>>> {
+    let carrier = carrier.clone();
+    race.spawn(worker, async move |db| {
+        inventory::ship_next(&db, &carrier, worker).await
+    })
+}
+
+/// The worker of each shipment.
+pub async fn shipped_by(race: &Race) -> Vec<String> {
+    sqlx::query_scalar("SELECT worker FROM shipments ORDER BY id")
+        .fetch_all(race.pool())
+        .await
+        .unwrap()
 }
 
 /// What is left of product 1, and how many were ordered.
