@@ -2,7 +2,7 @@
 
 use sqlx::{PgConnection, PgPool};
 
-use crate::{BillingError, Payment};
+use crate::{BillingError, Payment, invoice};
 
 /// Records a pending attempt, and returns its id.
 pub(crate) async fn begin(db: &mut PgConnection, invoice: i64) -> Result<i64, BillingError> {
@@ -14,6 +14,19 @@ pub(crate) async fn begin(db: &mut PgConnection, invoice: i64) -> Result<i64, Bi
         }
         error => error.into(),
     })
+}
+
+/// Whether the transaction that began `attempt` took effect, when its COMMIT got no answer.
+pub(crate) async fn was_committed(
+    db: &PgPool,
+    invoice: i64,
+    attempt: i64,
+) -> Result<bool, BillingError> {
+    let mut tx = db.begin().await?;
+    // The server may still be committing, and that transaction has this lock until it is done.
+    invoice::lock_open(&mut tx, invoice).await?;
+    let exists = sqlx::query_scalar("SELECT EXISTS (SELECT FROM attempts WHERE id = $1)");
+    Ok(exists.bind(attempt).fetch_one(&mut *tx).await?)
 }
 
 /// Whether the invoice has an attempt that has taken money, or still may.

@@ -2,5 +2,6 @@
 
 mod charge;
 mod credit;
+mod lost_connection;
 mod reconcile;
 mod support;
