@@ -10,6 +10,6 @@ mod worker;
 
 pub use carrier::{Booking, Carrier};
 pub use checkout::{CheckoutError, checkout};
-pub use http::serve;
+pub use http::{routes, serve};
 pub use lease::LEASE;
 pub use worker::{ship_next, work};

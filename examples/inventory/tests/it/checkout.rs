@@ -12,8 +12,8 @@ async fn both_see_the_last_item_and_one_gets_it(race: Race) -> anyhow::Result<()
         alice.pause_before("UPDATE products"),
         bob.pause_before("UPDATE products"),
     );
-    let first = alice.spawn(async |db| checkout(&db, 1).await);
-    let second = bob.spawn(async |db| checkout(&db, 1).await);
+    let first = alice.spawn(async |db| checkout(&db, 1, None).await);
+    let second = bob.spawn(async |db| checkout(&db, 1, None).await);
     alice_writes.reached().await;
     bob_writes.reached().await;
 

@@ -3,6 +3,7 @@
 mod carrier;
 mod checkout;
 mod lease;
+mod retry;
 mod server;
 mod support;
 mod worker;
