@@ -34,7 +34,12 @@ async fn a_stalled_worker_loses_its_job(
     Ok(())
 }
 
-#[race_test(fixtures("queued_order"), explore(preemptions = 2, schedules = 1), guards("AND token = $2" => "AND $2 = $2"))]
+/// It takes two preemptions for the old holder to finish first. Deeper orders only cost time.
+#[race_test(
+    fixtures("queued_order"),
+    explore(preemptions = 2, schedules = 1),
+    guards("AND token = $2" => "AND $2 = $2")
+)]
 async fn the_newest_label_ships_wherever_the_lease_ends(
     race: Race,
     clock: Clock,
