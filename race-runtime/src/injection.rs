@@ -1,5 +1,7 @@
 //! The faults that a test can ask for.
 
+use crate::ids::TaskId;
+
 /// What happens to the actor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Injected {
@@ -13,18 +15,29 @@ pub(crate) enum Injected {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Moment {
     Before,
+    /// The same, and the task had not got as far as sending the statement.
+    Unsent,
+    /// The statement is another actor's, and the task waits for something other than the database.
+    Meanwhile,
     /// It has had its effect, and the actor has not had its answer.
     After,
-    /// The actor has had its answer, and has gone on to a sleep or another wait.
-    NextWait,
+    /// The actor has had its answer, and has gone on to this sleep or other wait, from 1.
+    Wait(u8),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Injection {
     pub kind: Injected,
     pub moment: Moment,
-    /// For a cancellation, which of its actor's tasks is dropped, in the order of their spawning.
-    pub task: usize,
+    /// For a cancellation, the task that is dropped.
+    pub task: TaskId,
+}
+
+impl Moment {
+    /// Whether the fault comes while the step is still held.
+    pub fn comes_first(self) -> bool {
+        matches!(self, Self::Before | Self::Unsent | Self::Meanwhile)
+    }
 }
 
 impl Injected {

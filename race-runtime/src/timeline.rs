@@ -121,6 +121,8 @@ pub(crate) enum Note {
     StopsAfterRow(u32),
     /// It gets an answer that was held back.
     GetsAnswer,
+    /// Its skipped sleep has moved SQL's time.
+    Sleeps(Duration),
     SetsClock,
     AdvancesClock(Duration),
     /// Nothing else could move, so the actor's time was moved on until a timer fired.
@@ -280,6 +282,18 @@ impl Timeline {
 
     pub fn note(&mut self, actor: ActorId, note: Note) {
         self.push(Column::of(actor), Action::Note(note));
+    }
+
+    /// One sleep may be skipped in several jumps.
+    pub fn sleep(&mut self, actor: ActorId, by: Duration) {
+        match self.events.back_mut().filter(|_| !self.closed) {
+            Some(Event {
+                column,
+                action: Action::Note(Note::Sleeps(so_far)),
+                ..
+            }) if column.actor == actor => *so_far += by,
+            _ => self.note(actor, Note::Sleeps(by)),
+        }
     }
 
     pub fn action(&mut self, id: EventId) -> Option<&mut Action> {

@@ -91,7 +91,10 @@ impl Lender {
     }
 
     fn on_release(&self) -> Handover {
-        let run = self.hub.run();
+        let mut run = self.hub.run();
+        if run.is_exploring() {
+            run.handle(Event::Returning { home: self.home });
+        }
         let has_several_tasks = run.actors().get(self.home).tasks().len() > 1;
         if has_several_tasks
             || run.watches_pool(self.home)

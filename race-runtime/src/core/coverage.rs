@@ -92,7 +92,8 @@ impl Conflict {
             Event::Signal {
                 note: Some(Note::SetsClock | Note::AdvancesClock(_)),
                 ..
-            } => Some(Self::Clock),
+            }
+            | Event::SqlTimeMoved { .. } => Some(Self::Clock),
             Event::Signal { .. } | Event::SignalRead | Event::PauseResumed { .. } => {
                 Some(Self::Signal)
             }
@@ -110,6 +111,7 @@ impl Conflict {
             | Event::LockTimeoutSet
             | Event::LevelNamed(_)
             | Event::Written { .. }
+            | Event::Returning { .. }
             | Event::TaskEnded { .. } => None,
             // The explorer judges this by whether the connection had a transaction.
             Event::Disconnected { .. } => None,

@@ -24,6 +24,11 @@ impl Run {
             Event::Disconnected { conn } => self.on_disconnect(conn),
             Event::LockTimeoutSet => self.has_lock_timeouts = true,
             Event::LevelNamed(level) => self.note_level(level),
+            Event::Returning { home } => self.on_returning(home),
+            Event::SqlTimeMoved { actor, by } => {
+                self.lessons.note_clock();
+                self.timeline.sleep(actor, by);
+            }
             Event::RowStop { holder } => {
                 self.row_stop_holder = holder;
                 self.connections.note_traffic();
@@ -32,7 +37,7 @@ impl Run {
             Event::Lent { actor, what } => self.on_loan(actor, what),
             Event::PanicsAllowed { actor } => self.actors.allow_panics(actor),
             Event::Allowed(allowance) => self.allow(allowance),
-            Event::Cancelled { task } => self.drop_task(task),
+            Event::Cancelled { task } => self.drop_task(task, None),
             Event::InjectedAt { pause, kind, place } => self.inject_at(pause, kind, place),
             Event::PoolBorrowed { task, actor } => self.actors.note_borrower(task, actor),
             Event::Signal { actor, note } => self.on_signal(actor, note),

@@ -173,7 +173,7 @@ impl Run {
         // sqlx never sends one statement behind another, unless it has given the first one up.
         let is_given_up = conn.is_abandoned()
             && conn.origin() == Origin::Pool
-            && !self.injections.has_cancelled(owner.actor);
+            && !self.cancellations.has(owner.actor);
         conn.is_cut() || has_work && !(is_given_up && self.is_winding_down())
     }
 

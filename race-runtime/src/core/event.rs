@@ -4,8 +4,8 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Allowance, Leak, Owner, Schema, Touch};
-use crate::engine::{Blocking, Level, Request, Role, Routines, Status};
+use super::{Allowance, Leak, Owner, Touch};
+use crate::engine::{Blocking, Level, Request, Role, Schema, Status};
 use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId, WaitId};
 use crate::injection::Injected;
 use crate::report::Fault;
@@ -31,6 +31,10 @@ pub(crate) enum Event {
     Written {
         conn: ConnId,
         task: Option<TaskId>,
+    },
+    /// A connection is on its way back to the pool of `home`.
+    Returning {
+        home: ActorId,
     },
     /// The client wants to send this. It may once [`super::Run::flow`] says so.
     Requested {
@@ -179,6 +183,11 @@ pub(crate) enum Event {
         by: Option<Duration>,
         woken: Vec<TaskState>,
     },
+    /// The result of [`Command::MoveSqlTime`], if the test has a `Clock`.
+    SqlTimeMoved {
+        actor: ActorId,
+        by: Duration,
+    },
     /// A crashed actor's runtime has been dropped, and the sockets that it opened no longer work.
     RuntimeGone {
         runtime: RuntimeId,
@@ -234,8 +243,8 @@ pub(crate) enum Command {
     Kill(ActorId),
     /// Every runtime's clock moves on.
     Advance(Duration),
-    /// A sleep has been skipped. With a `Clock`, SQL's time moves on.
-    MoveSqlTime(Duration),
+    /// The actor's sleep has been skipped. With a `Clock`, SQL's time moves on.
+    MoveSqlTime(ActorId, Duration),
     /// A connection is about to be lost, so pools must test theirs before use.
     TestConnections,
 }
@@ -366,7 +375,6 @@ pub(crate) enum Problem {
 pub(crate) enum Question {
     /// As it is now, since the body may have changed it.
     Schema,
-    Routines,
     HasSessionLock {
         server_id: u64,
     },
@@ -381,7 +389,6 @@ pub(crate) enum Question {
 
 pub(crate) enum Answer {
     Schema(Schema),
-    Routines(Routines),
     HasSessionLock(bool),
     Touched { conn: ConnId, touch: Touch },
 }

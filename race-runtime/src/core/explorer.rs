@@ -58,9 +58,9 @@ impl Explorer {
         let (recorder, token) = match order {
             Order::Schedule {
                 schedule,
-                reduction: Some(reduction),
+                reduces: true,
             } => {
-                let footprints = Footprints::new(reader, reduction.schema);
+                let footprints = Footprints::new(reader);
                 let recorder = Recorder::new(Some(footprints), schedule.moves, schedule.answers);
                 (recorder, None)
             }
@@ -138,6 +138,15 @@ impl Explorer {
     /// Something has happened that a polling loop may see.
     pub fn note_news(&mut self) {
         self.polling.note_news();
+        self.wake_idle_pollers();
+    }
+
+    pub fn has_idle_pollers(&self) -> bool {
+        !self.idle_pollers.is_empty()
+    }
+
+    /// Their sleeps are skipped once more.
+    pub fn wake_idle_pollers(&mut self) {
         self.idle_pollers.clear();
         self.absences
             .change_status(None, Status::Idle, Status::Fresh);
@@ -148,10 +157,6 @@ impl Explorer {
             holds_starts,
             unreducible: self.recorder.unreducible().map(Conflict::reason),
             unreduced: self.recorder.take_unreduced(),
-            schema: self
-                .recorder
-                .footprints()
-                .and_then(|footprints| footprints.schema().cloned()),
             has_cut_polling: self.has_cut_polling,
             has_strays: self.has_strays,
             steps: self.recorder.into_steps(),

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use super::Question;
 use super::connections::{Connection, Connections};
 use super::locks::Blocked;
-use crate::engine::{Catalog, Execution, Level, Opaque, Snapshot, StepKind, Understand};
+use crate::engine::{Execution, Level, Opaque, Schema, Snapshot, StepKind, Understand};
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId};
 use crate::search::{Answers, Footprint, Touched};
@@ -24,13 +24,6 @@ pub(crate) type Touch = Option<Touched>;
 
 /// Each statement that may have done anything, with the reason.
 pub(crate) type Unreduced = BTreeSet<(Arc<str>, Opaque)>;
-
-/// What is known about the schema when the first step goes.
-pub(crate) struct Schema {
-    pub catalog: Catalog,
-    /// It reaches tables that locks do not show.
-    pub hides_footprints: bool,
-}
 
 /// How much of a statement has ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +59,7 @@ pub(super) struct StepFacts<'a> {
     pub ended: &'a [Ended],
     pub blocked: &'a [Blocked],
     pub connections: &'a Connections,
+    pub schema: &'a Schema,
     /// The strictest level that any statement or login has named.
     pub level: Level,
     /// What the server said about this step in an earlier run.
@@ -93,7 +87,6 @@ struct Transaction {
 
 pub(super) struct Footprints {
     reader: &'static dyn Understand,
-    schema: Option<Arc<Schema>>,
     /// One that is missing began unseen, and may have done anything.
     open: HashMap<ConnId, Transaction>,
     /// The server's answers about the step that is under way.
@@ -103,7 +96,6 @@ pub(super) struct Footprints {
 /// One attempt to measure a step.
 struct Attempt<'a> {
     store: &'a Footprints,
-    schema: &'a Schema,
     facts: &'a StepFacts<'a>,
     open: HashMap<ConnId, Transaction>,
     result: Measured,
@@ -119,21 +111,12 @@ impl Transaction {
 }
 
 impl Footprints {
-    pub fn new(reader: &'static dyn Understand, schema: Option<Arc<Schema>>) -> Self {
+    pub fn new(reader: &'static dyn Understand) -> Self {
         Self {
             reader,
-            schema,
             open: HashMap::new(),
             answers: HashMap::new(),
         }
-    }
-
-    pub fn schema(&self) -> Option<&Arc<Schema>> {
-        self.schema.as_ref()
-    }
-
-    pub fn set_schema(&mut self, schema: Schema) {
-        self.schema = Some(Arc::new(schema));
     }
 
     pub fn answer(&mut self, conn: ConnId, touch: Touch) {
@@ -143,7 +126,6 @@ impl Footprints {
     pub fn measure(&mut self, facts: &StepFacts) -> Result<Measured, Question> {
         let mut attempt = Attempt {
             store: self,
-            schema: self.schema.as_ref().ok_or(Question::Schema)?,
             facts,
             open: self.open.clone(),
             result: Measured::default(),
@@ -315,7 +297,7 @@ impl<'a> Attempt<'a> {
         sql: &Arc<str>,
         execution: &Execution,
     ) -> Result<(), Question> {
-        let catalog = &self.schema.catalog;
+        let catalog = &self.facts.schema.catalog;
         let level = self.facts.level.max(catalog.level);
         if level == Level::Other {
             self.may_do_anything(id, sql, "the test may use SERIALIZABLE or READ UNCOMMITTED");
@@ -358,7 +340,7 @@ impl<'a> Attempt<'a> {
         let conn = self.connection(id);
         let has_failed = execution.reply.is_some_and(|reply| reply.error.is_some());
         let has_its_locks = (conn.is_in_transaction() || conn.defers_commit()) && !has_failed;
-        let are_shown = has_its_locks && !self.schema.hides_footprints;
+        let are_shown = has_its_locks && !self.facts.schema.hides_footprints;
         let Some(server_id) = conn.server_id().filter(|_| are_shown) else {
             return Ok(None);
         };

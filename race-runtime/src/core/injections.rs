@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::connections::State;
+use super::connections::{Connection, State};
 use super::lanes::Pending;
-use super::turns::{Release, Turn};
-use super::{Command, Next, Place, Run, Void};
-use crate::engine::{Routines, Verb};
-use crate::harness::Fnv;
+use super::turns::Turn;
+use super::{Command, Place, Run};
+use crate::engine::{Level, Routines, Verb};
 use crate::ids::{ActorId, ConnId, PauseId, TaskId};
 use crate::injection::{Injected, Injection, Moment};
 use crate::report::Fault;
@@ -36,43 +35,11 @@ pub(crate) enum Reached {
 /// By the actor's name.
 pub(crate) type Allowed = BTreeMap<(String, Injected), (Reached, Place)>;
 
-/// An actor's latest step, until its next one arrives.
-struct Latest {
-    shape: Fnv,
-    /// A cancellation at the actor's next wait.
-    armed: Option<Injection>,
-}
-
 #[derive(Default)]
 pub(super) struct Injections {
     allowed: Vec<Allowance>,
-    latest: BTreeMap<ActorId, Latest>,
     /// The tasks that a fault has ended.
     struck: BTreeMap<TaskId, Injected>,
-    /// The actors with a task that was cancelled, and so may have left work behind.
-    cancelled: BTreeSet<ActorId>,
-}
-
-/// Which waits a cancellation may come in.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Waiting {
-    /// Sleeps are about to be skipped, and a call out of the run may be about to return.
-    Asleep,
-    ForAnything,
-}
-
-impl Injections {
-    pub fn has_cancelled(&self, actor: ActorId) -> bool {
-        self.cancelled.contains(&actor)
-    }
-
-    pub fn has_any_cancelled(&self) -> bool {
-        !self.cancelled.is_empty()
-    }
-
-    pub fn note_arrival(&mut self, actor: ActorId) {
-        self.latest.remove(&actor);
-    }
 }
 
 impl Run {
@@ -110,13 +77,14 @@ impl Run {
         self.injections.struck.get(&task).copied()
     }
 
-    fn allowed_for(&self, actor: ActorId) -> impl Iterator<Item = &Allowance> {
+    pub(super) fn allowed_for(&self, actor: ActorId) -> impl Iterator<Item = &Allowance> {
         self.injections.allowed.iter().filter(move |allowance| {
             let is_alive = |task| self.actors.task(task).end().is_none();
             allowance.actor == actor && allowance.task.is_none_or(is_alive)
         })
     }
 
+    /// The moments of the step at which the fault can come.
     fn moments(&self, allowance: &Allowance, step: &Pending, turn: &Turn) -> Vec<Moment> {
         let conn = step.conn.and_then(|conn| self.connections.get(conn));
         let around = match step.stage {
@@ -127,29 +95,38 @@ impl Run {
         match allowance.kind {
             // A helper's step may be what any of the tasks is awaiting.
             Injected::Cancel if turn.task.is_some() && turn.task != allowance.task => Vec::new(),
-            Injected::Cancel if self.lessons.waits_after(turn.actor, step.shape) => {
-                [around, vec![Moment::NextWait]].concat()
-            }
-            Injected::Cancel | Injected::Crash => around,
+            Injected::Cancel => [around, self.other_moments_to_cancel(step)].concat(),
+            Injected::Crash => around,
             Injected::Disconnect if conn.is_some() => around,
-            Injected::Abort
-                if step.meaning.verb != Verb::Other
-                    && conn.is_some_and(|conn| {
-                        conn.is_in_transaction() && !conn.last_reply().is_injected
-                    }) =>
-            {
+            Injected::Abort if conn.is_some_and(|conn| self.can_abort(conn, step)) => {
                 vec![Moment::Before]
             }
             Injected::Disconnect | Injected::Abort => Vec::new(),
         }
     }
 
+    fn can_abort(&self, conn: &Connection, step: &Pending) -> bool {
+        let verb = step.meaning.verb;
+        if conn.is_in_transaction() {
+            return verb != Verb::Other && !conn.last_reply().is_injected;
+        }
+        // Only there must an application be ready to repeat a single statement.
+        let schema = self.lessons.schema();
+        verb.may_write() && schema.is_some_and(|schema| schema.catalog.level == Level::Other)
+    }
+
     /// The faults that can be injected at the steps of these lanes, in order.
     pub(super) fn offer_injections(&mut self, enabled: &[Lane]) -> Vec<Move> {
-        let Some(explorer) = &self.explorer else {
+        let (Some(explorer), Some(&first)) = (&self.explorer, enabled.first()) else {
             return Vec::new();
         };
         let mut offered = BTreeSet::new();
+        let mut offer = |lane, allowance: &Allowance, moment| {
+            let Allowance { kind, actor, .. } = *allowance;
+            let task = allowance.task.filter(|_| kind == Injected::Cancel);
+            let task = task.unwrap_or(TaskId::BODY);
+            offered.insert((lane, Injection { kind, moment, task }, actor));
+        };
         for (step, turn) in explorer.waiting() {
             let Some(turn) = self
                 .turns
@@ -158,41 +135,35 @@ impl Run {
             else {
                 continue;
             };
-            let tasks = self.actors.get(turn.actor).tasks();
             for allowance in self.allowed_for(turn.actor) {
-                let kind = allowance.kind;
-                let is_victim =
-                    |task: &TaskId| kind == Injected::Cancel && Some(*task) == allowance.task;
-                let task = tasks.iter().position(is_victim).unwrap_or(0);
                 for moment in self.moments(allowance, step, turn) {
-                    offered.insert((step.lane, Injection { kind, moment, task }));
+                    offer(step.lane, allowance, moment);
                 }
             }
         }
-        for (lane, injection) in &offered {
-            self.note_reached(lane.actor, injection.kind, Reached::Point);
+        for allowance in self
+            .injections
+            .allowed
+            .iter()
+            .filter(|own| self.waits_elsewhere(own))
+        {
+            offer(first, allowance, Moment::Meanwhile);
         }
-        let to_move = |(lane, injection)| Move {
-            lane,
-            manner: Manner::Inject(injection),
-        };
-        offered.into_iter().map(to_move).collect()
+        let mut moves = Vec::new();
+        for (lane, injection, actor) in offered {
+            self.note_reached(actor, injection.kind, Reached::Point);
+            let manner = Manner::Inject(injection);
+            moves.push(Move { lane, manner });
+        }
+        moves
     }
 
-    /// The step's actor has its answer, or has made its call.
-    pub(super) fn note_latest(&mut self, actor: ActorId, shape: Fnv) {
-        if !self.injections.allowed.is_empty() {
-            let latest = Latest { shape, armed: None };
-            self.injections.latest.entry(actor).or_insert(latest);
-        }
-    }
-
-    pub(super) fn inject_after(&mut self, actor: ActorId, conn: Option<ConnId>, what: Injection) {
-        if what.moment != Moment::NextWait {
-            self.inject(actor, conn, what, Arc::default());
-        } else if let Some(latest) = self.injections.latest.get_mut(&actor) {
-            latest.armed = Some(what);
-        }
+    /// Whether it is for the cancellation of a task that waits for another actor, as a client does.
+    fn waits_elsewhere(&self, allowance: &Allowance) -> bool {
+        let is_alive = |task| self.actors.task(task).end().is_none();
+        allowance.kind == Injected::Cancel
+            && allowance.task.is_some_and(is_alive)
+            && !self.has_statement_under_way(allowance.actor)
     }
 
     /// `text` is the statement or call that the fault comes before.
@@ -203,14 +174,18 @@ impl Run {
         Injection { kind, moment, task }: Injection,
         text: Arc<str>,
     ) {
+        let actor = if kind == Injected::Cancel {
+            self.actors.task(task).actor()
+        } else {
+            actor
+        };
         let mut victims: Vec<_> = self
             .allowed_for(actor)
             .filter(|allowance| allowance.kind == kind)
             .map(|allowance| allowance.task)
             .collect();
         if kind == Injected::Cancel {
-            let victim = self.actors.get(actor).tasks().get(task).copied();
-            victims.retain(|own| *own == victim);
+            victims.retain(|own| *own == Some(task));
         }
         // The task may have ended while its statement was blocked.
         if victims.is_empty() || self.halt.is_some() {
@@ -226,19 +201,14 @@ impl Run {
             self.injections.struck.insert(*task, kind);
         }
         match (kind, conn, victims[0]) {
-            (Injected::Cancel, _, Some(task)) => self.drop_task(task),
+            (Injected::Cancel, _, Some(task)) => {
+                self.drop_task(task, conn.filter(|_| moment == Moment::Unsent))
+            }
             (Injected::Crash, ..) => self.crash(actor),
             (Injected::Disconnect, Some(conn), _) => self.disconnect(conn),
             (Injected::Abort, Some(conn), _) => self.abort(conn),
             _ => unreachable!("a fault is offered only where it has a victim"),
         }
-    }
-
-    pub(super) fn drop_task(&mut self, task: TaskId) {
-        self.injections
-            .cancelled
-            .insert(self.actors.task(task).actor());
-        self.cancel(task);
     }
 
     pub(super) fn crash(&mut self, actor: ActorId) {
@@ -251,7 +221,7 @@ impl Run {
         self.explore_crash(actor);
     }
 
-    fn disconnect(&mut self, conn: ConnId) {
+    pub(super) fn disconnect(&mut self, conn: ConnId) {
         self.commands.push(Command::TestConnections);
         self.connections.get_mut(conn).cut();
         self.commands.push(Command::Relay(conn));
@@ -299,42 +269,5 @@ impl Run {
             self.abort(id);
         }
         self.resume(pause);
-    }
-
-    /// Cancels a task at the wait that its actor has gone on to, or learns that there is one.
-    pub(super) fn cancel_at_wait(&mut self, which: Waiting) -> Option<Next> {
-        self.exploring()?;
-        let is_waiting = |actor: &ActorId| {
-            !self.has_statement_under_way(*actor)
-                && (which == Waiting::ForAnything || self.has_sleeper(*actor))
-        };
-        let actor = self.injections.latest.keys().copied().find(is_waiting)?;
-        let latest = self.injections.latest.remove(&actor)?;
-        let may_be_cancelled = |own: &Allowance| own.kind == Injected::Cancel;
-        if let Some(injection) = latest.armed {
-            self.inject(actor, None, injection, Arc::default());
-        } else if self.allowed_for(actor).any(may_be_cancelled)
-            && self.lessons.learn_wait_after(actor, latest.shape)
-        {
-            self.void(Void::Restart);
-        }
-        Some(Next::Go)
-    }
-
-    /// Lets a statement of the body's go, once what a cancelled task left has gone as far as it can.
-    ///
-    /// The body cannot await that work, and would otherwise check the database in the middle of it.
-    pub(super) fn release_body(&mut self, enabled: &[Lane]) -> Option<Next> {
-        let mut turns = self.turns.all().iter();
-        let turn = turns
-            .find(|turn| turn.release == Release::AfterLeftovers)?
-            .id;
-        let is_at_work = |actor: &ActorId| self.has_statement_under_way(*actor);
-        if !enabled.is_empty() && self.injections.cancelled.iter().any(is_at_work) {
-            return None;
-        }
-        self.grant(turn);
-        self.note_unscheduled(ActorId::BODY);
-        Some(Next::Go)
     }
 }

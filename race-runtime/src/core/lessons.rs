@@ -3,12 +3,13 @@
 //! A run that learns something which would have changed its own course is void: it gives no
 //! verdict, is not counted, and is made again. A lesson about a point moves through a few states, and never back.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::polling::Loop;
 use super::timed_loops::Trials;
-use crate::engine::{Level, Routines};
+use crate::engine::{Level, Schema};
 use crate::harness::Fnv;
 use crate::ids::ActorId;
 use crate::sql::{self, Syntax};
@@ -83,18 +84,38 @@ pub(crate) struct Lessons {
     /// A task had to wait for another before its first step, as for a mutex, so the start of each
     /// task is a step.
     holds_starts: bool,
+    /// A polling loop with a timer around it has had its real time, and seen nothing new.
+    is_real_time_in_vain: bool,
+    /// A skipped sleep has moved SQL's time.
+    has_clock: bool,
     /// A task has been seen that yields without end.
     has_restless_task: bool,
-    routines: Option<Routines>,
+    schema: Option<Arc<Schema>>,
     /// The strictest that any statement or login has named.
     level: Level,
     /// The shapes of the statements whose commit must not be deferred.
     own_commits: BTreeSet<u64>,
-    /// The shapes of the steps after which each actor waits for something other than a step.
-    waits_after: BTreeSet<(ActorId, u64)>,
+    /// How often each actor waits for something other than a step, after a step of this shape.
+    waits_after: BTreeMap<(ActorId, u64), u8>,
 }
 
 impl Lessons {
+    pub(super) fn has_clock(&self) -> bool {
+        self.has_clock
+    }
+
+    pub(super) fn note_clock(&mut self) {
+        self.has_clock = true;
+    }
+
+    pub(super) fn is_real_time_in_vain(&self) -> bool {
+        self.is_real_time_in_vain
+    }
+
+    pub(super) fn give_up_on_real_time(&mut self) {
+        self.is_real_time_in_vain = true;
+    }
+
     pub(super) fn level(&self) -> Level {
         self.level
     }
@@ -106,12 +127,17 @@ impl Lessons {
         is_news
     }
 
-    pub(super) fn routines(&self) -> Option<&Routines> {
-        self.routines.as_ref()
+    pub(super) fn schema(&self) -> Option<&Schema> {
+        self.schema.as_deref()
     }
 
-    pub(super) fn learn_routines(&mut self, routines: Routines) {
-        self.routines = Some(routines);
+    pub(super) fn learn_schema(&mut self, schema: Schema) {
+        self.schema = Some(Arc::new(schema));
+    }
+
+    /// The next runs have a guard removed, or put back.
+    pub fn forget_schema(&mut self) {
+        self.schema = None;
     }
 
     pub(super) fn leaves_commit(&self, sql: &str, syntax: Syntax) -> bool {
@@ -122,13 +148,17 @@ impl Lessons {
         self.own_commits.insert(shape.0);
     }
 
-    pub(super) fn waits_after(&self, actor: ActorId, shape: Fnv) -> bool {
-        self.waits_after.contains(&(actor, shape.0))
+    pub(super) fn waits_after(&self, actor: ActorId, shape: Fnv) -> u8 {
+        self.waits_after
+            .get(&(actor, shape.0))
+            .copied()
+            .unwrap_or(0)
     }
 
     /// Says whether that is news.
-    pub(super) fn learn_wait_after(&mut self, actor: ActorId, shape: Fnv) -> bool {
-        self.waits_after.insert((actor, shape.0))
+    pub(super) fn learn_wait_after(&mut self, actor: ActorId, shape: Fnv, nth: u8) -> bool {
+        let known = self.waits_after.entry((actor, shape.0)).or_default();
+        std::mem::replace(known, nth.max(*known)) < nth
     }
 
     pub(super) fn has_restless_task(&self) -> bool {

@@ -23,6 +23,7 @@
 
 mod absences;
 mod actors;
+mod cancellations;
 mod connections;
 mod coverage;
 mod dispatch;
@@ -70,11 +71,11 @@ pub(crate) use event::{
 };
 pub(crate) use explorer::MAX_STEPS;
 pub(crate) use follow_ups::CallAnswer;
-pub(crate) use footprints::{Schema, Touch};
+pub(crate) use footprints::Touch;
 pub(crate) use injections::{Allowance, Allowed, Reached};
 pub(crate) use lessons::{Lessons, Void};
 pub(crate) use locks::Blocked;
-pub(crate) use order::{Order, Reduction, Trace};
+pub(crate) use order::{Order, Trace};
 pub use party::Who;
 pub(crate) use party::{Halted, Stopped};
 pub(crate) use pool_checks::{Leak, Left};
@@ -181,6 +182,7 @@ pub(crate) struct Run {
     rounds: Rounds,
     progress: rest::Progress,
     injections: injections::Injections,
+    cancellations: cancellations::Cancellations,
     pool_checks: pool_checks::PoolChecks,
 
     timeline: Timeline,
@@ -220,6 +222,7 @@ impl Run {
             rounds: Rounds::default(),
             progress: rest::Progress::default(),
             injections: injections::Injections::default(),
+            cancellations: cancellations::Cancellations::default(),
             pool_checks: pool_checks::PoolChecks::default(),
             timeline: Timeline::default(),
             standing: Vec::new(),
@@ -257,6 +260,7 @@ impl Run {
             self.rounds.note_background(actor);
         }
         self.explore_start(actor, kind);
+        self.cancellations.note_start(actor);
         if self.halt.is_some() && kind == TaskKind::Background {
             self.cancel(task);
         }

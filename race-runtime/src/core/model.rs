@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::engine::{
-    Blocking, Catalog, Execution, Link, Meaning, Opaque, Request, Role, Routines, Snapshot, Status,
-    StepKind, TableAccess, Understand,
+    Blocking, Catalog, Execution, Link, Meaning, Opaque, Request, Role, Routines, Schema, Snapshot,
+    Status, StepKind, TableAccess, Understand,
 };
 use crate::ids::RuntimeId;
 use crate::search::Footprint;
@@ -376,12 +376,8 @@ impl<'a> Model<'a> {
         self.obey(commands);
         match next {
             Next::Go => {}
-            Next::Ask(Question::Schema) => self.tell(Event::Answered(Answer::Schema(Schema {
-                catalog: Catalog::default(),
-                hides_footprints: true,
-            }))),
-            Next::Ask(Question::Routines) => {
-                self.tell(Event::Answered(Answer::Routines(Routines::default())))
+            Next::Ask(Question::Schema) => {
+                self.tell(Event::Answered(Answer::Schema(Schema::default())))
             }
             Next::Skip { runtime, .. } => {
                 let at = runtime.index() - 1;

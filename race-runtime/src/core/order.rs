@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::footprints::{Schema, Unreduced};
+use super::footprints::Unreduced;
 use super::policy::Follow;
 use crate::search::{Schedule, Step, Token};
 
@@ -10,20 +10,14 @@ use crate::search::{Schedule, Step, Token};
 pub(crate) enum Order {
     Schedule {
         schedule: Schedule,
-        reduction: Option<Reduction>,
+        /// Its steps get footprints.
+        reduces: bool,
     },
     Token {
         token: Token,
         /// The statement that the token stops between its rows.
         stopped_sql: Option<Arc<str>>,
     },
-}
-
-/// What a run needs to give its steps footprints.
-#[derive(Clone)]
-pub(crate) struct Reduction {
-    /// Once some run has read it.
-    pub schema: Option<Arc<Schema>>,
 }
 
 /// The steps of a run, and what they say about the search.
@@ -33,7 +27,6 @@ pub(crate) struct Trace {
     /// How the actors affected each other in a way that footprints do not show, if they did.
     pub unreducible: Option<&'static str>,
     pub unreduced: Unreduced,
-    pub schema: Option<Arc<Schema>>,
     pub holds_starts: bool,
     pub has_cut_polling: bool,
     /// A statement or call of no actor went by unscheduled while actors were at work.
@@ -45,7 +38,7 @@ impl Order {
     pub fn usual() -> Self {
         Self::Schedule {
             schedule: Schedule::default(),
-            reduction: None,
+            reduces: false,
         }
     }
 

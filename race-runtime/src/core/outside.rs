@@ -115,7 +115,12 @@ impl Run {
             .all()
             .iter()
             .any(|absence| absence.cause != Cause::Spawn || absence.status == Status::Fresh);
+        // The end of a cancelled task may have closed the absence of a helper that it was awaiting.
+        let has_leftovers = |runtime: &super::RuntimeState| {
+            runtime.helpers > 0 && self.cancellations.has(runtime.actor)
+        };
         if !is_away
+            && !rest.runtimes.iter().any(has_leftovers)
             && expected.is_empty()
             && rest.runtimes.iter().all(|runtime| runtime.blocking == 0)
         {

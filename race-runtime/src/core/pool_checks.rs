@@ -46,6 +46,7 @@ impl Run {
 
     pub(super) fn on_assigned(&mut self, id: ConnId, owner: Owner) {
         if owner.usage == Usage::Unknown && self.checks_pools() {
+            self.forget_prepared(id);
             self.check_returned(id);
         }
         self.connections.get_mut(id).assign(owner);
@@ -59,7 +60,7 @@ impl Run {
         }
         if conn.is_in_transaction() {
             let sql = conn.sql().clone();
-            let was_dropped = conn.is_abandoned() || self.injections.has_cancelled(actor);
+            let was_dropped = conn.is_abandoned() || self.cancellations.has(actor);
             let left = if was_dropped && super::statements::is_begin(&sql, self.config.syntax) {
                 Left::DriversTransaction
             } else {

@@ -9,7 +9,7 @@ use super::coverage::{Conflict, Reach};
 use super::footprints::{Answered, Ended, Footprints, StepFacts, Unreduced};
 use super::lanes::Pending;
 use super::locks::Blocked;
-use crate::engine::Level;
+use crate::engine::{Level, Schema};
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId};
 use crate::search::{Answers, Lane, Move, Queues, Stage, Step};
@@ -110,7 +110,9 @@ impl Recorder {
         let mut steps = self.steps.iter_mut();
         let step = steps.rfind(|step| step.lane == lane && step.stage == Stage::Request);
         if let Some(write) = step.and_then(|step| step.write.as_mut()) {
-            write.rows = reply.changed.or(reply.rows).unwrap_or(0);
+            // A query that writes does not say how much.
+            let unknown = reply.rows.map_or(0, |_| u64::MAX);
+            write.rows = reply.changed.unwrap_or(unknown);
         }
     }
 
@@ -146,6 +148,7 @@ impl Recorder {
         enabled: &[Lane],
         blocked: &[Blocked],
         connections: &Connections,
+        schema: &Schema,
         level: Level,
     ) -> Result<(), Question> {
         let Some(open) = &self.open else {
@@ -166,6 +169,7 @@ impl Recorder {
             ended: &open.ended,
             blocked,
             connections,
+            schema,
             level,
             remembered,
         };

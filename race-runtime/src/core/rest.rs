@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub(crate) use observers::Observed;
 
-use super::injections::Waiting;
+use super::cancellations::Waiting;
 use super::{Connection, Event, Next, Phase, Rest, Run, WaitKind};
 use crate::engine::Role;
 use crate::ids::ActorId;
@@ -123,11 +123,11 @@ impl Run {
         self.explore_rest(rest)
             .or_else(|| self.check_pools())
             .or_else(|| self.wait_for_outside_work(rest))
-            .or_else(|| self.cancel_at_wait(Waiting::Asleep))
+            .or_else(|| self.cancel_at_wait(rest, Waiting::Asleep))
             .or_else(|| self.skip_sleep(rest))
             .or_else(|| self.give_grace(rest))
             .or_else(|| self.wait_for_short_work(rest))
-            .or_else(|| self.cancel_at_wait(Waiting::ForAnything))
+            .or_else(|| self.cancel_at_wait(rest, Waiting::ForAnything))
             .or_else(|| self.check_conditions())
             .or_else(|| self.tell_observers(rest))
             .or_else(|| self.release_step(rest))
@@ -135,6 +135,7 @@ impl Run {
             .or_else(|| self.cancel_stub_callers())
             .or_else(|| self.fire_timeout(rest))
             .or_else(|| self.release_last_resort(rest))
+            .or_else(|| self.wake_idle_pollers(rest))
             .or_else(|| self.finish())
             .unwrap_or_else(|| self.wait_unless_stuck(rest))
     }

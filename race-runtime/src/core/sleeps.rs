@@ -12,6 +12,7 @@
 //!   background worker's when the body ends.
 
 mod hidden;
+mod idle;
 mod learning;
 mod sql_time;
 
@@ -47,6 +48,8 @@ pub(super) struct Trip {
     /// The runtime whose clock was moved last, and its actor.
     runtime: RuntimeId,
     actor: ActorId,
+    /// That actor had a statement under way.
+    has_statement: bool,
     /// The move may have fired a timeout.
     is_risky: bool,
 }
@@ -142,6 +145,7 @@ impl Run {
             travels: BTreeMap::new(),
             runtime: RuntimeId::BODY,
             actor: ActorId::BODY,
+            has_statement: false,
             is_risky: false,
         });
     }
@@ -156,6 +160,7 @@ impl Run {
         let trip = self.skips.trip.as_mut().expect("a skip is part of a trip");
         trip.runtime = runtime.id;
         trip.actor = runtime.actor;
+        trip.has_statement = has_statement;
         trip.is_risky = match trip.purpose {
             Purpose::TaskSleep {
                 kind: Kind::Mixed, ..
@@ -310,9 +315,11 @@ impl Run {
     ) {
         self.cut_loop_at_deadline(woken);
         // Any other trip may be in vain, and moves SQL's time once it has got somewhere.
-        if let Some(Purpose::TaskSleep { .. }) = self.skips.trip.as_ref().map(|trip| &trip.purpose)
+        if let Some(trip) = &self.skips.trip
+            && matches!(trip.purpose, Purpose::TaskSleep { .. })
+            && !trip.has_statement
         {
-            self.move_sql_time(runtime, by.unwrap_or_default());
+            self.move_sql_time(trip.actor, runtime, by.unwrap_or_default());
         }
         let woken: Vec<_> = woken.iter().map(|task| task.id).collect();
         let shown = self

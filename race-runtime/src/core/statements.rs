@@ -8,7 +8,7 @@ use super::footprints::Part;
 use super::locks::WaitSnapshot;
 use super::turns::{Release, Turn};
 use super::{ActorKind, Command, Phase, Run, WaitKind, Who};
-use crate::engine::{Level, Request, Role};
+use crate::engine::{Level, Request, Role, Verb};
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId, PauseId, TaskId, TurnId};
 use crate::report::shorten;
@@ -77,16 +77,22 @@ impl Run {
         }
     }
 
-    fn begin_statement(&mut self, id: ConnId, actor: ActorId, request: Request) {
-        let syntax = self.config.syntax;
-        // A statement that was prepared and then not executed was none after all.
-        if let Some(earlier) = self.connections.get_mut(id).take_statement() {
+    /// A statement that was prepared and then not executed was none after all.
+    pub(super) fn forget_prepared(&mut self, id: ConnId) {
+        let conn = self.connections.get_mut(id);
+        if let Some(earlier) = conn.take_statement() {
             let State::Sent { entry, .. } = earlier.state else {
                 unreachable!("a relay sends nothing past a hold")
             };
             self.timeline.remove(entry);
-            self.pauses.uncount(actor, &earlier.sql, syntax);
+            let actor = conn.owner().actor;
+            self.pauses.uncount(actor, &earlier.sql, self.config.syntax);
         }
+    }
+
+    fn begin_statement(&mut self, id: ConnId, actor: ActorId, request: Request) {
+        let syntax = self.config.syntax;
+        self.forget_prepared(id);
         let conn = self.connections.get_mut(id);
         let may_listen = request.sql.contains("LISTEN") || request.sql.contains("listen");
         if may_listen && syntax.lex(&request.sql).any(|token| token.is("LISTEN")) {
@@ -195,7 +201,7 @@ impl Run {
             repeats_round: false,
         };
         let id = turn.id;
-        if actor == ActorId::BODY && self.is_exploring() && self.injections.has_any_cancelled() {
+        if actor == ActorId::BODY && self.is_exploring() && self.cancellations.has_any() {
             self.turns.add(turn);
             return Some(id);
         }
@@ -312,7 +318,15 @@ impl Run {
         plan.row_stop = None;
         plan.abort = None;
         let part = plan.ran_at.map_or(Part::Whole, |_| Part::Commit);
-        if plan.after != Some(AfterEffect::HoldAnswer) {
+        let holds_answer = plan.after == Some(AfterEffect::HoldAnswer);
+        let was_not_stopped = plan.deferred == Some(Verb::Call) && part == Part::Whole;
+        if was_not_stopped && reply.error.is_none() && !conn.is_in_transaction() {
+            self.findings.missed_points.insert(format!(
+                "`{}` was not stopped before its commit, since it may commit on its way",
+                shorten(conn.sql(), 60)
+            ));
+        }
+        if !holds_answer {
             self.note_answer(id, reply.clone(), part);
         }
         let conn = self.connections.get_mut(id);
@@ -328,6 +342,7 @@ impl Run {
         conn.abandon();
         let actor = conn.owner().actor;
         self.blame_skip_of(actor);
+        self.drop_unsent(id);
     }
 
     pub(super) fn on_disconnect(&mut self, id: ConnId) {

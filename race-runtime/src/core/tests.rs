@@ -16,10 +16,9 @@ fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
     let mut lessons = Lessons::default();
     let mut runs = Vec::new();
     while let Some(schedule) = search.next(usize::MAX) {
-        let reduction = Reduction { schema: None };
         let order = Order::Schedule {
             schedule: schedule.clone(),
-            reduction: reduce.then_some(reduction),
+            reduces: reduce,
         };
         let mut model = Model::new(cast, Scheduling::Follow(order), lessons, random.u64(..));
         // The model server leaves a deadlock as it is.
@@ -131,7 +130,7 @@ fn each_window_stops_its_lane_at_its_point_and_lets_the_other_finish() {
     let run = |schedule, seed| {
         let order = Order::Schedule {
             schedule,
-            reduction: None,
+            reduces: false,
         };
         let mut model = Model::new(&cast, Scheduling::Follow(order), Lessons::default(), seed);
         assert_eq!(model.play(), Next::Finished);
@@ -149,7 +148,7 @@ fn each_window_stops_its_lane_at_its_point_and_lets_the_other_finish() {
             _ => 'b',
         };
         orders.push(String::from_iter(steps.iter().map(letter)));
-        let Some(schedule) = windows.next(&|_, _| false) else {
+        let Some(schedule) = windows.next(&|_| false) else {
             break;
         };
         steps = run(schedule, orders.len() as u64);

@@ -3,18 +3,17 @@
 //! The orders with no preemption come first, then the windows, and then the search's other orders.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::bounds::Explore;
 use super::coverage::{self, Coverage};
 use super::progress::Progress;
 use super::verdict::{Found, Verdict};
 use super::{Driver, Ran};
-use crate::core::{Doubt, Order, Reduction, Scheduling, Schema};
+use crate::core::{Doubt, Order, Scheduling};
 use crate::engine::Dialect;
 use crate::report::{Fault, count, shorten};
 use crate::search::{
-    Course, Manner, Move, Schedule, Search, Stage, Step, Token, Trust, Windows, Write, free_orders,
+    Course, Manner, Move, Schedule, Search, Stage, Step, Token, Trust, Windows, free_orders,
     preemptions,
 };
 
@@ -29,8 +28,6 @@ struct Attempt {
     trust: Trust,
     search: Search,
     windows: Windows,
-    /// Once some run has read it.
-    schema: Option<Arc<Schema>>,
     /// What `RACE_TRACE` has said about reduction.
     explained: BTreeSet<String>,
     has_had_choice: bool,
@@ -51,7 +48,6 @@ impl Attempt {
             search: Search::new(trust.clone(), explore.faults),
             trust,
             windows: Windows::default(),
-            schema: None,
             explained: BTreeSet::new(),
             has_had_choice: false,
             coverage: Coverage::default(),
@@ -73,20 +69,12 @@ impl Attempt {
         if searched.as_ref().is_none_or(|next| next.preemptions > 0)
             && let Some(window) = self
                 .windows
-                .next(&|own, other| contests(dialect, own, other))
+                .next(&|sql| !dialect.written_tables(sql).is_empty())
         {
             return Some((window, Source::Windows));
         }
         searched.map(|schedule| (schedule, Source::Search))
     }
-}
-
-/// Whether `other` may lock rows of a table that `own` writes.
-fn contests(dialect: &dyn Dialect, own: &Write, other: &Write) -> bool {
-    let syntax = dialect.about().syntax;
-    let is_named = |table: &String| syntax.lex(&other.sql).any(|token| token.is_named(table));
-    let tables = dialect.written_tables(&own.sql);
-    other.calls_routine && !tables.is_empty() || tables.iter().any(is_named)
 }
 
 /// The steps that the search had a say in.
@@ -182,13 +170,7 @@ impl Driver<'_> {
         let has_extra_stop = schedule.moves.iter().any(|made| is_extra_stop(made.manner));
         // Without reduction, nothing is taken on trust.
         let reduces = attempt.trust != Trust::Nothing && !has_extra_stop;
-        let reduction = reduces.then(|| Reduction {
-            schema: attempt.schema.clone(),
-        });
-        Scheduling::Follow(Order::Schedule {
-            schedule,
-            reduction,
-        })
+        Scheduling::Follow(Order::Schedule { schedule, reduces })
     }
 
     /// Takes in the run that has just passed, whose schedule had `depth` preemptions.
@@ -206,7 +188,6 @@ impl Driver<'_> {
         }
         attempt.coverage.add(record);
         attempt.has_had_choice |= trace.steps.iter().any(Step::was_choice);
-        attempt.schema = attempt.schema.take().or(trace.schema.clone());
         for (sql, why) in &trace.unreduced {
             self.explain(attempt, || {
                 format!("`{}` is not reduced: {why}", shorten(sql, 60))

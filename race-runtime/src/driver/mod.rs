@@ -117,6 +117,7 @@ impl<'a> Driver<'a> {
     /// Runs the body as often as `mode` asks.
     fn pass(&mut self, mode: &Mode) -> Verdict {
         self.tally = Tally::default();
+        self.runner.forget_schema();
         let mut summary = match mode {
             Mode::Once => self.run(&Scheduling::Free).map(|()| Summary::default())?,
             Mode::Stress(runs) => self.stress(*runs)?,

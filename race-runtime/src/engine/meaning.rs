@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::Link;
 use super::catalog::{Access, Catalog, Execution, Opaque};
+use super::{Link, Row, row};
 use crate::error::Result;
 use crate::sql::Token;
+use crate::timeline::Params;
 
 /// What a statement does to the rows and to its transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,7 +14,7 @@ pub(crate) enum Verb {
     Read,
     /// It may write or lock, and does the same inside a transaction as outside one.
     Write,
-    /// It may write or lock, and may commit by itself, as a procedure does.
+    /// It may write or lock, and may commit on its way, as a procedure does.
     Call,
     Commit,
     #[default]
@@ -23,8 +24,6 @@ pub(crate) enum Verb {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Meaning {
     pub verb: Verb,
-    /// It names a routine, so it may reach any table.
-    pub calls_routine: bool,
     /// It may take a lock that outlasts its transaction.
     pub may_lock_session: bool,
     /// It asks about the statement before it, and a COMMIT in between would change the answer.
@@ -50,7 +49,21 @@ pub(crate) enum StepKind {
 
 /// The names, in lower case, of the functions and views through which a query may write or lock.
 #[derive(Clone, Default)]
-pub(crate) struct Routines(BTreeSet<String>);
+pub(crate) struct Routines {
+    names: BTreeSet<String>,
+    /// Those of them that are procedures which cannot commit.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    plain_procedures: BTreeSet<String>,
+}
+
+/// What is known about a test's schema when its first step goes.
+#[derive(Default)]
+pub(crate) struct Schema {
+    pub routines: Routines,
+    pub catalog: Catalog,
+    /// It reaches tables that locks do not show.
+    pub hides_footprints: bool,
+}
 
 /// Only what takes a link does I/O.
 pub(crate) trait Understand: Send + Sync {
@@ -60,6 +73,21 @@ pub(crate) trait Understand: Send + Sync {
     fn classify(&self, sql: &str, in_transaction: bool) -> StepKind;
     /// For a [`StepKind::Query`].
     fn access(&self, execution: &Execution, catalog: &Catalog) -> Result<Access, Opaque>;
+
+    /// The tables in which a statement may lock rows. `None` is any.
+    fn locked_tables(&self, sql: &str, catalog: &Catalog) -> Option<BTreeSet<u64>> {
+        let execution = Execution {
+            sql,
+            params: &Params::default(),
+            reply: None,
+            was_woken: false,
+        };
+        if self.classify(sql, false) != StepKind::Query {
+            return None;
+        }
+        let access = self.access(&execution, catalog).ok()?;
+        Some(access.touched.locks().map(|own| own.table).collect())
+    }
 }
 
 impl Verb {
@@ -69,15 +97,24 @@ impl Verb {
 }
 
 impl Routines {
-    /// `query` gives one name in each row.
+    /// Each row of `query` has a name, and whether it is that of a procedure which cannot commit.
     pub(super) fn read(link: &mut Link, query: &str) -> Result<Self> {
         let rows = link.query(query)?;
-        let names = rows.iter().map(|row| row.text(0).to_lowercase());
-        Ok(Self(names.collect()))
+        let name = |row: &Row| row.text(0).to_lowercase();
+        let plain = rows.iter().filter(|row| row::flag(row.text(1)));
+        Ok(Self {
+            names: rows.iter().map(name).collect(),
+            plain_procedures: plain.map(name).collect(),
+        })
     }
 
     pub(super) fn are_named_in(&self, tokens: &[Token]) -> bool {
         let mut names = tokens.iter().filter_map(Token::name);
-        !self.0.is_empty() && names.any(|name| self.0.contains(&name.to_lowercase()))
+        !self.names.is_empty() && names.any(|name| self.names.contains(&name.to_lowercase()))
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(super) fn is_plain_procedure(&self, name: &str) -> bool {
+        self.plain_procedures.contains(&name.to_lowercase())
     }
 }

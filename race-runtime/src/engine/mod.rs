@@ -45,14 +45,14 @@ use sqlx::{Connection, Database, Execute};
 
 pub(crate) use address::{Address, url_encoded};
 #[cfg(test)]
-pub(crate) use catalog::Access as TableAccess;
-pub(crate) use catalog::{Catalog, Execution, Level, Opaque, Snapshot};
+pub(crate) use catalog::{Access as TableAccess, Catalog};
+pub(crate) use catalog::{Execution, Level, Opaque, Snapshot};
 pub(crate) use claim::{Access, Claim, HeldClaim};
 pub(crate) use dialect::{Blocking, Dialect, Found, Listed, TAINTED};
 pub(crate) use effects::SchemaEffects;
 pub(crate) use guard::{Guard, Removal};
 pub(crate) use link::{Link, PackedLink, Profile};
-pub(crate) use meaning::{Meaning, Routines, StepKind, Understand, Verb};
+pub(crate) use meaning::{Meaning, Routines, Schema, StepKind, Understand, Verb};
 pub(crate) use pack::{pack, unpack};
 pub(crate) use reset::{Reset, Resetter};
 pub(crate) use row::Row;

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::outside::{self, Sockets};
 use super::{Executor, Then, pool_waits};
-use crate::core::{Answer, Event, Next, Outside, Question, RealTimers, Rest, Schema};
+use crate::core::{Answer, Event, Next, Outside, Question, RealTimers, Rest};
 use crate::diagnosis;
+use crate::engine::Schema;
 use crate::error::Result;
 
 /// A run that waits is looked at again after this long: more seldom once it has waited for a while.
@@ -182,13 +183,12 @@ impl Executor<'_> {
                 } else {
                     database.rules().effects.hides_footprints
                 };
+                let link = &mut database.own();
                 Answer::Schema(Schema {
-                    catalog: dialect.catalog(&mut database.own())?,
+                    routines: dialect.routines(link)?,
+                    catalog: dialect.catalog(link)?,
                     hides_footprints,
                 })
-            }
-            Question::Routines => {
-                Answer::Routines(database.dialect().routines(&mut database.own())?)
             }
             Question::HasSessionLock { server_id } => {
                 let dialect = database.dialect();

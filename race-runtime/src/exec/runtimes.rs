@@ -134,11 +134,11 @@ impl<'a> Runtimes<'a> {
                         runtime.advance(by);
                     }
                 }
-                Command::MoveSqlTime(by) => {
-                    if let Err(error) = proxy.sessions.advance_sql_time(by) {
-                        self.hub.fail(error);
-                    }
-                }
+                Command::MoveSqlTime(actor, by) => match proxy.sessions.advance_sql_time(by) {
+                    Ok(true) => self.hub.handle(Event::SqlTimeMoved { actor, by }),
+                    Ok(false) => {}
+                    Err(error) => self.hub.fail(error),
+                },
                 Command::Wake(_) | Command::Relay(_) | Command::TestConnections => {
                     unreachable!("the hub keeps these from the executor")
                 }

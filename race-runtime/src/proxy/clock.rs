@@ -156,18 +156,18 @@ impl Sessions {
         Ok(())
     }
 
-    /// Moves SQL's time on for a sleep that was skipped, if the run has a `Clock`. The hub's lock
-    /// must not be held.
-    pub fn advance_sql_time(&self, by: Duration) -> Result<()> {
+    /// Moves SQL's time on for a sleep that was skipped, if the run has a `Clock`, and says whether
+    /// it has. The hub's lock must not be held.
+    pub fn advance_sql_time(&self, by: Duration) -> Result<bool> {
         if by.is_zero() || self.hub.run().is_over() {
-            return Ok(());
+            return Ok(false);
         }
         let SqlTime::Following(time) = &mut *lock(&self.time) else {
-            return Ok(());
+            return Ok(false);
         };
         time.clock.shift(&mut self.database.own(), Move::By(by))?;
         time.moved = time.moved.max(Moved::BySleep);
-        Ok(())
+        Ok(true)
     }
 
     /// `sql` is what would be sent for `request`. Gives the text to send in its place, if any.

@@ -393,6 +393,9 @@ impl Relay {
         self.session.status = status;
         let hides_end = match flow {
             _ if status.defers_commit => true,
+            // A client that prepares several statements at once gets their answers together, or the
+            // machine's speed would decide which it goes on with first.
+            _ if status.busy && self.role == Role::Preparation => true,
             Flow::Open | Flow::HoldRequest => status.failing,
             Flow::HoldReply => status.failing || status.busy && !status.uploading,
             Flow::Paused | Flow::Abort(_) | Flow::Frozen | Flow::Cut => true,

@@ -1,6 +1,7 @@
 //! The log's events in words.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::text::{count, names, shorten};
 use crate::ids::ActorId;
@@ -45,14 +46,19 @@ impl Cast {
             Note::Injected(kind, moment, sql) => {
                 let kind = kind.participle();
                 match moment {
+                    Moment::Unsent => format!("fault: {kind} before it sends {}", shorten(sql, 60)),
                     Moment::Before => format!("fault: {kind} at {}", shorten(sql, 60)),
                     Moment::After => format!("fault: {kind} before the answer"),
-                    Moment::NextWait => format!("fault: {kind} while it waits"),
+                    Moment::Meanwhile | Moment::Wait(_) => format!("fault: {kind} while it waits"),
                 }
             }
             Note::Commits => "commits".into(),
             Note::StopsAfterRow(rows) => format!("has written {}", count((*rows).into(), "row")),
             Note::GetsAnswer => "gets its answer".into(),
+            Note::Sleeps(by) => {
+                let by = Duration::from_millis(by.as_millis() as u64);
+                format!("sleeps for {}", humantime::format_duration(by))
+            }
             Note::SetsClock => "sets the clock".into(),
             Note::AdvancesClock(by) => {
                 format!("advances the clock by {}", humantime::format_duration(*by))

@@ -45,6 +45,11 @@ impl<'a> Runner<'a> {
         }
     }
 
+    /// Has the next run read the schema again, which a guard's removal may have changed.
+    pub fn forget_schema(&mut self) {
+        self.lessons.forget_schema();
+    }
+
     /// Runs the body, without `guard` if one is given, until a run counts or calls for a restart.
     ///
     /// A run that other tests may have disturbed is made again once the test has the server to

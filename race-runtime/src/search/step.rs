@@ -1,5 +1,6 @@
 //! The steps that an order is made of.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Answers, Footprint};
@@ -50,8 +51,9 @@ pub(crate) enum Stage {
 #[derive(Clone, Debug)]
 pub(crate) struct Write {
     pub sql: Arc<str>,
-    /// It names a routine, so it may reach any table.
-    pub calls_routine: bool,
+    /// The tables in which it may lock rows. `None` is any.
+    pub tables: Option<BTreeSet<u64>>,
+    /// At most.
     pub rows: u64,
 }
 
@@ -75,6 +77,15 @@ pub(crate) struct Step {
     /// step.
     pub is_forced: bool,
     pub answers: Arc<Answers>,
+}
+
+impl Write {
+    pub fn may_meet(&self, other: &Self) -> bool {
+        match (&self.tables, &other.tables) {
+            (Some(own), Some(other)) => !own.is_disjoint(other),
+            _ => true,
+        }
+    }
 }
 
 impl Move {

@@ -108,12 +108,18 @@ fn a_stored_token_of_version_1_still_fits() {
 
 #[test]
 fn a_stored_token_of_version_2_still_fits() {
-    let inject = |kind, moment, task| Manner::Inject(Injection { kind, moment, task });
+    let inject = |kind, moment, task| {
+        Manner::Inject(Injection {
+            kind,
+            moment,
+            task: crate::ids::TaskId::new(task),
+        })
+    };
     let manners = [
         Manner::Plain,
         Manner::HoldAnswer,
         Manner::StopAfterRow(16),
-        inject(Injected::Cancel, Moment::NextWait, 1),
+        inject(Injected::Cancel, Moment::Wait(2), 1),
         inject(Injected::Crash, Moment::After, 0),
         inject(Injected::Disconnect, Moment::Before, 0),
         inject(Injected::Abort, Moment::Before, 0),
@@ -122,7 +128,7 @@ fn a_stored_token_of_version_2_still_fits() {
         manner,
         ..step(2, 0, "BEGIN")
     });
-    let stored = "r2-a6030e480e48-a1a1_h_a1_r16_a1_cw1_a1_ka0_a1_db0_a1_xb0_";
+    let stored = "r2-a6030e480e48-a1a1_h_a1_r16_a1_cww1_a1_ka0_a1_db0_a1_xb0_";
     assert_eq!(Token::new("a::b", &steps).to_string(), stored);
     assert_eq!(stored.parse::<Token>().unwrap().fit(&steps), Fit::Yes);
 }

@@ -11,7 +11,7 @@
 //! |---|---|
 //! | `h` | has its answer held |
 //! | `r3` | stops after 3 rows |
-//! | `cb0` | has a fault: `c`ancel, `k`ill, `d`isconnect or `x` for abort; `b`efore, `a`fter or at the next `w`ait; and the task |
+//! | `cb0` | has a fault: its kind, its moment, and the task that it cancels |
 //!
 //! `r1` is the same without manners.
 
@@ -21,7 +21,7 @@ use std::str::FromStr;
 use super::{Lane, Manner, Move, Step};
 use crate::error::Error;
 use crate::harness::Fnv;
-use crate::ids::ActorId;
+use crate::ids::{ActorId, TaskId};
 use crate::injection::{Injected, Injection, Moment};
 
 const MAX_STEPS: usize = 1_000_000;
@@ -32,10 +32,12 @@ const KINDS: [(char, Injected); 4] = [
     ('d', Injected::Disconnect),
     ('x', Injected::Abort),
 ];
-const MOMENTS: [(char, Moment); 3] = [
+/// A wait is a `w` for each of its number.
+const MOMENTS: [(char, Moment); 4] = [
     ('b', Moment::Before),
+    ('u', Moment::Unsent),
+    ('m', Moment::Meanwhile),
     ('a', Moment::After),
-    ('w', Moment::NextWait),
 ];
 
 /// It also says under which rules a token replays.
@@ -155,8 +157,11 @@ impl fmt::Display for Token {
                 Manner::StopAfterRow(rows) => write!(f, "_r{rows}_")?,
                 Manner::Inject(Injection { kind, moment, task }) => {
                     let kind = letter_of(&KINDS, kind);
-                    let moment = letter_of(&MOMENTS, moment);
-                    write!(f, "_{kind}{moment}{task}_")?;
+                    let moment = match moment {
+                        Moment::Wait(nth) => "w".repeat(nth.into()),
+                        _ => letter_of(&MOMENTS, moment).into(),
+                    };
+                    write!(f, "_{kind}{moment}{}_", task.index())?;
                 }
             }
         }
@@ -193,8 +198,11 @@ fn manner(text: &mut &[u8]) -> Option<Manner> {
         }
         kind => Manner::Inject(Injection {
             kind: value_of(&KINDS, kind)?,
-            moment: value_of(&MOMENTS, *text.split_off_first()?)?,
-            task: number(text, b'0', b'9', 0)?,
+            moment: match number(text, b'w', b'w', 1)? {
+                0 => value_of(&MOMENTS, *text.split_off_first()?)?,
+                nth => Moment::Wait(nth.try_into().ok()?),
+            },
+            task: TaskId::new(number(text, b'0', b'9', 0)?),
         }),
     };
     *text = text.strip_prefix(b"_")?;

@@ -25,8 +25,8 @@ pub(crate) enum Preference {
     },
 }
 
-/// Whether the second statement may lock rows of a table that the first writes.
-pub(crate) type Contests<'a> = &'a dyn Fn(&Write, &Write) -> bool;
+/// Whether a statement is an INSERT, an UPDATE or the like, and so can be stopped between rows.
+pub(crate) type HasRows<'a> = &'a dyn Fn(&str) -> bool;
 
 #[derive(Clone, Copy)]
 struct Window {
@@ -108,7 +108,7 @@ impl Windows {
     }
 
     /// The next lead or window that has not been run.
-    pub fn next(&mut self, contests: Contests) -> Option<Schedule> {
+    pub fn next(&mut self, has_rows: HasRows) -> Option<Schedule> {
         if let Some((&lane, _)) = self.leads.iter().find(|(_, lead)| lead.is_none()) {
             self.awaited = Some(lane);
             return Some(Schedule {
@@ -117,7 +117,7 @@ impl Windows {
             });
         }
         if self.queue.is_none() {
-            self.queue = Some(self.all(contests));
+            self.queue = Some(self.all(has_rows));
         }
         self.latest = self.queue.as_mut()?.pop_front();
         self.latest.map(|window| self.schedule(window))
@@ -170,7 +170,7 @@ impl Windows {
             .collect()
     }
 
-    fn all(&self, contests: Contests) -> VecDeque<Window> {
+    fn all(&self, has_rows: HasRows) -> VecDeque<Window> {
         let writes = self.writes();
         let mut all = Vec::new();
         for &stopped in self.leads.keys() {
@@ -201,12 +201,13 @@ impl Windows {
                         enabled().chain(woken.copied()).collect(),
                     );
                 }
-                let Some(write) = step.write.as_ref().filter(|write| write.rows > 1) else {
+                let has_several = |write: &&Write| write.rows > 1 && has_rows(&write.sql);
+                let Some(write) = step.write.as_ref().filter(has_several) else {
                     continue;
                 };
                 let is_rival = |lane: &Lane| {
                     let mut own = writes.iter().filter(|((writer, _), _)| writer == lane);
-                    own.any(|(_, other)| contests(write, other))
+                    own.any(|(_, other)| write.may_meet(other))
                 };
                 let rivals: BTreeSet<_> = enabled().filter(is_rival).collect();
                 for rows in 1..=(write.rows - 1).min(MAX_ROWS) {

@@ -284,3 +284,50 @@ fn moving_the_clock_in_prepare_is_an_error() {
         .try_run(async |_| {});
     fails_saying(verdict, &["a `Clock` in `prepare`", "in the test's body"]);
 }
+
+/// A lease of 30 minutes is renewed every 10, during 95 minutes of work.
+#[test]
+fn a_heartbeat_is_not_stalled_by_its_own_actors_sleep() {
+    const RENEW: &str =
+        "UPDATE jobs SET lease_end = now() + INTERVAL '30' MINUTE WHERE lease_end > now()";
+    let serial = Explore::default().preemptions(0).schedules(1);
+    for in_helper in [true, false] {
+        jobs().clock().explore(serial).run(async |race| {
+            let worker = race.spawn("worker", async move |db| {
+                claim(&db, 1).await;
+                let own = db.clone();
+                let heartbeat = async move {
+                    loop {
+                        tokio::time::sleep(HOUR / 6).await;
+                        run(&own, RENEW).await;
+                    }
+                };
+                let work = tokio::time::sleep(HOUR * 95 / 60);
+                if in_helper {
+                    let heartbeat = tokio::spawn(heartbeat);
+                    work.await;
+                    heartbeat.abort();
+                } else {
+                    futures::future::select(Box::pin(heartbeat), Box::pin(work)).await;
+                }
+                number(&db, "SELECT count(*) FROM jobs WHERE lease_end > now()").await
+            });
+            let (leases, read) = tokio::join!(worker, script(&race, "other", &["SELECT 1"]));
+            assert_eq!(leases, 1, "the lease has lapsed");
+            read
+        });
+    }
+}
+
+#[test]
+fn a_loop_that_polls_for_a_time_to_come_takes_no_real_time() {
+    jobs().clock().explore(Explore::all()).run(async |race| {
+        assert!(claim(race.pool(), 1).await);
+        let poller = race.spawn("poller", async |db| {
+            while number(&db, "SELECT count(*) FROM jobs WHERE lease_end > now()").await == 1 {
+                tokio::time::sleep(Duration::from_millis(1700)).await;
+            }
+        });
+        tokio::join!(poller, script(&race, "other", &["SELECT 1"])).1
+    });
+}

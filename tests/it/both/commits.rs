@@ -147,3 +147,17 @@ fn a_polling_write_is_cut_short_like_any_other_poll() {
     let summary = summary.unwrap();
     assert!(summary.is_exhaustive() && summary.runs() < 30, "{summary}");
 }
+
+#[test]
+fn a_query_that_commits_on_its_way_passes_and_says_that_it_was_not_stopped() {
+    let summary = bank().explore(Explore::all()).try_run(async |race| {
+        let sql = format!("BEGIN; {ADD_1}; COMMIT");
+        let writer = sender(&race, "writer", Protocol::Text, &sql);
+        tokio::try_join!(writer, script(&race, "reader", &[READ_1])).map(drop)
+    });
+    let summary = summary.unwrap().to_string().replace('\n', " ");
+    assert!(
+        summary.contains("was not stopped before its commit, since it may"),
+        "{summary}"
+    );
+}

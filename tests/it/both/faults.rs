@@ -394,3 +394,82 @@ async fn a_guard_is_checked_with_faults_too(race: Race<Db>) {
     let (a, b) = tokio::join!(a.may_crash(), b);
     assert!(a != Some(true) || !b, "both withdrawals went through");
 }
+
+#[test]
+fn a_task_is_cancelled_between_a_side_effect_and_the_sending_of_its_statement() {
+    let body = async |race: Race<Db>| {
+        let taken = Rc::new(Cell::new(0));
+        let own = taken.clone();
+        let worker = race.spawn("worker", async move |db| {
+            own.set(1);
+            run(&db, ANNOUNCE).await;
+        });
+        worker.may_be_cancelled().await;
+        assert_eq!(
+            number(race.pool(), LOGGED).await,
+            taken.get(),
+            "a message was lost"
+        );
+    };
+    is_found(
+        explored,
+        body,
+        &["a message was lost", "cancelled before it sends"],
+    );
+}
+
+#[test]
+fn a_task_is_cancelled_in_each_wait_also_before_its_first_statement() {
+    let seen = RefCell::new(BTreeSet::new());
+    bank().explore(Explore::all()).run(async |race| {
+        let sleeps = Rc::new(Cell::new(0));
+        let own = sleeps.clone();
+        let request = race.spawn("request", async move |db| {
+            for _ in 0..2 {
+                for _ in 0..2 {
+                    own.set(own.get() + 1);
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                own.set(own.get() + 1);
+                run(&db, READ_1).await;
+            }
+        });
+        request.may_be_cancelled().await;
+        seen.borrow_mut().insert(sleeps.get());
+    });
+    assert_eq!(seen.take(), (0..=6).collect());
+}
+
+/// The server drops its handler when the client has gone, as hyper does.
+#[test]
+fn a_client_hangs_up_at_each_step_of_the_server() {
+    let body = async |race: Race<Db>| {
+        let (mut answer, answered) = tokio::sync::oneshot::channel();
+        let server = race.spawn("server", async move |db| {
+            tokio::select! {
+                () = answer.closed() => {}
+                () = transfer_in_autocommit(db) => answer.send(()).unwrap(),
+            }
+        });
+        let client = race.spawn("client", async |_| answered.await);
+        tokio::join!(client.may_be_cancelled(), server);
+        assert_eq!(number(race.pool(), MOVED).await, 200, "half a transfer");
+    };
+    is_found(
+        explored,
+        body,
+        &["half a transfer", "fault: cancelled while it waits"],
+    );
+}
+
+#[test]
+fn the_body_also_waits_for_a_helpers_call_out_of_the_run() {
+    passes_having_tried("cancelled", async |race| {
+        let work = async |db: Pool| {
+            run(&db, TAKE_1).await;
+            matrix::call_slow_server().await;
+            run(&db, ADD_2).await;
+        };
+        keeps_the_total(race, async move |db| tokio::spawn(work(db)).await.unwrap()).await;
+    });
+}

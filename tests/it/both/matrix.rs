@@ -64,7 +64,7 @@ static SLOW_SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
     address
 });
 
-async fn call_slow_server() {
+pub async fn call_slow_server() {
     let mut stream = tokio::net::TcpStream::connect(*SLOW_SERVER).await.unwrap();
     stream.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
     let mut response = String::new();

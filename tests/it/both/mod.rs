@@ -17,6 +17,7 @@ mod observer;
 mod pauses;
 mod pools;
 mod real_code;
+pub mod reduction;
 mod signals;
 mod spawns;
 pub mod stuck;

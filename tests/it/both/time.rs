@@ -266,3 +266,26 @@ fn a_mutex_that_is_held_across_a_sleep_is_waited_for() {
     });
     assert!(summary.unwrap().is_exhaustive());
 }
+
+#[test]
+fn a_long_sleep_ends_the_heartbeat_beside_it() {
+    let serial = Explore::default().preemptions(0).schedules(1);
+    bank()
+        .timeout(Duration::from_secs(8))
+        .explore(serial)
+        .run(async |race| {
+            let worker = race.spawn("worker", async |db| {
+                let heartbeat = async {
+                    loop {
+                        sleep(HOUR).await;
+                        run(&db, READ_1).await;
+                    }
+                };
+                tokio::select! {
+                    () = heartbeat => {}
+                    () = sleep(HOUR * 19 / 2) => {}
+                }
+            });
+            tokio::join!(worker, script(&race, "payer", &[ADD_2])).1
+        });
+}

@@ -230,3 +230,14 @@ fn a_stop_that_cannot_be_made_passes_even_explore_all_and_says_so() {
         "{summary}"
     );
 }
+
+#[test]
+fn rows_are_stopped_for_a_rival_that_writes_through_a_view() {
+    let test = || explored().schema("CREATE VIEW customers AS SELECT * FROM accounts");
+    let body = async |race: Race<Db>| {
+        let sweeper = script(&race, "sweeper", &["UPDATE accounts SET balance = 0"]);
+        let lock_both = "SELECT id FROM customers ORDER BY id DESC FOR UPDATE";
+        tokio::try_join!(sweeper, script(&race, "locker", &[lock_both])).unwrap();
+    };
+    is_found(test, body, &["eadlock", "has written 1 row"]);
+}

@@ -8,6 +8,7 @@ mod commits;
 mod files;
 mod named_locks;
 mod races;
+mod reduction;
 mod reset;
 mod safety;
 mod waits;

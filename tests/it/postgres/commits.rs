@@ -90,3 +90,72 @@ fn a_large_result_of_a_write_arrives_whole() {
         read
     });
 }
+
+#[test]
+fn a_procedure_that_cannot_commit_is_stopped_like_a_function() {
+    let schema = "CREATE PROCEDURE once() LANGUAGE plpgsql AS
+                  $$ BEGIN IF NOT EXISTS (TABLE log) THEN INSERT INTO log VALUES (1); END IF; END $$";
+    for protocol in BOTH_PROTOCOLS {
+        let body = async |race: race_runtime::Race<Db>| {
+            assert!(
+                twice(&race, protocol, "CALL once()")
+                    .await
+                    .iter()
+                    .all(Result::is_ok)
+            );
+            assert_eq!(
+                number(race.pool(), "SELECT count(*) FROM log").await,
+                1,
+                "it ran twice"
+            );
+        };
+        is_found(
+            || bank().schema(schema).explore(Explore::default()),
+            body,
+            &["it ran twice"],
+        );
+    }
+}
+
+#[test]
+fn a_write_in_autocommit_may_be_aborted_if_serializable_is_the_default() {
+    let schema = "DO $$ BEGIN EXECUTE format(
+        'ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database());
+        END $$";
+    let body = async |race: race_runtime::Race<Db>| {
+        let writer = race.actor("writer");
+        writer.may_abort();
+        writer
+            .spawn(async |db| run(&db, "INSERT INTO log VALUES (1)").await)
+            .await;
+    };
+    is_found(
+        || bank().schema(schema).explore(Explore::default()),
+        body,
+        &["40001"],
+    );
+}
+
+#[test]
+fn a_pipeline_of_two_prepared_statements_is_explored_the_same_each_time() {
+    let runs = || {
+        let summary = bank().explore(Explore::all()).try_run(async |race| {
+            let actor = race.actor("writer");
+            let url = actor.url();
+            let writer = actor.spawn(async move |_| {
+                let (mut client, driver) =
+                    tokio_postgres::connect(&url, tokio_postgres::NoTls).await?;
+                tokio::spawn(driver);
+                let tx = client.transaction().await?;
+                tokio::try_join!(
+                    tx.execute("INSERT INTO log VALUES (1)", &[]),
+                    tx.execute("UPDATE accounts SET balance = 0 WHERE id = 1", &[]),
+                )?;
+                tx.commit().await
+            });
+            tokio::join!(writer, script(&race, "reader", &["TABLE log"])).0
+        });
+        summary.unwrap().runs()
+    };
+    assert_eq!([runs(), runs()], [runs(); 2]);
+}

@@ -4,10 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use race_runtime::Explore;
-use race_runtime::prelude::*;
 
-use super::both::corpus::first_value;
 use super::both::explore::{LOCKED, explore_all};
+use super::both::reduction::outcomes;
 use super::both::*;
 
 const UNLOCKED: &[&str] = &[
@@ -44,16 +43,18 @@ fn reduction_reaches_its_targets() {
     }
 }
 
-const SCHEMA: &str = "
+pub const SCHEMA: &str = "
     CREATE TABLE parent (id int PRIMARY KEY, n int); INSERT INTO parent VALUES (1, 0), (2, 0);
     CREATE TABLE child (id int REFERENCES parent ON DELETE CASCADE, n int); INSERT INTO child VALUES (1, 0);
     CREATE TABLE other (id int UNIQUE, n int); INSERT INTO other VALUES (1, 0);
+    CREATE TABLE keyed (id int PRIMARY KEY, n int); INSERT INTO keyed VALUES (1, 0), (5, 0);
+    CREATE TABLE numbered (id serial PRIMARY KEY, n int);
     CREATE TABLE inbox (n int); CREATE SEQUENCE tickets; CREATE VIEW seen AS TABLE other;
     CREATE FUNCTION forward() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE other SET n = n * 3 + NEW.n; RETURN NEW; END $$;
     CREATE FUNCTION peek() RETURNS int LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT sum(n) FROM parent); END $$;";
 
 /// The last two hide their tables from `pg_locks`.
-const EXTRAS: &[&str] = &[
+pub const EXTRAS: &[&str] = &[
     "CREATE TRIGGER t AFTER INSERT ON inbox FOR EACH ROW EXECUTE FUNCTION forward()",
     "CREATE TRIGGER t BEFORE INSERT ON inbox FOR EACH ROW EXECUTE FUNCTION forward()",
     "CREATE RULE r AS ON INSERT TO inbox DO ALSO UPDATE parent SET n = n * 3 + NEW.n WHERE id = 2",
@@ -64,7 +65,7 @@ const EXTRAS: &[&str] = &[
 ];
 
 /// `#` is the actor's number.
-const STATEMENTS: &[&str] = &[
+pub const STATEMENTS: &[&str] = &[
     "SELECT sum(n) FROM parent",
     "SELECT sum(n) FROM seen",
     "SELECT count(*) FROM child",
@@ -81,6 +82,7 @@ const STATEMENTS: &[&str] = &[
     "INSERT INTO inbox VALUES (#)",
     "DELETE FROM parent WHERE id = 2",
     "DELETE FROM parent WHERE id = 1",
+    "INSERT INTO numbered (n) VALUES (#) RETURNING id",
     "SELECT nextval('tickets')",
     "SELECT is_called FROM tickets",
     "SELECT pg_try_advisory_xact_lock(1)",
@@ -89,124 +91,11 @@ const STATEMENTS: &[&str] = &[
     "SELECT pg_advisory_unlock(2)",
 ];
 
-fn program(random: &mut fastrand::Rng, actor: usize, longest: usize) -> Vec<String> {
-    let mut body: Vec<_> = (0..random.usize(1..=longest))
-        .map(|_| {
-            random
-                .choice(STATEMENTS)
-                .unwrap()
-                .replace('#', &actor.to_string())
-        })
-        .collect();
-    let begin = match random.u8(..10) {
-        0 => return body,
-        1 => "BEGIN ISOLATION LEVEL REPEATABLE READ",
-        2 => "BEGIN ISOLATION LEVEL SERIALIZABLE",
-        3 if longest > 1 => {
-            body.splice(
-                ..1,
-                [
-                    "SAVEPOINT s".into(),
-                    body[0].clone(),
-                    "ROLLBACK TO s".into(),
-                ],
-            );
-            "BEGIN"
-        }
-        _ => "BEGIN",
-    };
-    [
-        vec![begin.into()],
-        body,
-        vec![
-            if random.u8(..6) == 0 {
-                "ROLLBACK"
-            } else {
-                "COMMIT"
-            }
-            .into(),
-        ],
-    ]
-    .concat()
-}
-
-/// All that the actors can see and leave behind, and whether the search was sure of having covered
-/// it.
-fn outcomes(extra: &str, programs: &[Vec<String>], reduce: bool) -> (BTreeSet<String>, bool, u64) {
-    let all = RefCell::new(BTreeSet::new());
-    let summary = bank()
-        .schema(SCHEMA)
-        .schema(extra)
-        // A pool of one may keep its session locks.
-        .pool_size(1)
-        .explore(Explore::all().reduce(reduce))
-        .try_run(async |race: Race| {
-            let tasks = programs.iter().cloned().enumerate().map(|(n, program)| {
-                race.spawn(&n.to_string(), async move |db| {
-                    let (mut connection, mut seen) = (db.acquire().await.unwrap(), Vec::new());
-                    for sql in program {
-                        let code = |error: sqlx::Error| {
-                            error
-                                .into_database_error()
-                                .unwrap()
-                                .code()
-                                .unwrap()
-                                .into_owned()
-                        };
-                        seen.push(first_value(&mut *connection, &sql).await.map_err(code));
-                    }
-                    seen
-                })
-            });
-            let seen = futures::future::join_all(tasks).await;
-            let tables = ["parent", "child", "other"]
-                .map(|table| format!("(SELECT array_agg(t ORDER BY t) FROM {table} t)"))
-                .join(",");
-            let outcome = format!(
-                "{seen:?} {:?}",
-                first_value(race.pool(), &format!("SELECT ({tables})::text"))
-                    .await
-                    .unwrap()
-            );
-            // Which side of a deadlock dies is the server's choice.
-            all.borrow_mut().insert(if outcome.contains("40P01") {
-                "deadlock".into()
-            } else {
-                outcome
-            });
-        });
-    let summary = summary.unwrap();
-    (all.into_inner(), summary.is_exhaustive(), summary.runs())
-}
-
-/// `RACE_TEST_PROGRAMS` asks for a longer run, which has three actors too.
-#[test]
-fn reduction_loses_no_outcome() {
-    let asked = std::env::var("RACE_TEST_PROGRAMS").map(|count| count.parse().unwrap());
-    let (mut compared, mut runs) = (0, [0, 0]);
-    for seed in 0..asked.clone().unwrap_or(25) {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let (actors, longest) = if asked.is_ok() && seed % 25 == 0 {
-            (3, 1)
-        } else {
-            (2, 2)
-        };
-        let extra = random.choice(EXTRAS).unwrap();
-        let programs: Vec<_> = (1..=actors)
-            .map(|actor| program(&mut random, actor, longest))
-            .collect();
-        let [reduced, whole] = [true, false].map(|reduce| outcomes(extra, &programs, reduce));
-        if reduced.1 && whole.1 {
-            assert_eq!(reduced.0, whole.0, "seed {seed}: {extra}\n{programs:#?}");
-            (compared, runs) = (compared + 1, [runs[0] + reduced.2, runs[1] + whole.2]);
-        }
-    }
-    println!(
-        "{compared} programs compared, in {} runs with reduction and {} without",
-        runs[0], runs[1]
-    );
-    assert!(compared >= 15 && runs[0] < runs[1]);
-}
+pub const BEGINS: &[&str] = &[
+    "BEGIN ISOLATION LEVEL REPEATABLE READ",
+    "BEGIN ISOLATION LEVEL SERIALIZABLE",
+];
+pub const DEADLOCK: &str = "40P01";
 
 #[test]
 fn an_unlock_and_a_refused_try_lock_are_not_reduced_away() {

@@ -127,7 +127,7 @@ impl Run {
     /// The actor has a new statement or call.
     pub(in crate::core) fn note_arrival(&mut self, actor: ActorId) {
         self.skips.note_arrival();
-        self.injections.note_arrival(actor);
+        self.cancellations.note_arrival(actor);
         let Some(explorer) = self.exploring() else {
             return self.progress.note_activity();
         };
@@ -149,7 +149,7 @@ impl Run {
     }
 
     /// A task had to wait for another before its first step, so which of them starts first matters.
-    pub(super) fn hold_starts(&mut self) {
+    pub(in crate::core) fn hold_starts(&mut self) {
         if self
             .explorer
             .as_ref()
@@ -190,9 +190,8 @@ impl Run {
 
     pub(in crate::core) fn on_answer(&mut self, answer: Answer) {
         match answer {
-            Answer::Schema(schema) => self.footprints().set_schema(schema),
+            Answer::Schema(schema) => self.lessons.learn_schema(schema),
             Answer::Touched { conn, touch } => self.footprints().answer(conn, touch),
-            Answer::Routines(routines) => self.lessons.learn_routines(routines),
             Answer::HasSessionLock(has_one) => self.on_session_lock(has_one),
         }
     }

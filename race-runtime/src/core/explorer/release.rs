@@ -39,14 +39,14 @@ impl Run {
     fn waiting(&mut self) -> Waiting {
         let is_winding_down = self.is_winding_down();
         let mut waiting = Waiting::default();
-        let (Some(explorer), Some(routines)) = (&mut self.explorer, self.lessons.routines()) else {
+        let (Some(explorer), Some(schema)) = (&mut self.explorer, self.lessons.schema()) else {
             return waiting;
         };
         explorer.lanes.assign(
             &self.turns,
             &self.connections,
             explorer.recorder.last_lane(),
-            |sql| self.config.reader.meaning(sql, routines),
+            |sql| self.config.reader.meaning(sql, &schema.routines),
         );
         for (step, turn) in explorer.lanes.waiting() {
             let repetition = explorer.repetition(step, self.lessons.loops());
@@ -81,11 +81,11 @@ impl Run {
         if !self.is_exploring() {
             return self.start_together();
         }
-        if self.lessons.routines().is_none() {
-            return Some(Next::Ask(Question::Routines));
+        if self.lessons.schema().is_none() {
+            return Some(Next::Ask(Question::Schema));
         }
         let waiting = self.waiting();
-        if let Some(next) = self.release_body(&waiting.enabled) {
+        if let Some(next) = self.release_body(waiting.enabled.is_empty()) {
             return Some(next);
         }
         if !waiting.enabled.is_empty()
@@ -149,13 +149,17 @@ impl Run {
             .as_mut()
             .expect("only an explored run has steps")
             .recorder;
-        if recorder
-            .footprints()
-            .is_some_and(|footprints| footprints.schema().is_none())
-        {
-            return Err(Question::Schema);
-        }
-        recorder.close(enabled, &blocked, &self.connections, self.lessons.level())
+        let schema = self
+            .lessons
+            .schema()
+            .expect("it is read before the first step");
+        recorder.close(
+            enabled,
+            &blocked,
+            &self.connections,
+            schema,
+            self.lessons.level(),
+        )
     }
 
     fn force(&mut self, lane: Lane, rest: &Rest) -> Next {
@@ -200,9 +204,13 @@ impl Run {
         };
         let shape = shape.with(self.actors.get(lane.actor).name());
         let writes = step.stage == Stage::Request && step.meaning.verb.may_write();
-        let write = writes.then(|| Write {
+        let schema = self.lessons.schema().filter(|_| writes);
+        let write = schema.map(|schema| Write {
             sql: turn.text.clone(),
-            calls_routine: step.meaning.calls_routine,
+            tables: self
+                .config
+                .reader
+                .locked_tables(&turn.text, &schema.catalog),
             rows: 0,
         });
         explorer.recorder.begin(
@@ -229,7 +237,7 @@ impl Run {
             });
         self.skips.note_step();
         match manner {
-            Manner::Inject(injection) if injection.moment == Moment::Before => {
+            Manner::Inject(injection) if injection.moment.comes_first() => {
                 self.inject_before(&step, turn, injection);
             }
             _ => self.let_step_go(&step, turn, manner, is_forced),
@@ -275,7 +283,7 @@ impl Run {
         explorer.absences.open_after_step(actor, outcome);
         match after {
             // The wait for the stub's answer may be that wait.
-            Some(AfterEffect::Inject(injection)) if injection.moment == Moment::NextWait => {
+            Some(AfterEffect::Inject(injection)) if injection.moment != Moment::After => {
                 self.note_latest(actor, step.shape);
                 self.inject_after(actor, None, injection);
             }

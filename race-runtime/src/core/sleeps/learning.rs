@@ -42,8 +42,10 @@ impl Run {
         let Some(trip) = self.skips.trip.take_if(|trip| trip.began_at != headway) else {
             return;
         };
-        if !matches!(trip.purpose, Purpose::TaskSleep { .. }) {
-            self.move_sql_time(trip.runtime, trip.travel(trip.runtime).by);
+        if !matches!(trip.purpose, Purpose::TaskSleep { .. })
+            && !(trip.has_statement && self.turns.has(trip.actor))
+        {
+            self.move_sql_time(trip.actor, trip.runtime, trip.travel(trip.runtime).by);
         }
         match &trip.purpose {
             Purpose::TaskSleep { .. } => {}

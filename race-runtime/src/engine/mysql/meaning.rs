@@ -7,10 +7,20 @@ use crate::engine::meaning::{Meaning, Routines, StepKind, Understand, Verb};
 use crate::error::Result;
 use crate::sql::{self, Token};
 
+/// A body that is hidden from this user may do anything.
 const ROUTINES: &str = "
-    SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
-    UNION SELECT TABLE_NAME FROM information_schema.VIEW_ROUTINE_USAGE
-           WHERE TABLE_SCHEMA = DATABASE()";
+    WITH RECURSIVE
+    own AS (SELECT LOWER(ROUTINE_NAME) AS name, LOWER(ROUTINE_DEFINITION) AS body
+              FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()),
+    writer AS (SELECT name FROM own WHERE body IS NULL
+                   OR body REGEXP 'insert|update|delete|replace[[:space:]]|share|get_lock'
+               UNION SELECT own.name FROM own JOIN writer ON LOCATE(writer.name, own.body))
+    SELECT name, 0 FROM writer;
+    SELECT TABLE_NAME, 0 FROM information_schema.VIEW_ROUTINE_USAGE
+     WHERE TABLE_SCHEMA = DATABASE() AND EXISTS (
+           SELECT 1 FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
+              AND ROUTINE_TYPE = 'FUNCTION'
+              AND IFNULL(LOWER(ROUTINE_DEFINITION), 'update') REGEXP 'insert|update|delete|share')";
 
 const QUERIES: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE", "(", "DO"];
 /// After these, BEGIN may conflict too: it gives up the locks of LOCK TABLES, for one.
@@ -97,9 +107,14 @@ impl Understand for My {
             verb: match statements[..] {
                 [only] => verb(only, calls_routine),
                 // Each commits by itself.
+                _ if statements
+                    .iter()
+                    .any(|own| verb(own, calls_routine).may_write()) =>
+                {
+                    Verb::Call
+                }
                 _ => Verb::Other,
             },
-            calls_routine,
             may_lock_session: calls_routine || lower.contains("get_lock"),
             reads_diagnostics: DIAGNOSTICS.iter().any(|name| lower.contains(name))
                 || statements.into_iter().any(shows_diagnostics),
@@ -118,7 +133,7 @@ mod tests {
             ("select * from t lock in share mode", Verb::Write),
             ("WITH c AS (SELECT 1) DELETE FROM t", Verb::Write),
             ("REPLACE INTO t VALUES (1);", Verb::Write),
-            ("DELETE FROM t; DELETE FROM u", Verb::Other),
+            ("DELETE FROM t; DELETE FROM u", Verb::Call),
             ("CREATE TABLE t (n int)", Verb::Other),
             ("CALL p()", Verb::Call),
             ("commit", Verb::Commit),

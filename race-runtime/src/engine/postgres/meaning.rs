@@ -11,7 +11,7 @@ use crate::sql::{self, Kind, Token};
 /// A STABLE function cannot write, but it can call one that does. The clock's own only read.
 const ROUTINES: &str = "
     WITH RECURSIVE
-    own AS (SELECT p.oid, proname, provolatile, prosrc FROM pg_proc p
+    own AS (SELECT p.oid, proname, provolatile, prosrc, prokind FROM pg_proc p
               JOIN pg_language l ON l.oid = prolang
              WHERE p.oid >= 16384 AND lanname NOT IN ('c', 'internal')
                AND pronamespace IS DISTINCT FROM to_regnamespace('race_clock')),
@@ -25,7 +25,9 @@ const ROUTINES: &str = "
                                    WHERE objid = r.oid))
                UNION SELECT ev_class FROM locker JOIN pg_depend ON refobjid = locker.oid
                        JOIN pg_rewrite r ON r.oid = objid)
-    SELECT proname FROM writer UNION SELECT relname FROM pg_class JOIN locker USING (oid)";
+    SELECT proname, bool_and(prokind = 'p' AND prosrc !~* '\\m(commit|rollback|call)\\M')
+      FROM own WHERE oid IN (SELECT oid FROM writer) GROUP BY proname
+    UNION SELECT relname, false FROM pg_class JOIN locker USING (oid)";
 
 const QUERIES: &[&str] = &["SELECT", "WITH", "VALUES", "TABLE", "("];
 const ENDINGS: &[&str] = &["COMMIT", "ROLLBACK", "END", "ABORT"];
@@ -33,14 +35,8 @@ const HIDE_FOOTPRINTS: &[&str] = &["CREATE", "ALTER", "DO", "CALL", "LOCK", "LIS
 const WRITES: &[&str] = &["INSERT", "UPDATE", "DELETE", "MERGE"];
 /// With these, a query locks rows or makes a table.
 const CLAUSES: &[&str] = &["SHARE", "INTO"];
-/// With these, a command cannot run inside a transaction, or may end the one that it is in.
-const OWN_TRANSACTIONS: &[&str] = &[
-    "CONCURRENTLY",
-    "DATABASE",
-    "TABLESPACE",
-    "SUBSCRIPTION",
-    "SYSTEM",
-];
+/// A command on one of these cannot run inside a transaction.
+const OF_THE_SERVER: &[&str] = &["DATABASE", "TABLESPACE", "SUBSCRIPTION", "SYSTEM"];
 const ENDS_TRANSACTION: &[&str] = &["commit", "rollback", "call"];
 
 fn is_locking_function(token: &Token) -> bool {
@@ -48,12 +44,12 @@ fn is_locking_function(token: &Token) -> bool {
     token.kind == Kind::Word && (name.contains("_advisory_xact_") || name.starts_with("lo_"))
 }
 
-fn verb(statement: &[Token], calls_routine: bool) -> Verb {
+fn verb(statement: &[Token], routines: &Routines) -> Verb {
     let has_any = |words: &[&str]| statement.iter().any(|token| token.is_any(words));
     let first = &statement[0];
     if first.is_any(QUERIES) {
         let locks = has_any(WRITES) || has_any(CLAUSES);
-        if locks || calls_routine || statement.iter().any(is_locking_function) {
+        if locks || routines.are_named_in(statement) || statement.iter().any(is_locking_function) {
             Verb::Write
         } else {
             Verb::Read
@@ -61,15 +57,19 @@ fn verb(statement: &[Token], calls_routine: bool) -> Verb {
     } else if first.is_any(WRITES) || first.is_any(&["TRUNCATE", "EXECUTE"]) {
         Verb::Write
     } else if first.is_any(&["CREATE", "ALTER", "DROP", "REFRESH"]) {
-        if has_any(OWN_TRANSACTIONS) {
+        if has_any(&["CONCURRENTLY"])
+            || statement
+                .get(1)
+                .is_some_and(|kind| kind.is_any(OF_THE_SERVER))
+        {
             Verb::Other
         } else {
             Verb::Write
         }
     } else if first.is("DO") {
         let may_commit = |token: &Token| {
-            let text = token.text.to_ascii_lowercase();
-            ENDS_TRANSACTION.iter().any(|word| text.contains(word))
+            let mut words = token.text.split(|c: char| !c.is_alphanumeric() && c != '_');
+            words.any(|word| ENDS_TRANSACTION.contains(&&*word.to_ascii_lowercase()))
         };
         if statement.iter().any(may_commit) {
             Verb::Call
@@ -77,7 +77,15 @@ fn verb(statement: &[Token], calls_routine: bool) -> Verb {
             Verb::Write
         }
     } else if first.is("CALL") {
-        Verb::Call
+        let name = &statement[sql::seek(statement, 1, |token| token.is("(")) - 1];
+        if name
+            .name()
+            .is_some_and(|name| routines.is_plain_procedure(name))
+        {
+            Verb::Write
+        } else {
+            Verb::Call
+        }
     } else if first.is_any(&["COMMIT", "END"]) && !has_any(&["PREPARED"]) {
         Verb::Commit
     } else {
@@ -134,12 +142,15 @@ impl Understand for Pg {
         let together = |a, b| match (a, b) {
             (Verb::Read, Verb::Read) => Verb::Read,
             (Verb::Read | Verb::Write, Verb::Read | Verb::Write) => Verb::Write,
+            _ if a.may_write() || b.may_write() => Verb::Call,
             _ => Verb::Other,
         };
-        let verbs = statements.map(|statement| verb(statement, calls_routine));
+        let is_setting = |own: &&[Token]| own[0].is("SET") && !sql::reads(own, 1, &["TRANSACTION"]);
+        let verbs = statements
+            .filter(|own| !is_setting(own))
+            .map(|statement| verb(statement, routines));
         Meaning {
             verb: verbs.reduce(together).unwrap_or_default(),
-            calls_routine,
             may_lock_session: calls_routine || sql.to_ascii_lowercase().contains("_advisory_lock"),
             reads_diagnostics: false,
         }
@@ -158,7 +169,10 @@ mod tests {
             ("WITH d AS (DELETE FROM t RETURNING 1) TABLE d", Verb::Write),
             ("SELECT pg_try_advisory_xact_lock(1)", Verb::Write),
             ("SELECT 1; UPDATE t SET n = 1", Verb::Write),
-            ("BEGIN; UPDATE t SET n = 1", Verb::Other),
+            ("SET lock_timeout = 9; UPDATE t SET n = 1", Verb::Write),
+            ("BEGIN; UPDATE t SET n = 1; COMMIT", Verb::Call),
+            ("CREATE TABLE subscription (system int)", Verb::Write),
+            ("DO $$ BEGIN PERFORM callback(); END $$", Verb::Write),
             ("CREATE TABLE IF NOT EXISTS t ()", Verb::Write),
             ("CREATE INDEX CONCURRENTLY ON t (n)", Verb::Other),
             ("VACUUM", Verb::Other),

@@ -1,0 +1,189 @@
+//! Reduction loses no outcome of the search without it, and skips much.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use race_runtime::Explore;
+
+use super::super::reduction::{BEGINS, DEADLOCK, EXTRAS, SCHEMA, STATEMENTS};
+use super::corpus::first_value;
+use super::*;
+
+/// On a table whose rows are told apart by their keys. Rows 2 to 4 are missing at first.
+const BY_KEY: &[&str] = &[
+    "SELECT n FROM keyed WHERE id = 1",
+    "SELECT n FROM keyed WHERE id = 3",
+    "SELECT sum(n) FROM keyed",
+    "SELECT n FROM keyed WHERE id = 5 FOR UPDATE",
+    "SELECT n FROM keyed WHERE id = 2 FOR UPDATE",
+    "SELECT count(*) FROM keyed WHERE id = 4 FOR UPDATE SKIP LOCKED",
+    "SELECT n FROM keyed WHERE id = 1 FOR UPDATE NOWAIT",
+    "UPDATE keyed SET n = n * 3 + # WHERE id = 1",
+    "UPDATE keyed SET n = n * 3 + # WHERE id = 3",
+    "UPDATE keyed SET n = n * 3 + # WHERE id = 5",
+    "UPDATE keyed SET id = 3 WHERE id = 5",
+    "INSERT INTO keyed VALUES (3, #)",
+    "INSERT INTO keyed (n, id) VALUES (#, 2)",
+    "DELETE FROM keyed WHERE id = 1",
+];
+
+fn program(random: &mut fastrand::Rng, from: &[&str], actor: usize, longest: usize) -> Vec<String> {
+    let length = random.usize(1..=longest);
+    let statement = |_| {
+        random
+            .choice(from)
+            .unwrap()
+            .replace('#', &actor.to_string())
+    };
+    let mut body: Vec<_> = (0..length).map(statement).collect();
+    let begin = match random.u8(..16) {
+        0..=4 => return body,
+        5 | 6 => BEGINS[0],
+        7 => BEGINS[1],
+        8 | 9 if longest > 1 => {
+            body.insert(0, "SAVEPOINT s".into());
+            body.insert(2, "ROLLBACK TO s".into());
+            "BEGIN"
+        }
+        _ => "BEGIN",
+    };
+    let end = if random.u8(..6) == 0 {
+        "ROLLBACK"
+    } else {
+        "COMMIT"
+    };
+    [vec![begin.into()], body, vec![end.into()]].concat()
+}
+
+async fn act(db: Pool, program: Vec<String>) -> Vec<Result<Option<String>, String>> {
+    let mut connection = db.acquire().await.unwrap();
+    let mut seen = Vec::new();
+    for sql in program {
+        let code = |error: sqlx::Error| error.into_database_error().unwrap().code().unwrap().into();
+        seen.push(first_value(&mut *connection, &sql).await.map_err(code));
+    }
+    seen
+}
+
+async fn contents(db: &Pool) -> Option<String> {
+    let of_table = |table: &str| match ENGINE {
+        "postgres" => format!("(SELECT array_agg(t ORDER BY t)::text FROM {table} t)"),
+        _ => format!("(SELECT GROUP_CONCAT(id, ':', n ORDER BY id, n) FROM {table})"),
+    };
+    let tables = ["parent", "child", "other", "keyed", "numbered"].map(of_table);
+    let sql = format!("SELECT concat_ws(' / ', {})", tables.join(", "));
+    first_value(db, &sql).await.unwrap()
+}
+
+/// All that the actors can see and leave behind, whether the search was sure of having covered it,
+/// and its runs.
+pub fn outcomes(
+    extra: &str,
+    programs: &[Vec<String>],
+    reduce: bool,
+) -> (BTreeSet<String>, bool, u64) {
+    let all = RefCell::new(BTreeSet::new());
+    // A pool of one may keep its session locks.
+    let test = bank().schema(SCHEMA).schema(extra).pool_size(1);
+    let summary = test
+        .explore(Explore::all().reduce(reduce))
+        .try_run(async |race| {
+            let tasks = programs.iter().cloned().enumerate().map(|(n, program)| {
+                race.spawn(&n.to_string(), async move |db| act(db, program).await)
+            });
+            let seen = futures::future::join_all(tasks).await;
+            let mut outcome = format!("{seen:?} {:?}", contents(race.pool()).await);
+            // Which side of a deadlock dies is the server's choice.
+            if outcome.contains(DEADLOCK) {
+                outcome = "deadlock".into();
+            }
+            all.borrow_mut().insert(outcome);
+        });
+    let summary = summary.unwrap();
+    (all.into_inner(), summary.is_exhaustive(), summary.runs())
+}
+
+/// `RACE_TEST_PROGRAMS` asks for a longer run, which has three actors too.
+fn loses_no_outcome(statements: &[&str]) {
+    let asked = std::env::var("RACE_TEST_PROGRAMS").map(|count| count.parse().unwrap());
+    let count = asked.clone().unwrap_or(10);
+    let mut compared = 0;
+    let mut runs = [0, 0];
+    for seed in 0..count {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (actors, longest) = if asked.is_ok() && seed % 50 == 49 {
+            (3, 1)
+        } else {
+            (2, 2)
+        };
+        let extra = random.choice(EXTRAS).unwrap();
+        let programs: Vec<_> = (1..=actors)
+            .map(|actor| program(&mut random, statements, actor, longest))
+            .collect();
+        let [reduced, whole] = [true, false].map(|reduce| outcomes(extra, &programs, reduce));
+        if reduced.1 && whole.1 {
+            assert_eq!(reduced.0, whole.0, "seed {seed}: {extra}\n{programs:#?}");
+            compared += 1;
+            runs = [runs[0] + reduced.2, runs[1] + whole.2];
+        }
+    }
+    println!("{compared} programs compared, in {runs:?} runs with reduction and without");
+    assert!(compared >= count * 2 / 3 && runs[0] < runs[1]);
+}
+
+#[test]
+fn it_loses_no_outcome_of_any_statements() {
+    loses_no_outcome(STATEMENTS);
+}
+
+#[test]
+fn it_loses_no_outcome_of_statements_by_key() {
+    loses_no_outcome(BY_KEY);
+}
+
+fn programs<const N: usize>(programs: [&[&str]; N]) -> [Vec<String>; N] {
+    programs.map(|program| program.iter().map(ToString::to_string).collect())
+}
+
+/// The reader's snapshot comes between the two commits, and its second read after both.
+#[test]
+fn a_snapshot_conflicts_with_the_commits_of_tables_that_it_reads_later() {
+    let begin = if ENGINE == "postgres" {
+        BEGINS[0]
+    } else {
+        "BEGIN"
+    };
+    let programs = programs([
+        &[
+            begin,
+            "SELECT n FROM other",
+            "SELECT sum(n) FROM keyed",
+            "COMMIT",
+        ],
+        &[
+            "UPDATE keyed SET n = 1 WHERE id = 1",
+            "UPDATE keyed SET n = 2 WHERE id = 5",
+        ],
+    ]);
+    let [reduced, whole] = [true, false].map(|reduce| outcomes("", &programs, reduce));
+    assert_eq!((reduced.0.len(), &reduced.0), (3, &whole.0));
+    assert!(reduced.2 < whole.2);
+}
+
+/// Two orders of the tasks' ends, and two windows for each statement but the first.
+#[test]
+fn look_ups_in_autocommit_and_writes_of_other_rows_need_only_their_windows() {
+    let request = |id: u8| {
+        let look_ups = vec!["SELECT n FROM other".to_owned(); 6];
+        let write = format!("UPDATE keyed SET n = 1 WHERE id = {id}");
+        [look_ups, vec!["BEGIN".into(), write, "COMMIT".into()]].concat()
+    };
+    let (_, is_exhaustive, runs) = outcomes("", &[request(1), request(5)], true);
+    assert_eq!((is_exhaustive, runs), (true, 2 + 2 * (8 + 9)));
+}
+
+#[test]
+fn three_actors_that_only_read_need_only_their_windows() {
+    let summary = explore::explore_all(bank(), true, 3, &[READ_1; 6]);
+    assert!(summary.runs() <= 6 + 6 * 2 * 6, "{summary}");
+}
