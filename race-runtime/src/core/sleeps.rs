@@ -78,6 +78,8 @@ pub(super) struct Skips {
     ticked: BTreeSet<TaskId>,
     shortfalls: Vec<Shortfall>,
     slept: sql_time::Slept,
+    /// How often idle loops have been woken since a step that was a choice.
+    idle_wakes: u32,
     /// The activity at which a sweep last came to its end, and whether no timer was left.
     swept: Option<(u64, bool)>,
     /// The actors that the latest rest waited for, in real time.
@@ -102,7 +104,10 @@ impl Skips {
         self.arrivals += 1;
     }
 
-    pub fn note_step(&mut self) {
+    pub fn note_step(&mut self, is_forced: bool) {
+        if !is_forced {
+            self.idle_wakes = 0;
+        }
         self.trip = None;
         self.ticked.clear();
         self.slept.clear();

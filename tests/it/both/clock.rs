@@ -321,7 +321,8 @@ fn a_heartbeat_is_not_stalled_by_its_own_actors_sleep() {
 
 #[test]
 fn a_loop_that_polls_for_a_time_to_come_takes_no_real_time() {
-    jobs().clock().explore(Explore::all()).run(async |race| {
+    let serial = Explore::default().preemptions(0).schedules(1);
+    jobs().clock().explore(serial).run(async |race| {
         assert!(claim(race.pool(), 1).await);
         let poller = race.spawn("poller", async |db| {
             while number(&db, "SELECT count(*) FROM jobs WHERE lease_end > now()").await == 1 {

@@ -206,9 +206,9 @@ fn check(way: Way, between: Between) {
     let runs = match between {
         Between::Mutex => 36 + 6 + 1,
         Between::NestedSpawn => 50 + 6 + 1,
-        Between::BoundedRetry => 40 + 6,
+        Between::BoundedRetry => 8 + 6,
         Between::LookUps => 28 + 5 + 1,
-        _ => 14 + 4,
+        _ => 6 + 4,
     };
     let passed = explore(Cell {
         code: Code::Fixed,

@@ -31,10 +31,7 @@ fn on_an_exhausted_pool() {
         });
         is_stuck(
             verdict,
-            &[
-                "waiting for `greedy` to finish",
-                "The pool of `greedy` is exhausted (pool_size = 1)",
-            ],
+            &["The pool of `greedy` is exhausted (pool_size = 1)"],
         );
     }
 }

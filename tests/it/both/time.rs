@@ -35,7 +35,7 @@ fn a_back_off_costs_no_real_time_and_the_actor_sees_it_pass() {
             assert!(waited >= Duration::from_secs(120));
             paid
         });
-    assert_eq!(summary.unwrap().runs(), 20);
+    assert_eq!(summary.unwrap().runs(), 11);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn a_wait_for_a_thread_that_the_run_cannot_see_is_learnt() {
         });
         tokio::join!(a, b);
     });
-    assert_eq!(summary.unwrap().runs(), 18);
+    assert_eq!(summary.unwrap().runs(), 10);
     drop(requests);
     service.join().unwrap();
 }

@@ -62,7 +62,7 @@ impl Run {
                 .last_lane()
                 .is_some_and(|lane| explorer.polling.is_proving(lane))
         };
-        self.explorer.as_ref().is_some_and(is_proving)
+        self.explorer.as_ref().is_some_and(is_proving) || self.is_hurrying_poller()
     }
 
     pub(in crate::core) fn note_conflict(&mut self, conflict: Conflict) {

@@ -235,7 +235,7 @@ impl Run {
                 Some(Timer::Sleep { .. }) => explorer.idle_pollers.contains(&actor),
                 _ => false,
             });
-        self.skips.note_step();
+        self.skips.note_step(is_forced);
         match manner {
             Manner::Inject(injection) if injection.moment.comes_first() => {
                 self.inject_before(&step, turn, injection);

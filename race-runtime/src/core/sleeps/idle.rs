@@ -7,6 +7,11 @@
 use crate::core::absences::Status;
 use crate::core::{Next, Rest, Run};
 
+/// Between two looks outside the run, only the loop itself moves.
+const WAKES_PER_LOOK: u32 = 64;
+/// Later rounds count against the test's timeout, which ends a loop that waits for ever.
+const MAX_FREE_WAKES: u32 = 10_000;
+
 impl Run {
     /// Called when nothing else can move.
     pub(in crate::core) fn wake_idle_pollers(&mut self, rest: &Rest) -> Option<Next> {
@@ -22,18 +27,25 @@ impl Run {
         if !(self.lessons.has_clock() || has_end && self.lessons.is_real_time_in_vain()) {
             return None;
         }
-        let Some(outside) = &rest.outside else {
-            return Some(Next::LookOutside);
-        };
-        match rest.has_real_timer() {
-            _ if outside.may_act() => None,
-            None => Some(Next::PeekAtTimers),
-            Some(true) => None,
-            Some(false) => {
-                self.explorer.as_mut()?.wake_idle_pollers();
-                self.progress.note_activity();
-                Some(Next::Go)
+        if self.skips.idle_wakes.is_multiple_of(WAKES_PER_LOOK) {
+            let Some(outside) = &rest.outside else {
+                return Some(Next::LookOutside);
+            };
+            match rest.has_real_timer() {
+                _ if outside.may_act() => return None,
+                None => return Some(Next::PeekAtTimers),
+                Some(true) => return None,
+                Some(false) => {}
             }
         }
+        self.skips.idle_wakes += 1;
+        self.explorer.as_mut()?.wake_idle_pollers();
+        self.progress.note_activity();
+        Some(Next::Go)
+    }
+
+    /// Whether the run is going through the rounds of such a loop, and their time is not the test's.
+    pub(in crate::core) fn is_hurrying_poller(&self) -> bool {
+        (1..=MAX_FREE_WAKES).contains(&self.skips.idle_wakes)
     }
 }
