@@ -86,6 +86,13 @@ def verdicts():
         row(f"four actors on one locked row, {label}", measure("four", DATABASE_URL=url)["four actors"])
 
 
+def workloads():
+    for label, engine, server in [("PostgreSQL", "postgres", servers.postgres("trust")), ("MySQL", "mysql", servers.mysql())]:
+        with server as url:
+            for name, cost in measure(f"workloads-{engine}", DATABASE_URL=url).items():
+                row(f"workload: {name}, {label}", cost)
+
+
 def growth():
     for label, engine, server in [("PostgreSQL", "postgres", servers.postgres("trust")), ("MySQL", "mysql", servers.mysql())]:
         with server as url:
@@ -101,7 +108,7 @@ def builds():
     row("a cold build", cold_build(True), "sqlx and tokio alone", cold_build(False))
 
 
-GROUPS = {group.__name__: group for group in (tests, latencies, schedule, verdicts, growth, builds)}
+GROUPS = {group.__name__: group for group in (tests, latencies, schedule, verdicts, workloads, growth, builds)}
 if not set(sys.argv[1:]) <= set(GROUPS):
     sys.exit(f"The groups are: {', '.join(GROUPS)}")
 print("| work | ms | peer | peer's ms | ratio |\n|---|--:|---|--:|--:|")

@@ -4,6 +4,7 @@
 mod growth;
 mod latency;
 mod verdicts;
+mod workloads;
 
 use std::time::{Duration, Instant};
 
@@ -12,11 +13,15 @@ fn main() {
         Some("schedule") => verdicts::schedule(),
         Some("verdicts") => verdicts::cases(),
         Some("four") => verdicts::four_actors(),
+        Some("workloads-postgres") => workloads::postgres(),
+        Some("workloads-mysql") => workloads::mysql(),
         Some("latency-postgres") => latency::postgres(),
         Some("latency-mysql") => latency::mysql(),
         Some("growth-postgres") => growth::postgres(),
         Some("growth-mysql") => growth::mysql(),
-        _ => panic!("name a group: schedule, verdicts, four, latency-<engine> or growth-<engine>"),
+        _ => panic!(
+            "name a group: schedule, verdicts, four, or workloads-, latency- or growth-<engine>"
+        ),
     }
 }
 

@@ -32,7 +32,7 @@ const OPTIONS: &[(&str, &str, Reader)] = &[
     ("stress", "stress = 100", positive),
     (
         "explore",
-        "explore`, `explore(all)` or `explore(preemptions = 2, schedules = 1000, faults = 1, reduce = false)",
+        "explore`, `explore(all)` or `explore(preemptions = 2, schedules = 300, faults = 1, reduce = false)",
         explore,
     ),
     (

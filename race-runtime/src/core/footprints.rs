@@ -57,6 +57,8 @@ pub(super) struct StepFacts<'a> {
     pub actor: ActorId,
     pub released: Option<ConnId>,
     pub ended: &'a [Ended],
+    /// Who was blocked before it, and who is after it.
+    pub blocked_before: &'a [Blocked],
     pub blocked: &'a [Blocked],
     pub connections: &'a Connections,
     pub schema: &'a Schema,
@@ -244,6 +246,7 @@ impl<'a> Attempt<'a> {
         let StepFacts {
             actor,
             released,
+            blocked_before,
             blocked,
             connections,
             ..
@@ -262,11 +265,23 @@ impl<'a> Attempt<'a> {
                 self.may_do_anything(id, conn.sql(), "it waits for its client's data");
             }
         }
-        if !self.result.may_have_unlocked {
-            return Ok(());
-        }
         // A waiter may be blocked again, in another queue or further on.
-        for wait in blocked.iter().filter(|wait| Some(wait.conn) != released) {
+        let ended = self
+            .facts
+            .ended
+            .iter()
+            .filter_map(|own| own.statement.as_ref());
+        let movers: Vec<_> = ended
+            .map(|statement| statement.conn)
+            .chain(released)
+            .collect();
+        let may_have_unlocked = self.result.may_have_unlocked;
+        let may_have_moved = |wait: &&Blocked| {
+            let is_behind_mover = wait.holders.iter().any(|holder| movers.contains(holder));
+            Some(wait.conn) != released
+                && (!blocked_before.contains(wait) || may_have_unlocked && is_behind_mover)
+        };
+        for wait in blocked.iter().filter(may_have_moved) {
             let waiter = self.connection(wait.conn).owner().actor;
             self.result.footprint.waits(waiter);
             self.add_blocked(wait.conn)?;

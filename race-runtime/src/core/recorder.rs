@@ -167,6 +167,7 @@ impl Recorder {
             actor,
             released: open.conn,
             ended: &open.ended,
+            blocked_before: &open.blocked,
             blocked,
             connections,
             schema,

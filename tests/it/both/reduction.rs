@@ -187,3 +187,12 @@ fn three_actors_that_only_read_need_only_their_windows() {
     let summary = explore::explore_all(bank(), true, 3, &[READ_1; 6]);
     assert!(summary.runs() <= 6 + 6 * 2 * 6, "{summary}");
 }
+
+/// The third actor's commit comes while the second waits for the first, and concerns neither.
+#[test]
+fn a_commit_beside_an_unrelated_wait_is_reduced() {
+    let locker: &[&str] = &["BEGIN", "UPDATE keyed SET n = 1 WHERE id = 1", "COMMIT"];
+    let bystander: &[&str] = &["BEGIN", "UPDATE other SET n = 1", "COMMIT"];
+    let (_, is_exhaustive, runs) = outcomes("", &programs([locker, locker, bystander]), true);
+    assert!(is_exhaustive && runs < 60, "{runs} runs");
+}
