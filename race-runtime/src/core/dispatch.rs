@@ -23,7 +23,11 @@ impl Run {
             Event::Abandoned { conn } => self.on_abandoned(conn),
             Event::Disconnected { conn } => self.on_disconnect(conn),
             Event::LockTimeoutSet => self.has_lock_timeouts = true,
-            Event::LevelNamed(level) => self.note_level(level),
+            Event::LevelNamed(level) if self.has_explorer() => {
+                self.lessons.raise_default_level(level);
+                self.note_level(level);
+            }
+            Event::LevelNamed(_) => {}
             Event::Returning { home } => self.on_returning(home),
             Event::SqlTimeMoved { actor, by } => {
                 self.lessons.note_clock();

@@ -59,7 +59,7 @@ pub(crate) enum Event {
     },
     /// Some statement has a limit on waiting, so one that is blocked may end by itself.
     LockTimeoutSet,
-    /// A login has asked for this isolation level.
+    /// A new session has this isolation level by default.
     LevelNamed(Level),
     /// A statement that waits for this connection of the harness is stopped between its rows. With
     /// `None`, it has been let go.

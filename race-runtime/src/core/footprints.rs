@@ -154,7 +154,8 @@ impl<'a> Attempt<'a> {
     }
 
     fn may_do_anything(&mut self, id: ConnId, sql: &Arc<str>, why: Opaque) {
-        self.transaction(id).touched = None;
+        // It may have begun another transaction.
+        *self.transaction(id) = Transaction::new(None);
         self.result.footprint.may_do_anything();
         self.result.may_have_unlocked = true;
         self.result.unreduced.insert((sql.clone(), why));

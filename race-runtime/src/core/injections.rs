@@ -111,8 +111,7 @@ impl Run {
             return verb != Verb::Other && !conn.last_reply().is_injected;
         }
         // Only there must an application be ready to repeat a single statement.
-        let schema = self.lessons.schema();
-        verb.may_write() && schema.is_some_and(|schema| schema.catalog.level == Level::Other)
+        verb.may_write() && self.lessons.default_level() == Level::Other
     }
 
     /// The faults that can be injected at the steps of these lanes, in order.

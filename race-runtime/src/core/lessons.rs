@@ -93,6 +93,8 @@ pub(crate) struct Lessons {
     schema: Option<Arc<Schema>>,
     /// The strictest that any statement or login has named.
     level: Level,
+    /// The strictest that a new session has had.
+    default_level: Level,
     /// The shapes of the statements whose commit must not be deferred.
     own_commits: BTreeSet<u64>,
     /// How often each actor waits for something other than a step, after a step of this shape.
@@ -114,6 +116,14 @@ impl Lessons {
 
     pub(super) fn give_up_on_real_time(&mut self) {
         self.is_real_time_in_vain = true;
+    }
+
+    pub(super) fn default_level(&self) -> Level {
+        self.default_level
+    }
+
+    pub(super) fn raise_default_level(&mut self, level: Level) {
+        self.default_level = self.default_level.max(level);
     }
 
     pub(super) fn level(&self) -> Level {
@@ -138,6 +148,7 @@ impl Lessons {
     /// The next runs have a guard removed, or put back.
     pub fn forget_schema(&mut self) {
         self.schema = None;
+        self.default_level = Level::default();
     }
 
     pub(super) fn leaves_commit(&self, sql: &str, syntax: Syntax) -> bool {

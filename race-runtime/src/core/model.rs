@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::engine::{
-    Blocking, Catalog, Execution, Link, Meaning, Opaque, Request, Role, Routines, Schema, Snapshot,
-    Status, StepKind, TableAccess, Understand,
+    Blocking, Catalog, Execution, Level, Link, Meaning, Opaque, Request, Role, Routines, Schema,
+    Snapshot, Status, StepKind, TableAccess, Understand,
 };
 use crate::ids::RuntimeId;
 use crate::search::Footprint;
@@ -72,6 +72,10 @@ struct Reader;
 
 impl Understand for Reader {
     fn routines(&self, _: &mut Link) -> crate::error::Result<Routines> {
+        unreachable!("the model has no link")
+    }
+
+    fn default_level(&self, _: &mut Link) -> crate::error::Result<Level> {
         unreachable!("the model has no link")
     }
 

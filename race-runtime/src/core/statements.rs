@@ -60,7 +60,12 @@ impl Run {
         let state = conn.state();
         self.actors.count_request(owner.actor);
         if self.has_explorer() {
-            self.note_level(Level::named_in(&request.sql));
+            let mut text = request.sql.to_string();
+            // A setting's name and value may both be parameters.
+            if text.contains("set_config") {
+                text.extend(request.params.show());
+            }
+            self.note_level(Level::named_in(&text));
         }
         match (request.role, state) {
             (Role::Internal | Role::Preparation, _) => {}

@@ -18,6 +18,21 @@ use crate::sql::Token;
 use crate::timeline::{Params, Reply};
 use simple::{Form, Simple};
 
+const CLOCKS: &[&str] = &[
+    "now",
+    "current_timestamp",
+    "localtimestamp",
+    "localtime",
+    "current_time",
+    "clock_timestamp",
+    "statement_timestamp",
+    "transaction_timestamp",
+    "sysdate",
+    "utc_timestamp",
+    "unix_timestamp",
+    "uuidv7",
+];
+
 /// Why a statement's tables cannot be told.
 pub(crate) type Opaque = &'static str;
 
@@ -43,7 +58,8 @@ struct Relation {
     hides_reads: bool,
     hides_writes: bool,
     key: Option<Key>,
-    /// The other columns that a unique index or a foreign key depends on.
+    /// The other columns that a unique index or a foreign key depends on, or whose defaults show the
+    /// order of inserts.
     unique: BTreeSet<String>,
 }
 
@@ -63,6 +79,7 @@ pub(crate) struct Catalog {
     functions: BTreeSet<String>,
     /// Code may run in any statement, as through an operator.
     is_opaque: bool,
+    /// What its routines may raise the level to.
     pub level: Level,
 }
 
@@ -107,9 +124,17 @@ impl Level {
     /// What a statement or a setting may raise the level to.
     pub fn named_in(text: &str) -> Self {
         let text = text.to_ascii_lowercase();
-        if !text.contains("isolation") {
+        if text.contains("isolation") {
+            Self::called(&text)
+        } else {
             Self::ReadCommitted
-        } else if text.contains("serializable") || text.contains("uncommitted") {
+        }
+    }
+
+    /// A name that is not known may be any.
+    pub(super) fn called(text: &str) -> Self {
+        let text = text.to_ascii_lowercase();
+        if text.contains("serializable") || text.contains("uncommitted") {
             Self::Other
         } else if text.contains("repeatable") {
             Self::RepeatableRead
@@ -228,8 +253,10 @@ impl Catalog {
         if targets.is_empty() && reading.verb.may_write() && !reading.written.is_empty() {
             return Err("it names no table of the schema");
         }
+        // The times that it writes show in which order rows were written.
+        let stamps_time = !targets.is_empty() && tokens.iter().any(|token| token.is_any(CLOCKS));
         let row = match (&simple, Vec::from_iter(&read).as_slice()) {
-            (Some(simple), [table]) if reading.keeps_to_row => {
+            (Some(simple), [table]) if reading.keeps_to_row && !stamps_time => {
                 simple.row(self.relation(**table)?, reading.params)
             }
             _ => None,

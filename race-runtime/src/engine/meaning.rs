@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::catalog::{Access, Catalog, Execution, Opaque};
+use super::catalog::{Access, Catalog, Execution, Level, Opaque};
 use super::{Link, Row, row};
 use crate::error::Result;
 use crate::sql::Token;
@@ -68,6 +68,8 @@ pub(crate) struct Schema {
 /// Only what takes a link does I/O.
 pub(crate) trait Understand: Send + Sync {
     fn routines(&self, link: &mut Link) -> Result<Routines>;
+    /// That of a new session's transactions.
+    fn default_level(&self, link: &mut Link) -> Result<Level>;
     fn catalog(&self, link: &mut Link) -> Result<Catalog>;
     fn meaning(&self, sql: &str, routines: &Routines) -> Meaning;
     fn classify(&self, sql: &str, in_transaction: bool) -> StepKind;

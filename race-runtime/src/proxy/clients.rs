@@ -11,7 +11,7 @@ use super::relay::{Pumped, Relay};
 use super::row_stop::RowStop;
 use super::sessions::Sessions;
 use crate::core::{Event, Origin};
-use crate::engine::{Hello, Level, Profile, Socket};
+use crate::engine::{Hello, Profile, Socket};
 use crate::error::Error;
 use crate::harness::lock;
 use crate::ids::{ActorId, ConnId};
@@ -288,10 +288,6 @@ impl Clients {
                 return login.refuse(&error.cause);
             }
         };
-        let levels = profile
-            .iter()
-            .map(|(name, value)| Level::named_in(&format!("{name} {value}")));
-        hub.handle(Event::LevelNamed(levels.max().unwrap_or_default()));
         let link = &session.link;
         let alias = login.greeting.alias().or(link.dialect.cancel_id(link));
         hub.handle(Event::Linked {

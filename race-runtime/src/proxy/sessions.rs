@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Guards;
 use super::clock::SqlTime;
 use crate::core::{Connection, Event};
-use crate::engine::{Link, Profile, Request, Status};
+use crate::engine::{Level, Link, Profile, Request, Status};
 use crate::error::Result;
 use crate::hub::Hub;
 use crate::ids::ConnId;
@@ -67,6 +67,7 @@ impl Sessions {
                 }
             })?;
         self.unguard_session(conn, &mut link)?;
+        self.tell_level(profile, &mut link)?;
         if link
             .user_timeouts
             .shortest()
@@ -83,6 +84,20 @@ impl Sessions {
             status,
             is_reusable: !self.rules.effects.taints_sessions,
         })
+    }
+
+    /// The first sessions are asked. A later one differs from them only by its login.
+    fn tell_level(&self, profile: &Profile, link: &mut Link) -> Result<()> {
+        let is_among_first = self.hub.run().lacks_schema();
+        let level = if is_among_first {
+            self.database.dialect().default_level(link)?
+        } else {
+            let named =
+                |(name, value): &(String, String)| Level::named_in(&format!("{name} {value}"));
+            profile.iter().map(named).max().unwrap_or_default()
+        };
+        self.hub.handle(Event::LevelNamed(level));
+        Ok(())
     }
 
     /// Gives a session that its client has reset what [`Self::open`] gave it.

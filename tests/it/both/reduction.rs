@@ -196,3 +196,50 @@ fn a_commit_beside_an_unrelated_wait_is_reduced() {
     let (_, is_exhaustive, runs) = outcomes("", &programs([locker, locker, bystander]), true);
     assert!(is_exhaustive && runs < 60, "{runs} runs");
 }
+
+#[test]
+fn the_snapshot_of_a_chained_transaction_conflicts_too() {
+    let begin = if ENGINE == "postgres" {
+        BEGINS[0]
+    } else {
+        "BEGIN"
+    };
+    let first = "SELECT n FROM other";
+    let programs = programs([
+        &[
+            begin,
+            first,
+            "COMMIT AND CHAIN",
+            first,
+            "SELECT sum(n) FROM keyed",
+            "COMMIT",
+        ],
+        &[
+            "UPDATE keyed SET n = 1 WHERE id = 1",
+            "UPDATE keyed SET n = 2 WHERE id = 5",
+        ],
+    ]);
+    let (seen, ..) = outcomes("", &programs, true);
+    assert_eq!(seen.len(), 3);
+}
+
+#[test]
+fn rows_that_are_stamped_with_the_time_are_written_in_every_order() {
+    let schema =
+        "CREATE TABLE feed (id int PRIMARY KEY, at timestamp(6) DEFAULT CURRENT_TIMESTAMP(6))";
+    let seen = RefCell::new(BTreeSet::new());
+    bank()
+        .schema(schema)
+        .explore(Explore::all())
+        .run(async |race| {
+            let [a, b] = [("a", [1, 2]), ("b", [3, 4])].map(|(name, ids)| {
+                let inserts = ids.map(|id| format!("INSERT INTO feed (id) VALUES ({id})"));
+                script(&race, name, &[&inserts[0], &inserts[1]])
+            });
+            tokio::try_join!(a, b).unwrap();
+            let feed = sqlx::query_scalar::<_, i32>("SELECT id FROM feed ORDER BY at");
+            let order = feed.fetch_all(race.pool()).await.unwrap();
+            seen.borrow_mut().insert(order);
+        });
+    assert_eq!(seen.take().len(), 6);
+}

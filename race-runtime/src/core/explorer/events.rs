@@ -196,15 +196,16 @@ impl Run {
         }
     }
 
-    /// The footprints so far took the level to be lower.
     pub(in crate::core) fn note_level(&mut self, level: Level) {
-        let reduces = self
-            .explorer
-            .as_mut()
-            .is_some_and(|own| own.recorder.footprints().is_some());
-        if reduces && self.lessons.raise_level(level) {
+        // The footprints so far took the level to be lower.
+        if self.lessons.raise_level(level) && !self.lacks_schema() {
             self.void(Void::Restart);
         }
+    }
+
+    /// Whether the run is explored, and no step has gone yet in this pass over the test.
+    pub fn lacks_schema(&self) -> bool {
+        self.has_explorer() && self.lessons.schema().is_none()
     }
 
     fn footprints(&mut self) -> &mut Footprints {

@@ -177,6 +177,10 @@ impl<'t, 'a> Simple<'t, 'a> {
 
     fn sought(&self, column: &str) -> Option<&'t Token<'a>> {
         let condition = self.rest.get(find(self.rest, &["WHERE"]) + 1..)?;
+        // A column may be named like a clause, and must not hide what comes after it.
+        if find(condition, LOOSER_THAN_AND) < condition.len() {
+            return None;
+        }
         let condition = &condition[..find(condition, CLAUSES)];
         conjuncts(condition)
             .into_iter()
@@ -263,6 +267,7 @@ mod tests {
             "SELECT n FROM t WHERE id = 7 OR n = 1",
             "SELECT n FROM t WHERE (id = 7 AND n = 1) OR n = 2",
             "SELECT n FROM t WHERE NOT id = 7",
+            "SELECT n FROM t WHERE id = 7 AND lock IS NULL OR n = 1",
             "SELECT n FROM t WHERE n BETWEEN 1 AND id = 7",
             "SELECT n FROM t WHERE id = 7 + 1",
             "SELECT n FROM t WHERE id = 7.0",

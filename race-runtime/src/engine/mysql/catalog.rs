@@ -57,13 +57,13 @@ pub(super) fn access(execution: &Execution, catalog: &Catalog) -> Result<Access,
         written,
         // A write locks what it reads, above READ COMMITTED.
         locks_reads: verb != Verb::Read,
-        uses_advisory_lock: has_any(LOCK_FUNCTIONS),
+        uses_advisory_lock: has_any(LOCK_FUNCTIONS) || has_any(&["RELEASE_ALL_LOCKS"]),
         keeps_to_row,
     })?;
     // The server may answer a query without reading, and then takes no snapshot.
     let snapshot = if verb == Verb::Read && has_found_row && !touched.read.is_empty() {
         Snapshot::Yes
-    } else if verb == Verb::Read || has_any(&["("]) && has_any(&["SELECT"]) {
+    } else if verb == Verb::Read || has_any(&["SELECT", "TABLE"]) || touched.read.len() > 1 {
         Snapshot::Maybe
     } else {
         Snapshot::No

@@ -2,7 +2,7 @@
 
 use super::{My, SYNTAX, catalog};
 use crate::engine::Link;
-use crate::engine::catalog::{Access, Catalog, Execution, Opaque};
+use crate::engine::catalog::{Access, Catalog, Execution, Level, Opaque};
 use crate::engine::meaning::{Meaning, Routines, StepKind, Understand, Verb};
 use crate::error::Result;
 use crate::sql::{self, Token};
@@ -69,6 +69,12 @@ fn shows_diagnostics(statement: &[Token]) -> bool {
 impl Understand for My {
     fn routines(&self, link: &mut Link) -> Result<Routines> {
         Routines::read(link, ROUTINES)
+    }
+
+    fn default_level(&self, link: &mut Link) -> Result<Level> {
+        Ok(Level::called(
+            link.row("SELECT @@transaction_isolation")?.text(0),
+        ))
     }
 
     fn catalog(&self, link: &mut Link) -> Result<Catalog> {

@@ -24,7 +24,7 @@ fn is_advisory_lock(token: &Token) -> bool {
     name.starts_with("pg_") && name.contains("_advisory_")
 }
 
-fn is_of_the_server(token: &Token) -> bool {
+pub(super) fn is_of_the_server(token: &Token) -> bool {
     let name = token.name().unwrap_or_default().to_ascii_lowercase();
     name.starts_with("pg_") && !matches!(&*name, "pg_catalog" | "pg_sleep")
         || name == "information_schema"

@@ -53,13 +53,11 @@ UNION ALL SELECT 'key', indrelid, concat(
 UNION ALL SELECT 'unique', indrelid, attname FROM pg_index
     JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
    WHERE indrelid >= 16384 AND (indisunique OR indisexclusion) AND NOT indisprimary
+UNION ALL SELECT 'unique', adrelid, '(a time)' FROM pg_attrdef
+   WHERE pg_get_expr(adbin, adrelid) ~* 'now|time|uuidv7'
 UNION ALL SELECT DISTINCT 'function', 0::oid, proname::text FROM impure
 UNION ALL SELECT 'opaque', 0, '' WHERE EXISTS (SELECT FROM call WHERE relation = 0)
     OR EXISTS (SELECT FROM pg_operator o JOIN impure ON impure.oid = oprcode WHERE o.oid >= 16384)
     OR EXISTS (SELECT FROM pg_cast c JOIN impure ON impure.oid = castfunc WHERE c.oid >= 16384)
-UNION ALL SELECT 'level', 0, 'isolation ' || current_setting('default_transaction_isolation')
-UNION ALL SELECT 'level', 0, setconfig::text FROM pg_db_role_setting
-   WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-     AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user))
 UNION ALL SELECT 'level', 0, prosrc FROM pg_proc WHERE oid >= 16384 AND prosrc ~* 'isolation'
      AND pronamespace IS DISTINCT FROM to_regnamespace('race_clock')

@@ -3,7 +3,7 @@
 use super::transactions::Reads;
 use super::{Pg, SYNTAX, catalog};
 use crate::engine::Link;
-use crate::engine::catalog::{Access, Catalog, Execution, Opaque};
+use crate::engine::catalog::{Access, Catalog, Execution, Level, Opaque};
 use crate::engine::meaning::{Meaning, Routines, StepKind, Understand, Verb};
 use crate::error::Result;
 use crate::sql::{self, Kind, Token};
@@ -96,6 +96,12 @@ fn verb(statement: &[Token], routines: &Routines) -> Verb {
 impl Understand for Pg {
     fn routines(&self, link: &mut Link) -> Result<Routines> {
         Routines::read(link, ROUTINES)
+    }
+
+    fn default_level(&self, link: &mut Link) -> Result<Level> {
+        Ok(Level::called(
+            link.row("SHOW default_transaction_isolation")?.text(0),
+        ))
     }
 
     fn catalog(&self, link: &mut Link) -> Result<Catalog> {

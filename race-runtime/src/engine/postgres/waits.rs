@@ -1,7 +1,7 @@
 //! What PostgreSQL says about locks.
 
 use super::query::prepared;
-use super::{FIRST_USER_OID, Pg, SYNTAX, effects};
+use super::{FIRST_USER_OID, Pg, SYNTAX, catalog, effects};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::{list, numbers};
 use crate::engine::{Blocking, Link, Row, row};
@@ -161,7 +161,10 @@ impl Observe for Pg {
         sql: &str,
         is_under_way: bool,
     ) -> Result<Option<Touched>> {
-        if is_advisory(sql) {
+        if SYNTAX
+            .lex(sql)
+            .any(|token| catalog::is_of_the_server(&token))
+        {
             return Ok(None);
         }
         let mut touched = Touched::default();
