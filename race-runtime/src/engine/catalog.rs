@@ -95,7 +95,6 @@ pub(crate) struct Execution<'a> {
 
 /// Whether a statement takes its transaction's snapshot, if that has none.
 #[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(feature = "mysql"), expect(dead_code))]
 pub(crate) enum Snapshot {
     No,
     Maybe,

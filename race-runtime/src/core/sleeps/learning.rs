@@ -42,9 +42,9 @@ impl Run {
         let Some(trip) = self.skips.trip.take_if(|trip| trip.began_at != headway) else {
             return;
         };
-        if !matches!(trip.purpose, Purpose::TaskSleep { .. })
-            && !(trip.has_statement && self.turns.has(trip.actor))
-        {
+        let is_own_sleep = matches!(trip.purpose, Purpose::TaskSleep { .. });
+        let is_held = trip.has_statement && self.turns.has(trip.actor);
+        if !is_own_sleep && !is_held {
             self.move_sql_time(trip.actor, trip.runtime, trip.travel(trip.runtime).by);
         }
         match &trip.purpose {
