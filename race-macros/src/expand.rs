@@ -74,9 +74,10 @@ fn test(mut function: Function, options: &Options, errors: &mut Errors) -> Token
     let arguments = parameters
         .iter()
         .map(|Parameter { name, ty }| quote_spanned!(ty.span()=> #race.inject(#name).await));
+    let run = options.explore.as_ref().map_or("run", |_| "run_parallel");
     let run = match &signature.output {
-        ReturnType::Default => quote!(run),
-        ReturnType::Type(_, ty) => quote_spanned!(ty.span()=> run),
+        ReturnType::Default => Ident::new(run, Span::call_site()),
+        ReturnType::Type(_, ty) => Ident::new(run, ty.span()),
     };
     quote! {
         #[::core::prelude::v1::test]

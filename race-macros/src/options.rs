@@ -32,7 +32,7 @@ const OPTIONS: &[(&str, &str, Reader)] = &[
     ("stress", "stress = 100", positive),
     (
         "explore",
-        "explore`, `explore(all)` or `explore(preemptions = 2, schedules = 300, faults = 1, reduce = false)",
+        "explore`, `explore(all)` or `explore(preemptions = 2, schedules = 300, faults = 1, jobs = 1, reduce = false)",
         explore,
     ),
     (
@@ -195,15 +195,18 @@ fn expression(options: &mut Options, name: &Ident, input: ParseStream) -> Result
     Ok(())
 }
 
-fn positive(options: &mut Options, name: &Ident, input: ParseStream) -> Result<()> {
+fn from_one_up(input: ParseStream) -> Result<Literal> {
     let number: LitInt = value(input)?;
     let parsed = number
         .base10_parse()
         .ok()
         .filter(|n| *n > 0)
         .map(Literal::u32_unsuffixed);
-    let number =
-        parsed.ok_or_else(|| Error::new(number.span(), "expected a whole number from 1 up"))?;
+    parsed.ok_or_else(|| Error::new(number.span(), "expected a whole number from 1 up"))
+}
+
+fn positive(options: &mut Options, name: &Ident, input: ParseStream) -> Result<()> {
+    let number = from_one_up(input)?;
     options.calls.push(quote!(.#name(#number)));
     Ok(())
 }
@@ -321,6 +324,9 @@ fn explore(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
                 let number: LitInt = value(item)?;
                 let number = Literal::u32_unsuffixed(number.base10_parse()?);
                 calls.extend(quote!(.#key(#number)));
+            } else if key == "jobs" {
+                let number = from_one_up(item)?;
+                calls.extend(quote!(.jobs(#number)));
             } else if key == "reduce" {
                 let on: LitBool = value(item)?;
                 calls.extend(quote!(.reduce(#on)));

@@ -4,6 +4,7 @@ use std::fs;
 use std::hash::{BuildHasher, Hash};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, Once};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
 use sha2::{Digest, Sha256};
@@ -33,8 +34,16 @@ pub(crate) fn regularly(once: &'static Once, chore: fn()) {
 }
 
 pub(crate) fn background(name: &str, work: impl FnOnce() + Send + 'static) {
+    start_thread(name, work);
+}
+
+/// No test takes it for one of its own threads.
+pub(crate) fn start_thread<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
     threads::as_chore(|| std::thread::Builder::new().name(name.into()).spawn(work))
-        .expect("cannot start a thread");
+        .expect("cannot start a thread")
 }
 
 /// Asks until there is an answer, less and less often, for conditions that nothing announces.

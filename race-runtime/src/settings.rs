@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 
+pub(crate) const MAX_JOBS: u32 = 256;
+
 pub(crate) struct Settings {
     pub timeout: Option<Duration>,
     pub replay: Option<String>,
+    pub jobs: Option<u32>,
     pub trace: bool,
     pub keep: bool,
 }
@@ -26,7 +29,22 @@ impl Settings {
                 .fix("Give a number above zero and a unit, such as RACE_TIMEOUT=60s.")
             })
         };
+        let jobs = |text: String| {
+            let parsed = text
+                .parse()
+                .ok()
+                .filter(|jobs| (1..=MAX_JOBS).contains(jobs));
+            parsed.ok_or_else(|| {
+                Error::new(format!(
+                    "RACE_JOBS is `{text}`, which is no number of threads"
+                ))
+                .fix(format!(
+                    "Give a whole number from 1 to {MAX_JOBS}, such as RACE_JOBS=4."
+                ))
+            })
+        };
         Ok(Self {
+            jobs: var("RACE_JOBS").map(jobs).transpose()?,
             timeout: var("RACE_TIMEOUT").map(timeout).transpose()?,
             replay: var("RACE_REPLAY"),
             trace: is_tracing(),

@@ -1,27 +1,25 @@
 //! The builder that the attribute expands to.
 
+mod options;
+
 use std::any::TypeId;
 use std::fmt::{self, Debug};
 use std::marker::PhantomData;
 use std::panic::Location;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use sqlx::migrate::Migrator;
 
-use crate::api::{Context, Race};
-use crate::driver::{Driver, Explore, Failure, Mode, Summary};
-use crate::engine::{DefaultEngine, Dialect, Engine, Guard};
-use crate::error::{Error, Result};
+use crate::api::Race;
+use crate::driver::{Explore, Failure, Summary};
+use crate::engine::{DefaultEngine, Engine, Guard};
 use crate::harness::secret;
-use crate::report::{bounded_debug, ordinal};
-use crate::run::{Body, Plan, Runner};
-use crate::sandbox::{File, Migrations, Recipe, Sandbox};
-use crate::search::Token;
-use crate::server::Server;
-use crate::settings::Settings;
+use crate::report::bounded_debug;
+use crate::sandbox::Migrations;
+use options::{Options, Source, SyncBody};
 
 /// What a test's body may return: `()`, or a `Result` whose `Err` fails the test.
 #[diagnostic::on_unimplemented(
@@ -71,8 +69,6 @@ fn describe(error: &dyn Debug) -> String {
         .into()
 }
 
-type Prepare = dyn Fn(Arc<Context>) -> LocalBoxFuture<'static, Result<(), String>> + Send + Sync;
-
 /// A race test, built by hand. `#[race_test]` writes one of these.
 ///
 /// ```
@@ -87,32 +83,6 @@ type Prepare = dyn Fn(Arc<Context>) -> LocalBoxFuture<'static, Result<(), String
 pub struct Test<DB: Engine = DefaultEngine> {
     options: Options,
     engine: PhantomData<fn() -> DB>,
-}
-
-#[derive(Default)]
-struct Options {
-    name: String,
-    migrations: Option<Source>,
-    schema: Vec<String>,
-    prepare: Option<(String, Box<Prepare>)>,
-    /// Each with the source file that named it.
-    fixtures: Vec<(PathBuf, &'static str)>,
-    pool_size: Option<u32>,
-    timeout: Option<Duration>,
-    multi_thread: bool,
-    has_clock: bool,
-    stress: Option<u64>,
-    explore: Option<Explore>,
-    guards: Vec<Guard>,
-    should_fail: Option<String>,
-    server: Option<String>,
-    replay: Option<String>,
-}
-
-enum Source {
-    Folder(PathBuf),
-    Usual,
-    Migrator(Arc<Migrations>),
 }
 
 impl<DB: Engine> Test<DB> {
@@ -282,9 +252,28 @@ impl<DB: Engine> Test<DB> {
         body: impl AsyncFn(Race<DB>) -> R,
     ) -> Result<Summary, Failure> {
         let body = &body;
-        self.options.execute(DB::DIALECT.0, &|context| {
-            Box::pin(async move { body(Race::new(context)).await.into_result() })
-        })
+        self.options.execute(
+            DB::DIALECT.0,
+            &|context| Box::pin(async move { body(Race::new(context)).await.into_result() }),
+            None,
+        )
+    }
+
+    /// As [`Self::run`], with a body that [`Explore::jobs`] and `RACE_JOBS` may run on several threads.
+    #[track_caller]
+    pub fn run_parallel<R: Outcome>(self, body: impl AsyncFn(Race<DB>) -> R + Sync) {
+        announce(self.try_run_parallel(body));
+    }
+
+    /// As [`Self::try_run`], with a body that may be run on several threads.
+    pub fn try_run_parallel<R: Outcome>(
+        self,
+        body: impl AsyncFn(Race<DB>) -> R + Sync,
+    ) -> Result<Summary, Failure> {
+        let body = &body;
+        let body: &SyncBody =
+            &|context| Box::pin(async move { body(Race::new(context)).await.into_result() });
+        self.options.execute(DB::DIALECT.0, body, Some(body))
     }
 }
 
@@ -294,147 +283,6 @@ fn announce(verdict: Result<Summary, Failure>) {
         Ok(summary) if summary.has_news() => println!("{summary}"),
         Ok(_) => {}
         Err(failure) => panic!("{failure}"),
-    }
-}
-
-impl Options {
-    fn execute<'a>(
-        &'a self,
-        dialect: &'static dyn Dialect,
-        body: &'a Body<'a>,
-    ) -> Result<Summary, Failure> {
-        let start = || {
-            let settings = Settings::read()?;
-            let mode = self.mode(&settings)?;
-            let recipe = self.recipe()?;
-            Ok((
-                Sandbox::lease(&Server::find(dialect, self.server.as_deref())?, recipe)?,
-                mode,
-                settings,
-            ))
-        };
-        let (sandbox, mode, settings) = start().map_err(Failure::of)?;
-        let prepare = self
-            .prepare
-            .as_ref()
-            .map(|(_, prepare)| move |context| -> LocalBoxFuture<_> { prepare(context) });
-        let body = |context| -> LocalBoxFuture<_> { body(context) };
-        let plan = Plan {
-            name: &self.name,
-            dialect,
-            body: &body,
-            prepare: prepare.as_ref().map(|prepare| prepare as &Body),
-            guards: &self.guards,
-            pool_size: self.pool_size.unwrap_or(8),
-            timeout: settings
-                .timeout
-                .or(self.timeout)
-                .unwrap_or(Duration::from_secs(10)),
-            multi_thread: self.multi_thread,
-            trace: settings.trace,
-        };
-        Driver::new(Runner::new(plan, sandbox)).test(
-            &mode,
-            self.should_fail.as_deref(),
-            settings.keep,
-        )
-    }
-
-    fn mode(&self, settings: &Settings) -> Result<Mode> {
-        let own = self
-            .replay
-            .as_deref()
-            .map(str::parse::<Token>)
-            .transpose()?;
-        // `cargo test <name>` may run other tests too, which the token is not for.
-        let token = own.or(settings
-            .replay
-            .as_deref()
-            .map(str::parse::<Token>)
-            .transpose()?
-            .filter(|token| token.is_for(&self.name)));
-        let misuses = [
-            (
-                self.pool_size == Some(0),
-                "`pool_size` is 0",
-                "Allow at least 1 connection.",
-            ),
-            (
-                self.timeout == Some(Duration::ZERO),
-                "`timeout` is 0",
-                "Give the test some time.",
-            ),
-            (
-                self.stress == Some(0),
-                "`stress` is 0, so the test would never run",
-                "Ask for at least 1 run.",
-            ),
-            (
-                self.stress.is_some() && self.explore.is_some(),
-                "`stress` and `explore` cannot be used together",
-                "Write two tests.",
-            ),
-            (
-                self.multi_thread && (self.explore.is_some() || token.is_some()),
-                "`explore` cannot run on a multi-thread runtime",
-                "Remove `multi_thread`, or use `stress`.",
-            ),
-        ];
-        if let Some((_, cause, fix)) = misuses.into_iter().find(|(applies, ..)| *applies) {
-            return Err(Error::new(cause).fix(fix));
-        }
-        Ok(token
-            .map(Mode::Replay)
-            .or(self.explore.map(Mode::Explore))
-            .or(self.stress.map(Mode::Stress))
-            .unwrap_or(Mode::Once))
-    }
-
-    fn recipe(&self) -> Result<Recipe> {
-        let migrations = match &self.migrations {
-            None => None,
-            Some(Source::Migrator(migrations)) => Some(migrations.clone()),
-            Some(Source::Folder(dir)) => Some(Migrations::read(dir)?),
-            Some(Source::Usual) => Migrations::usual()?,
-        };
-        let binary = || {
-            std::env::current_exe()
-                .and_then(|path| Ok(format!("{path:?} {:?}", path.metadata()?.modified()?)))
-        };
-        Ok(Recipe {
-            migrations,
-            schema: self.schema_files(),
-            prepare: self
-                .prepare
-                .as_ref()
-                .map(|(identity, _)| binary().map(|binary| binary + identity))
-                .transpose()?,
-            fixtures: self
-                .fixtures
-                .iter()
-                .map(|(path, source)| File::fixture(path, source))
-                .collect::<Result<_>>()?,
-            has_clock: self.has_clock,
-        })
-    }
-
-    /// Named so that an error says which `schema` call it is in.
-    fn schema_files(&self) -> Vec<File> {
-        let name = |n| {
-            if self.schema.len() == 1 {
-                "schema".into()
-            } else {
-                format!("{} schema", ordinal(n))
-            }
-        };
-        self.schema
-            .iter()
-            .zip(1..)
-            .map(|(sql, n)| File {
-                name: name(n),
-                sql: sql.clone(),
-            })
-            .collect()
     }
 }
 

@@ -94,6 +94,11 @@ impl Conflict {
                 ..
             }
             | Event::SqlTimeMoved { .. } => Some(Self::Clock),
+            // The call is a step, with a footprint of its own.
+            Event::Signal {
+                note: Some(Note::CallsStub(_)),
+                ..
+            } => None,
             Event::Signal { .. } | Event::SignalRead | Event::PauseResumed { .. } => {
                 Some(Self::Signal)
             }

@@ -138,6 +138,9 @@ impl Run {
     }
 
     fn on_wait(&mut self, id: WaitId, wait: Wait) {
+        if let Some(explorer) = self.explorer.as_mut().filter(|_| wait.kind.observes()) {
+            explorer.note_observer();
+        }
         if wait.kind.is_stop() {
             self.explore_stop(wait.actor);
         }
@@ -165,7 +168,7 @@ impl Run {
         self.actors.end_task(task, end);
         self.rounds.forget(actor);
         if let Some(explorer) = &mut self.explorer {
-            explorer.note_task_end();
+            explorer.note_task_end(actor);
         }
         // A failure follows at once, and must find everybody where they are.
         if kind == TaskKind::Body && !has_failed {

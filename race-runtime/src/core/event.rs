@@ -388,7 +388,7 @@ pub(crate) enum Question {
 }
 
 pub(crate) enum Answer {
-    Schema(Schema),
+    Schema(Arc<Schema>),
     HasSessionLock(bool),
     Touched { conn: ConnId, touch: Touch },
 }

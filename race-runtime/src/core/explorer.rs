@@ -15,7 +15,6 @@ use super::recorder::Recorder;
 use super::timed_loops::Delays;
 use super::turns::Turn;
 use super::{Order, Trace};
-use crate::engine::Understand;
 use crate::harness::Fnv;
 use crate::ids::{ActorId, TurnId};
 use crate::search::Format;
@@ -54,13 +53,13 @@ fn outcome(actor: ActorId, shape: Fnv, reply: &Reply) -> Fnv {
 }
 
 impl Explorer {
-    pub fn new(order: Order, reader: &'static dyn Understand) -> Self {
+    pub fn new(order: Order) -> Self {
         let (recorder, token) = match order {
             Order::Schedule {
                 schedule,
-                reduces: true,
+                reduction: Some(ordinary),
             } => {
-                let footprints = Footprints::new(reader);
+                let footprints = Footprints::new(ordinary);
                 let recorder = Recorder::new(Some(footprints), schedule.moves, schedule.answers);
                 (recorder, None)
             }
@@ -130,8 +129,12 @@ impl Explorer {
         self.recorder.note_injection();
     }
 
-    pub fn note_task_end(&mut self) {
-        self.recorder.note_task_end();
+    pub fn note_observer(&mut self) {
+        self.recorder.forbid_parking();
+    }
+
+    pub fn note_task_end(&mut self, actor: ActorId) {
+        self.recorder.note_task_end(actor);
         self.note_news();
     }
 
@@ -157,6 +160,7 @@ impl Explorer {
             holds_starts,
             unreducible: self.recorder.unreducible().map(Conflict::reason),
             unreduced: self.recorder.take_unreduced(),
+            ordinary: self.recorder.ordinary(),
             has_cut_polling: self.has_cut_polling,
             has_strays: self.has_strays,
             steps: self.recorder.into_steps(),

@@ -20,6 +20,8 @@ pub(crate) struct Sending {
     pub deferred: Option<Verb>,
     /// The rows after which it is to stop.
     pub row_stop: Option<u32>,
+    /// Preparing it gives what it always does, and has no effect that its execution lacks.
+    pub is_plain: bool,
 }
 
 /// What keeps a stub's answer from its caller.
@@ -35,6 +37,9 @@ impl Run {
         statement.map_or_else(Sending::default, |statement| Sending {
             deferred: statement.plan.deferred,
             row_stop: statement.plan.row_stop,
+            is_plain: self.lessons.has_only_plain_statements()
+                && self.lessons.schema().is_some()
+                && !self.has_observers(),
         })
     }
 

@@ -7,17 +7,23 @@
 //! The core cannot ask the server. Where it lacks an answer it stops with a [`Question`], and
 //! starts again from the same state once it has the answer.
 
-use std::collections::{BTreeSet, HashMap};
+mod queues;
+mod waiters;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Question;
 use super::connections::{Connection, Connections};
 use super::locks::Blocked;
-use crate::engine::{Execution, Level, Opaque, Schema, Snapshot, StepKind, Understand};
+use crate::engine::{
+    Execution, Level, Opaque, Queueing, Schema, Snapshot, StepKind, TableAccess, Text,
+};
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId};
-use crate::search::{Answers, Footprint, Touched};
+use crate::search::{Answers, Footprint, Lane, Tables, Target, Touched, Woken};
 use crate::timeline::{Params, Reply};
+use queues::Queues;
 
 /// What a transaction has touched. `None` is more than tables.
 pub(crate) type Touch = Option<Touched>;
@@ -46,16 +52,23 @@ pub(super) struct Answered {
 
 /// A statement or call that has ended during a step.
 pub(super) struct Ended {
+    pub lane: Lane,
     /// `None` for a call, and for a statement that was cut or only prepared.
     pub statement: Option<Answered>,
-    /// Its actor, if it had been blocked and this step woke it.
-    pub woken: Option<ActorId>,
+    /// The name of the stub, if it was a call of one.
+    pub stub: Option<Fnv>,
+    /// It had been blocked, and this step woke it.
+    pub was_woken: bool,
+    /// Stands for its actor, its shape and its reply.
+    pub outcome: u64,
 }
 
 /// All that happened in one step.
 pub(super) struct StepFacts<'a> {
     pub actor: ActorId,
     pub released: Option<ConnId>,
+    /// Nothing has happened in it but what its statements did.
+    pub is_plain: bool,
     pub ended: &'a [Ended],
     /// Who was blocked before it, and who is after it.
     pub blocked_before: &'a [Blocked],
@@ -77,6 +90,19 @@ pub(super) struct Measured {
     /// After it, the footprints of other steps cannot be trusted either.
     pub hides_footprints: bool,
     pub unreduced: Unreduced,
+    pub has_sole_lock: bool,
+    /// The table on which the step's own statement is now parked.
+    pub parks: Option<u64>,
+    /// The statements that were parked before it, and those of them that it woke. The rest of this
+    /// leaves them out.
+    pub parked: Vec<ConnId>,
+    pub woken: Vec<Woken>,
+}
+
+/// The locks that a query asks for.
+struct Wanted {
+    tables: Vec<u64>,
+    sole_lock: Option<Target>,
 }
 
 /// An open transaction, or a statement in autocommit that has not ended.
@@ -88,18 +114,19 @@ struct Transaction {
 }
 
 pub(super) struct Footprints {
-    reader: &'static dyn Understand,
     /// One that is missing began unseen, and may have done anything.
-    open: HashMap<ConnId, Transaction>,
+    open: BTreeMap<ConnId, Transaction>,
     /// The server's answers about the step that is under way.
-    answers: HashMap<ConnId, Touch>,
+    answers: BTreeMap<ConnId, Touch>,
+    queues: Queues,
 }
 
 /// One attempt to measure a step.
 struct Attempt<'a> {
     store: &'a Footprints,
     facts: &'a StepFacts<'a>,
-    open: HashMap<ConnId, Transaction>,
+    open: BTreeMap<ConnId, Transaction>,
+    queues: Queues,
     result: Measured,
 }
 
@@ -113,12 +140,17 @@ impl Transaction {
 }
 
 impl Footprints {
-    pub fn new(reader: &'static dyn Understand) -> Self {
+    pub fn new(ordinary: Tables) -> Self {
         Self {
-            reader,
-            open: HashMap::new(),
-            answers: HashMap::new(),
+            open: BTreeMap::new(),
+            answers: BTreeMap::new(),
+            queues: Queues::new(ordinary),
         }
+    }
+
+    /// The tables on which no statement may be parked.
+    pub fn ordinary(&mut self) -> &mut Tables {
+        &mut self.queues.ordinary
     }
 
     pub fn answer(&mut self, conn: ConnId, touch: Touch) {
@@ -130,16 +162,36 @@ impl Footprints {
             store: self,
             facts,
             open: self.open.clone(),
-            result: Measured::default(),
+            queues: self.queues.clone(),
+            result: Measured {
+                parked: self.queues.parked.keys().copied().collect(),
+                ..Measured::default()
+            },
         };
-        for ended in facts.ended {
+        let (parked, others): (Vec<_>, _) =
+            facts.ended.iter().partition(|own| self.was_parked(own));
+        for ended in others {
             attempt.add_ended(ended)?;
         }
+        for ended in parked {
+            attempt.add_unparked(ended)?;
+        }
         attempt.add_waiters()?;
-        let Attempt { open, result, .. } = attempt;
+        let Attempt {
+            open,
+            queues,
+            result,
+            ..
+        } = attempt;
         self.open = open;
+        self.queues = queues;
         self.answers.clear();
         Ok(result)
+    }
+
+    fn was_parked(&self, ended: &Ended) -> bool {
+        let statement = ended.statement.as_ref();
+        statement.is_some_and(|own| self.queues.parked.contains_key(&own.conn))
     }
 }
 
@@ -149,11 +201,17 @@ impl<'a> Attempt<'a> {
         conn.expect("the connection is open")
     }
 
+    fn is_in_transaction(&self, id: ConnId) -> bool {
+        let conn = self.facts.connections.get(id);
+        conn.is_some_and(Connection::is_in_transaction)
+    }
+
     fn transaction(&mut self, id: ConnId) -> &mut Transaction {
         self.open.entry(id).or_insert(Transaction::new(None))
     }
 
     fn may_do_anything(&mut self, id: ConnId, sql: &Arc<str>, why: Opaque) {
+        self.queues.note_statement(id, None);
         // It may have begun another transaction.
         *self.transaction(id) = Transaction::new(None);
         self.result.footprint.may_do_anything();
@@ -162,12 +220,14 @@ impl<'a> Attempt<'a> {
     }
 
     fn add_ended(&mut self, ended: &Ended) -> Result<(), Question> {
-        if let Some(actor) = ended.woken {
-            self.result.footprint.waits(actor);
+        if let Some(stub) = ended.stub {
+            self.result.footprint.calls_stub(stub);
+            return Ok(());
         }
-        let statement = ended.statement.as_ref();
-        let is_open = |statement: &&Answered| self.facts.connections.get(statement.conn).is_some();
-        let Some(statement) = statement.filter(is_open) else {
+        if ended.was_woken && !self.store.was_parked(ended) {
+            self.result.footprint.waits(ended.lane.actor);
+        }
+        let Some(statement) = &ended.statement else {
             self.result.footprint.may_do_anything();
             self.result.may_have_unlocked = true;
             return Ok(());
@@ -178,42 +238,47 @@ impl<'a> Attempt<'a> {
             reply,
             ..
         } = statement;
-        let conn = self.connection(*id);
-        let was_under_way = ended.woken.is_some() || statement.part == Part::Commit;
+        // One that has closed since was idle, or else the step conflicts with everything.
+        let conn = self.facts.connections.get(*id);
+        let was_under_way = ended.was_woken || statement.part == Part::Commit;
         if !statement.was_in_transaction && !was_under_way {
             self.open
                 .insert(*id, Transaction::new(Some(Touched::default())));
         }
-        let kind = self
-            .store
-            .reader
-            .classify(sql, statement.was_in_transaction);
+        let text = self.facts.schema.text(sql);
+        let kind = text.kind(statement.was_in_transaction);
         match kind {
             _ if reply.error.as_ref().is_some_and(|error| error.is_deadlock) => {
+                self.queues.ordinary = Tables::All;
                 self.may_do_anything(*id, sql, "it deadlocked");
             }
             _ if statement.part == Part::Commit => {}
             StepKind::Private if reply.error.is_none() => {}
             StepKind::Query => {
                 let execution = Execution {
-                    sql,
-                    params: &statement.params,
                     reply: Some(reply),
-                    was_woken: ended.woken.is_some(),
+                    was_woken: ended.was_woken,
+                    ..self.execution(*id, sql, &statement.params)
                 };
-                self.add_query(*id, sql, &execution)?;
+                let wanted = self.add_query(*id, sql, &text, &execution)?;
+                let has_row = execution.count() == Some(1);
                 if reply.error.is_some() {
                     self.add_undoing(*id, sql);
+                } else if let Some(lock) = wanted.and_then(|own| own.sole_lock).filter(|_| has_row)
+                {
+                    self.queues.note_held(*id, lock);
+                    self.result.has_sole_lock |=
+                        Some(*id) == self.facts.released || self.store.was_parked(ended);
                 }
             }
             StepKind::Undoing => self.add_undoing(*id, sql),
-            StepKind::Ending if !conn.is_in_transaction() => {}
+            StepKind::Ending if !self.is_in_transaction(*id) => {}
             _ => self.may_do_anything(*id, sql, "it is no query, and no plain BEGIN or ending"),
         }
         self.result.hides_footprints |= kind == StepKind::HidesFootprints;
-        if !conn.is_in_transaction() && !conn.defers_commit() {
+        if !conn.is_some_and(|conn| conn.is_in_transaction() || conn.defers_commit()) {
             // The rest of a pipeline will commit it, in a step that knows nothing of that.
-            self.result.hides_footprints |= !conn.is_at_rest();
+            self.result.hides_footprints |= conn.is_some_and(|conn| !conn.is_at_rest());
             self.add_ending(*id, sql);
         }
         Ok(())
@@ -221,6 +286,7 @@ impl<'a> Attempt<'a> {
 
     /// Some of the transaction's work is undone, and its locks may go with it.
     fn add_undoing(&mut self, id: ConnId, sql: &Arc<str>) {
+        self.queues.release_rows(id);
         let Some(touched) = &mut self.transaction(id).touched else {
             return self.may_do_anything(id, sql, "its transaction has a step that is not reduced");
         };
@@ -232,6 +298,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn add_ending(&mut self, id: ConnId, sql: &Arc<str>) {
+        self.queues.release_rows(id);
         match self.transaction(id).touched.take() {
             Some(touched) => {
                 self.result.footprint.end(&touched);
@@ -243,107 +310,78 @@ impl<'a> Attempt<'a> {
         self.open.remove(&id);
     }
 
-    fn add_waiters(&mut self) -> Result<(), Question> {
-        let StepFacts {
-            actor,
-            released,
-            blocked_before,
-            blocked,
-            connections,
-            ..
-        } = *self.facts;
-        let busy = released.filter(|id| connections.get(*id).is_some_and(|conn| conn.is_busy()));
-        if let Some(id) = busy {
-            let conn = self.connection(id);
-            if !conn.is_in_transaction() && !conn.is_committing() {
-                self.open
-                    .insert(id, Transaction::new(Some(Touched::default())));
-            }
-            if blocked.iter().any(|wait| wait.conn == id) {
-                self.result.footprint.waits(actor);
-                self.add_blocked(id)?;
-            } else {
-                self.may_do_anything(id, conn.sql(), "it waits for its client's data");
-            }
-        }
-        // A waiter may be blocked again, in another queue or further on.
-        let ended = self
-            .facts
-            .ended
-            .iter()
-            .filter_map(|own| own.statement.as_ref());
-        let movers: Vec<_> = ended
-            .map(|statement| statement.conn)
-            .chain(released)
-            .collect();
-        let may_have_unlocked = self.result.may_have_unlocked;
-        let may_have_moved = |wait: &&Blocked| {
-            let is_behind_mover = wait.holders.iter().any(|holder| movers.contains(holder));
-            Some(wait.conn) != released
-                && (!blocked_before.contains(wait) || may_have_unlocked && is_behind_mover)
-        };
-        for wait in blocked.iter().filter(may_have_moved) {
-            let waiter = self.connection(wait.conn).owner().actor;
-            self.result.footprint.waits(waiter);
-            self.add_blocked(wait.conn)?;
-        }
-        Ok(())
-    }
-
-    fn add_blocked(&mut self, id: ConnId) -> Result<(), Question> {
-        let conn = self.connection(id);
-        let sql = conn.sql();
-        let kind = self.store.reader.classify(sql, conn.is_in_transaction());
-        let Some(statement) = conn.statement().filter(|_| kind == StepKind::Query) else {
-            self.may_do_anything(id, sql, "it is blocked, and is no query");
-            return Ok(());
-        };
-        let execution = Execution {
+    /// A statement that is blocked.
+    fn execution<'e>(&self, id: ConnId, sql: &'e str, params: &'e Params) -> Execution<'e> {
+        Execution {
             sql,
-            params: &statement.params,
+            params,
             reply: None,
             was_woken: false,
-        };
-        self.add_query(id, sql, &execution)
+            level: self.facts.level.max(self.facts.schema.level()),
+            is_in_transaction: self.is_in_transaction(id),
+        }
     }
 
+    /// Gives `None` if it may have done anything.
     fn add_query(
         &mut self,
         id: ConnId,
         sql: &Arc<str>,
+        text: &Text,
         execution: &Execution,
-    ) -> Result<(), Question> {
-        let catalog = &self.facts.schema.catalog;
-        let level = self.facts.level.max(catalog.level);
-        if level == Level::Other {
-            self.may_do_anything(id, sql, "the test may use SERIALIZABLE or READ UNCOMMITTED");
-            return Ok(());
+    ) -> Result<Option<Wanted>, Question> {
+        if execution.level == Level::Other {
+            self.may_do_anything(id, sql, "the test may use READ UNCOMMITTED");
+            return Ok(None);
         }
-        let (touched, snapshot) = match self.store.reader.access(execution, catalog) {
-            Ok(access) => (access.touched, access.snapshot),
+        let access = match self.facts.schema.access(text, execution) {
+            Ok(access) => access,
             Err(why) => match self.ask_for_locks(id, sql, execution)? {
-                Some(touched) => (touched, Snapshot::Maybe),
+                Some(touched) => Arc::new(TableAccess {
+                    touched,
+                    snapshot: Snapshot::Maybe,
+                    queueing: Queueing::Other,
+                }),
                 None => {
                     self.may_do_anything(id, sql, why);
-                    return Ok(());
+                    return Ok(None);
                 }
             },
         };
+        let TableAccess {
+            ref touched,
+            snapshot,
+            queueing,
+        } = *access;
+        if !matches!(queueing, Queueing::Sole(_)) {
+            self.queues.note_statement(id, Some(touched));
+        }
         let keeps_snapshot =
-            level == Level::RepeatableRead && self.connection(id).is_in_transaction();
+            execution.level >= Level::RepeatableRead && execution.is_in_transaction;
         let transaction = self.transaction(id);
         let takes_snapshot =
             keeps_snapshot && !transaction.has_snapshot && snapshot != Snapshot::No;
         transaction.has_snapshot |= snapshot == Snapshot::Yes;
         if let Some(so_far) = &mut transaction.touched {
-            so_far.add_locks(&touched);
+            so_far.add_locks(touched);
         }
         if takes_snapshot {
             self.result.footprint.takes_snapshot();
         }
-        self.result.footprint.statement(&touched);
+        self.result.footprint.statement(touched);
         self.result.may_have_unlocked |= touched.may_unlock();
-        Ok(())
+        let sole_lock = match queueing {
+            Queueing::Sole(lock) => Some(lock),
+            Queueing::SharedAdvisory => {
+                self.queues.ordinary.insert(Target::ADVISORY_LOCKS.table);
+                None
+            }
+            Queueing::Other => None,
+        };
+        Ok(Some(Wanted {
+            tables: touched.locks().map(|own| own.table).collect(),
+            sole_lock,
+        }))
     }
 
     /// What the server's locks say about the whole transaction, if they can say.
@@ -353,10 +391,14 @@ impl<'a> Attempt<'a> {
         sql: &Arc<str>,
         execution: &Execution,
     ) -> Result<Touch, Question> {
-        let conn = self.connection(id);
+        let Some(conn) = self.facts.connections.get(id) else {
+            return Ok(None);
+        };
         let has_failed = execution.reply.is_some_and(|reply| reply.error.is_some());
         let has_its_locks = (conn.is_in_transaction() || conn.defers_commit()) && !has_failed;
-        let are_shown = has_its_locks && !self.facts.schema.hides_footprints;
+        let are_shown = has_its_locks
+            && !self.facts.schema.hides_footprints
+            && !execution.may_be_serializable();
         let Some(server_id) = conn.server_id().filter(|_| are_shown) else {
             return Ok(None);
         };

@@ -111,7 +111,7 @@ impl Run {
             return verb != Verb::Other && !conn.last_reply().is_injected;
         }
         // Only there must an application be ready to repeat a single statement.
-        verb.may_write() && self.lessons.default_level() == Level::Other
+        verb.may_write() && self.lessons.default_level() >= Level::Serializable
     }
 
     /// The faults that can be injected at the steps of these lanes, in order.

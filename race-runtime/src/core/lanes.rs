@@ -4,13 +4,14 @@
 //! transaction keeps that transaction's lane. Any other step gets the lane that its actor has just
 //! left, or else the first free one.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::connections::Connections;
 use super::turns::{Release, Turn, Turns};
 use crate::engine::Meaning;
 use crate::harness::Fnv;
-use crate::ids::{ConnId, TurnId};
+use crate::ids::{ActorId, ConnId, TurnId};
 use crate::search::{Lane, Stage};
 
 /// A step that waits for its turn, or for the server.
@@ -33,7 +34,7 @@ pub(super) struct Lanes {
     /// In order of arrival.
     pending: Vec<Pending>,
     /// The lane of each connection's latest step.
-    latest: HashMap<ConnId, Lane>,
+    latest: BTreeMap<ConnId, Lane>,
 }
 
 impl Lanes {
@@ -42,6 +43,12 @@ impl Lanes {
         self.pending
             .iter()
             .filter_map(|pending| Some((pending, pending.turn?)))
+    }
+
+    pub fn has(&self, actor: ActorId) -> bool {
+        self.pending
+            .iter()
+            .any(|pending| pending.lane.actor == actor)
     }
 
     /// The step that has been released on this connection, and has not ended.
@@ -90,7 +97,7 @@ impl Lanes {
         turns: &Turns,
         connections: &Connections,
         last: Option<Lane>,
-        meaning_of: impl Fn(&str) -> Meaning,
+        meaning_of: impl Fn(&Arc<str>) -> Meaning,
     ) {
         let transaction_lane = |turn: &Turn| {
             let conn = turn.conn.filter(|id| {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::polling::Loop;
 use super::timed_loops::Trials;
-use crate::engine::{Level, Schema};
+use crate::engine::{Level, Schema, StepKind, Understand};
 use crate::harness::Fnv;
 use crate::ids::ActorId;
 use crate::sql::{self, Syntax};
@@ -41,7 +41,7 @@ pub(super) enum Timer {
 }
 
 /// Whether the skip at a point is to go further than its sleep is known to be long.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stretch {
     Trying(Duration),
     Useless,
@@ -67,7 +67,7 @@ pub(crate) enum Void {
     Restart,
 }
 
-#[derive(Default, Clone)]
+#[derive(Default, Clone, PartialEq)]
 pub(crate) struct Lessons {
     timers: HashMap<Point, Timer>,
     /// The origins of the timers that are known to be sleeps, and of those seen beside another wait.
@@ -91,6 +91,8 @@ pub(crate) struct Lessons {
     /// A task has been seen that yields without end.
     has_restless_task: bool,
     schema: Option<Arc<Schema>>,
+    /// A statement may have changed the schema or a session's settings.
+    has_odd_statement: bool,
     /// The strictest that any statement or login has named.
     level: Level,
     /// The strictest that a new session has had.
@@ -141,8 +143,24 @@ impl Lessons {
         self.schema.as_deref()
     }
 
-    pub(super) fn learn_schema(&mut self, schema: Schema) {
-        self.schema = Some(Arc::new(schema));
+    pub(super) fn learn_schema(&mut self, schema: Arc<Schema>) {
+        self.schema = Some(schema);
+    }
+
+    pub(super) fn has_only_plain_statements(&self) -> bool {
+        !self.has_odd_statement && self.level == Level::ReadCommitted
+    }
+
+    pub(super) fn note_statement(&mut self, sql: &Arc<str>, reader: &dyn Understand) {
+        if self.has_odd_statement {
+            return;
+        }
+        let text = self.schema.as_ref().map(|schema| schema.text(sql));
+        let kind = text
+            .as_ref()
+            .map_or_else(|| reader.classify(sql, false), |text| text.kind(false));
+        self.has_odd_statement = matches!(kind, StepKind::Other | StepKind::HidesFootprints)
+            || text.is_some_and(|text| text.meaning.calls_routine);
     }
 
     /// The next runs have a guard removed, or put back.

@@ -197,10 +197,7 @@ impl Run {
         let (policy, explorer): (Box<dyn Policy>, _) = match scheduling {
             Scheduling::Free => (Box::new(Free), None),
             Scheduling::Jitter(seed) => (Box::new(Jitter::new(seed)), None),
-            Scheduling::Follow(order) => (
-                Box::new(order.policy()),
-                Some(Explorer::new(order, config.reader)),
-            ),
+            Scheduling::Follow(order) => (Box::new(order.policy()), Some(Explorer::new(order))),
         };
         Self {
             config,

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use super::*;
 use crate::engine::{
-    Blocking, Catalog, Execution, Level, Link, Meaning, Opaque, Request, Role, Routines, Schema,
-    Snapshot, Status, StepKind, TableAccess, Understand,
+    Blocking, Catalog, Execution, Level, Link, Meaning, Opaque, Queueing, Request, Role, Routines,
+    Schema, Snapshot, Status, StepKind, TableAccess, Understand,
 };
 use crate::ids::RuntimeId;
 use crate::search::Footprint;
@@ -101,6 +101,10 @@ impl Understand for Reader {
         Ok(TableAccess {
             touched: op.touched(),
             snapshot: Snapshot::Yes,
+            queueing: match op.touched().exclusive_locks().next() {
+                Some(lock) => Queueing::Sole(lock),
+                None => Queueing::Other,
+            },
         })
     }
 }
@@ -308,7 +312,10 @@ impl<'a> Model<'a> {
         self.tell(Event::Replied {
             conn,
             role: Role::Step,
-            reply: Reply::default(),
+            reply: Reply {
+                changed: Some(1),
+                ..Reply::default()
+            },
         });
         self.relay(at);
     }
@@ -380,9 +387,9 @@ impl<'a> Model<'a> {
         self.obey(commands);
         match next {
             Next::Go => {}
-            Next::Ask(Question::Schema) => {
-                self.tell(Event::Answered(Answer::Schema(Schema::default())))
-            }
+            Next::Ask(Question::Schema) => self.tell(Event::Answered(Answer::Schema(
+                Schema::empty(&Reader).into(),
+            ))),
             Next::Skip { runtime, .. } => {
                 let at = runtime.index() - 1;
                 if self.clients[at].state != State::Asleep {

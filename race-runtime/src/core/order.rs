@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::footprints::Unreduced;
 use super::policy::Follow;
-use crate::search::{Schedule, Step, Token};
+use crate::search::{Schedule, Step, Tables, Token};
 
 #[derive(Clone)]
 pub(crate) enum Order {
     Schedule {
         schedule: Schedule,
-        /// Its steps get footprints.
-        reduces: bool,
+        /// If its steps get footprints: the tables on which none is parked.
+        reduction: Option<Tables>,
     },
     Token {
         token: Token,
@@ -27,6 +27,8 @@ pub(crate) struct Trace {
     /// How the actors affected each other in a way that footprints do not show, if they did.
     pub unreducible: Option<&'static str>,
     pub unreduced: Unreduced,
+    /// The tables on which no statement may be parked, by what was known and by this run.
+    pub ordinary: Tables,
     pub holds_starts: bool,
     pub has_cut_polling: bool,
     /// A statement or call of no actor went by unscheduled while actors were at work.
@@ -38,7 +40,26 @@ impl Order {
     pub fn usual() -> Self {
         Self::Schedule {
             schedule: Schedule::default(),
-            reduces: false,
+            reduction: None,
+        }
+    }
+
+    /// Whether the two give the same run. What a schedule remembers only saves questions.
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::Schedule {
+                    schedule,
+                    reduction,
+                },
+                Self::Schedule {
+                    schedule: other,
+                    reduction: others,
+                },
+            ) => {
+                schedule.moves == other.moves && schedule.then == other.then && reduction == others
+            }
+            _ => false,
         }
     }
 

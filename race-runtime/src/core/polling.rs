@@ -40,7 +40,7 @@ impl Exchange {
 /// The step with which an actor starts a round of a loop, after a sleep.
 pub(super) type Head = (ActorId, Exchange);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Loop {
     actor: ActorId,
     exchanges: BTreeSet<Exchange>,

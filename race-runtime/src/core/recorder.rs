@@ -6,13 +6,13 @@ use std::sync::Arc;
 use super::Question;
 use super::connections::Connections;
 use super::coverage::{Conflict, Reach};
-use super::footprints::{Answered, Ended, Footprints, StepFacts, Unreduced};
+use super::footprints::{Answered, Ended, Footprints, Measured, StepFacts, Unreduced};
 use super::lanes::Pending;
 use super::locks::Blocked;
 use crate::engine::{Level, Schema};
 use crate::harness::Fnv;
 use crate::ids::{ActorId, ConnId};
-use crate::search::{Answers, Lane, Move, Queues, Stage, Step};
+use crate::search::{Answers, Lane, Move, Parking, Queues, Stage, Step, Tables};
 use crate::timeline::Reply;
 
 /// The step that was released last, while its effects come in.
@@ -26,7 +26,8 @@ struct OpenStep {
     /// A hash of whose steps have ended, and how.
     outcome: u64,
     conflicts_with_all: bool,
-    has_ended_task: bool,
+    /// The actors that have had a task end.
+    finishers: BTreeSet<ActorId>,
     has_injection: bool,
 }
 
@@ -116,10 +117,23 @@ impl Recorder {
         }
     }
 
-    pub fn note_task_end(&mut self) {
+    pub fn note_task_end(&mut self, actor: ActorId) {
         if let Some(open) = &mut self.open {
-            open.has_ended_task = true;
+            open.finishers.insert(actor);
         }
+    }
+
+    /// Something may depend on whether a statement really waits.
+    pub fn forbid_parking(&mut self) {
+        if let Some(footprints) = &mut self.footprints {
+            *footprints.ordinary() = Tables::All;
+        }
+    }
+
+    /// The tables on which no statement may be parked.
+    pub fn ordinary(&mut self) -> Tables {
+        let footprints = self.footprints.as_mut();
+        footprints.map_or_else(Tables::default, |own| own.ordinary().clone())
     }
 
     /// A step has ended: the released one, or one that it woke. `outcome` stands for its actor,
@@ -136,9 +150,13 @@ impl Recorder {
             was_woken && open.blocked.len() > 1 || error.is_some_and(|error| error.is_deadlock);
         open.moved.insert(pending.lane.actor);
         open.outcome = open.outcome.wrapping_add(outcome.0);
+        let is_call = pending.conn.is_none() && pending.stage == Stage::Request;
         open.ended.push(Ended {
+            lane: pending.lane,
             statement,
-            woken: was_woken.then_some(pending.lane.actor),
+            stub: is_call.then_some(pending.shape),
+            was_woken,
+            outcome: outcome.0,
         });
     }
 
@@ -166,6 +184,7 @@ impl Recorder {
         let facts = StepFacts {
             actor,
             released: open.conn,
+            is_plain: !open.conflicts_with_all && open.finishers.is_subset(&open.moved),
             ended: &open.ended,
             blocked_before: &open.blocked,
             blocked,
@@ -182,28 +201,18 @@ impl Recorder {
 
         let open = self.open.take().expect("the step is open");
         let step = &mut self.steps[at];
-        let mut touched = Vec::new();
         let mut has_changed_schema = false;
-        let mut may_have_unlocked = true;
         if let Some(mut measured) = measured {
-            step.footprint = measured.footprint;
-            if open.conflicts_with_all {
-                step.footprint.may_do_anything();
-            }
-            touched = measured.touched;
             has_changed_schema = measured.hides_footprints;
-            may_have_unlocked = measured.may_have_unlocked || open.conflicts_with_all;
             self.unreduced.append(&mut measured.unreduced);
+            open.describe(step, measured, blocked);
+        } else {
+            step.answers = Arc::new(Answers {
+                touched: Vec::new(),
+                queues: open.queues(blocked, &[], true),
+                outcome: open.outcome,
+            });
         }
-        if open.has_ended_task {
-            step.footprint.ends_task();
-        }
-        let queues = open.queues(blocked, may_have_unlocked);
-        step.answers = Arc::new(Answers {
-            touched,
-            queues,
-            outcome: open.outcome,
-        });
 
         // An actor that came or went with no step of its own was woken by something that the proxy
         // cannot see.
@@ -226,6 +235,9 @@ impl Recorder {
         if self.planned.get(self.steps.len()) != Some(&step.made()) {
             self.remembered.clear();
         }
+        if !step.injections.is_empty() {
+            self.forbid_parking();
+        }
         self.chosen += usize::from(!step.is_forced);
         self.steps.push(step);
         self.open = Some(OpenStep {
@@ -235,7 +247,7 @@ impl Recorder {
             moved: BTreeSet::new(),
             outcome: 0,
             conflicts_with_all: false,
-            has_ended_task: false,
+            finishers: BTreeSet::new(),
             has_injection: false,
         });
     }
@@ -255,15 +267,54 @@ impl Recorder {
 }
 
 impl OpenStep {
-    fn queues(&self, blocked: &[Blocked], may_have_unlocked: bool) -> Queues {
+    fn describe(&self, step: &mut Step, mut measured: Measured, blocked: &[Blocked]) {
+        step.footprint = measured.footprint;
+        step.has_sole_lock = measured.has_sole_lock;
+        if self.conflicts_with_all {
+            step.footprint.may_do_anything();
+        }
+        for &actor in &self.finishers {
+            let mut woken = measured.woken.iter_mut();
+            match woken.find(|own| own.lane.actor == actor) {
+                Some(woken) => woken.footprint.ends_task(),
+                None => step.footprint.ends_task(),
+            }
+        }
+        let may_have_unlocked = measured.may_have_unlocked || self.conflicts_with_all;
+        if !measured.parked.is_empty() {
+            let outcomes = measured.woken.iter().map(|own| own.outcome);
+            let has_other_waiters = self.blocked.len() > measured.parked.len();
+            step.parking = Some(Parking::Beside {
+                answers: Arc::new(Answers {
+                    touched: measured.touched.clone(),
+                    queues: self.queues(blocked, &measured.parked, may_have_unlocked),
+                    outcome: outcomes.fold(self.outcome, u64::wrapping_sub),
+                }),
+                server_chose: step.server_chose && has_other_waiters,
+                woken: measured.woken,
+            });
+        }
+        if let Some(table) = measured.parks {
+            step.parking = Some(Parking::Parks(table));
+        }
+        step.answers = Arc::new(Answers {
+            touched: measured.touched,
+            queues: self.queues(blocked, &[], may_have_unlocked),
+            outcome: self.outcome,
+        });
+    }
+
+    /// What it did to the waiters, other than those that are `left_out`.
+    fn queues(&self, blocked: &[Blocked], left_out: &[ConnId], may_have_unlocked: bool) -> Queues {
+        let counts = |wait: &&Blocked| !left_out.contains(&wait.conn);
+        let after = || blocked.iter().filter(counts);
         // A holder may give up one lock, and its waiter go on to the next that it has.
-        let is_holder = blocked
-            .iter()
+        let is_holder = after()
             .flat_map(|wait| &wait.holders)
             .any(|holder| Some(*holder) == self.conn);
-        if blocked.is_empty() {
+        if after().next().is_none() {
             Queues::Empty
-        } else if blocked != self.blocked || is_holder && may_have_unlocked {
+        } else if after().ne(self.blocked.iter().filter(counts)) || is_holder && may_have_unlocked {
             Queues::Changed
         } else {
             Queues::Unchanged

@@ -59,7 +59,12 @@ impl Run {
         let owner = conn.owner();
         let state = conn.state();
         self.actors.count_request(owner.actor);
-        if self.has_explorer() {
+        let is_repeat = request.role == Role::Continuation && !request.sql.contains("set_config");
+        if self.has_explorer() && !is_repeat {
+            if request.role != Role::Internal {
+                self.lessons
+                    .note_statement(&request.sql, self.config.reader);
+            }
             let mut text = request.sql.to_string();
             // A setting's name and value may both be parameters.
             if text.contains("set_config") {

@@ -18,7 +18,7 @@ fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
     while let Some(schedule) = search.next(usize::MAX) {
         let order = Order::Schedule {
             schedule: schedule.clone(),
-            reduces: reduce,
+            reduction: reduce.then(|| search.trust().ordinary.clone()),
         };
         let mut model = Model::new(cast, Scheduling::Follow(order), lessons, random.u64(..));
         // The model server leaves a deadlock as it is.
@@ -40,7 +40,10 @@ fn explore(cast: &Cast, reduce: bool, seed: u64) -> Vec<(Token, String, u32)> {
             "{cast:?}"
         );
         assert!(
-            matches!(search.learn(&outcome.trace.steps), Ok(Course::Kept)),
+            matches!(
+                search.learn(&outcome.trace.steps, &outcome.trace.ordinary),
+                Ok(Course::Kept)
+            ),
             "{cast:?}"
         );
         runs.push((
@@ -130,7 +133,7 @@ fn each_window_stops_its_lane_at_its_point_and_lets_the_other_finish() {
     let run = |schedule, seed| {
         let order = Order::Schedule {
             schedule,
-            reduces: false,
+            reduction: None,
         };
         let mut model = Model::new(&cast, Scheduling::Follow(order), Lessons::default(), seed);
         assert_eq!(model.play(), Next::Finished);

@@ -15,7 +15,7 @@ use super::{Next, Rest, Run, Void};
 const DELAY: Duration = Duration::from_millis(50);
 
 /// What earlier runs have shown about each sleeping loop.
-#[derive(Default, Clone)]
+#[derive(Default, Clone, PartialEq)]
 pub(super) struct Trials {
     /// Each with how many rounds it took in the run that is being made again.
     open: BTreeMap<Head, (Loop, usize)>,

@@ -21,6 +21,7 @@ pub struct Explore {
     pub(super) schedules: u64,
     pub(super) faults: u32,
     pub(super) reduce: bool,
+    pub(crate) jobs: Option<u32>,
 }
 
 impl Default for Explore {
@@ -30,6 +31,7 @@ impl Default for Explore {
             schedules: 300,
             faults: 1,
             reduce: true,
+            jobs: None,
         }
     }
 }
@@ -62,6 +64,17 @@ impl Explore {
     /// as a preemption.
     pub fn faults(self, n: u32) -> Self {
         Self { faults: n, ..self }
+    }
+
+    /// Runs orders on `n` threads at once, each with a database of its own, whatever `RACE_JOBS` says.
+    /// The verdict and the failure are those of one thread.
+    ///
+    /// The body must not keep state in statics, and needs [`Test::run_parallel`](crate::Test::run_parallel).
+    pub fn jobs(self, n: u32) -> Self {
+        Self {
+            jobs: Some(n),
+            ..self
+        }
     }
 
     /// Whether orders that are equivalent to one already run are skipped. They are by default.

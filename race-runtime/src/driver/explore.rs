@@ -13,7 +13,7 @@ use crate::core::{Doubt, Order, Scheduling};
 use crate::engine::Dialect;
 use crate::report::{Fault, count, shorten};
 use crate::search::{
-    Course, Manner, Move, Schedule, Search, Stage, Step, Token, Trust, Windows, free_orders,
+    Course, Loss, Manner, Move, Schedule, Search, Stage, Step, Token, Trust, Windows, free_orders,
     preemptions,
 };
 
@@ -25,7 +25,6 @@ const SAMPLE: u64 = 50;
 
 /// One exploration, since it last learnt something that put its runs in doubt.
 struct Attempt {
-    trust: Trust,
     search: Search,
     windows: Windows,
     /// What `RACE_TRACE` has said about reduction.
@@ -43,10 +42,8 @@ enum Source {
 
 impl Attempt {
     fn new(explore: &Explore) -> Self {
-        let trust = Trust::new(explore.reduce);
         Self {
-            search: Search::new(trust.clone(), explore.faults),
-            trust,
+            search: Search::new(Trust::new(explore.reduce), explore.faults),
             windows: Windows::default(),
             explained: BTreeSet::new(),
             has_had_choice: false,
@@ -56,8 +53,7 @@ impl Attempt {
 
     /// Starts again with less trust in footprints.
     fn distrust(&mut self, trust: Trust, explore: &Explore) {
-        self.search = Search::new(trust.clone(), explore.faults);
-        self.trust = trust;
+        self.search = Search::new(trust, explore.faults);
         self.windows = Windows::default();
         self.coverage.doubts.remove(&Doubt::Unrepeatable);
         // Only the run that has shown this counts, whenever it came.
@@ -74,6 +70,27 @@ impl Attempt {
             return Some((window, Source::Windows));
         }
         searched.map(|schedule| (schedule, Source::Search))
+    }
+
+    fn order(&self, schedule: Schedule) -> Order {
+        let has_extra_stop = schedule.moves.iter().any(|made| is_extra_stop(made.manner));
+        // Without reduction, nothing is taken on trust.
+        let trust = self.search.trust();
+        let reduction = (trust.reduces && !has_extra_stop).then(|| trust.ordinary.clone());
+        Order::Schedule {
+            schedule,
+            reduction,
+        }
+    }
+
+    /// Up to `count` orders that are likely to follow the one that `next` gave last.
+    fn ahead(&self, source: Source, count: usize) -> impl Iterator<Item = Order> {
+        let schedules = match source {
+            Source::Windows => self.windows.ahead(count),
+            // The first is that one itself.
+            Source::Search => self.search.ahead(count + 1).into_iter().skip(1).collect(),
+        };
+        schedules.into_iter().map(|schedule| self.order(schedule))
     }
 }
 
@@ -126,9 +143,13 @@ impl Driver<'_> {
             progress.show(runs + 1, depth);
             let stops_rows = schedule.stopped_sql.is_some();
             let planned = schedule.moves.clone();
-            let scheduling = self.scheduling(schedule, &attempt);
-            match self.try_run(&scheduling) {
-                Err(found) => return Err(found_in(found, name, runs + 1)),
+            let simpler = schedule.simpler.clone();
+            match self.run_schedule(schedule, source, &attempt) {
+                Err(found) => {
+                    let simpler = simpler.and_then(|moves| self.failure_of(moves));
+                    self.runner.runs = runs_before + runs + 1;
+                    return Err(found_in(simpler.unwrap_or(found), name, runs + 1));
+                }
                 Ok(Ran::ToLearn) => {
                     attempt = Attempt::new(explore);
                     continue;
@@ -155,6 +176,18 @@ impl Driver<'_> {
         }
     }
 
+    /// Runs an order that is equivalent to one which has failed.
+    fn failure_of(&mut self, moves: Vec<Move>) -> Option<Box<Found>> {
+        let order = Order::Schedule {
+            schedule: Schedule {
+                moves,
+                ..Schedule::default()
+            },
+            reduction: None,
+        };
+        self.try_run(&Scheduling::Follow(order)).err()
+    }
+
     /// Under `RACE_TRACE`, says once why something is not reduced.
     fn explain(&self, attempt: &mut Attempt, line: impl Fn() -> String) {
         if self.runner.plan.trace && attempt.explained.insert(line()) {
@@ -166,11 +199,31 @@ impl Driver<'_> {
         Found::new(fault, std::mem::take(&mut self.tally.last.story))
     }
 
-    fn scheduling(&self, schedule: Schedule, attempt: &Attempt) -> Scheduling {
-        let has_extra_stop = schedule.moves.iter().any(|made| is_extra_stop(made.manner));
-        // Without reduction, nothing is taken on trust.
-        let reduces = attempt.trust != Trust::Nothing && !has_extra_stop;
-        Scheduling::Follow(Order::Schedule { schedule, reduces })
+    fn run_schedule(
+        &mut self,
+        schedule: Schedule,
+        source: Source,
+        attempt: &Attempt,
+    ) -> Result<Ran, Box<Found>> {
+        let order = attempt.order(schedule);
+        let runs = attempt.coverage.runs;
+        match self.runner.crew.as_ref().map(|crew| crew.appetite()) {
+            // The first run reads the schema.
+            Some(_) if runs == 0 => {}
+            Some(appetite) => {
+                let mut orders = vec![order.clone()];
+                orders.extend(attempt.ahead(source, appetite));
+                if let Some(record) = self.runner.run_by_crew(orders, self.removed.as_ref()) {
+                    return self.take_in(record);
+                }
+            }
+            // A search that has gone on for long is likely to go on.
+            None => {
+                let runs_left = runs.max(attempt.windows.left() as u64);
+                self.runner.sandbox.expect_runs(runs_left);
+            }
+        }
+        self.try_run(&Scheduling::Follow(order))
     }
 
     /// Takes in the run that has just passed, whose schedule had `depth` preemptions.
@@ -196,29 +249,27 @@ impl Driver<'_> {
         if trace.steps.iter().any(|step| is_extra_stop(step.manner)) {
             return Ok(());
         }
-        if let Some(why) = trace
-            .unreducible
-            .filter(|_| attempt.trust != Trust::Nothing)
-        {
+        if let Some(why) = trace.unreducible.filter(|_| attempt.search.trust().reduces) {
             self.explain(attempt, || format!("no step is reduced: {why}"));
-            attempt.distrust(Trust::Nothing, explore);
+            attempt.distrust(Trust::new(false), explore);
             return Ok(());
         }
         let steps = choices(&trace.steps);
         attempt.windows.note(&steps);
         let course = match source {
-            Source::Search => attempt.search.learn(&steps),
-            Source::Windows => attempt.search.observe(&steps).map(|()| Course::Kept),
+            Source::Search => attempt.search.learn(&steps, &trace.ordinary),
+            Source::Windows => attempt
+                .search
+                .observe(&steps, &trace.ordinary)
+                .map(|()| Course::Kept),
         };
         let doubts = &mut attempt.coverage.doubts;
         match course {
             Err(mispredicted) => {
+                let (trust, loss) = attempt.search.trust().after(&mispredicted);
                 let name = record.story.cast.name(mispredicted.actor);
-                let why = "one of them depends on more than its tables";
-                self.explain(attempt, || {
-                    format!("the steps of `{name}` are not reduced: {why}")
-                });
-                attempt.distrust(attempt.trust.after(mispredicted), explore);
+                self.explain(attempt, || explain_loss(loss, name));
+                attempt.distrust(trust, explore);
             }
             Ok(Course::Kept) => {}
             Ok(Course::LeftByServer) => {
@@ -237,6 +288,16 @@ impl Driver<'_> {
         }
         Ok(())
     }
+}
+
+fn explain_loss(loss: Loss, actor: &str) -> String {
+    let lost = match loss {
+        Loss::Parking => "waits for locks are not reduced".into(),
+        Loss::Lanes => "the concurrent steps of one actor are not reduced".into(),
+        Loss::Actor => format!("the steps of `{actor}` are not reduced"),
+        Loss::Everything => "no step is reduced".into(),
+    };
+    format!("{lost}: a step of `{actor}` depends on more than its tables")
 }
 
 /// Why an exploration in which every run passed has not done what its test says.

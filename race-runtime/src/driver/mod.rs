@@ -149,7 +149,11 @@ impl<'a> Driver<'a> {
     }
 
     fn try_run(&mut self, scheduling: &Scheduling) -> Result<Ran, Box<Found>> {
-        let mut record = self.runner.run(scheduling, self.removed.as_ref());
+        let record = self.runner.run(scheduling, self.removed.as_ref());
+        self.take_in(record)
+    }
+
+    fn take_in(&mut self, mut record: Record) -> Result<Ran, Box<Found>> {
         if record.void.is_some() {
             return Ok(Ran::ToLearn);
         }
@@ -184,6 +188,7 @@ impl<'a> Driver<'a> {
 
     fn stress(&mut self, runs: u64) -> Verdict {
         for run in 1..=runs {
+            self.runner.sandbox.expect_runs(runs - run);
             let seed = Fnv::default()
                 .with(self.runner.plan.name)
                 .with(run.to_le_bytes())

@@ -7,11 +7,12 @@
 //!
 //! Invariant: in any doubt a statement is opaque, or gets more tables than it has used.
 
+pub(super) mod advisory;
 mod simple;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{Link, Verb, row};
+use super::{Level, Link, Verb, row};
 use crate::error::{Error, Result};
 use crate::search::{Target, Touched};
 use crate::sql::Token;
@@ -36,19 +37,10 @@ const CLOCKS: &[&str] = &[
 /// Why a statement's tables cannot be told.
 pub(crate) type Opaque = &'static str;
 
-/// The strictest isolation level that a transaction may have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Level {
-    #[default]
-    ReadCommitted,
-    /// Its reads see one snapshot.
-    RepeatableRead,
-    /// What a read gives, or does to others, depends on more than commits.
-    Other,
-}
-
 #[derive(Default)]
 struct Relation {
+    /// As a footprint has it.
+    table: u64,
     /// What a view reads, and the partitions, children and parents of a table.
     parts: Vec<u64>,
     /// The tables that its foreign keys refer to, and those whose keys refer to it.
@@ -68,6 +60,8 @@ struct Key {
     column: String,
     /// Among the table's columns, from 0.
     position: usize,
+    /// It is a text, and not an integer or a UUID.
+    is_text: bool,
 }
 
 /// Names are in lower case, and without their schemas.
@@ -89,8 +83,9 @@ pub(crate) struct Execution<'a> {
     pub params: &'a Params,
     /// `None` while it is blocked.
     pub reply: Option<&'a Reply>,
-    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
     pub was_woken: bool,
+    pub level: Level,
+    pub is_in_transaction: bool,
 }
 
 /// Whether a statement takes its transaction's snapshot, if that has none.
@@ -104,6 +99,18 @@ pub(crate) enum Snapshot {
 pub(crate) struct Access {
     pub touched: Touched,
     pub snapshot: Snapshot,
+    pub queueing: Queueing,
+}
+
+/// How a statement stands in the queue of a lock.
+#[derive(Clone, Copy)]
+pub(crate) enum Queueing {
+    /// It does nothing until it has this one exclusive lock, and then sees the latest commits.
+    Sole(Target),
+    /// It uses an advisory lock that several may hold.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    SharedAdvisory,
+    Other,
 }
 
 /// What an engine has read from a statement.
@@ -114,34 +121,47 @@ pub(super) struct Reading<'t, 'a> {
     pub written: Vec<String>,
     /// It may lock the rows that it reads.
     pub locks_reads: bool,
-    pub uses_advisory_lock: bool,
+    /// It may take shared locks on them.
+    pub shares_reads: bool,
+    pub advisory_lock: Option<Target>,
     /// If it names one row by its key, it touches no other.
     pub keeps_to_row: bool,
 }
 
-impl Level {
-    /// What a statement or a setting may raise the level to.
-    pub fn named_in(text: &str) -> Self {
-        let text = text.to_ascii_lowercase();
-        if text.contains("isolation") {
-            Self::called(&text)
-        } else {
-            Self::ReadCommitted
+/// How far a write goes beyond its own rows.
+#[derive(Clone, Copy)]
+struct Reach {
+    /// It may change or remove keys.
+    may_cascade: bool,
+    uses_defaults: bool,
+}
+
+impl Queueing {
+    /// That of a statement which has touched this, if its level lets it see the latest commits.
+    pub(super) fn on_row(tokens: &[Token], touched: &Touched) -> Self {
+        const NO_WAIT: &[&str] = &["SHARE", "NOWAIT", "SKIP", "INSERT"];
+        let locks = BTreeSet::from_iter(touched.exclusive_locks());
+        // Its reply then tells whether the table has only one.
+        let takes_every_row = || Simple::parse(tokens).is_some_and(|own| own.takes_every_row());
+        match Vec::from_iter(locks)[..] {
+            _ if tokens.iter().any(|token| token.is_any(NO_WAIT)) => Self::Other,
+            [lock] if lock.is_advisory() => Self::Other,
+            [lock] if lock.row.is_some() || takes_every_row() => Self::Sole(lock),
+            _ => Self::Other,
         }
     }
+}
 
-    /// A name that is not known may be any.
-    pub(super) fn called(text: &str) -> Self {
-        let text = text.to_ascii_lowercase();
-        if text.contains("serializable") || text.contains("uncommitted") {
-            Self::Other
-        } else if text.contains("repeatable") {
-            Self::RepeatableRead
-        } else if text.contains("committed") {
-            Self::ReadCommitted
-        } else {
-            Self::Other
-        }
+impl Execution<'_> {
+    /// How many rows it has written, or else returned. `None` if it has not ended well.
+    pub fn count(&self) -> Option<u64> {
+        let reply = self.reply.filter(|reply| reply.error.is_none())?;
+        reply.changed.or(reply.rows)
+    }
+
+    pub fn may_be_serializable(&self) -> bool {
+        self.level >= Level::Serializable
+            || self.level == Level::SerializableBlocks && self.is_in_transaction
     }
 }
 
@@ -159,7 +179,10 @@ impl Catalog {
     fn add(&mut self, kind: &str, id: u64, value: &str) -> Result<()> {
         let relation = self.relations.entry(id).or_default();
         match kind {
-            "name" => self.names.entry(value.to_lowercase()).or_default().push(id),
+            "name" => {
+                relation.table = Target::named(value).table;
+                self.names.entry(value.to_lowercase()).or_default().push(id);
+            }
             "part" => relation.parts.push(row::number(value)?),
             "refers to" => {
                 let other = row::number(value)?;
@@ -169,11 +192,12 @@ impl Catalog {
             "sequence" => relation.sequences.push(row::number(value)?),
             "hides reads" => relation.hides_reads = true,
             "hides writes" => relation.hides_writes = true,
-            "key" => {
+            "key" | "text key" => {
                 let (position, column) = value.split_once(' ').unwrap_or_default();
                 relation.key = Some(Key {
                     column: column.to_lowercase(),
                     position: row::number(position)?,
+                    is_text: kind == "text key",
                 });
             }
             "unique" => drop(relation.unique.insert(value.to_lowercase())),
@@ -260,28 +284,41 @@ impl Catalog {
             }
             _ => None,
         };
-        let own = |table: &u64| Target { table: *table, row };
+        let own = |id: &u64| Target {
+            row,
+            ..self.target(*id)
+        };
         let mut touched = Touched {
             read: read.iter().map(own).collect(),
             ..Touched::default()
         };
         if reading.locks_reads {
             touched.locked.extend(read.iter().map(own));
+        } else if reading.shares_reads {
+            touched.shared.extend(read.iter().map(own));
         }
-        if reading.uses_advisory_lock {
-            touched.locked.insert(Target::ADVISORY_LOCKS);
-        }
+        touched.locked.extend(reading.advisory_lock);
         touched.written.extend(targets.iter().map(own));
-        let only_adds = simple.is_some_and(|simple| simple.form == Form::Insert);
-        self.follow_keys(targets, row.is_none() && !only_adds, &mut touched)?;
+        let form = simple.map(|simple| simple.form);
+        let reach = Reach {
+            may_cascade: row.is_none() && form != Some(Form::Insert),
+            uses_defaults: row.is_none()
+                || form != Some(Form::Update)
+                || tokens.iter().any(|token| token.is("DEFAULT")),
+        };
+        self.follow_keys(targets, reach, &mut touched)?;
         Ok(touched)
     }
 
-    /// Adds what a write to `targets` reaches. `may_cascade` says that it may change or remove keys.
+    fn target(&self, id: u64) -> Target {
+        Target::whole(self.relations.get(&id).map_or(id, |own| own.table))
+    }
+
+    /// Adds what a write to `targets` reaches.
     fn follow_keys(
         &self,
         mut targets: BTreeSet<u64>,
-        may_cascade: bool,
+        reach: Reach,
         touched: &mut Touched,
     ) -> Result<(), Opaque> {
         let mut done = BTreeSet::new();
@@ -293,15 +330,15 @@ impl Catalog {
             if relation.hides_writes || relation.hides_reads {
                 return Err("it writes a table with a trigger, a rule or a function of its own");
             }
-            let checked = self.with_parts(relation.referenced.iter().chain(&relation.sequences));
-            touched
-                .locked
-                .extend(checked.into_iter().map(Target::whole));
-            if may_cascade {
+            let whole = |id: &u64| self.target(*id);
+            let checked = self.with_parts(&relation.referenced);
+            touched.shared.extend(checked.iter().map(whole));
+            if reach.uses_defaults {
+                touched.locked.extend(relation.sequences.iter().map(whole));
+            }
+            if reach.may_cascade {
                 let referring = self.with_parts(&relation.referring);
-                touched
-                    .written
-                    .extend(referring.iter().copied().map(Target::whole));
+                touched.written.extend(referring.iter().map(whole));
                 targets.extend(referring);
             }
         }

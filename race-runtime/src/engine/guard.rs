@@ -105,6 +105,12 @@ impl Guard {
     }
 }
 
+impl PartialEq for Guard {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text && self.replacement == other.replacement && self.site == other.site
+    }
+}
+
 impl fmt::Display for Guard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", self.text)?;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::catalog::{Access, Catalog, Execution, Level, Opaque};
-use super::{Link, Row, row};
+use super::catalog::{Access, Catalog, Execution, Opaque};
+use super::{Level, Link, Row, row};
 use crate::error::Result;
 use crate::sql::Token;
 use crate::timeline::Params;
@@ -24,6 +24,8 @@ pub(crate) enum Verb {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Meaning {
     pub verb: Verb,
+    /// It names a function or a view that may write or lock.
+    pub calls_routine: bool,
     /// It may take a lock that outlasts its transaction.
     pub may_lock_session: bool,
     /// It asks about the statement before it, and a COMMIT in between would change the answer.
@@ -56,15 +58,6 @@ pub(crate) struct Routines {
     plain_procedures: BTreeSet<String>,
 }
 
-/// What is known about a test's schema when its first step goes.
-#[derive(Default)]
-pub(crate) struct Schema {
-    pub routines: Routines,
-    pub catalog: Catalog,
-    /// It reaches tables that locks do not show.
-    pub hides_footprints: bool,
-}
-
 /// Only what takes a link does I/O.
 pub(crate) trait Understand: Send + Sync {
     fn routines(&self, link: &mut Link) -> Result<Routines>;
@@ -83,6 +76,8 @@ pub(crate) trait Understand: Send + Sync {
             params: &Params::default(),
             reply: None,
             was_woken: false,
+            level: Level::default(),
+            is_in_transaction: false,
         };
         if self.classify(sql, false) != StepKind::Query {
             return None;

@@ -28,7 +28,7 @@
 
 use std::sync::Arc;
 
-use super::{Link, Profile, Socket, Verb};
+use super::{Descriptions, Link, Profile, Socket, Verb};
 use crate::error::{Error, Result, SqlError};
 use crate::timeline::{Params, Reply};
 
@@ -108,6 +108,8 @@ pub(crate) trait Wire: Send {
     fn release(&mut self, pipes: &mut Pipes, request: &Request, text: Option<&str>);
     /// Answers the statement at the front without the server: with success, or with this error.
     fn answer(&mut self, pipes: &mut Pipes, error: Option<&str>);
+    /// Lets the codec answer a preparation as the server has before, where it has a way.
+    fn use_descriptions(&mut self, _known: Option<Arc<Descriptions>>) {}
     /// Has the statement at the front, once released, stop before its commit, if it is in
     /// autocommit and the protocol has a way.
     fn defer_commit(&mut self, pipes: &mut Pipes, verb: Verb);

@@ -150,9 +150,16 @@ impl Executor<'_> {
         let away = self.proxy.leave();
         let has_polled = self.runtimes.turn(self.proxy);
         drop(away);
-        let mut has_served = self.proxy.clients().serve_due();
+        let mut clients = self.proxy.clients();
+        // The poll below sees whatever earlier rounds have done.
+        clients.take_has_moved_client();
+        let mut has_served = clients.serve_due();
+        drop(clients);
         let ready = self.poll(Duration::ZERO);
         has_served |= self.take_in(&ready);
+        // A step's request and its sending leave nothing for another round to find.
+        let is_unsettled = has_served
+            && (self.proxy.clients().take_has_moved_client() || !self.hub.run().is_exploring());
 
         let now = Instant::now();
         self.watchdog.expect_at(self.deadline.max(now));
@@ -162,7 +169,7 @@ impl Executor<'_> {
         if let Some(then) = self.attend_to_halt(now) {
             return then;
         }
-        let is_busy = has_served || self.has_work();
+        let is_busy = is_unsettled || self.has_work();
         self.busy_rounds = if is_busy { self.busy_rounds + 1 } else { 0 };
         self.restless_rounds = if is_busy && !has_served {
             self.restless_rounds + 1

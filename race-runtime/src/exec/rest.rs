@@ -6,7 +6,6 @@ use super::outside::{self, Sockets};
 use super::{Executor, Then, pool_waits};
 use crate::core::{Answer, Event, Next, Outside, Question, RealTimers, Rest};
 use crate::diagnosis;
-use crate::engine::Schema;
 use crate::error::Result;
 
 /// A run that waits is looked at again after this long: more seldom once it has waited for a while.
@@ -173,23 +172,13 @@ impl Executor<'_> {
 
     fn answer(&self, question: Question) -> Result<Answer> {
         let database = self.proxy.database();
+        let may_have_changed_schema =
+            self.hub.run().has_had_replies() || self.proxy.sessions.guards.is_removing();
         Ok(match question {
-            Question::Schema => {
-                let dialect = database.dialect();
-                // What the body has sent so far may have changed the schema.
-                let has_had_replies = self.hub.run().has_had_replies();
-                let hides_footprints = if has_had_replies {
-                    dialect.hides_footprints(&mut database.own())?
-                } else {
-                    database.rules().effects.hides_footprints
-                };
-                let link = &mut database.own();
-                Answer::Schema(Schema {
-                    routines: dialect.routines(link)?,
-                    catalog: dialect.catalog(link)?,
-                    hides_footprints,
-                })
+            Question::Schema if may_have_changed_schema => {
+                Answer::Schema(database.current_schema()?)
             }
+            Question::Schema => Answer::Schema(database.built_schema()?),
             Question::HasSessionLock { server_id } => {
                 let dialect = database.dialect();
                 Answer::HasSessionLock(dialect.has_session_lock(&mut database.own(), server_id)?)

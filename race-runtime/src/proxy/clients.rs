@@ -44,6 +44,7 @@ pub(crate) struct Clients {
     relays: BTreeMap<ConnId, Relay>,
     /// The run's traffic when notifications were last passed on.
     notified_at: u64,
+    has_moved_client: bool,
 }
 
 impl Clients {
@@ -63,6 +64,7 @@ impl Clients {
             guests_so_far: 0,
             relays: BTreeMap::new(),
             notified_at: 0,
+            has_moved_client: false,
         }
     }
 
@@ -134,7 +136,14 @@ impl Clients {
         sockets.wait(Duration::ZERO)
     }
 
+    /// Whether what was served since the last call may have made some socket or runtime ready. Holding
+    /// a request, or sending one on, does not.
+    pub fn take_has_moved_client(&mut self) -> bool {
+        std::mem::take(&mut self.has_moved_client)
+    }
+
     pub fn serve(&mut self, ready: Ready) {
+        self.has_moved_client |= matches!(ready, Ready::Listener(_) | Ready::Guest(_));
         match ready {
             Ready::Listener(origin) => self.accept(origin),
             Ready::Guest(key) => {
@@ -306,7 +315,9 @@ impl Clients {
             return;
         };
         let pumped = relay.pump(&self.sessions);
-        if matches!(pumped, Ok(Pumped::Open)) {
+        let is_open = matches!(pumped, Ok(Pumped::Open));
+        self.has_moved_client |= std::mem::take(&mut relay.has_moved_client) || !is_open;
+        if is_open {
             return;
         }
         let relay = self.relays.remove(&id).expect("it has just been pumped");

@@ -44,6 +44,10 @@ impl Guards {
             .collect()
     }
 
+    pub fn is_removing(&self) -> bool {
+        self.0.iter().any(|removal| lock(removal).has_site())
+    }
+
     /// Whether the run's sessions cannot be made as good as new afterwards.
     pub(super) fn taints_sessions(&self) -> bool {
         self.0

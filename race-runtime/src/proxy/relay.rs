@@ -52,6 +52,8 @@ pub(super) struct Relay {
     /// How many bytes the client has sent since it last had nothing to wait for.
     request_bytes: usize,
     is_client_gone: bool,
+    /// The client may have something new to do, or to send. Whoever asks clears it.
+    pub has_moved_client: bool,
     /// The run's, if it has one, and whether it is set for this relay's statement.
     row_stop: Option<Arc<RowStop>>,
     is_stop_armed: bool,
@@ -96,6 +98,7 @@ impl Relay {
             told: None,
             request_bytes: 0,
             is_client_gone: false,
+            has_moved_client: false,
             row_stop,
             is_stop_armed: false,
         }
@@ -185,6 +188,9 @@ impl Relay {
                 || self.may_read_client(flow) && self.client_side.is_readable
                 || has_moved && self.has_unread_input();
             if !has_more {
+                self.has_moved_client |= !self.client_side.interest.read
+                    || !self.server_side.interest.read
+                    || self.request_bytes >= ONE_WRITE;
                 self.client_side.interest = Interest {
                     read: self.may_read_client(flow),
                     write: !self.client.outbox.is_empty(),
@@ -343,6 +349,10 @@ impl Relay {
                         if let Some(verb) = sending.deferred.filter(|_| is_step) {
                             self.wire.defer_commit(pipes, verb);
                         }
+                        let is_plain = sending.is_plain && self.session.is_reusable;
+                        self.wire.use_descriptions(
+                            self.session.descriptions.clone().filter(|_| is_plain),
+                        );
                         self.wire.release(pipes, &request, text.as_deref());
                     }
                     Err(error) => {
@@ -414,6 +424,7 @@ impl Relay {
         if !status.busy {
             self.tell(sessions, status);
         }
+        self.has_moved_client |= self.is_client_gone || !self.client.outbox.is_empty();
         if self.is_client_gone || !self.client.outbox.is_empty() && self.client.drain().is_err() {
             self.client.outbox.clear();
         }

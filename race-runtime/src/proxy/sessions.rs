@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Guards;
 use super::clock::SqlTime;
 use crate::core::{Connection, Event};
-use crate::engine::{Level, Link, Profile, Request, Status};
+use crate::engine::{Descriptions, Level, Link, Profile, Request, Status};
 use crate::error::Result;
 use crate::hub::Hub;
 use crate::ids::ConnId;
@@ -29,6 +29,8 @@ pub(super) struct Session {
     pub status: Status,
     /// It can be made as good as new for another client.
     pub is_reusable: bool,
+    /// `None` in a run that is not explored, or whose schema is not the one that was built.
+    pub descriptions: Option<Arc<Descriptions>>,
 }
 
 impl Sessions {
@@ -79,7 +81,9 @@ impl Sessions {
             at_rest: true,
             ..Status::default()
         };
+        let is_usual = self.hub.run().has_explorer() && !self.guards.is_removing();
         Ok(Session {
+            descriptions: is_usual.then(|| self.database.descriptions(&link.profile)),
             link,
             status,
             is_reusable: !self.rules.effects.taints_sessions,

@@ -1,6 +1,7 @@
 //! One run of a test's body on a clean database: the core, the proxy and the executor, put
 //! together.
 
+mod crew;
 mod runner;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
+pub(crate) use crew::Crew;
 pub(crate) use runner::Runner;
 
 use crate::api::Context;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::crew::{Crew, Job};
 use super::{Plan, Record, Venue, perform};
-use crate::core::{Lessons, Scheduling, Void};
+use crate::core::{Lessons, Order, Scheduling, Void};
 use crate::engine::Guard;
 use crate::error::{Error, Result};
 use crate::proxy::{Guards, ListenerLease};
@@ -24,6 +25,7 @@ const WAITED_FOR_ANOTHER: &str = "Meanwhile another test of this process could n
 pub(crate) struct Runner<'a> {
     pub plan: Plan<'a>,
     pub sandbox: Sandbox,
+    pub crew: Option<Arc<Crew>>,
     listener: Option<ListenerLease>,
     lineage: Lineage,
     lessons: Lessons,
@@ -37,6 +39,7 @@ impl<'a> Runner<'a> {
         Self {
             plan,
             sandbox,
+            crew: None,
             listener: None,
             lineage: Lineage::begin(),
             lessons: Lessons::default(),
@@ -48,6 +51,57 @@ impl<'a> Runner<'a> {
     /// Has the next run read the schema again, which a guard's removal may have changed.
     pub fn forget_schema(&mut self) {
         self.lessons.forget_schema();
+    }
+
+    /// Makes the runs that the crew is given, until it is dismissed or the server has no room.
+    pub fn work_for(crew: &Crew, plan: Plan) {
+        let Some((mut member, twin)) = crew.join() else {
+            return;
+        };
+        let Some(sandbox) = twin.lease() else { return };
+        let mut runner = Runner::new(plan, sandbox);
+        // No job waits for the database to be built.
+        let lineage = &runner.lineage;
+        if runner
+            .sandbox
+            .clean(&|database| prepare(plan, database, lineage))
+            .is_err()
+        {
+            return;
+        }
+        while let Some(job) = member.next_job() {
+            runner.lessons = job.lessons.clone();
+            let scheduling = Scheduling::Follow(job.order);
+            let Ok(record) = runner.try_run(scheduling, job.guard.as_ref()) else {
+                return;
+            };
+            let has_learnt = record.void.is_some() || runner.lessons != job.lessons;
+            let has_failed = record.fault.is_some();
+            member.finish(Some(record).filter(|_| has_failed || !has_learnt));
+        }
+    }
+
+    /// The run of the first of `orders`, if the crew makes it. The others may be next.
+    pub fn run_by_crew(&mut self, orders: Vec<Order>, guard: Option<&Guard>) -> Option<Record> {
+        let crew = self.crew.clone()?;
+        let Some(twin) = self.sandbox.twin() else {
+            self.dismiss_crew();
+            return None;
+        };
+        let job = |order| Job {
+            order,
+            guard: guard.cloned(),
+            lessons: self.lessons.clone(),
+        };
+        let record = crew.run(twin, orders.into_iter().map(job).collect())?;
+        self.runs += 1;
+        Some(record)
+    }
+
+    pub fn dismiss_crew(&mut self) {
+        if let Some(crew) = self.crew.take() {
+            crew.dismiss();
+        }
     }
 
     /// Runs the body, without `guard` if one is given, until a run counts or calls for a restart.
@@ -67,6 +121,7 @@ impl<'a> Runner<'a> {
                     self.plan.name, error.cause
                 );
             }
+            self.dismiss_crew();
             // This fails for any other error, and for a test that is alone already.
             if let Err(error) = self.sandbox.go_alone(error) {
                 return Record {
@@ -177,6 +232,13 @@ impl<'a> Runner<'a> {
             ));
         }
         Ok(())
+    }
+}
+
+/// Its threads must end however the test does.
+impl Drop for Runner<'_> {
+    fn drop(&mut self) {
+        self.dismiss_crew();
     }
 }
 

@@ -37,6 +37,9 @@ const ASK_EVERY: Duration = Duration::from_millis(50);
 /// sooner.
 const LONG_RUN: Duration = Duration::from_secs(1);
 
+/// A line of tests that takes longer than this to move is waiting for more than a login.
+const LOGIN: Duration = Duration::from_millis(100);
+
 /// A control link that has no lease yet.
 struct Connected {
     control: Link,
@@ -60,6 +63,18 @@ pub(super) fn admit(server: &Arc<Server>, key: &str, access: Access) -> Result<L
             Lease::claim(server, connected.control, connected.server_info, key)
         }
     }
+}
+
+/// A lease that a test can do without. It gets none if any other test would then have to wait.
+pub(super) fn admit_if_room(server: &Arc<Server>, key: &str) -> Option<Lease> {
+    let line = &server.admission.shared_queue;
+    let first_in_line = poll_until(LOGIN, || Ok(line.try_lock().ok())).ok()??;
+    if let Some(mut lease) = idle::take(server, key) {
+        return (!should_make_way(&mut lease)).then_some(lease);
+    }
+    let connected = take_slot(server, &mut None).ok()??;
+    drop(first_in_line);
+    Lease::claim(server, connected.control, connected.server_info, key).ok()
 }
 
 /// Whether `lease`, which is between runs, should be given up for a test that waits to be alone.

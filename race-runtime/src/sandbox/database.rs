@@ -11,14 +11,15 @@
 //! - The run is *void*: other tests may have disturbed it. It gives no verdict, and is repeated
 //!   with the server to itself.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use super::removal::evict;
 use crate::engine::{
-    Access, Dialect, Link, PackedLink, Profile, SchemaEffects, Scope, ServerInfo, Status, TAINTED,
-    pack, unpack,
+    Access, Descriptions, Dialect, Link, PackedLink, Profile, Schema, SchemaEffects, Scope,
+    ServerInfo, Status, TAINTED, pack, unpack,
 };
 use crate::error::{Error, Kind, Result};
 use crate::harness::lock;
@@ -32,6 +33,8 @@ pub(crate) struct Database {
     own: Mutex<Link>,
     warm: Mutex<Vec<Warm>>,
     rules: Mutex<Rules>,
+    built_schema: OnceLock<Arc<Schema>>,
+    descriptions: Mutex<BTreeMap<Profile, Arc<Descriptions>>>,
     tainted: AtomicBool,
     /// Why the current run gives no verdict, if it does not.
     void: Mutex<Option<Error>>,
@@ -136,6 +139,8 @@ impl Database {
             own: Mutex::new(own),
             warm: Mutex::new(warm),
             rules: Mutex::default(),
+            built_schema: OnceLock::new(),
+            descriptions: Mutex::default(),
             tainted: AtomicBool::new(false),
             void: Mutex::default(),
             clock_notes: OnceLock::new(),
@@ -200,6 +205,30 @@ impl Database {
 
     pub fn rules(&self) -> Rules {
         lock(&self.rules).clone()
+    }
+
+    /// Must be asked for only while nothing has changed the schema since the last reset.
+    pub fn built_schema(&self) -> Result<Arc<Schema>> {
+        if let Some(known) = self.built_schema.get() {
+            return Ok(known.clone());
+        }
+        let hides_footprints = self.rules().effects.hides_footprints;
+        let schema = Schema::read(self.dialect(), &mut self.own(), hides_footprints)?;
+        Ok(self.built_schema.get_or_init(|| Arc::new(schema)).clone())
+    }
+
+    /// They hold for the schema as it was built, in a session that is as good as new.
+    pub fn descriptions(&self, profile: &Profile) -> Arc<Descriptions> {
+        lock(&self.descriptions)
+            .entry(profile.clone())
+            .or_default()
+            .clone()
+    }
+
+    pub fn current_schema(&self) -> Result<Arc<Schema>> {
+        let link = &mut self.own();
+        let hides_footprints = self.dialect().hides_footprints(link)?;
+        Schema::read(self.dialect(), link, hides_footprints).map(Arc::new)
     }
 
     pub(super) fn set_clock_notes(&self, notes: &str) {

@@ -9,6 +9,7 @@ use crate::settings::crate_root;
 /// The largest file that a database is built from.
 const MAX_FILE_BYTES: u64 = 512 << 20;
 
+#[derive(Clone)]
 pub(crate) struct File {
     /// What errors call it.
     pub name: String,

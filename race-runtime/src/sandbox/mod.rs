@@ -2,6 +2,7 @@
 
 mod admission;
 mod build;
+mod checkout;
 mod database;
 mod file;
 mod handoff;
@@ -13,6 +14,7 @@ mod recipe;
 mod removal;
 mod scripts;
 mod server_lock;
+mod spare;
 mod sqlx_toml;
 mod sweep;
 
@@ -25,30 +27,30 @@ pub(crate) use migrations::Migrations;
 pub(crate) use recipe::Recipe;
 
 use crate::engine::Access;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::server::Server;
-use admission::{CONNECTIONS_PER_SLOT, admit, should_make_way};
-use lease::{HARNESS_LINKS, Lease};
-use server_lock::wait_for_lock;
-
-/// Held by a test whose stored routines use lock names that the whole server shares.
-const GLOBAL_LOCK_NAMES: &str = "race_shared_lock_names";
+use admission::{admit, admit_if_room, should_make_way};
+use checkout::Checkout;
+use spare::Spare;
 
 pub(crate) struct Sandbox {
     server: Arc<Server>,
-    recipe: Recipe,
+    recipe: Arc<Recipe>,
     key: String,
     /// Once a test has needed the server to itself, it stays alone.
     access: Access,
     /// `None` between two leases, and once something has gone wrong with one.
     checkout: Option<Checkout>,
+    spare: Spare,
+    /// It is one of a test's other jobs, and ends where the test's own would wait for the server.
+    is_extra: bool,
 }
 
-/// One test's use of a lease.
-struct Checkout {
-    lease: Lease,
-    has_rules: bool,
-    holds_global_lock_names: bool,
+/// What another thread needs to get a database like a test's own.
+#[derive(Clone)]
+pub(crate) struct Twin {
+    server: Arc<Server>,
+    recipe: Arc<Recipe>,
 }
 
 /// A database that cannot be told from a new one.
@@ -58,17 +60,32 @@ pub(crate) struct Clean {
     pub rebuild_reason: Option<String>,
 }
 
+impl Twin {
+    /// `None` if the server has no room for it right now.
+    pub fn lease(&self) -> Option<Sandbox> {
+        let mut sandbox = Sandbox::new(&self.server, self.recipe.clone());
+        sandbox.is_extra = true;
+        sandbox.checkout = Some(Checkout::new(admit_if_room(&self.server, &sandbox.key)?));
+        Some(sandbox)
+    }
+}
+
 impl Sandbox {
-    /// Waits for the server to have room for another test.
-    pub fn lease(server: &Arc<Server>, recipe: Recipe) -> Result<Self> {
-        let key = recipe.key();
-        let mut sandbox = Self {
+    fn new(server: &Arc<Server>, recipe: Arc<Recipe>) -> Self {
+        Self {
             server: server.clone(),
+            key: recipe.key(),
             recipe,
-            key,
             access: Access::Shared,
             checkout: None,
-        };
+            spare: Spare::new(),
+            is_extra: false,
+        }
+    }
+
+    /// Waits for the server to have room for another test.
+    pub fn lease(server: &Arc<Server>, recipe: Recipe) -> Result<Self> {
+        let mut sandbox = Self::new(server, Arc::new(recipe));
         match sandbox.admit() {
             Ok(checkout) => sandbox.checkout = Some(checkout),
             Err(error) => sandbox.go_alone(error)?,
@@ -76,20 +93,20 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    fn admit(&self) -> Result<Checkout> {
-        let lease = admit(&self.server, &self.key, self.access)?;
-        Ok(Checkout {
-            lease,
-            has_rules: false,
-            holds_global_lock_names: false,
-        })
+    fn admit(&mut self) -> Result<Checkout> {
+        if self.is_extra {
+            return Err(Error::new("another test is waiting for the server"));
+        }
+        if let Some(spare) = self.spare.take() {
+            spare.end();
+        }
+        admit(&self.server, &self.key, self.access).map(Checkout::new)
     }
 
     /// Makes the database ready for a run.
     ///
     /// After an error, [`Self::go_alone`] may help.
     pub fn clean(&mut self, prepare: Prepare) -> Result<Clean> {
-        // An error may leave locks on the lease's link, so the lease does not survive one.
         let mut checkout = self
             .checkout
             .take()
@@ -102,33 +119,37 @@ impl Sandbox {
             checkout.end();
             checkout = self.admit()?;
         }
-        let lease = &mut checkout.lease;
-        let rebuild_reason = lease.clean(&self.recipe, prepare)?;
-        if self.access == Access::Shared && lease.reads_horizon() {
-            return Err(
-                Error::new("its schema reads which transactions are open on the server")
-                    .kind(Kind::Disturbed),
-            );
-        }
-        if rebuild_reason.is_some() || !checkout.has_rules {
-            let uses_global_lock_names = lease.read_rules()?;
-            checkout.has_rules = true;
-            if uses_global_lock_names && !checkout.holds_global_lock_names {
-                wait_for_lock(&mut lease.control, GLOBAL_LOCK_NAMES)?;
-                checkout.holds_global_lock_names = true;
-            }
-        }
-        let database = lease.database().expect("a clean lease is open").clone();
+        let checkout = match self.spare.exchange(checkout, &self.recipe) {
+            Ok(clean) => clean,
+            Err(mut used) => used.clean(&self.recipe, prepare).map(|()| *used)?,
+        };
+        let clean = Clean {
+            database: checkout.database().clone(),
+            rebuild_reason: checkout.rebuild_reason.clone(),
+        };
         self.checkout = Some(checkout);
-        Ok(Clean {
-            database,
-            rebuild_reason,
+        Ok(clean)
+    }
+
+    /// Says that about this many more runs will follow.
+    pub fn expect_runs(&mut self, runs: u64) {
+        if let Some(own) = &self.checkout {
+            self.spare.consider(&self.server, &self.recipe, own, runs);
+        }
+    }
+
+    /// `None` if the test can use only one database at a time.
+    pub fn twin(&self) -> Option<Twin> {
+        let own = self.checkout.as_ref()?;
+        (own.may_have_twin() && own.lease.key == self.key).then(|| Twin {
+            server: self.server.clone(),
+            recipe: self.recipe.clone(),
         })
     }
 
     /// From the next run on, gives a database that follows a `Clock`.
     pub fn add_clock(&mut self) {
-        self.recipe.has_clock = true;
+        Arc::make_mut(&mut self.recipe).has_clock = true;
         self.key = self.recipe.key();
     }
 
@@ -161,37 +182,6 @@ impl Sandbox {
         let lease = self.checkout.take()?.lease;
         self.server.admission.forget(lease.control.id);
         lease.abandon().ok()
-    }
-}
-
-impl Checkout {
-    /// Leaves the lease for the next test, if another may have it.
-    fn give_back(self) {
-        if self.lease.access() == Access::Alone {
-            return self.end();
-        }
-        let mut lease = self.lease;
-        lease.server.admission.forget(lease.control.id);
-        let dialect = lease.server.dialect;
-        if self.holds_global_lock_names
-            && dialect
-                .unlock(&mut lease.control, GLOBAL_LOCK_NAMES)
-                .is_err()
-        {
-            return;
-        }
-        if let Some(database) = lease.database() {
-            database.trim(CONNECTIONS_PER_SLOT - HARNESS_LINKS);
-        }
-        idle::put(lease);
-    }
-
-    /// Closes the lease's links, which ends its claims.
-    fn end(self) {
-        self.lease.server.admission.forget(self.lease.control.id);
-        if let Some(database) = self.lease.database() {
-            database.close_warm_links();
-        }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::sql::Syntax;
 const FORMAT: u8 = 6;
 
 /// In the order that they are applied.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Recipe {
     pub migrations: Option<Arc<Migrations>>,
     pub schema: Vec<File>,

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::harness::Fnv;
 use crate::ids::ActorId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +19,8 @@ pub(super) enum Resource {
     /// A commit that has written adds to it, and taking a snapshot reads it.
     Commits,
     Actor(ActorId),
+    /// The calls of the stub with this name.
+    Stub(u64),
     /// The committed rows of a table, or one of them. The commit of one row adds to its table's.
     Rows(Target),
     /// The commits that may have changed any row of a table.
@@ -37,6 +40,8 @@ pub(crate) struct Target {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Touched {
     pub read: BTreeSet<Target>,
+    /// With locks that others may have too, as the check of a foreign key takes.
+    pub shared: BTreeSet<Target>,
     pub locked: BTreeSet<Target>,
     /// These are locked too.
     pub written: BTreeSet<Target>,
@@ -57,23 +62,44 @@ impl Target {
         row: None,
     };
 
+    /// What PostgreSQL notes about serializable transactions. Any step of one may doom any other.
+    #[cfg(feature = "postgres")]
+    pub const SERIALIZATION: Self = Self {
+        table: 1,
+        row: None,
+    };
+
     pub fn whole(table: u64) -> Self {
         Self { table, row: None }
+    }
+
+    /// The table with this name in any schema. It is the same in each copy of a database.
+    pub fn named(table: &str) -> Self {
+        Self::whole(Fnv::default().with(table.to_lowercase()).0)
+    }
+
+    pub fn is_advisory(&self) -> bool {
+        self.table == Self::ADVISORY_LOCKS.table
     }
 }
 
 impl Touched {
     pub fn locks(&self) -> impl Iterator<Item = Target> {
+        self.exclusive_locks().chain(self.shared.iter().copied())
+    }
+
+    pub fn exclusive_locks(&self) -> impl Iterator<Item = Target> {
         self.locked.iter().chain(&self.written).copied()
     }
 
     /// Whether the statement may have given up a lock, in the middle of its transaction.
     pub fn may_unlock(&self) -> bool {
-        self.locked.contains(&Target::ADVISORY_LOCKS)
+        self.locked.iter().any(Target::is_advisory)
     }
 
     /// Keeps what a transaction's end needs to know.
     pub fn add_locks(&mut self, statement: &Self) {
+        self.shared.extend(&statement.shared);
         self.locked.extend(&statement.locked);
         self.written.extend(&statement.written);
     }
@@ -118,12 +144,13 @@ impl Footprint {
     /// It takes these locks, or gives them up.
     pub fn change_locks(&mut self, touched: &Touched) {
         self.reads.insert(Resource::World);
-        for target in touched.locks() {
-            self.writes.insert(Resource::Locks(target));
-            if target.row.is_some() {
-                self.adds
-                    .insert(Resource::Locks(Target::whole(target.table)));
-            }
+        self.writes
+            .extend(touched.exclusive_locks().map(Resource::Locks));
+        self.reads
+            .extend(touched.shared.iter().copied().map(Resource::Locks));
+        for target in touched.locks().filter(|target| target.row.is_some()) {
+            self.adds
+                .insert(Resource::Locks(Target::whole(target.table)));
         }
     }
 
@@ -146,6 +173,11 @@ impl Footprint {
     pub fn waits(&mut self, actor: ActorId) {
         self.writes
             .extend([Resource::Waits, Resource::Actor(actor)]);
+    }
+
+    pub fn calls_stub(&mut self, name: Fnv) {
+        self.reads.insert(Resource::World);
+        self.writes.insert(Resource::Stub(name.0));
     }
 
     pub fn ends_task(&mut self) {

@@ -7,27 +7,33 @@
 mod answers;
 mod footprint;
 mod memory;
+mod parking;
 mod step;
 #[cfg(test)]
 mod tests;
 mod token;
 #[cfg(test)]
 pub(crate) mod toy;
+mod trust;
+mod walk;
 mod windows;
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use answers::{Answers, Queues};
 pub(crate) use footprint::{Footprint, Target, Touched};
+pub(crate) use parking::{Parking, Tables, Woken};
 pub(crate) use step::{Lane, Manner, Move, Stage, Step, Write, free_orders, preemptions};
 pub(crate) use token::{Fit, Format, Token};
+pub(crate) use trust::{Loss, Mispredicted, Trust};
 pub(crate) use windows::{Preference, Windows};
 
 use crate::harness::Fnv;
-use crate::ids::ActorId;
-use memory::{EventId, Memory, State};
+use memory::{EventId, Key, Memory, Prediction, State};
+use parking::{Fact, unfold};
+use walk::{Node, START, Set, Stop, Walk};
 
 /// How often a schedule is run before the server is taken to have chosen against it, and the
 /// program itself.
@@ -36,24 +42,8 @@ const PROGRAM_TRIES: u8 = 2;
 /// A program that never repeats itself would otherwise add new branches for ever.
 const MAX_DETOURS: usize = 500;
 
-/// A step on the way to a node, in a tree of all the ways.
-struct Link {
-    parent: Option<usize>,
-    made: Move,
-    event: EventId,
-    was_choice: bool,
-}
-
-struct Node {
-    /// Each fault counts as one.
-    preemptions: u32,
-    injections: u32,
-    state: Rc<State>,
-    path: Option<usize>,
-    /// The move to make from `state`. Without one, `state` is an end that needs its run.
-    next: Option<Move>,
-    tries: u8,
-}
+/// How far a look ahead walks for each schedule that it is to find.
+const STATES_AHEAD: usize = 200;
 
 #[derive(Clone, Default)]
 pub(crate) struct Schedule {
@@ -64,21 +54,8 @@ pub(crate) struct Schedule {
     /// For the first of them, as far as they have been run before.
     pub answers: Vec<Arc<Answers>>,
     pub preemptions: u32,
-}
-
-/// A real step differed from its memory, so what was skipped on the strength of that memory is in
-/// doubt.
-pub(crate) struct Mispredicted {
-    /// Whose step it was. Any of its steps may have read what no footprint shows.
-    pub actor: ActorId,
-}
-
-/// Which steps are taken at their footprints.
-#[derive(Clone, PartialEq)]
-pub(crate) enum Trust {
-    /// All but those of these actors.
-    AllBut(BTreeSet<ActorId>),
-    Nothing,
+    /// An equivalent order with no more than those preemptions, if `moves` may have more.
+    pub simpler: Option<Vec<Move>>,
 }
 
 /// How a run stood to its schedule.
@@ -94,275 +71,235 @@ pub(crate) enum Course {
 
 pub(crate) struct Search {
     memory: Memory,
-    queue: VecDeque<Node>,
-    paths: Vec<Link>,
-    seen: HashSet<(Vec<EventId>, Option<Lane>)>,
-    ends: HashSet<Vec<EventId>>,
+    walk: Walk,
+    ends: Set<Key>,
+    /// The tables on which the memory has statements parked.
+    parked_on: BTreeSet<u64>,
     /// Outcomes that were seen once, and that the server would not repeat.
-    unlikely: HashSet<EventId>,
+    unlikely: Set<EventId>,
     detours: usize,
-    max_injections: u32,
 }
 
-/// The start of a run is a step too, so that a different start is a difference like any other.
-const START: Lane = Lane {
-    actor: ActorId::BODY,
-    slot: usize::MAX,
-};
+/// Where a run first did something else than its schedule said.
+struct Detour {
+    /// Among the run's facts.
+    at: usize,
+    before: State,
+    event: EventId,
+}
 
-impl Trust {
-    pub fn new(reduce: bool) -> Self {
-        if reduce {
-            Self::AllBut(BTreeSet::new())
-        } else {
-            Self::Nothing
-        }
-    }
-
-    /// What is left of it. If the actor was a suspect already, the cause lies elsewhere.
-    pub fn after(&self, Mispredicted { actor }: Mispredicted) -> Self {
-        match self {
-            Self::AllBut(known) if actor != START.actor && !known.contains(&actor) => {
-                Self::AllBut(known | &BTreeSet::from([actor]))
-            }
-            _ => Self::Nothing,
-        }
-    }
+fn start() -> Step {
+    Step::new(START, Vec::new(), Fnv::default())
 }
 
 impl Search {
     pub fn new(trust: Trust, max_injections: u32) -> Self {
-        let root = Node {
-            preemptions: 0,
-            injections: 0,
-            state: Rc::default(),
-            path: None,
-            next: Some(Move::plain(START)),
-            tries: 0,
-        };
         Self {
             memory: Memory::new(trust),
-            queue: VecDeque::from([root]),
-            paths: Vec::new(),
-            seen: HashSet::new(),
-            ends: HashSet::new(),
-            unlikely: HashSet::new(),
+            walk: Walk::new(max_injections),
+            ends: Set::default(),
+            parked_on: BTreeSet::new(),
+            unlikely: Set::default(),
             detours: 0,
-            max_injections,
         }
+    }
+
+    pub fn trust(&self) -> &Trust {
+        &self.memory.trust
     }
 
     /// How many steps of orders it holds.
     pub fn size(&self) -> usize {
-        self.paths.len()
+        self.walk.size()
     }
 
     /// The next schedule that needs a run, fewest preemptions first. It gives up and returns `None`
     /// beyond `limit`.
     pub fn next(&mut self, limit: usize) -> Option<Schedule> {
-        while self.size() <= limit {
-            let node = self.queue.pop_front()?;
-            let known = match node.next {
-                Some(next) => self
-                    .memory
-                    .predict(&node.state, next)
-                    .map(|event| self.advance(&node, next, event))
-                    .is_some(),
-                None => self.ends.contains(&node.state.frontier),
-            };
-            if !known {
-                let path = self.path(node.path);
-                let moves = path
-                    .iter()
-                    .map(|link| link.made)
-                    .chain(node.next)
-                    .skip(1)
-                    .collect();
-                let answers = path
-                    .iter()
-                    .skip(1)
-                    .map(|link| self.memory.answers(link.event))
-                    .collect();
-                let schedule = Schedule {
-                    moves,
-                    answers,
-                    preemptions: node.preemptions,
-                    ..Schedule::default()
-                };
-                self.queue.push_front(node);
-                return Some(schedule);
-            }
-        }
-        None
-    }
-
-    fn path(&self, end: Option<usize>) -> Vec<&Link> {
-        let mut links: Vec<_> = std::iter::successors(end, |at| self.paths[*at].parent)
-            .map(|at| &self.paths[at])
-            .collect();
-        links.reverse();
-        links
-    }
-
-    /// Takes a known step, and queues all that can follow it.
-    fn advance(&mut self, from: &Node, made: Move, event: EventId) {
-        let last = Some(made.lane).filter(|lane| self.memory.enables(event, Move::plain(*lane)));
-        let injections = from.injections + u32::from(made.is_injection());
-        let frontier = self.memory.frontier_after(&from.state, event);
-        if !self.seen.insert((frontier, last)) {
-            return;
-        }
-        let state = Rc::new(self.memory.apply(&from.state, event));
-        self.paths.push(Link {
-            parent: from.path,
-            made,
-            event,
-            was_choice: from.state.enabled.len() > 1,
-        });
-        let path = Some(self.paths.len() - 1);
-        let node = |next, cost| Node {
-            preemptions: from.preemptions + cost,
-            injections,
-            state: state.clone(),
-            path,
-            next,
-            tries: 0,
-        };
-        if state.enabled.is_empty() {
-            self.queue.push_front(node(None, 0));
-        }
-        for &next in state.enabled.iter().rev() {
-            if next.is_injection() {
-                if injections < self.max_injections {
-                    self.queue.push_back(node(Some(next), 1));
+        loop {
+            match self.walk.go(&self.memory, &self.ends, limit)? {
+                Stop::Unknown(made) => {
+                    return Some(self.walk.queue[0].schedule(made, &self.memory));
                 }
-            } else if last.is_none_or(|last| last == next.lane) {
-                self.queue.push_front(node(Some(next), 0));
-            } else {
-                self.queue.push_back(node(Some(next), 1));
+                Stop::Ordinary(tables) => self.make_ordinary(&tables),
             }
         }
     }
 
-    /// Learns from a run that the search did not ask for.
-    pub fn observe(&mut self, steps: &[Step]) -> Result<(), Mispredicted> {
-        let start = Step::new(START, Vec::new(), Fnv::default());
-        let mut state = State::default();
-        for (at, step) in [&start].into_iter().chain(steps).enumerate() {
-            let predicted = self.memory.predict(&state, step.made());
-            let event = self.record(&state, step, steps.get(at), predicted)?;
-            state = self.memory.apply(&state, event);
+    /// Up to `count` schedules that `next` may give later, unless the runs before them teach enough.
+    pub fn ahead(&self, count: usize) -> Vec<Schedule> {
+        let limit = count * STATES_AHEAD;
+        let mut walk = self.walk.ahead(limit);
+        let mut schedules = Vec::new();
+        let mut wanted = Set::default();
+        while schedules.len() < count
+            && let Some(Stop::Unknown(made)) = walk.go(&self.memory, &self.ends, limit)
+        {
+            let node = walk.queue.pop_front().expect("it has stopped at one");
+            if wanted.insert((node.state.key, made)) {
+                schedules.push(node.schedule(made, &self.memory));
+            }
         }
-        self.ends.insert(state.frontier);
+        schedules
+    }
+
+    /// Parks no more statements on these tables. What the runs have shown stays true, so only the
+    /// walk starts again.
+    pub fn make_ordinary(&mut self, tables: &Tables) {
+        self.memory.trust.ordinary.add(tables);
+        let before = self.parked_on.len();
+        self.parked_on.retain(|table| !tables.contains(*table));
+        if self.parked_on.len() < before {
+            self.walk.restart();
+        }
+    }
+
+    /// `None` if the run has parked a statement that it should not have. It then teaches nothing
+    /// else, and the walk starts again.
+    fn facts<'a>(
+        &mut self,
+        start: &'a Step,
+        steps: &'a [Step],
+        ordinary: &Tables,
+    ) -> Option<Vec<Fact<'a>>> {
+        let mut ordinary = ordinary.clone();
+        let facts = unfold(start, steps).inspect_err(|stuck| ordinary.add(stuck));
+        for step in steps {
+            if let Some(Parking::Parks(table)) = step.parking {
+                self.parked_on.insert(table);
+            }
+        }
+        let is_void = self.parked_on.iter().any(|table| ordinary.contains(*table));
+        self.make_ordinary(&ordinary);
+        facts.ok().filter(|_| !is_void)
+    }
+
+    /// Learns from a run that the search did not ask for. `ordinary` is what its trace says.
+    pub fn observe(&mut self, steps: &[Step], ordinary: &Tables) -> Result<(), Mispredicted> {
+        if let Some(facts) = self.facts(&start(), steps, ordinary) {
+            self.remember(&facts, &[])?;
+        }
         Ok(())
     }
 
-    /// Remembers a real step, after which `next` came.
+    /// Remembers a run, whose first events were to be `planned`.
+    fn remember(
+        &mut self,
+        facts: &[Fact],
+        planned: &[EventId],
+    ) -> Result<Option<Detour>, Mispredicted> {
+        let mut state = State::default();
+        let mut detour = None;
+        for (at, fact) in facts.iter().enumerate() {
+            let expected = planned.get(at).copied().filter(|_| detour.is_none());
+            let predicted = expected
+                .map(Prediction::Goes)
+                .or_else(|| self.memory.predict(&state, fact.made));
+            let event = self.record(&state, fact, predicted)?;
+            if expected.is_some_and(|expected| expected != event) {
+                let before = state.clone();
+                detour = Some(Detour { at, before, event });
+            }
+            state = self.memory.apply(&state, event);
+            for &(step, table) in &fact.parked {
+                if let Some(Prediction::Goes(_)) = self.memory.predict(&state, step.made()) {
+                    return Err(self.mispredicted(step.lane));
+                }
+                self.memory.record_parked(&state, step, table);
+            }
+        }
+        self.ends.insert(state.key);
+        Ok(detour)
+    }
+
     fn record(
         &mut self,
         state: &State,
-        step: &Step,
-        next: Option<&Step>,
-        predicted: Option<EventId>,
+        fact: &Fact,
+        predicted: Option<Prediction>,
     ) -> Result<EventId, Mispredicted> {
         // A run's last step is not measured, so it can contradict only that it is the last.
-        let is_last = |event: &EventId| self.memory.apply(state, *event).enabled.is_empty();
-        if let Some(event) = predicted.filter(|_| next.is_none()).filter(is_last) {
+        if let (Some(Prediction::Goes(event)), None) = (predicted, &fact.options)
+            && self.memory.apply(state, event).enabled.is_empty()
+        {
             return Ok(event);
         }
-        let options = next.map(Step::options).unwrap_or_default();
-        let event = self.memory.record(state, step, &options);
-        let differs = predicted.is_some_and(|predicted| predicted != event);
-        if differs && self.memory.reduces() && !step.server_chose {
-            return Err(Mispredicted {
-                actor: step.lane.actor,
-            });
+        let event = self.memory.record(state, fact);
+        let is_excused = !self.trust().reduces || fact.server_chose;
+        match predicted {
+            Some(Prediction::Goes(own)) if own == event || is_excused => Ok(event),
+            Some(_) => Err(self.mispredicted(fact.made.lane)),
+            None => Ok(event),
         }
-        Ok(event)
+    }
+
+    fn mispredicted(&self, lane: Lane) -> Mispredicted {
+        Mispredicted {
+            actor: lane.actor,
+            has_parked: !self.parked_on.is_empty(),
+            has_split_lanes: self.memory.has_split_lanes(),
+        }
     }
 
     /// Learns from the run of the schedule that `next` gave last.
-    pub fn learn(&mut self, steps: &[Step]) -> Result<Course, Mispredicted> {
-        let mut node = self.queue.pop_front().expect("the run had a schedule");
-        let planned: Vec<_> = self
-            .path(node.path)
-            .iter()
-            .map(|link| (link.event, link.was_choice, link.parent))
-            .collect();
-        let start = Step::new(START, Vec::new(), Fnv::default());
-        let mut state = State::default();
-        let mut detour = None;
-        for (at, step) in [&start].into_iter().chain(steps).enumerate() {
-            let expected = planned
-                .get(at)
-                .filter(|_| detour.is_none())
-                .map(|link| link.0);
-            let predicted = expected.or_else(|| self.memory.predict(&state, step.made()));
-            let event = self.record(&state, step, steps.get(at), predicted)?;
-            if expected.is_some_and(|expected| expected != event) {
-                detour = Some((at, state.clone(), step, event));
-            }
-            state = self.memory.apply(&state, event);
-        }
-        self.ends.insert(state.frontier);
+    pub fn learn(&mut self, steps: &[Step], ordinary: &Tables) -> Result<Course, Mispredicted> {
+        let start = start();
+        let Some(facts) = self.facts(&start, steps, ordinary) else {
+            return Ok(Course::Kept);
+        };
+        let mut node = self.walk.queue.pop_front().expect("the run had a schedule");
         node.tries += 1;
+        let mut links = node.links();
+        links.retain(|link| link.event().is_some());
+        let planned: Vec<_> = links.iter().filter_map(|link| link.event()).collect();
+        let detour = self.remember(&facts, &planned)?;
 
-        let Some((at, before, step, event)) = detour else {
+        // What the server chose may show only in a later step.
+        let until = detour.as_ref().map_or(facts.len(), |detour| detour.at + 1);
+        let is_servers = facts[..until].iter().any(|fact| fact.server_chose);
+        let (so_far, given_up) = if is_servers {
+            (Course::LeftByServer, Course::LeftByServer)
+        } else {
+            (Course::Kept, Course::LeftByProgram)
+        };
+        let Some(Detour { at, before, event }) = detour else {
             // A run that followed its schedule has made the node known. The count is a net under
             // that.
             if node.tries > SERVER_TRIES {
-                return Ok(if steps.iter().any(|step| step.server_chose) {
-                    Course::LeftByServer
-                } else {
-                    Course::LeftByProgram
-                });
+                return Ok(given_up);
             }
-            self.queue.push_front(node);
+            self.walk.queue.push_front(node);
             return Ok(Course::Kept);
         };
-        // What the server chose may show only in a later step. `at` counts the start, which `steps`
-        // lacks.
-        let is_servers = steps[..at].iter().any(|step| step.server_chose);
-        let course = if is_servers {
-            Course::LeftByServer
-        } else {
-            Course::Kept
-        };
-        let choices_follow = planned[at + 1..].iter().any(|link| link.1)
+        let has_choice = |fact: &Fact| fact.options.as_ref().is_some_and(|own| own.len() > 1);
+        let choices_follow = links[at + 1..].iter().any(|link| link.was_choice)
             || node.state.enabled.len() > 1
-            || steps[at..].iter().any(Step::was_choice);
+            || facts[at..].iter().any(has_choice);
         if !choices_follow {
-            return Ok(course);
+            return Ok(so_far);
         }
-        let (expected, _, path) = planned[at];
         let most = if is_servers {
             SERVER_TRIES
         } else {
             PROGRAM_TRIES
         };
-        if node.tries < most && !self.unlikely.contains(&expected) {
-            self.queue.push_front(node);
-            return Ok(course);
+        if node.tries < most && !self.unlikely.contains(&planned[at]) {
+            self.walk.queue.push_front(node);
+            return Ok(so_far);
         }
         if self.detours < MAX_DETOURS {
             // Go on from what did happen.
-            self.unlikely.insert(expected);
+            self.unlikely.insert(planned[at]);
             let size = self.size();
-            self.advance(
-                &Node {
-                    state: Rc::new(before),
-                    path,
-                    ..node
-                },
-                step.made(),
-                event,
-            );
+            let from = Node {
+                state: Rc::new(before),
+                path: links[at].parent.clone(),
+                parked: Vec::new(),
+                ..node.clone()
+            };
+            self.walk.send(&from, facts[at].made, event, &self.memory);
             self.detours += self.size() - size;
         }
-        Ok(if is_servers {
-            Course::LeftByServer
-        } else {
-            Course::LeftByProgram
-        })
+        Ok(given_up)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Answers, Footprint};
+use super::{Answers, Footprint, Parking};
 use crate::harness::Fnv;
 use crate::ids::ActorId;
 use crate::injection::Injection;
@@ -52,7 +52,7 @@ pub(crate) enum Stage {
 pub(crate) struct Write {
     pub sql: Arc<str>,
     /// The tables in which it may lock rows. `None` is any.
-    pub tables: Option<BTreeSet<u64>>,
+    pub tables: Option<Arc<BTreeSet<u64>>>,
     /// At most.
     pub rows: u64,
 }
@@ -71,6 +71,9 @@ pub(crate) struct Step {
     pub shape: Fnv,
     pub write: Option<Write>,
     pub footprint: Footprint,
+    pub parking: Option<Parking>,
+    /// Its statement could have been parked, and has got its lock.
+    pub has_sole_lock: bool,
     /// The server picked which waiter to wake, or which side of a deadlock to end.
     pub server_chose: bool,
     /// It repeats a polling loop, and went because nothing else could. The search never sees such a
@@ -113,6 +116,8 @@ impl Step {
             shape,
             write: None,
             footprint: Footprint::everything(),
+            parking: None,
+            has_sole_lock: false,
             server_chose: false,
             is_forced: false,
             answers: Arc::default(),

@@ -6,6 +6,7 @@ use super::step::usual_choice;
 use super::toy::Op::{self, Begin, Commit, Lock, Read, Write};
 use super::toy::{Toy, random_program};
 use super::*;
+use crate::ids::ActorId;
 use crate::injection::{Injected, Injection, Moment};
 
 /// The number of runs, and the preemptions of the first run with each outcome.
@@ -31,7 +32,7 @@ fn explore(programs: &[Vec<Op>], reduce: bool) -> (u64, BTreeMap<String, u32>) {
         }
         assert_eq!(preemptions(&steps) as u32, schedule.preemptions);
         assert!(
-            matches!(search.learn(&steps), Ok(Course::Kept)),
+            matches!(search.learn(&steps, &Tables::default()), Ok(Course::Kept)),
             "{programs:?}"
         );
         found.entry(toy.outcome()).or_insert(schedule.preemptions);

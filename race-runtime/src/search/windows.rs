@@ -123,6 +123,17 @@ impl Windows {
         self.latest.map(|window| self.schedule(window))
     }
 
+    /// How many are known to be still to come.
+    pub fn left(&self) -> usize {
+        self.queue.as_ref().map_or(0, VecDeque::len)
+    }
+
+    /// Up to `count` of the windows that `next` is going to give.
+    pub fn ahead(&self, count: usize) -> Vec<Schedule> {
+        let queue = self.queue.iter().flatten().take(count);
+        queue.map(|window| self.schedule(*window)).collect()
+    }
+
     /// The latest window's statement was not stopped, so it will not be after more rows either.
     pub fn skip_later_rows(&mut self) {
         let (Some(latest), Some(queue)) = (self.latest, &mut self.queue) else {
@@ -158,6 +169,7 @@ impl Windows {
                 .filter(|_| matches!(window.manner, Manner::StopAfterRow(_)))
                 .map(|write| write.sql.clone()),
             preemptions: 1,
+            simpler: None,
         }
     }
 

@@ -10,6 +10,7 @@ pub mod explore;
 mod faults;
 mod files;
 pub mod guards;
+mod jobs;
 pub mod layouts;
 pub mod leaks;
 mod matrix;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use race_runtime::Explore;
 
-use super::super::reduction::{BEGINS, DEADLOCK, EXTRAS, SCHEMA, STATEMENTS};
+use super::super::reduction::{BEGINS, DEADLOCK, EXTRAS, LOCK, SCHEMA, STATEMENTS, UNLOCK};
 use super::corpus::first_value;
 use super::*;
 
@@ -26,6 +26,29 @@ const BY_KEY: &[&str] = &[
     "INSERT INTO keyed (n, id) VALUES (#, 2)",
     "DELETE FROM keyed WHERE id = 1",
 ];
+
+/// These wait for one lock, or get in the way of one that does.
+const QUEUES: &[&str] = &[
+    "SELECT n FROM keyed WHERE id = 1 FOR UPDATE",
+    "UPDATE keyed SET n = n * 3 + # WHERE id = 1",
+    "UPDATE keyed SET n = n * 3 + # WHERE id = 1",
+    "UPDATE keyed SET n = # WHERE id = 1 AND n = 0",
+    "UPDATE keyed SET n = n * 3 + # WHERE id = 5",
+    "SELECT n FROM keyed WHERE id = 1",
+    "SELECT n FROM keyed WHERE id = 1 FOR SHARE",
+    "DELETE FROM keyed WHERE id = 1",
+    "INSERT INTO keyed VALUES (1, #)",
+    "SELECT n FROM other FOR UPDATE",
+    "UPDATE other SET n = n * 3 + #",
+    "INSERT INTO other VALUES (2, #)",
+    "UPDATE named SET n = n * 3 + # WHERE id = 'ann'",
+    "UPDATE named SET n = n * 3 + # WHERE id = 'ANN'",
+    "SELECT n FROM named WHERE id = 'ann '",
+];
+
+const NAMED: &str = "
+    CREATE TABLE named (id varchar(9) PRIMARY KEY, n int);
+    INSERT INTO named VALUES ('ann', 0), ('bob', 0)";
 
 fn program(random: &mut fastrand::Rng, from: &[&str], actor: usize, longest: usize) -> Vec<String> {
     let length = random.usize(1..=longest);
@@ -70,7 +93,7 @@ async fn contents(db: &Pool) -> Option<String> {
         "postgres" => format!("(SELECT array_agg(t ORDER BY t)::text FROM {table} t)"),
         _ => format!("(SELECT GROUP_CONCAT(id, ':', n ORDER BY id, n) FROM {table})"),
     };
-    let tables = ["parent", "child", "other", "keyed", "numbered"].map(of_table);
+    let tables = ["parent", "child", "other", "keyed", "numbered", "named"].map(of_table);
     let sql = format!("SELECT concat_ws(' / ', {})", tables.join(", "));
     first_value(db, &sql).await.unwrap()
 }
@@ -84,7 +107,11 @@ pub fn outcomes(
 ) -> (BTreeSet<String>, bool, u64) {
     let all = RefCell::new(BTreeSet::new());
     // A pool of one may keep its session locks.
-    let test = bank().schema(SCHEMA).schema(extra).pool_size(1);
+    let test = bank()
+        .schema(SCHEMA)
+        .schema(NAMED)
+        .schema(extra)
+        .pool_size(1);
     let summary = test
         .explore(Explore::all().reduce(reduce))
         .try_run(async |race| {
@@ -139,6 +166,11 @@ fn it_loses_no_outcome_of_any_statements() {
 #[test]
 fn it_loses_no_outcome_of_statements_by_key() {
     loses_no_outcome(BY_KEY);
+}
+
+#[test]
+fn it_loses_no_outcome_of_statements_that_queue() {
+    loses_no_outcome(QUEUES);
 }
 
 fn programs<const N: usize>(programs: [&[&str]; N]) -> [Vec<String>; N] {
@@ -242,4 +274,183 @@ fn rows_that_are_stamped_with_the_time_are_written_in_every_order() {
             seen.borrow_mut().insert(order);
         });
     assert_eq!(seen.take().len(), 6);
+}
+
+fn windows(actors: u64, statements: u64) -> u64 {
+    actors * (actors - 1) * (2 * statements - 1)
+}
+
+#[test]
+fn a_wait_for_one_row_costs_no_more_than_being_sent_after_its_release() {
+    for (table, condition) in [
+        ("keyed", "WHERE id = 1"),
+        ("named", "WHERE id = 'ann'"),
+        ("other", ""),
+    ] {
+        let program = |actor: u8| {
+            vec![
+                "BEGIN".into(),
+                format!("SELECT n FROM {table} {condition} FOR UPDATE"),
+                format!("UPDATE {table} SET n = n * 4 + {actor} {condition}"),
+                "COMMIT".into(),
+            ]
+        };
+        let (seen, is_exhaustive, runs) = outcomes("", &[1, 2, 3].map(program), true);
+        assert_eq!((seen.len(), is_exhaustive), (6, true), "{table}");
+        assert!(runs <= 6 + windows(3, 4) + 12, "{runs} runs on {table}");
+    }
+}
+
+#[test]
+fn so_does_a_wait_for_an_advisory_lock_and_another_key_conflicts_with_nothing() {
+    let runs = |keys: [&str; 3]| {
+        let program = |key| {
+            [LOCK, "SELECT n FROM other", UNLOCK]
+                .map(|sql| sql.replace('#', key))
+                .into()
+        };
+        outcomes("", &keys.map(program), true).2
+    };
+    for keys in [["1", "1", "1"], ["1", "2", "3"]] {
+        let runs = runs(keys);
+        assert!(runs <= 6 + windows(3, 3) + 12, "{runs} runs with {keys:?}");
+    }
+}
+
+/// On PostgreSQL the waiter then finds no row, which it would if it had been sent later.
+#[test]
+fn a_wait_for_a_row_that_its_holder_replaces_is_not_reduced_away() {
+    let programs = programs([
+        &[
+            "BEGIN",
+            "SELECT n FROM keyed WHERE id = 1 FOR UPDATE",
+            "DELETE FROM keyed WHERE id = 1",
+            "INSERT INTO keyed VALUES (1, 7)",
+            "COMMIT",
+        ],
+        &[
+            "SELECT n FROM other",
+            "UPDATE keyed SET n = n + 1 WHERE id = 1",
+        ],
+    ]);
+    let [reduced, whole] = [true, false].map(|reduce| outcomes("", &programs, reduce).0);
+    assert_eq!(reduced, whole);
+}
+
+#[test]
+fn a_deadlock_of_two_waits_for_one_row_each_is_found() {
+    let [one, five] = [1, 5].map(|id| format!("UPDATE keyed SET n = 1 WHERE id = {id}"));
+    let programs = programs([
+        &["BEGIN", &one, &five, "COMMIT"],
+        &["BEGIN", &five, &one, "COMMIT"],
+    ]);
+    assert!(outcomes("", &programs, true).0.contains("deadlock"));
+}
+
+#[test]
+fn a_failure_behind_a_wait_is_shown_with_its_fewest_preemptions() {
+    let failure = bank().explore(Explore::default()).try_run(async |race| {
+        let a = script(&race, "a", &["BEGIN", ADD_1, ADD_2, "COMMIT", READ_1]);
+        let b = race.spawn("b", async |db| {
+            let before = number(&db, READ_1).await;
+            let locked = number(&db, LOCK_1).await;
+            (before, locked)
+        });
+        assert_ne!(tokio::join!(a, b).1, (100, 101));
+    });
+    fails_saying(failure, &["with 1 preemption"]);
+}
+
+#[test]
+fn look_ups_around_a_serializable_transaction_are_reduced() {
+    let request = [
+        vec!["SELECT n FROM other".to_owned(); 5],
+        vec![
+            BEGINS[1].into(),
+            "SELECT n FROM keyed WHERE id = 1".into(),
+            "COMMIT".into(),
+        ],
+    ];
+    let (_, is_exhaustive, runs) = outcomes("", &[request.concat(), request.concat()], true);
+    assert!(is_exhaustive && runs <= windows(2, 8) + 10, "{runs} runs");
+}
+
+#[test]
+fn a_trigger_conflicts_only_with_the_tables_that_it_reaches() {
+    let writer = ["INSERT INTO inbox VALUES (1)"; 3];
+    let programs = programs([&writer, &["SELECT n FROM keyed WHERE id = 1"; 6]]);
+    let (_, is_exhaustive, runs) = outcomes(EXTRAS[0], &programs, true);
+    assert!(is_exhaustive && runs <= windows(2, 6) + 2, "{runs} runs");
+}
+
+#[test]
+fn the_children_of_one_parent_are_inserted_in_any_order() {
+    let schema = "CREATE TABLE kid (id int PRIMARY KEY, owner int, FOREIGN KEY (owner) REFERENCES parent (id))";
+    let inserts = |ids: [u8; 4]| {
+        ids.map(|id| format!("INSERT INTO kid VALUES ({id}, 1)"))
+            .into()
+    };
+    let (_, _, runs) = outcomes(
+        schema,
+        &[inserts([1, 2, 3, 4]), inserts([5, 6, 7, 8])],
+        true,
+    );
+    assert!(runs <= windows(2, 8) + 2, "{runs} runs");
+}
+
+#[test]
+fn the_reads_of_one_join_go_in_any_order() {
+    let summary = bank().explore(Explore::all()).try_run(async |race| {
+        let page = race.spawn("page", async |db| {
+            let reads = (0..6).map(|_| number(&db, "SELECT count(*) FROM log"));
+            futures::future::join_all(reads).await;
+            number(&db, READ_1).await
+        });
+        script(&race, "writer", &[ADD_1]).await.unwrap();
+        let balance = page.await;
+        race.sometimes("before", balance == 100);
+        race.sometimes("after", balance == 101);
+    });
+    assert!(summary.unwrap().runs() < 200);
+}
+
+/// It takes two preemptions, so no window shows it.
+#[test]
+fn two_requests_of_one_server_still_meet_in_every_order() {
+    let seen = RefCell::new(BTreeSet::new());
+    let summary = bank().explore(Explore::all()).try_run(async |race| {
+        let server = race.actor("server");
+        let reader =
+            server.spawn(async |db| [number(&db, READ_1).await, number(&db, READ_1).await]);
+        let writer = server.spawn(async |db| run(&db, ADD_1).await + run(&db, ADD_1).await);
+        seen.borrow_mut().insert(tokio::join!(reader, writer).0);
+    });
+    assert!(summary.unwrap().is_exhaustive());
+    assert_eq!(seen.take().len(), 6);
+}
+
+#[test]
+fn a_stub_call_conflicts_only_with_calls_of_that_stub() {
+    let seen = RefCell::new(BTreeSet::new());
+    let summary = bank().explore(Explore::all()).try_run(async |race| {
+        let mail: Stub<char, ()> = race.inject("mail").await;
+        let sent = std::sync::Arc::new(std::sync::Mutex::new(String::new()));
+        let log = sent.clone();
+        mail.answer_with(move |name| std::future::ready(log.lock().unwrap().push(name)));
+        let [a, b] = ['a', 'b'].map(|name| {
+            let mail = mail.clone();
+            race.spawn(&name.to_string(), async move |db| {
+                for _ in 0..2 {
+                    mail.call(name).await;
+                    number(&db, READ_1).await;
+                    number(&db, READ_1).await;
+                }
+            })
+        });
+        tokio::join!(a, b);
+        seen.borrow_mut().insert(sent.lock().unwrap().clone());
+    });
+    let runs = summary.unwrap().runs();
+    assert_eq!(seen.take().len(), 6);
+    assert!(runs <= windows(2, 6) + 12, "{runs} runs");
 }

@@ -198,7 +198,7 @@ fn a_mock_that_the_body_has_spawned() {
             .1
             .unwrap();
     });
-    assert_eq!(summary.runs(), 32);
+    assert_eq!(summary.runs(), 14);
 }
 
 #[test]

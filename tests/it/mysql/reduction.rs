@@ -37,6 +37,7 @@ pub const STATEMENTS: &[&str] = &[
     "DELETE FROM parent WHERE id = 2",
     "DELETE FROM parent WHERE id = 1",
     "SELECT GET_LOCK('two', 0)",
+    "SELECT GET_LOCK('TWO', 0)",
     "SELECT RELEASE_LOCK('two')",
 ];
 
@@ -44,4 +45,6 @@ pub const BEGINS: &[&str] = &[
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN",
     "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; BEGIN",
 ];
+pub const LOCK: &str = "SELECT GET_LOCK('key#', 60)";
+pub const UNLOCK: &str = "SELECT RELEASE_LOCK('key#')";
 pub const DEADLOCK: &str = "40001";

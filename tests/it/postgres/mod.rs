@@ -9,6 +9,7 @@ mod commits;
 mod files;
 mod guards;
 mod pipelines;
+mod preparing;
 mod races;
 mod reduction;
 mod reset;

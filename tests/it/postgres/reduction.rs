@@ -87,6 +87,8 @@ pub const STATEMENTS: &[&str] = &[
     "SELECT is_called FROM tickets",
     "SELECT pg_try_advisory_xact_lock(1)",
     "SELECT pg_advisory_xact_lock(1)",
+    "SELECT pg_advisory_xact_lock(#)",
+    "SELECT pg_advisory_xact_lock_shared(1)",
     "SELECT pg_try_advisory_lock(2)",
     "SELECT pg_advisory_unlock(2)",
 ];
@@ -95,6 +97,8 @@ pub const BEGINS: &[&str] = &[
     "BEGIN ISOLATION LEVEL REPEATABLE READ",
     "BEGIN ISOLATION LEVEL SERIALIZABLE",
 ];
+pub const LOCK: &str = "SELECT pg_advisory_lock(#)";
+pub const UNLOCK: &str = "SELECT pg_advisory_unlock(#)";
 pub const DEADLOCK: &str = "40P01";
 
 #[test]

@@ -1,7 +1,7 @@
 //! Choosing the step that goes next, and letting it go.
 
 use super::{Explorer, MAX_STEPS, outcome};
-use crate::core::absences::{Cause, Status};
+use crate::core::absences::{Absence, Cause, Status};
 use crate::core::connections::AfterEffect;
 use crate::core::coverage::{Conflict, Doubt};
 use crate::core::lanes::Pending;
@@ -46,7 +46,7 @@ impl Run {
             &self.turns,
             &self.connections,
             explorer.recorder.last_lane(),
-            |sql| self.config.reader.meaning(sql, &schema.routines),
+            |sql| schema.text(sql).meaning,
         );
         for (step, turn) in explorer.lanes.waiting() {
             let repetition = explorer.repetition(step, self.lessons.loops());
@@ -207,10 +207,7 @@ impl Run {
         let schema = self.lessons.schema().filter(|_| writes);
         let write = schema.map(|schema| Write {
             sql: turn.text.clone(),
-            tables: self
-                .config
-                .reader
-                .locked_tables(&turn.text, &schema.catalog),
+            tables: schema.text(&turn.text).locked_tables.clone(),
             rows: 0,
         });
         explorer.recorder.begin(
@@ -327,12 +324,10 @@ impl Run {
         {
             self.findings.doubts.insert(Doubt::ChangingLoop);
         }
-        if explorer
-            .absences
-            .all()
-            .iter()
-            .any(|absence| absence.cause != Cause::Spawn)
-        {
+        // An actor with a step may be waiting for that, as in a join. If another wakes it, that shows.
+        let is_hidden =
+            |absence: &Absence| absence.cause != Cause::Spawn && !explorer.lanes.has(absence.actor);
+        if explorer.absences.all().iter().any(is_hidden) {
             explorer.recorder.note_conflict(Conflict::HiddenWait);
         }
         // Which of an actor's tasks a step belongs to is not known, so neither is which of them has

@@ -39,7 +39,7 @@ pub(super) struct Simple<'t, 'a> {
 }
 
 /// The last name of the dotted path at the front, and what follows it.
-fn path<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(&'a str, &'t [Token<'a>])> {
+pub(super) fn path<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(&'a str, &'t [Token<'a>])> {
     match tokens {
         [_, dot, rest @ ..] if dot.is(".") => path(rest),
         [name, rest @ ..] => Some((name.name()?, rest)),
@@ -53,13 +53,15 @@ fn find(tokens: &[Token], words: &[&str]) -> usize {
 }
 
 /// What is inside the brackets at the front, and what follows them.
-fn bracket<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(&'t [Token<'a>], &'t [Token<'a>])> {
+pub(super) fn bracket<'t, 'a>(
+    tokens: &'t [Token<'a>],
+) -> Option<(&'t [Token<'a>], &'t [Token<'a>])> {
     tokens.first().filter(|first| first.is("("))?;
     let close = sql::seek(tokens, 1, |_| false);
     Some((&tokens[1..close], tokens.get(close + 1..)?))
 }
 
-fn split<'t, 'a>(mut tokens: &'t [Token<'a>], separator: &str) -> Vec<&'t [Token<'a>]> {
+pub(super) fn split<'t, 'a>(mut tokens: &'t [Token<'a>], separator: &str) -> Vec<&'t [Token<'a>]> {
     let mut parts = Vec::new();
     loop {
         let end = find(tokens, &[separator]);
@@ -102,6 +104,15 @@ fn canonical(value: &str) -> Option<u64> {
         value.parse::<i64>().ok().filter(|number| *number != 0)? as u128
     };
     Some(Fnv::default().with(number.to_le_bytes()).0)
+}
+
+/// The same for two quoted texts that differ only by case. Any other character may equal one that
+/// looks different.
+pub(super) fn plain_name(value: &str) -> Option<u64> {
+    let name = value.strip_prefix(['\'', '"'])?.strip_suffix(['\'', '"'])?;
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-:./@".contains(&byte);
+    let key = Fnv::default().with(name.to_ascii_lowercase());
+    name.bytes().all(is_plain).then_some(key.0)
 }
 
 impl<'t, 'a> Simple<'t, 'a> {
@@ -150,6 +161,20 @@ impl<'t, 'a> Simple<'t, 'a> {
         })
     }
 
+    /// Whether it reads or updates each row of its table, and counts each once.
+    pub fn takes_every_row(&self) -> bool {
+        let narrows = |token: &Token| {
+            token.is_any(&["WHERE", "LIMIT", "OFFSET", "FETCH", "GROUP", "DISTINCT"])
+        };
+        let may_aggregate = self.all.iter().any(|token| token.is("("));
+        match self.form {
+            _ if self.all.iter().any(narrows) => false,
+            Form::Select => !may_aggregate,
+            Form::Update => true,
+            Form::Delete | Form::Insert => false,
+        }
+    }
+
     /// The key of the only row that it can touch, if it leaves every key as it is.
     pub fn row(&self, relation: &Relation, params: &Params) -> Option<u64> {
         let key = relation.key.as_ref()?;
@@ -172,7 +197,12 @@ impl<'t, 'a> Simple<'t, 'a> {
             // A deleted row leaves a gap, and may cascade.
             Form::Insert | Form::Delete => return None,
         };
-        self.value(value, params)
+        let value = self::value(value, self.all, params)?;
+        if key.is_text {
+            plain_name(&value)
+        } else {
+            canonical(&value)
+        }
     }
 
     fn sought(&self, column: &str) -> Option<&'t Token<'a>> {
@@ -213,20 +243,21 @@ impl<'t, 'a> Simple<'t, 'a> {
             _ => None,
         }
     }
+}
 
-    fn value(&self, token: &Token, params: &Params) -> Option<u64> {
-        match token.kind {
-            Kind::Number | Kind::Text => canonical(token.text),
-            Kind::Param if params.bytes.len() < Params::KEPT => {
-                let is_earlier = |own: &&Token| own.kind == Kind::Param && own.start < token.start;
-                let at = match token.text.strip_prefix('$') {
-                    Some(number) => number.parse::<usize>().ok()?.checked_sub(1)?,
-                    None => self.all.iter().filter(is_earlier).count(),
-                };
-                canonical(params.show().get(at)?)
-            }
-            _ => None,
+/// The text of a constant or a parameter, which is one of `all` the statement's tokens.
+pub(super) fn value(token: &Token, all: &[Token], params: &Params) -> Option<String> {
+    match token.kind {
+        Kind::Number | Kind::Text => Some(token.text.into()),
+        Kind::Param if params.bytes.len() < Params::KEPT => {
+            let is_earlier = |own: &&Token| own.kind == Kind::Param && own.start < token.start;
+            let at = match token.text.strip_prefix('$') {
+                Some(number) => number.parse::<usize>().ok()?.checked_sub(1)?,
+                None => all.iter().filter(is_earlier).count(),
+            };
+            params.show().into_iter().nth(at)
         }
+        _ => None,
     }
 }
 
@@ -241,6 +272,7 @@ mod tests {
             key: Some(Key {
                 column: "id".into(),
                 position: 1,
+                is_text: false,
             }),
             ..Relation::default()
         };

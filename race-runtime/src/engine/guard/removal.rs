@@ -74,6 +74,10 @@ impl Removal {
         })
     }
 
+    pub fn has_site(&self) -> bool {
+        self.guard.site.is_some()
+    }
+
     pub fn taints_database(&self) -> bool {
         self.change.taints_database
     }

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use super::inspect::HORIZON;
 use super::scope::LOCK_FUNCTIONS;
 use super::snapshot::{Snapshot, Table, analyze_and_checksum, checksum};
-use super::{MARK, SYNTAX, identifier, literal};
+use super::{MARK, My, SYNTAX, identifier, literal};
+use crate::engine::dialect::Observe;
 use crate::engine::pack::list;
 use crate::engine::reset::Contents;
 use crate::engine::{Link, Reset, Row, SchemaEffects, row};
@@ -202,7 +203,7 @@ fn effects(link: &mut Link, triggers: &[Row], events: &[Row]) -> Result<SchemaEf
         uses_global_lock_names: any(|code| LOCK_FUNCTIONS.iter().any(|name| code.contains(name))),
         alters_schema: any(has_ddl),
         sets_timeouts: any(|code| code.contains("_TIMEOUT")),
-        hides_footprints: true,
+        hides_footprints: My.hides_footprints(link)?,
         reads_horizon: called.iter().any(|code| code.contains(HORIZON)),
     })
 }

@@ -25,13 +25,17 @@ SELECT 'unique', CRC32(LOWER(TABLE_NAME)), COLUMN_NAME
  WHERE TABLE_SCHEMA = DATABASE() AND NON_UNIQUE = 0 AND INDEX_NAME <> 'PRIMARY'
    AND COLUMN_NAME IS NOT NULL;
 -- With a generated column or an index on an expression, any change may change what is unique.
-SELECT 'key', CRC32(LOWER(TABLE_NAME)),
+SELECT IF(SUM(COLUMN_KEY = 'PRI' AND DATA_TYPE LIKE '%char'), 'text key', 'key'),
+       CRC32(LOWER(TABLE_NAME)),
        MAX(IF(COLUMN_KEY = 'PRI', CONCAT(ORDINAL_POSITION - 1, ' ', COLUMN_NAME), NULL))
   FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()
    AND TABLE_NAME NOT IN (SELECT TABLE_NAME FROM information_schema.STATISTICS
-                           WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME IS NULL)
+                           WHERE TABLE_SCHEMA = DATABASE()
+                             AND (COLUMN_NAME IS NULL OR NON_UNIQUE = 0 AND SUB_PART > 0))
  GROUP BY TABLE_NAME
-HAVING SUM(COLUMN_KEY = 'PRI') = 1 AND SUM(COLUMN_KEY = 'PRI' AND DATA_TYPE LIKE '%int') = 1
+HAVING SUM(COLUMN_KEY = 'PRI') = 1
+   AND SUM(COLUMN_KEY = 'PRI' AND (DATA_TYPE LIKE '%int' OR DATA_TYPE LIKE '%char'
+           AND COLLATION_NAME REGEXP '_bin$|^utf8mb[34]_(0900_a[is]|general|unicode)_c[is]$')) = 1
    AND SUM(GENERATION_EXPRESSION <> '' OR EXTRA LIKE '%INVISIBLE%' OR EXTRA LIKE '%on update%') = 0;
 SELECT 'unique', CRC32(LOWER(TABLE_NAME)), '(a time or a count)'
   FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()

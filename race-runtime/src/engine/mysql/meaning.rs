@@ -1,9 +1,9 @@
 //! What a MySQL statement may do, as far as its text and the schema's names tell.
 
 use super::{My, SYNTAX, catalog};
-use crate::engine::Link;
-use crate::engine::catalog::{Access, Catalog, Execution, Level, Opaque};
+use crate::engine::catalog::{Access, Catalog, Execution, Opaque};
 use crate::engine::meaning::{Meaning, Routines, StepKind, Understand, Verb};
+use crate::engine::{Level, Link};
 use crate::error::Result;
 use crate::sql::{self, Token};
 
@@ -89,13 +89,17 @@ impl Understand for My {
         let tokens = SYNTAX.tokens(sql);
         let statements = sql::statements(&tokens);
         let hides = |statement: &&[Token]| statement[0].is_any(HIDE_FOOTPRINTS);
-        let is = |words: &[&str]| tokens.len() == words.len() && sql::reads(&tokens, 0, words);
+        let begins = |statement: &&[Token]| {
+            let is =
+                |words: &[&str]| statement.len() == words.len() && sql::reads(statement, 0, words);
+            is(&["BEGIN"])
+                || is(&["START", "TRANSACTION"])
+                || sql::reads(statement, 0, &["SET", "TRANSACTION"])
+        };
         match statements[..] {
             _ if statements.iter().any(hides) => StepKind::HidesFootprints,
             // Inside a transaction, BEGIN commits it.
-            _ if !in_transaction && (is(&["BEGIN"]) || is(&["START", "TRANSACTION"])) => {
-                StepKind::Private
-            }
+            _ if !in_transaction && statements.iter().all(begins) => StepKind::Private,
             [only] if only[0].is_any(&["SAVEPOINT", "RELEASE"]) => StepKind::Private,
             [only] if only[0].is_any(QUERIES) || only[0].is_any(WRITES) => StepKind::Query,
             [[only]] if only.is_any(&["COMMIT", "ROLLBACK"]) => StepKind::Ending,
@@ -121,6 +125,7 @@ impl Understand for My {
                 }
                 _ => Verb::Other,
             },
+            calls_routine,
             may_lock_session: calls_routine || lower.contains("get_lock"),
             reads_diagnostics: DIAGNOSTICS.iter().any(|name| lower.contains(name))
                 || statements.into_iter().any(shows_diagnostics),

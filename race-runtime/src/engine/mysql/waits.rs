@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use super::catalog::{is_lock_function, is_of_the_server};
 use super::{My, SYNTAX};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::list;
 use crate::engine::{Blocking, Link, Row, row};
 use crate::error::Result;
-use crate::search::Touched;
+use crate::search::{Target, Touched};
 use crate::sql;
 use crate::timeline::{Lock, Reply};
 
@@ -32,6 +33,26 @@ const METADATA_LOCKS: &str = "
     SELECT OWNER_THREAD_ID, OBJECT_TYPE, CONCAT_WS('.', OBJECT_TYPE, OBJECT_SCHEMA, OBJECT_NAME),
         LOCK_TYPE, LOCK_STATUS
       FROM performance_schema.metadata_locks";
+
+/// Before a statement starts, it locks each table that its views, triggers, functions and foreign
+/// keys could reach, until its transaction ends. The thread's id follows.
+const TABLE_LOCKS: &str = "
+    SELECT OBJECT_SCHEMA = DATABASE() AND LOCK_STATUS = 'GRANTED', OBJECT_NAME, LOCK_TYPE
+      FROM performance_schema.metadata_locks WHERE OBJECT_TYPE = 'TABLE' AND OWNER_THREAD_ID =";
+
+/// Another engine's writes show before their commit, and these functions lock no table.
+const HIDES_FOOTPRINTS: &str = "
+    SELECT EXISTS (SELECT 1 FROM information_schema.TABLES
+                    WHERE TABLE_SCHEMA = DATABASE() AND ENGINE <> 'InnoDB')
+        OR EXISTS (SELECT 1 FROM (
+               SELECT ROUTINE_DEFINITION AS code FROM information_schema.ROUTINES
+                WHERE ROUTINE_SCHEMA = DATABASE()
+               UNION ALL SELECT ACTION_STATEMENT FROM information_schema.TRIGGERS
+                WHERE TRIGGER_SCHEMA = DATABASE()
+               UNION ALL SELECT VIEW_DEFINITION FROM information_schema.VIEWS
+                WHERE TABLE_SCHEMA = DATABASE()) own
+            WHERE IFNULL(code, '') = ''
+               OR LOWER(code) REGEXP '_locks?[[:space:]]*[(]|uuid_short|global')";
 
 const MODES: [&str; 11] = [
     "SHARED",
@@ -278,11 +299,26 @@ impl Observe for My {
         Ok(!locks.is_empty())
     }
 
-    fn hides_footprints(&self, _: &mut Link) -> Result<bool> {
-        Ok(true)
+    fn hides_footprints(&self, link: &mut Link) -> Result<bool> {
+        Ok(link.row(HIDES_FOOTPRINTS)?.flag(0))
     }
 
-    fn touched(&self, _: &mut Link, _: u64, _: &str, _: bool) -> Result<Option<Touched>> {
-        Ok(None)
+    fn touched(&self, link: &mut Link, id: u64, sql: &str, _: bool) -> Result<Option<Touched>> {
+        let is_unseen = |token| is_of_the_server(&token) || is_lock_function(&token);
+        if SYNTAX.lex(sql).any(is_unseen) {
+            return Ok(None);
+        }
+        let mut touched = Touched::default();
+        for lock in link.query(&format!("{TABLE_LOCKS} PS_THREAD_ID({id})"))? {
+            let [is_plain, name, mode] = lock.columns();
+            // FOR SHARE looks like a plain read, and so do the reads of a write, which lock too.
+            match mode {
+                _ if !row::flag(is_plain) => return Ok(None),
+                "SHARED_READ" => touched.shared.insert(Target::named(name)),
+                "SHARED_WRITE" => touched.written.insert(Target::named(name)),
+                _ => return Ok(None),
+            };
+        }
+        Ok(Some(touched))
     }
 }

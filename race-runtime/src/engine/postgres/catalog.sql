@@ -39,12 +39,13 @@ UNION ALL SELECT 'hides writes', relation, '' FROM call
    WHERE proname <> 'nextval' OR relation NOT IN (SELECT relation FROM sequence)
 UNION ALL SELECT 'hides writes', tgrelid, '' FROM pg_trigger WHERE NOT tgisinternal OR tgdeferrable
 UNION ALL SELECT 'hides writes', ev_class, '' FROM pg_rewrite WHERE oid >= 16384 AND ev_type <> '1'
-UNION ALL SELECT 'key', indrelid, concat(
+UNION ALL SELECT CASE attcollation WHEN 0 THEN 'key' ELSE 'text key' END, indrelid, concat(
            (SELECT count(*) FROM pg_attribute WHERE attrelid = indrelid AND NOT attisdropped
                AND attnum BETWEEN 1 AND key.attnum - 1), ' ', attname)
     FROM pg_index i JOIN pg_attribute key ON attrelid = indrelid AND attnum = indkey[0]
    WHERE indrelid >= 16384 AND indisprimary AND indnkeyatts = 1
-     AND atttypid = ANY ('{int2,int4,int8,uuid}'::regtype[])
+     AND atttypid = ANY ('{int2,int4,int8,uuid,text,varchar}'::regtype[])
+     AND attcollation NOT IN (SELECT oid FROM pg_collation WHERE NOT collisdeterministic)
      -- With these, a change of any column may change what is unique.
      AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = i.indrelid AND attgenerated <> '')
      AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = i.indrelid

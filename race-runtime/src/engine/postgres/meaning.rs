@@ -2,9 +2,9 @@
 
 use super::transactions::Reads;
 use super::{Pg, SYNTAX, catalog};
-use crate::engine::Link;
-use crate::engine::catalog::{Access, Catalog, Execution, Level, Opaque};
+use crate::engine::catalog::{Access, Catalog, Execution, Opaque};
 use crate::engine::meaning::{Meaning, Routines, StepKind, Understand, Verb};
+use crate::engine::{Level, Link};
 use crate::error::Result;
 use crate::sql::{self, Kind, Token};
 
@@ -157,6 +157,7 @@ impl Understand for Pg {
             .map(|statement| verb(statement, routines));
         Meaning {
             verb: verbs.reduce(together).unwrap_or_default(),
+            calls_routine,
             may_lock_session: calls_routine || sql.to_ascii_lowercase().contains("_advisory_lock"),
             reads_diagnostics: false,
         }

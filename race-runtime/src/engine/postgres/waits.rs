@@ -25,12 +25,13 @@ const WAITS: &str = "
 
 /// Reading a `Clock`'s time locks relations of its own, which no step writes.
 const LOCKS: &str = "
-    SELECT locktype, relation, mode, relkind = 'S' FROM pg_lock_status() l,
+    SELECT locktype, relation, mode, relkind = 'S',
+           (SELECT relname FROM pg_class WHERE oid = relation) FROM pg_lock_status() l,
            LATERAL (SELECT (SELECT relkind FROM pg_class WHERE oid = relation)) c (relkind)
      WHERE pid = $1::int AND locktype <> 'virtualxid' AND relkind IS DISTINCT FROM 'i'
        AND (SELECT relnamespace = (SELECT to_regnamespace('race_clock'))
               FROM pg_class WHERE oid = relation) IS NOT TRUE
-    UNION ALL SELECT 'snapshot', NULL, NULL, NULL FROM pg_stat_get_activity($1::int)
+    UNION ALL SELECT 'snapshot', NULL, NULL, NULL, NULL FROM pg_stat_get_activity($1::int)
      WHERE backend_xmin IS NOT NULL";
 
 /// A row of [`WAITS`].
@@ -92,16 +93,18 @@ struct HeldLock<'a> {
     relation: &'a str,
     mode: &'a str,
     is_on_sequence: bool,
+    name: &'a str,
 }
 
 impl<'a> HeldLock<'a> {
     fn read(row: &'a Row) -> Self {
-        let [kind, relation, mode, is_on_sequence] = row.columns();
+        let [kind, relation, mode, is_on_sequence, name] = row.columns();
         Self {
             kind,
             relation,
             mode,
             is_on_sequence: row::flag(is_on_sequence),
+            name,
         }
     }
 }
@@ -178,16 +181,18 @@ impl Observe for Pg {
                 "snapshot" | "tuple" if is_under_way => continue,
                 _ => return Ok(None),
             }
-            let table = row::number(lock.relation)?;
+            let table: u64 = row::number(lock.relation)?;
             match lock.mode {
                 // The catalog's views show the state of the server, and its tables hold large
                 // objects.
                 _ if table < FIRST_USER_OID => return Ok(None),
                 "AccessShareLock" if !lock.is_on_sequence => {
-                    touched.read.insert(Target::whole(table))
+                    touched.read.insert(Target::named(lock.name))
                 }
-                "AccessShareLock" | "RowShareLock" => touched.locked.insert(Target::whole(table)),
-                "RowExclusiveLock" => touched.written.insert(Target::whole(table)),
+                "AccessShareLock" | "RowShareLock" => {
+                    touched.locked.insert(Target::named(lock.name))
+                }
+                "RowExclusiveLock" => touched.written.insert(Target::named(lock.name)),
                 _ => return Ok(None),
             };
         }

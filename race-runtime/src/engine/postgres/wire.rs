@@ -25,6 +25,7 @@
 
 mod abort;
 mod commit;
+mod descriptions;
 mod function_call;
 mod position;
 
@@ -37,14 +38,17 @@ use super::params;
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
 use crate::engine::wire::{MAX_SQL_BYTES, bytes_of, stream, text_of, too_long};
-use crate::engine::{Next, Pipes, Request, Role, Status, Verb, Wire};
+use crate::engine::{Descriptions, Next, Pipes, Request, Role, Status, Verb, Wire};
 use crate::error::{Error, Result, SqlError};
 use crate::timeline::{Params, Reply};
 use commit::Commit;
+use descriptions::Sparing;
 use position::Edited;
 
 /// How much of a message is looked at, unless it holds SQL. The rest streams through.
 const PEEK_BYTES: usize = 4096;
+/// How the names of sqlx's statements start.
+const SQLX_NAME: &[u8] = b"sqlx_s_";
 
 #[derive(Clone, Default)]
 struct Prepared {
@@ -111,6 +115,7 @@ pub(super) struct PgWire {
     notified: bool,
     commit: Commit,
     edited: Option<Edited>,
+    sparing: Sparing,
     /// The client has been given an error that the server knows nothing of, and has yet to end its
     /// batch. `dropped_remaining` is what is left of the message that is being thrown away.
     is_dropping: bool,
@@ -173,7 +178,7 @@ fn is_type_lookup(sql: &str) -> bool {
 /// Whether a Parse that gives its statement this name is followed by the execution, also outside a
 /// transaction.
 fn is_for_now(name: &[u8]) -> bool {
-    name.is_empty() || name.starts_with(b"sqlx_s_")
+    name.is_empty() || name.starts_with(SQLX_NAME)
 }
 
 fn prepared(sql: &[u8], types: Arc<[u32]>) -> Prepared {
@@ -356,7 +361,8 @@ impl PgWire {
                 self.described.push_back(name.into())
             }
             (frontend::CLOSE, [target::STATEMENT, name @ .., 0]) => {
-                drop(self.statements.remove(name))
+                self.statements.remove(name);
+                self.sparing.close(name);
             }
             (frontend::CLOSE, [target::PORTAL, name @ .., 0]) => drop(self.portals.remove(name)),
             _ => {}
@@ -552,13 +558,20 @@ impl Wire for PgWire {
         let Ok(Some((tag, size))) = message::peek(pipes.from_client) else {
             return;
         };
-        self.sent(tag, &[]);
         if request.role != Role::Continuation {
             self.edited = text.map(|sent| Edited {
                 original: request.sql.clone(),
                 sent: sent.into(),
             });
         }
+        let may_be_spared = tag == frontend::PARSE && request.role == Role::Step && text.is_none();
+        if may_be_spared && self.spare_parse(pipes, size) {
+            return;
+        }
+        if tag == frontend::BIND {
+            self.send_unsent_parse(pipes);
+        }
+        self.sent(tag, &[]);
         let Some(text) = text else {
             self.client_remaining = size;
             return;
@@ -595,6 +608,10 @@ impl Wire for PgWire {
         self.put_ready(pipes.to_client);
     }
 
+    fn use_descriptions(&mut self, known: Option<Arc<Descriptions>>) {
+        self.sparing.known = known;
+    }
+
     fn defer_commit(&mut self, pipes: &mut Pipes, verb: Verb) {
         self.want_commit_deferred(pipes, verb);
     }
@@ -622,9 +639,11 @@ impl Wire for PgWire {
                 bytes.drain(at..at + size);
                 continue;
             }
-            let is_hidden = tag == backend::READY_FOR_QUERY
-                && self.batch == Batch::Releasing
-                && size <= PEEK_BYTES;
+            let is_spared =
+                self.sparing
+                    .takes_answer(tag, &bytes[at..at + HEADER + body.len()], size);
+            let is_released = tag == backend::READY_FOR_QUERY && self.batch == Batch::Releasing;
+            let is_hidden = (is_spared || is_released) && size <= PEEK_BYTES;
             self.received(tag, body);
             let edited = self.edited.as_ref();
             let edited = edited.filter(|_| tag == backend::ERROR && size <= PEEK_BYTES);
