@@ -74,7 +74,11 @@ fn test(mut function: Function, options: &Options, errors: &mut Errors) -> Token
     let arguments = parameters
         .iter()
         .map(|Parameter { name, ty }| quote_spanned!(ty.span()=> #race.inject(#name).await));
-    let run = options.explore.as_ref().map_or("run", |_| "run_parallel");
+    let run = if options.explores() {
+        "run_parallel"
+    } else {
+        "run"
+    };
     let run = match &signature.output {
         ReturnType::Default => Ident::new(run, Span::call_site()),
         ReturnType::Type(_, ty) => Ident::new(run, ty.span()),

@@ -36,15 +36,24 @@ const OPTIONS: &[(&str, &str, Reader)] = &[
         explore,
     ),
     (
+        "linearizable",
+        "linearizable` or `linearizable(ignore(\"table\", \"table.column\"))",
+        linearizable,
+    ),
+    (
         "guards",
-        "guards(\"FOR UPDATE\", \"from\" => \"to\")",
+        "guards(\"FOR UPDATE\", \"from\" => \"to\")` or `guards(all)",
         guards,
     ),
     ("crate", "crate = \"name\"", runtime),
 ];
 
 const REPEATABLE: [&str; 2] = ["fixtures", "guards"];
-const CONFLICTS: [(&str, &str); 2] = [("migrations", "migrator"), ("explore", "stress")];
+const CONFLICTS: [(&str, &str); 3] = [
+    ("migrations", "migrator"),
+    ("explore", "stress"),
+    ("linearizable", "stress"),
+];
 
 pub struct Options {
     /// The path of `race-runtime`.
@@ -86,7 +95,7 @@ impl Options {
                 );
             }
         }
-        if let (Some(flavor), Some(_)) = (&options.multi_thread, &options.explore) {
+        if let Some(flavor) = options.multi_thread.as_ref().filter(|_| options.explores()) {
             errors.add(
                 flavor,
                 "`explore` needs the current-thread runtime; remove `flavor`, or use `stress`",
@@ -100,6 +109,10 @@ impl Options {
             options.calls.insert(0, quote!(.default_migrations()));
         }
         options
+    }
+
+    pub fn explores(&self) -> bool {
+        self.explore.is_some() || self.find("linearizable").is_some()
     }
 
     fn find(&self, name: &str) -> Option<&Ident> {
@@ -345,8 +358,31 @@ fn explore(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
     Ok(())
 }
 
+fn linearizable(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
+    options.calls.push(quote!(.linearizable()));
+    if !input.peek(token::Paren) {
+        return Ok(());
+    }
+    each(input, |item| {
+        let key: Ident = item.parse()?;
+        if key != "ignore" {
+            return Err(Error::new(key.span(), format!("unknown setting `{key}`")));
+        }
+        each(item, |name| {
+            let name: LitStr = name.parse()?;
+            options.calls.push(quote!(.ignore(#name)));
+            Ok(())
+        })
+    })
+}
+
 fn guards(options: &mut Options, _: &Ident, input: ParseStream) -> Result<()> {
     each(input, |item| {
+        if item.fork().parse::<Ident>().is_ok_and(|word| word == "all") {
+            item.parse::<Ident>()?;
+            options.calls.push(quote!(.guard_all()));
+            return Ok(());
+        }
         let text: LitStr = item.parse()?;
         if text.value().trim().is_empty() {
             return Err(Error::new(text.span(), "a guard cannot be empty"));

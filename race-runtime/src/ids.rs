@@ -53,3 +53,7 @@ impl TaskId {
 impl RuntimeId {
     pub(crate) const BODY: Self = Self(0);
 }
+
+/// Two of the operations that are given to `pairs`, by their places. The first is not the later.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Pair(pub usize, pub usize);

@@ -33,6 +33,7 @@
 #![cfg(any(feature = "postgres", feature = "mysql"))]
 
 mod api;
+mod audit;
 mod core;
 mod diagnosis;
 mod driver;
@@ -48,6 +49,7 @@ mod hub;
 mod ids;
 mod infer;
 mod injection;
+mod outcome;
 mod proxy;
 mod report;
 mod run;
@@ -62,7 +64,7 @@ mod timeline;
 
 pub use api::{
     Actor, Anyone, Blocked, Call, Clock, ConnectionId, Counter, Gate, Held, Inject, Observer,
-    Party, Pause, Race, Settled, Statement, Stub, Task, Wait,
+    OpaqueStub, Pairs, Party, Pause, Race, Settled, Statement, Stub, Task, Wait,
 };
 pub use driver::{Explore, Failure, Summary};
 pub use engine::{DefaultEngine, Engine};

@@ -14,6 +14,7 @@ pub(crate) struct Settings {
     pub jobs: Option<u32>,
     pub trace: bool,
     pub keep: bool,
+    pub audit: bool,
 }
 
 impl Settings {
@@ -49,6 +50,7 @@ impl Settings {
             replay: var("RACE_REPLAY"),
             trace: is_tracing(),
             keep: flag("RACE_KEEP"),
+            audit: flag("RACE_AUDIT"),
         })
     }
 }
@@ -136,6 +138,21 @@ impl Dotenv {
 fn unreadable(path: &Path, why: &str) -> Error {
     Error::new(format!("cannot read {}: {why}", path.display()))
         .fix("Save it as UTF-8 with one NAME=value to a line, and quote values that have spaces.")
+}
+
+/// Where reports are written: by default, `race` in cargo's target folder.
+pub(crate) fn report_dir() -> PathBuf {
+    let target = || {
+        let binary = std::env::current_exe().ok()?;
+        let is_target = |folder: &&Path| folder.join("CACHEDIR.TAG").is_file();
+        binary.ancestors().find(is_target).map(Path::to_owned)
+    };
+    let usual = || {
+        target()
+            .unwrap_or_else(|| crate_root().join("target"))
+            .join("race")
+    };
+    var("RACE_REPORT_DIR").map_or_else(usual, PathBuf::from)
 }
 
 /// The folder of the package under test, which relative paths start from.

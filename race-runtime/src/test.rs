@@ -17,7 +17,7 @@ use crate::api::Race;
 use crate::driver::{Explore, Failure, Summary};
 use crate::engine::{DefaultEngine, Engine, Guard};
 use crate::harness::secret;
-use crate::report::bounded_debug;
+use crate::report::{bounded_debug, without_backtrace};
 use crate::sandbox::Migrations;
 use options::{Options, Source, SyncBody};
 
@@ -61,12 +61,8 @@ impl<E: Debug> Outcome for Result<(), E> {
 }
 
 fn describe(error: &dyn Debug) -> String {
-    // Under RUST_BACKTRACE, anyhow's frames would push the timeline off the screen.
-    bounded_debug(error, 10_000)
-        .split("\n\nStack backtrace:")
-        .next()
-        .unwrap_or_default()
-        .into()
+    // The frames would push the timeline off the screen.
+    without_backtrace(&bounded_debug(error, 10_000)).into()
 }
 
 /// A race test, built by hand. `#[race_test]` writes one of these.
@@ -193,6 +189,26 @@ impl<DB: Engine> Test<DB> {
     /// Runs the body once for each order of the actors' statements.
     pub fn explore(mut self, explore: Explore) -> Self {
         self.options.explore = Some(explore);
+        self
+    }
+
+    /// Fails the test if some order ends as no serial order of its tasks does: with other results,
+    /// rows or stub calls. It implies the default [`explore`](Self::explore).
+    pub fn linearizable(mut self) -> Self {
+        self.options.is_linearizable = true;
+        self
+    }
+
+    /// Has [`linearizable`](Self::linearizable) leave out a `"table"` or a `"table.column"`.
+    pub fn ignore(mut self, name: &str) -> Self {
+        self.options.ignored.push(name.into());
+        self
+    }
+
+    /// Requires the test to fail without each lock, isolation level and unique rule that its actors
+    /// meet.
+    pub fn guard_all(mut self) -> Self {
+        self.options.tries_all_guards = true;
         self
     }
 

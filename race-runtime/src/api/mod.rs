@@ -7,6 +7,7 @@ mod gate;
 mod held;
 mod inject;
 mod observer;
+mod pairs;
 mod party;
 mod pause;
 mod pools;
@@ -24,15 +25,16 @@ pub use gate::Gate;
 pub use held::Held;
 pub use inject::Inject;
 pub use observer::{Blocked, Observer, Settled, Wait};
+pub use pairs::Pairs;
 pub use party::{Anyone, ConnectionId, Party};
 pub use pause::{Pause, Statement};
 pub use race::Race;
-pub use stub::{Call, Stub};
+pub use stub::{Call, OpaqueStub, Stub};
 pub use task::Task;
 
 use crate::core::ActorKind;
 use crate::hub::Hub;
-use crate::ids::ActorId;
+use crate::ids::{ActorId, Pair};
 use crate::proxy::Proxy;
 use crate::report::Fault;
 
@@ -44,17 +46,20 @@ pub(crate) struct Context {
     hub: Arc<Hub>,
     proxy: Arc<Proxy>,
     pool_size: u32,
+    /// The operations that `pairs` is to run.
+    pair: Pair,
     /// The time that a `Clock` shows.
     now: Arc<Mutex<SystemTime>>,
 }
 
 impl Context {
-    pub fn new(hub: &Arc<Hub>, proxy: &Arc<Proxy>, pool_size: u32) -> Arc<Self> {
+    pub fn new(hub: &Arc<Hub>, proxy: &Arc<Proxy>, pool_size: u32, pair: Pair) -> Arc<Self> {
         let now = Arc::new(Mutex::new(SystemTime::now()));
         Arc::new(Self {
             hub: hub.clone(),
             proxy: proxy.clone(),
             pool_size,
+            pair,
             now,
         })
     }

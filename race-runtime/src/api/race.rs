@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures_util::future::select;
 use sqlx::{Execute, Pool};
 
-use super::{Actor, Context, Gate, Held, Inject, Observer, Task, pools};
+use super::{Actor, Context, Gate, Held, Inject, Observer, Pairs, Task, pools};
 use crate::core::{ActorKind, Event, WaitKind};
 use crate::engine::{DefaultEngine, Engine};
 use crate::hub::checking;
@@ -97,6 +97,12 @@ impl<DB: Engine> Race<DB> {
         work: impl AsyncFnOnce(Pool<DB>) -> T + 'static,
     ) -> Task<T> {
         self.actor(name).spawn(work)
+    }
+
+    /// Starts a list of operations, of which every pair is to be explored.
+    #[track_caller]
+    pub fn pairs(&self) -> Pairs<DB> {
+        Pairs::new(self)
     }
 
     /// Waits until `check` is true, in place of a sleep. The queries in `check` are not steps.

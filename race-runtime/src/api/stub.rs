@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
 
 use super::Party;
+use super::task::compared_text;
 use crate::core::{Event, Run, WaitKind, Who};
 use crate::diagnosis::{error_of, hopeless, last_words, name_of, resolve};
 use crate::harness::lock;
@@ -37,7 +39,10 @@ type Settlement<Req, Resp> = Result<Resp, (Answerer<Req, Resp>, Req)>;
 ///     assert!(job.await);
 /// }
 /// ```
-pub struct Stub<Req, Resp> {
+pub struct Stub<Req, Resp>(OpaqueStub<Req, Resp>);
+
+/// What a [`Stub`] is when its requests are not `Debug`. `linearizable` can then only count them.
+pub struct OpaqueStub<Req, Resp> {
     hub: Arc<Hub>,
     name: Arc<str>,
     calls: Arc<Mutex<Calls<Req, Resp>>>,
@@ -67,7 +72,7 @@ pub struct Call<Req, Resp> {
 }
 
 /// Takes a call out of the queue if its caller gives up.
-struct Withdraw<'a, Req, Resp>(&'a Stub<Req, Resp>, usize);
+struct Withdraw<'a, Req, Resp>(&'a OpaqueStub<Req, Resp>, usize);
 
 impl<Req, Resp> Drop for Withdraw<'_, Req, Resp> {
     fn drop(&mut self) {
@@ -84,11 +89,11 @@ impl<Req, Resp> Stub<Req, Resp> {
             answerer: None,
             awaited: Vec::new(),
         };
-        Self {
+        Self(OpaqueStub {
             hub: hub.clone(),
             name: name.into(),
             calls: Arc::new(Mutex::new(calls)),
-        }
+        })
     }
 
     /// Answers every call that the test is not waiting for with `reply`.
@@ -107,9 +112,29 @@ impl<Req, Resp> Stub<Req, Resp> {
     }
 }
 
-impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
+impl<Req, Resp> Deref for Stub<Req, Resp> {
+    type Target = OpaqueStub<Req, Resp>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<Req: fmt::Debug + Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
     /// The application's side: makes a call, and waits for its answer.
     pub async fn call(&self, request: Req) -> Resp {
+        let text = compared_text(&self.hub, &request);
+        self.call_as(request, text.unwrap_or_default()).await
+    }
+}
+
+impl<Req: Send + 'static, Resp: Send + 'static> OpaqueStub<Req, Resp> {
+    /// The application's side: makes a call, and waits for its answer.
+    pub async fn call(&self, request: Req) -> Resp {
+        self.call_as(request, "a request".into()).await
+    }
+
+    async fn call_as(&self, request: Req, text: String) -> Resp {
         let caller = self.hub.caller(&self.hub.run());
         let turn = self.hub.take_turn(self.name.clone(), Stage::Request).await;
         let id = {
@@ -127,6 +152,9 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
             id
         };
         let _withdraw = Withdraw(self, id);
+        self.hub
+            .run()
+            .change(|run| run.note_request(self.name.clone(), text));
         self.hub.signal(Some(Note::CallsStub(self.name.clone())));
         let calls = self.calls.clone();
         let answered = self
@@ -143,7 +171,9 @@ impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
         }
         response
     }
+}
 
+impl<Req: Send + 'static, Resp: Send + 'static> Stub<Req, Resp> {
     /// Waits for the next call from `party`. Fails the test, with the party's own result, as soon
     /// as none can come.
     #[track_caller]
@@ -233,15 +263,21 @@ impl<Req, Resp> Call<Req, Resp> {
 
 impl<Req, Resp> Clone for Stub<Req, Resp> {
     fn clone(&self) -> Self {
-        Self {
+        Self(OpaqueStub {
             hub: self.hub.clone(),
             name: self.name.clone(),
             calls: self.calls.clone(),
-        }
+        })
     }
 }
 
 impl<Req, Resp> fmt::Debug for Stub<Req, Resp> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<Req, Resp> fmt::Debug for OpaqueStub<Req, Resp> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Stub").field(&self.name).finish()
     }

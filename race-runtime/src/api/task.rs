@@ -17,7 +17,7 @@ use crate::exec::{self, NewTask, Work};
 use crate::harness::{fingerprint, lock};
 use crate::hub::{Hub, Waiting};
 use crate::ids::{ActorId, TaskId};
-use crate::report::{Fault, bounded_debug};
+use crate::report::{Fault, bounded_debug, without_backtrace};
 use crate::search::Stage;
 use crate::timeline::End;
 
@@ -32,6 +32,13 @@ pub struct Task<T> {
 
 pub(super) fn describe(result: &dyn Debug) -> String {
     bounded_debug(result, 400)
+}
+
+/// The value as it is compared with that of another run, if it is going to be.
+pub(super) fn compared_text(hub: &Hub, value: &dyn Debug) -> Option<String> {
+    const MAX_BYTES: usize = 16 << 20;
+    let is_compared = hub.run().has_outcome();
+    is_compared.then(|| without_backtrace(&bounded_debug(value, MAX_BYTES)).into())
 }
 
 /// The same for tasks that run the same closure.
@@ -51,9 +58,15 @@ impl<T: Debug + 'static> Task<T> {
         let slot = result.clone();
         let forwards = faults::Forwards::default();
         let own = forwards.clone();
+        let hub = context.hub.clone();
         let work = async move {
             let _forwards = own;
             let value = work.await;
+            if let Some(text) = compared_text(&hub, &value) {
+                let task = hub.current().and_then(|current| current.task);
+                let task = task.expect("a task is being polled");
+                hub.run().change(|run| run.note_result(task, text));
+            }
             Ok(describe(lock(&slot).insert(value)))
         };
         let id = start(context, actor, TaskKind::Foreground, code, Box::pin(work));

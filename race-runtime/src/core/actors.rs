@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::Loan;
 use crate::ids::{ActorId, TaskId};
+use crate::outcome::TaskName;
 use crate::report::Cast;
 use crate::timeline::End;
 
@@ -158,6 +159,14 @@ impl Actors {
         self.tasks()
             .filter(move |(_, task)| task.kind == kind && task.end.is_none())
             .map(|(id, _)| id)
+    }
+
+    pub fn name_of(&self, task: TaskId) -> TaskName {
+        let actor = self.get(self.task(task).actor);
+        TaskName {
+            actor: actor.name.as_str().into(),
+            nth: actor.tasks.partition_point(|own| *own < task),
+        }
     }
 
     pub fn named(&self, name: &str) -> Option<ActorId> {

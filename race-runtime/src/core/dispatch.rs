@@ -164,6 +164,7 @@ impl Run {
         if kind == TaskKind::Foreground {
             self.sql_errors.note_end(task, actor, &end);
         }
+        self.note_fate(task, &end);
         let has_failed = matches!(end, End::Failed);
         self.actors.end_task(task, end);
         self.rounds.forget(actor);

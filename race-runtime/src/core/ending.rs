@@ -218,10 +218,17 @@ impl Run {
         if let Some(pause) = self.pauses.first_unreached() {
             return Some(Next::Fail(Problem::PauseNotReached(pause)));
         }
-        Some(match self.sql_errors.first_unawaited() {
-            Some((task, _)) => Next::Fail(Problem::UnawaitedError(task)),
-            None => self.judge_loops().unwrap_or(Next::Finished),
-        })
+        // Where outcomes are compared, the error is part of one.
+        Some(
+            match self
+                .sql_errors
+                .first_unawaited()
+                .filter(|_| !self.has_outcome())
+            {
+                Some((task, _)) => Next::Fail(Problem::UnawaitedError(task)),
+                None => self.judge_loops().unwrap_or(Next::Finished),
+            },
+        )
     }
 
     /// The server's message for the first task that died of an SQL error, and whose result nobody

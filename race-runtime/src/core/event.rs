@@ -8,6 +8,7 @@ use super::{Allowance, Leak, Owner, Touch};
 use crate::engine::{Blocking, Level, Request, Role, Schema, Status};
 use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId, WaitId};
 use crate::injection::Injected;
+use crate::outcome::IdRange;
 use crate::report::Fault;
 use crate::timeline::{End, Note, Reply};
 
@@ -378,6 +379,11 @@ pub(crate) enum Question {
     HasSessionLock {
         server_id: u64,
     },
+    /// Where the generators of ids among `written` have been moved to.
+    ShiftIds {
+        written: Vec<String>,
+        is_idle: bool,
+    },
     /// What the transaction of this connection has touched.
     Touched {
         conn: ConnId,
@@ -390,5 +396,6 @@ pub(crate) enum Question {
 pub(crate) enum Answer {
     Schema(Arc<Schema>),
     HasSessionLock(bool),
+    Shifted(Vec<IdRange>),
     Touched { conn: ConnId, touch: Touch },
 }

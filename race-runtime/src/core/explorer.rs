@@ -35,7 +35,7 @@ pub(super) struct Explorer {
     slept: BTreeSet<ActorId>,
     /// The actors with a polling loop that has nothing new to see.
     idle_pollers: BTreeSet<ActorId>,
-    /// What a replay token says, in place of the lessons.
+    /// What a replay token or a serial order says, in place of the lessons.
     holds_starts: Option<bool>,
     format: Format,
     /// What is to be done with the answers to stub calls that have been let go.
@@ -54,6 +54,7 @@ fn outcome(actor: ActorId, shape: Fnv, reply: &Reply) -> Fnv {
 
 impl Explorer {
     pub fn new(order: Order) -> Self {
+        let is_serial = matches!(order, Order::Serial(_));
         let (recorder, token) = match order {
             Order::Schedule {
                 schedule,
@@ -63,7 +64,9 @@ impl Explorer {
                 let recorder = Recorder::new(Some(footprints), schedule.moves, schedule.answers);
                 (recorder, None)
             }
-            Order::Schedule { .. } => (Recorder::new(None, Vec::new(), Vec::new()), None),
+            Order::Schedule { .. } | Order::Serial(_) => {
+                (Recorder::new(None, Vec::new(), Vec::new()), None)
+            }
             Order::Token { token, .. } => {
                 (Recorder::new(None, Vec::new(), Vec::new()), Some(token))
             }
@@ -77,7 +80,10 @@ impl Explorer {
             answered: Vec::new(),
             slept: BTreeSet::new(),
             idle_pollers: BTreeSet::new(),
-            holds_starts: token.as_ref().map(|token| token.holds_starts),
+            holds_starts: token
+                .as_ref()
+                .map(|token| token.holds_starts)
+                .or(is_serial.then_some(true)),
             format: token.map_or(Format::Second, |token| token.format),
             call_plans: Vec::new(),
             has_cut_polling: false,

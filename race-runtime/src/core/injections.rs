@@ -77,6 +77,20 @@ impl Run {
         self.injections.struck.get(&task).copied()
     }
 
+    /// Drops a task that has not started, as if by this fault.
+    pub(super) fn strike(&mut self, task: TaskId, by: Option<Injected>) {
+        self.injections.struck.extend(by.map(|kind| (task, kind)));
+        self.drop_task(task, None);
+    }
+
+    pub(super) fn has_met(&self, actor: ActorId, kind: Injected) -> bool {
+        let key = (self.actors.get(actor).name().into(), kind);
+        matches!(
+            self.findings.allowed.get(&key),
+            Some((Reached::Injection, _))
+        )
+    }
+
     pub(super) fn allowed_for(&self, actor: ActorId) -> impl Iterator<Item = &Allowance> {
         self.injections.allowed.iter().filter(move |allowance| {
             let is_alive = |task| self.actors.task(task).end().is_none();
@@ -105,7 +119,7 @@ impl Run {
         }
     }
 
-    fn can_abort(&self, conn: &Connection, step: &Pending) -> bool {
+    pub(super) fn can_abort(&self, conn: &Connection, step: &Pending) -> bool {
         let verb = step.meaning.verb;
         if conn.is_in_transaction() {
             return verb != Verb::Other && !conn.last_reply().is_injected;

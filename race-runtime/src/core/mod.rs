@@ -39,6 +39,7 @@ mod locks;
 #[cfg(test)]
 mod model;
 mod order;
+mod outcomes;
 mod outside;
 mod party;
 mod pauses;
@@ -48,6 +49,7 @@ mod pool_checks;
 mod recorder;
 mod rest;
 mod rounds;
+mod serial;
 mod sites;
 mod sleeps;
 mod sql_errors;
@@ -60,6 +62,7 @@ mod turns;
 mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use actors::{ActorKind, Actors, TaskKind};
@@ -80,9 +83,12 @@ pub use party::Who;
 pub(crate) use party::{Halted, Stopped};
 pub(crate) use pool_checks::{Leak, Left};
 pub(crate) use rest::Observed;
+pub(crate) use serial::{Course, Serial};
 
 use crate::engine::Understand;
-use crate::ids::{ActorId, ConnId, PauseId, TaskId, WaitId};
+use crate::harness::Fnv;
+use crate::ids::{ActorId, ConnId, Pair, PauseId, TaskId, WaitId};
+use crate::outcome;
 use crate::report::{Fault, Story};
 use crate::sql::Syntax;
 use crate::timeline::{Standing, Stop, Timeline};
@@ -92,6 +98,7 @@ use locks::WaitSnapshot;
 use pauses::Pauses;
 use policy::{Free, Jitter, Policy};
 use rounds::Rounds;
+use serial::SerialRun;
 use turns::Turns;
 use waits::Waits;
 
@@ -110,6 +117,8 @@ pub(crate) struct Config {
     pub timeout: Duration,
     /// All tasks share the body's runtime, which has threads of its own.
     pub is_multi_thread: bool,
+    /// Its outcome is to be compared with others.
+    pub has_outcome: bool,
 }
 
 /// Who decides when an actor's step goes.
@@ -148,6 +157,26 @@ pub(crate) struct Findings {
     pub has_deadlocked: bool,
     /// The actors with a task that was cancelled while it waited for a stub.
     pub unanswered: BTreeSet<ActorId>,
+    /// What the body has given to `pairs`.
+    pub operations: Option<Operations>,
+    pub collisions: Collisions,
+}
+
+/// The operations whose pairs are explored.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Operations {
+    pub names: Vec<String>,
+    pub allowed: BTreeSet<Pair>,
+    pub place: Place,
+}
+
+/// Where the application may have met a unique or exclusion rule.
+#[derive(Default)]
+pub(crate) struct Collisions {
+    /// The statements that have waited for a row.
+    pub waiters: BTreeMap<Fnv, Arc<str>>,
+    /// The server's messages about values that collide.
+    pub violations: BTreeSet<String>,
 }
 
 /// All that is left of a run.
@@ -157,6 +186,9 @@ pub(crate) struct Outcome {
     pub trace: Trace,
     pub findings: Findings,
     pub lessons: Lessons,
+    /// Without its rows.
+    pub compared: Option<outcome::Outcome>,
+    pub course: Course,
 }
 
 pub(crate) struct Run {
@@ -177,6 +209,8 @@ pub(crate) struct Run {
 
     policy: Box<dyn Policy>,
     explorer: Option<Explorer>,
+    serial: Option<SerialRun>,
+    outcome: Option<outcome::Outcome>,
     lessons: Lessons,
     skips: sleeps::Skips,
     rounds: Rounds,
@@ -194,6 +228,10 @@ pub(crate) struct Run {
 
 impl Run {
     pub fn new(config: Config, scheduling: Scheduling, lessons: Lessons) -> Self {
+        let serial = match &scheduling {
+            Scheduling::Follow(Order::Serial(plan)) => Some(SerialRun::new(plan.clone())),
+            _ => None,
+        };
         let (policy, explorer): (Box<dyn Policy>, _) = match scheduling {
             Scheduling::Free => (Box::new(Free), None),
             Scheduling::Jitter(seed) => (Box::new(Jitter::new(seed)), None),
@@ -214,6 +252,8 @@ impl Run {
             row_stop_holder: None,
             policy,
             explorer,
+            serial,
+            outcome: config.has_outcome.then(Default::default),
             lessons,
             skips: sleeps::Skips::default(),
             rounds: Rounds::default(),
@@ -282,6 +322,11 @@ impl Run {
             self.pauses.resume(pause);
         }
         pause
+    }
+
+    /// Says whether they are the run's first.
+    pub fn note_operations(&mut self, operations: Operations) -> bool {
+        self.findings.operations.replace(operations).is_none()
     }
 
     /// The id for a wait that is about to begin.
@@ -406,6 +451,8 @@ impl Run {
                 .unwrap_or_default(),
             findings: std::mem::take(&mut self.findings),
             lessons: std::mem::take(&mut self.lessons),
+            compared: self.outcome.take(),
+            course: self.serial.take().map(|own| own.course).unwrap_or_default(),
         }
     }
 }

@@ -128,6 +128,7 @@ impl<'a> Model<'a> {
             pool_size: 8,
             timeout: Duration::from_secs(10),
             is_multi_thread: false,
+            has_outcome: false,
         };
         let mut model = Self {
             run: Run::new(config, scheduling, lessons),

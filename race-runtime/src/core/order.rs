@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Serial;
 use super::footprints::Unreduced;
 use super::policy::Follow;
 use crate::search::{Schedule, Step, Tables, Token};
@@ -18,6 +19,7 @@ pub(crate) enum Order {
         /// The statement that the token stops between its rows.
         stopped_sql: Option<Arc<str>>,
     },
+    Serial(Serial),
 }
 
 /// The steps of a run, and what they say about the search.
@@ -68,6 +70,7 @@ impl Order {
         match self {
             Self::Schedule { schedule, .. } => schedule.stopped_sql.as_deref(),
             Self::Token { stopped_sql, .. } => stopped_sql.as_deref(),
+            Self::Serial(_) => None,
         }
     }
 
@@ -75,6 +78,7 @@ impl Order {
         match self {
             Self::Schedule { schedule, .. } => Follow::schedule(&schedule.moves, schedule.then),
             Self::Token { token, .. } => Follow::token(&token.moves),
+            Self::Serial(_) => Follow::token(&[]),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which tasks died of an SQL error.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::connections::{Connection, Owner};
 use crate::engine::Role;
@@ -15,7 +15,20 @@ struct LastStatement {
     owner: Owner,
     /// The server's message, if it failed.
     error: Option<String>,
+    ending: Ending,
 }
+
+/// How a task's SQL has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    Deadlock,
+    /// In a serialization failure, real or injected.
+    Serialization,
+    Other,
+}
+
+/// Who has sent something: an actor, and its task if that is known.
+type Sender = (ActorId, Option<TaskId>);
 
 #[derive(Default)]
 pub(super) struct SqlErrors {
@@ -23,6 +36,11 @@ pub(super) struct SqlErrors {
     last: BTreeMap<(ConnId, ActorId, Option<TaskId>), LastStatement>,
     /// The server's message for each task that died of one, and whose result nobody has taken.
     unawaited: BTreeMap<TaskId, String>,
+    /// The connections whose transactions have written, and those who have committed one such.
+    writers: BTreeSet<ConnId>,
+    committers: BTreeSet<Sender>,
+    /// Those who have met a serialization failure.
+    aborted: BTreeSet<Sender>,
 }
 
 pub(super) fn is_rollback(sql: &str, syntax: Syntax) -> bool {
@@ -46,9 +64,23 @@ impl SqlErrors {
             Role::Preparation => reply.error.is_some(),
             Role::Internal => false,
         };
-        if is_statement && !is_rollback(conn.sql(), syntax) {
+        if !is_statement {
+            return;
+        }
+        let is_rollback = is_rollback(conn.sql(), syntax);
+        self.note_writes(id, conn, reply, is_rollback);
+        if !is_rollback {
             self.count += 1;
             let owner = conn.owner();
+            let ending = match &reply.error {
+                Some(_) if reply.is_injected => Ending::Serialization,
+                Some(error) if error.is_deadlock => Ending::Deadlock,
+                Some(error) if error.state == "40001" => Ending::Serialization,
+                _ => Ending::Other,
+            };
+            if ending == Ending::Serialization {
+                self.aborted.insert((owner.actor, owner.task));
+            }
             let error = reply.error.as_ref().filter(|_| !reply.is_injected);
             let error = error.map(|error| error.message.clone());
             self.last.insert(
@@ -57,8 +89,47 @@ impl SqlErrors {
                     number: self.count,
                     owner,
                     error,
+                    ending,
                 },
             );
+        }
+    }
+
+    fn note_writes(&mut self, id: ConnId, conn: &Connection, reply: &Reply, is_rollback: bool) {
+        if reply.changed > Some(0) {
+            self.writers.insert(id);
+        }
+        let has_ended = !conn.is_in_transaction() && !reply.is_uncommitted;
+        if has_ended && self.writers.remove(&id) && reply.error.is_none() && !is_rollback {
+            self.committers
+                .insert((conn.owner().actor, conn.owner().task));
+        }
+    }
+
+    fn latest(&self, task: TaskId, actor: ActorId) -> Option<&LastStatement> {
+        let is_own = |last: &&LastStatement| {
+            last.owner.actor == actor && last.owner.task.is_none_or(|own| own == task)
+        };
+        self.last
+            .values()
+            .filter(is_own)
+            .max_by_key(|last| last.number)
+    }
+
+    /// A serialization failure counts only if the task has committed nothing. `has_failed` says that
+    /// its result is an error, in which case it may have tidied up after the failure.
+    pub fn ending(&self, task: TaskId, actor: ActorId, has_failed: bool) -> Ending {
+        let is_among = |all: &BTreeSet<Sender>| {
+            all.contains(&(actor, None)) || all.contains(&(actor, Some(task)))
+        };
+        match self
+            .latest(task, actor)
+            .map_or(Ending::Other, |last| last.ending)
+        {
+            Ending::Deadlock => Ending::Deadlock,
+            _ if is_among(&self.committers) => Ending::Other,
+            _ if has_failed && is_among(&self.aborted) => Ending::Serialization,
+            ending => ending,
         }
     }
 
@@ -81,14 +152,7 @@ impl SqlErrors {
 
     fn fatal_error(&self, task: TaskId, actor: ActorId, end: &End) -> Option<String> {
         let result = end.error()?;
-        let is_own = |last: &&LastStatement| {
-            last.owner.actor == actor && last.owner.task.is_none_or(|own| own == task)
-        };
-        let latest = self
-            .last
-            .values()
-            .filter(is_own)
-            .max_by_key(|last| last.number);
+        let latest = self.latest(task, actor);
         if let Some(error) = latest.and_then(|last| last.error.clone()) {
             return Some(error);
         }

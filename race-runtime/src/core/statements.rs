@@ -14,7 +14,7 @@ use crate::ids::{ActorId, ConnId, PauseId, TaskId, TurnId};
 use crate::report::shorten;
 use crate::search::Stage;
 use crate::sql::{self, Syntax};
-use crate::timeline::{Action, Note, Params, Reply, Side};
+use crate::timeline::{Action, Lock, Note, Params, Reply, Side};
 
 pub(super) fn is_begin(sql: &str, syntax: Syntax) -> bool {
     let verb = syntax.lex(sql).next();
@@ -277,7 +277,13 @@ impl Run {
         let conn = self.connections.get_mut(id);
         self.sql_errors.note_reply(id, conn, role, &reply, syntax);
         if let Some(error) = &reply.error {
-            self.findings.has_deadlocked |= error.is_deadlock;
+            self.findings.has_deadlocked |= error.is_deadlock && !reply.is_injected;
+            if error.state.starts_with("23") && conn.owner().actor != ActorId::BODY {
+                self.findings
+                    .collisions
+                    .violations
+                    .insert(error.message.clone());
+            }
             if error.is_invalid_sql {
                 let key = sql::shape(conn.sql(), syntax).with(&error.state).0;
                 self.findings.invalid.insert(
@@ -398,6 +404,13 @@ impl Run {
                     entry,
                     was_blocked: true,
                 });
+                if wait.lock == Lock::Row && conn.owner().actor != ActorId::BODY {
+                    let shape = sql::shape(conn.sql(), self.config.syntax);
+                    self.findings
+                        .collisions
+                        .waiters
+                        .insert(shape, conn.sql().clone());
+                }
                 self.timeline
                     .push(conn.column(), Action::Note(Note::Blocked(wait)));
             }

@@ -15,6 +15,7 @@ pub(super) struct Coverage {
     pub bound: Option<u32>,
     pub doubts: BTreeSet<Doubt>,
     has_cut_polling: bool,
+    has_deadlocked: bool,
     missed_points: BTreeSet<String>,
     allowed: Allowed,
 }
@@ -87,6 +88,7 @@ impl Coverage {
     pub fn add(&mut self, record: &Record) {
         let findings = &record.findings;
         self.has_cut_polling |= record.trace.has_cut_polling;
+        self.has_deadlocked |= findings.has_deadlocked;
         self.doubts.extend(&findings.doubts);
         self.missed_points
             .extend(findings.missed_points.iter().cloned());
@@ -170,13 +172,21 @@ impl Coverage {
              shared memory or now() that needs more than one preemption."
                 .into(),
         );
-        let shortfall = (!reasons.is_empty())
-            .then(|| format!("passed, but may have missed orders: {}", reasons.join("; ")));
+        let mut warnings = BTreeSet::new();
+        if !reasons.is_empty() {
+            warnings.insert(format!(
+                "passed, but may have missed orders: {}",
+                reasons.join("; ")
+            ));
+        }
+        if self.has_deadlocked {
+            warnings.insert("passed, but in some order a statement deadlocked".into());
+        }
         Summary {
             runs: 0,
             is_exhaustive,
             lines,
-            shortfall,
+            warnings,
         }
     }
 }

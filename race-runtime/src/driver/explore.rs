@@ -11,6 +11,7 @@ use super::verdict::{Found, Verdict};
 use super::{Driver, Ran};
 use crate::core::{Doubt, Order, Scheduling};
 use crate::engine::Dialect;
+use crate::ids::Pair;
 use crate::report::{Fault, count, shorten};
 use crate::search::{
     Course, Loss, Manner, Move, Schedule, Search, Stage, Step, Token, Trust, Windows, free_orders,
@@ -148,7 +149,12 @@ impl Driver<'_> {
                 Err(found) => {
                     let simpler = simpler.and_then(|moves| self.failure_of(moves));
                     self.runner.runs = runs_before + runs + 1;
-                    return Err(found_in(simpler.unwrap_or(found), name, runs + 1));
+                    return Err(found_in(
+                        simpler.unwrap_or(found),
+                        name,
+                        self.runner.variant.pair,
+                        runs + 1,
+                    ));
                 }
                 Ok(Ran::ToLearn) => {
                     attempt = Attempt::new(explore);
@@ -213,8 +219,8 @@ impl Driver<'_> {
             Some(appetite) => {
                 let mut orders = vec![order.clone()];
                 orders.extend(attempt.ahead(source, appetite));
-                if let Some(record) = self.runner.run_by_crew(orders, self.removed.as_ref()) {
-                    return self.take_in(record);
+                if let Some(record) = self.runner.run_by_crew(orders) {
+                    return self.take_in(record, &Scheduling::Follow(order));
                 }
             }
             // A search that has gone on for long is likely to go on.
@@ -318,7 +324,7 @@ fn why_not_covered(attempt: &Attempt, explore: &Explore) -> Option<Fault> {
         .filter(|_| explore.preemptions == u32::MAX)
 }
 
-fn found_in(mut found: Box<Found>, test: &str, run: u64) -> Box<Found> {
+fn found_in(mut found: Box<Found>, test: &str, pair: Pair, run: u64) -> Box<Found> {
     if found.trace.has_strays {
         found.fault.advice.push(coverage::STRAYS.into());
     }
@@ -327,6 +333,7 @@ fn found_in(mut found: Box<Found>, test: &str, run: u64) -> Box<Found> {
     }
     let mut token = Token::new(test, &found.trace.steps);
     token.holds_starts = found.trace.holds_starts;
+    token.pair = pair;
     found.token = Some(token);
     let steps = choices(&found.trace.steps);
     let mut cost = count(preemptions(&steps) as u64, "preemption");

@@ -3,36 +3,55 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::accident::{self, Accident};
-use super::verdict::Found;
+use super::verdict::{Found, Summary, Verdict};
 use super::{Driver, Mode, Tally};
 use crate::core::{Order, Scheduling};
 use crate::engine::Guard;
 use crate::report::{Blame, Fault, shorten};
+use crate::run::Guarding;
 use crate::sql::{Fit, Site, Usage};
 
 const NOT_NOTICING: &str =
     "That is not the test noticing: it must fail by an assertion or an expectation of its own.";
 
 /// What came of removing a guard at a site, short of failing the test.
-enum Trial {
+pub(super) enum Trial {
     Noticed,
     /// The site is a function that the application never calls.
     NeverCalled,
 }
 
 impl Driver<'_> {
-    /// Called once the test has passed. Gives a line for the summary.
-    pub(super) fn check_guards(&mut self, mode: &Mode) -> Result<String, Box<Found>> {
+    /// Called once the test has passed.
+    pub(super) fn check_guards(&mut self, mode: &Mode, mut summary: Summary) -> Verdict {
+        let plan = self.runner.plan;
+        if plan.guards.is_empty() && !plan.tries_all_guards {
+            return Ok(summary);
+        }
         let unchanged = std::mem::take(&mut self.tally);
         let mut checked = Vec::new();
-        for (guard, usage) in self.runner.plan.guards.iter().zip(&unchanged.guards) {
+        for (guard, usage) in plan.guards.iter().zip(&unchanged.guards) {
             checked.push(match self.check_guard(mode, guard, usage, &unchanged)? {
                 1 => guard.to_string(),
                 sites => format!("{guard} (at each of {sites} sites)"),
             });
         }
+        if !checked.is_empty() {
+            summary.lines.push(format!(
+                "It fails without each guard: {}.",
+                checked.join(", ")
+            ));
+        }
+        if plan.tries_all_guards {
+            summary.lines.extend(self.check_all_guards(mode)?);
+        }
+        self.run_with_guards_back(mode).map(|()| summary)
+    }
 
-        self.removed = None;
+    pub(super) fn run_with_guards_back(&mut self, mode: &Mode) -> Result<(), Box<Found>> {
+        self.runner.variant.guarding = Guarding::Find(self.runner.plan.guards.into());
+        self.runner.lessons.forget_schema();
+        self.tally.serials = Default::default();
         let scheduling = match mode {
             Mode::Explore(_) => Scheduling::Follow(Order::usual()),
             _ => Scheduling::Free,
@@ -44,11 +63,7 @@ impl Driver<'_> {
                  prove nothing if it fails too."
                     .into(),
             )
-        })?;
-        Ok(format!(
-            "It fails without each guard: {}.",
-            checked.join(", ")
-        ))
+        })
     }
 
     /// Tries each of the sites that fit the guard best. Says how many there are.
@@ -117,14 +132,14 @@ impl Driver<'_> {
             .any(|usage| usage.sites.contains_key(site))
     }
 
-    fn try_without(
+    pub(super) fn try_without(
         &mut self,
         mode: &Mode,
         guard: &Guard,
         site: &Site,
         unchanged: &Tally,
     ) -> Result<Trial, Box<Found>> {
-        self.removed = Some(guard.at(site));
+        self.runner.variant.guarding = Guarding::Remove(guard.at(site));
         let runs_before = self.runner.runs;
         let (story, fault) = match self.pass(mode) {
             Err(found) if self.runner.runs == runs_before => return Err(found),
@@ -211,7 +226,7 @@ impl Driver<'_> {
     }
 }
 
-fn place(site: &Site) -> String {
+pub(super) fn place(site: &Site) -> String {
     match site {
         Site::Statement(statement) => format!("in `{}`", shorten(&statement.text, 400)),
         Site::DefaultLevel => "as the default level".into(),

@@ -1,28 +1,35 @@
 //! How often, and how, the body is run. Each driver only runs it again.
 
 mod accident;
+mod audit;
 mod bounds;
 mod coverage;
 mod explore;
 mod guards;
+mod linearizable;
+mod pairs;
 mod progress;
 mod replay;
+mod serials;
+mod survey;
 mod verdict;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 pub use bounds::Explore;
 pub use verdict::{Failure, Summary};
 
-use crate::core::{Invalid, Scheduling, Sometimes};
-use crate::engine::Guard;
+use crate::core::{Collisions, Invalid, Operations, Scheduling, Sometimes};
 use crate::harness::Fnv;
+use crate::ids::Pair;
 use crate::report::{Blame, Fault, count, shorten};
-use crate::run::{Record, Runner};
+use crate::run::{Guarding, Record, Runner};
 use crate::search::Token;
-use crate::sql::Usage;
+use crate::settings::Settings;
+use crate::sql::{Site, Usage};
 use accident::Accident;
+use serials::Serials;
 use verdict::{Found, Verdict};
 
 #[derive(Clone)]
@@ -35,8 +42,11 @@ pub(crate) enum Mode {
 
 pub(crate) struct Driver<'a> {
     runner: Runner<'a>,
-    /// The guard that runs are made without, at one site.
-    removed: Option<Guard>,
+    /// Known once a run has got to its `pairs`.
+    operations: Option<Operations>,
+    /// The pairs that have sent each statement with a guard.
+    senders: BTreeMap<Site, BTreeSet<Pair>>,
+    has_sometimes: bool,
     tally: Tally,
 }
 
@@ -52,12 +62,14 @@ enum Ran {
 struct Tally {
     sometimes: Sometimes,
     invalid: Invalid,
-    /// For the guard that is removed, or else for each of the test's.
+    /// For the guard that is removed, or else for each that is looked for.
     guards: Vec<Usage>,
     /// Those of every run, and those of the latest.
     accidents: BTreeSet<Accident>,
     latest_accidents: BTreeSet<Accident>,
     remarks: BTreeSet<String>,
+    collisions: Collisions,
+    serials: Serials,
     /// The latest run that passed.
     last: Record,
 }
@@ -66,7 +78,9 @@ impl<'a> Driver<'a> {
     pub fn new(runner: Runner<'a>) -> Self {
         Self {
             runner,
-            removed: None,
+            operations: None,
+            senders: BTreeMap::new(),
+            has_sometimes: false,
             tally: Tally::default(),
         }
     }
@@ -76,14 +90,17 @@ impl<'a> Driver<'a> {
         mut self,
         mode: &Mode,
         expected: Option<&str>,
-        keep: bool,
+        settings: &Settings,
     ) -> Result<Summary, Failure> {
         let mut verdict = self.pass(mode);
-        let checks_guards = !self.runner.plan.guards.is_empty() && !matches!(mode, Mode::Replay(_));
-        if checks_guards && let Ok(summary) = &mut verdict {
-            match self.check_guards(mode) {
-                Ok(line) => summary.lines.push(line),
-                Err(found) => verdict = Err(found),
+        if !matches!(mode, Mode::Replay(_)) {
+            verdict = verdict.and_then(|summary| self.check_guards(mode, summary));
+            if let Some(summary) = verdict
+                .as_mut()
+                .ok()
+                .filter(|_| settings.audit && expected.is_none())
+            {
+                summary.warnings.extend(self.audit(mode).err());
             }
         }
         if let Some(expected) = expected {
@@ -93,23 +110,16 @@ impl<'a> Driver<'a> {
                 std::mem::take(&mut self.tally.last.story),
             );
         }
-        if let Ok(Summary {
-            shortfall: Some(shortfall),
-            ..
-        }) = &verdict
-        {
+        for warning in verdict.iter().flat_map(|summary| &summary.warnings) {
             // Not `eprintln!`: libtest hides what a test that passes has printed.
-            let _ = writeln!(
-                std::io::stderr(),
-                "race-test: {}: {shortfall}",
-                shorten(self.runner.plan.name, 200)
-            );
+            let name = shorten(self.runner.plan.name, 200);
+            let _ = writeln!(std::io::stderr(), "race-test: {name}: {warning}");
         }
         let runs = self.runner.runs;
         verdict
             .map(|summary| Summary { runs, ..summary })
             .map_err(|found| {
-                let kept = keep.then(|| self.runner.sandbox.keep()).flatten();
+                let kept = settings.keep.then(|| self.runner.sandbox.keep()).flatten();
                 found.into_failure(self.runner.plan.name, runs, kept)
             })
     }
@@ -117,11 +127,12 @@ impl<'a> Driver<'a> {
     /// Runs the body as often as `mode` asks.
     fn pass(&mut self, mode: &Mode) -> Verdict {
         self.tally = Tally::default();
-        self.runner.forget_schema();
+        // A guard's removal may have changed it.
+        self.runner.lessons.forget_schema();
         let mut summary = match mode {
             Mode::Once => self.run(&Scheduling::Free).map(|()| Summary::default())?,
             Mode::Stress(runs) => self.stress(*runs)?,
-            Mode::Explore(explore) => self.explore(explore)?,
+            Mode::Explore(explore) => self.explore_each_pair(explore)?,
             Mode::Replay(token) => return self.replay(token),
         };
         if let Some((label, (_, place))) = self
@@ -149,41 +160,64 @@ impl<'a> Driver<'a> {
     }
 
     fn try_run(&mut self, scheduling: &Scheduling) -> Result<Ran, Box<Found>> {
-        let record = self.runner.run(scheduling, self.removed.as_ref());
-        self.take_in(record)
+        let record = self.runner.run(scheduling);
+        self.take_in(record, scheduling)
     }
 
-    fn take_in(&mut self, mut record: Record) -> Result<Ran, Box<Found>> {
+    fn take_in(&mut self, mut record: Record, scheduling: &Scheduling) -> Result<Ran, Box<Found>> {
         if record.void.is_some() {
             return Ok(Ran::ToLearn);
         }
-        let tally = &mut self.tally;
-        for (label, (happened, place)) in std::mem::take(&mut record.findings.sometimes) {
-            tally.sometimes.entry(label).or_insert((false, place)).0 |= happened;
+        self.note_findings(&mut record);
+        if let Some(outcome) = record.outcome.take() {
+            record.fault = self.judge(outcome, scheduling, &record.trace.steps)?;
         }
-        tally.invalid.append(&mut record.findings.invalid);
-        if !record.guards.is_empty() {
-            tally
-                .guards
-                .resize_with(record.guards.len(), Usage::default);
-            for (all, usage) in tally.guards.iter_mut().zip(record.guards.drain(..)) {
-                all.merge(usage);
-            }
-            tally.latest_accidents = accident::in_story(&record.story);
-            tally.accidents.extend(&tally.latest_accidents);
-        }
-        tally.remarks.extend(record.remarks.drain(..));
         let Some(mut fault) = record.fault.take() else {
-            tally.last = record;
+            self.tally.last = record;
             return Ok(Ran::ToEnd);
         };
-        fault.advice.extend(tally.remarks.iter().cloned());
-        Err(Box::new(Found {
-            fault,
-            story: record.story,
-            trace: record.trace,
-            token: None,
-        }))
+        fault.advice.extend(self.tally.remarks.iter().cloned());
+        Err(Found::of_run(fault, record))
+    }
+
+    fn note_findings(&mut self, record: &mut Record) {
+        let findings = &mut record.findings;
+        let tally = &mut self.tally;
+        if self.operations.is_none() {
+            self.operations = findings.operations.take();
+        }
+        for (label, (happened, place)) in std::mem::take(&mut findings.sometimes) {
+            tally.sometimes.entry(label).or_insert((false, place)).0 |= happened;
+            self.has_sometimes = true;
+        }
+        tally.invalid.append(&mut findings.invalid);
+        tally.remarks.extend(record.remarks.drain(..));
+        if record.guards.is_empty() {
+            return;
+        }
+        tally
+            .collisions
+            .waiters
+            .append(&mut findings.collisions.waiters);
+        tally
+            .collisions
+            .violations
+            .append(&mut findings.collisions.violations);
+        if let Guarding::Find(_) = self.runner.variant.guarding {
+            let sites = record.guards.iter().flat_map(|usage| usage.sites.keys());
+            for site in sites.filter(|site| matches!(site, Site::Statement(_))) {
+                let senders = self.senders.entry(site.clone()).or_default();
+                senders.insert(self.runner.variant.pair);
+            }
+        }
+        tally
+            .guards
+            .resize_with(record.guards.len(), Usage::default);
+        for (all, usage) in tally.guards.iter_mut().zip(record.guards.drain(..)) {
+            all.merge(usage);
+        }
+        tally.latest_accidents = accident::in_story(&record.story);
+        tally.accidents.extend(&tally.latest_accidents);
     }
 
     fn stress(&mut self, runs: u64) -> Verdict {

@@ -17,6 +17,7 @@ const STALE: &str =
 
 impl Driver<'_> {
     pub(super) fn replay(&mut self, token: &Token) -> Verdict {
+        self.runner.variant.pair = token.pair;
         match self.follow(token) {
             Err(found) if found.token.is_none() && self.runner.runs > 0 => {}
             verdict => return verdict,

@@ -1,10 +1,12 @@
 //! What a test comes to.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::core::Trace;
 use crate::error::Error;
 use crate::report::{self, Blame, Fault, Story};
+use crate::run::Record;
 use crate::search::Token;
 
 pub(super) type Verdict = Result<Summary, Box<Found>>;
@@ -15,8 +17,8 @@ pub struct Summary {
     pub(super) runs: u64,
     pub(super) is_exhaustive: bool,
     pub(super) lines: Vec<String>,
-    /// What it did not cover although it was asked to, in one line.
-    pub(super) shortfall: Option<String>,
+    /// What CI must show although the test has passed, each in one line.
+    pub(super) warnings: BTreeSet<String>,
 }
 
 impl Summary {
@@ -59,6 +61,7 @@ pub struct Failure {
     report: String,
     runs: u64,
     replay: Option<String>,
+    racing_pairs: Vec<[String; 2]>,
 }
 
 impl Failure {
@@ -75,9 +78,19 @@ impl Failure {
         self.runs
     }
 
-    /// The token that runs the failing order again, if an exploration found it.
+    /// The token that runs the failing order again, if an exploration found it. Under
+    /// [`Pairs`](crate::Pairs), it is that of the first pair that has one.
     pub fn replay(&self) -> Option<&str> {
         self.replay.as_deref()
+    }
+
+    /// The operations of [`Pairs`](crate::Pairs) that race and are not allowed to, in the order in which
+    /// they were added.
+    pub fn racing_pairs(&self) -> Vec<(&str, &str)> {
+        self.racing_pairs
+            .iter()
+            .map(|[a, b]| (a.as_str(), b.as_str()))
+            .collect()
     }
 
     /// The test could not start.
@@ -107,6 +120,17 @@ pub(super) struct Found {
     pub story: Story,
     pub trace: Trace,
     pub token: Option<Token>,
+    /// If it sums up the pairs of some operations.
+    pub matrix: Option<String>,
+    pub pairs: Vec<PairFailure>,
+}
+
+pub(super) struct PairFailure {
+    pub title: String,
+    pub names: [String; 2],
+    /// If not, the pair has no verdict.
+    pub is_race: bool,
+    pub found: Box<Found>,
 }
 
 impl From<Fault> for Box<Found> {
@@ -122,7 +146,21 @@ impl Found {
             story,
             trace: Trace::default(),
             token: None,
+            matrix: None,
+            pairs: Vec::new(),
         })
+    }
+
+    pub fn of_run(fault: Fault, record: Record) -> Box<Self> {
+        let mut found = Self::new(fault, record.story);
+        found.trace = record.trace;
+        found
+    }
+
+    /// What went wrong, without any timeline or advice.
+    fn message(&self) -> String {
+        let of_pair = |pair: &PairFailure| format!("\n{}: {}", pair.title, pair.found.message());
+        self.fault.message() + &String::from_iter(self.pairs.iter().map(of_pair))
     }
 
     /// Adds a line about the run, if there was one.
@@ -137,7 +175,8 @@ impl Found {
         if let Some(backtrace) = &self.fault.backtrace {
             eprintln!("Backtrace of the panic in {test}:\n{backtrace}");
         }
-        let replay = self.token.map(|token| token.to_string());
+        let message = self.message();
+        let mut replay = self.token.map(|token| token.to_string());
         // libtest's names leave the crate out.
         let filter = test.split_once("::").map_or(test, |(_, rest)| rest);
         let is_plain = filter
@@ -157,9 +196,29 @@ impl Found {
                     .map(|token| format!("RACE_REPLAY={token} cargo test {filter}")),
             )
             .collect();
-        let report = report::render(&self.fault, &self.story, &closing);
+        let mut sections = Vec::new();
+        let mut racing_pairs = Vec::new();
+        for pair in self.pairs {
+            let failure = pair.found.into_failure(test, runs, None);
+            sections.push(format!(
+                "── {} ──\n\n{failure}",
+                report::shorten(&pair.title, 110)
+            ));
+            replay = replay.or(failure.replay);
+            if pair.is_race {
+                racing_pairs.push(pair.names);
+            }
+        }
+        // The verdict on all the pairs comes last, where a terminal shows it.
+        if !sections.is_empty() {
+            sections.push("── all pairs ──".into());
+        }
+        sections.push(report::render(&self.fault, &self.story, &closing));
+        sections.extend(self.matrix);
+        let report = sections.join("\n\n");
         Failure {
-            message: self.fault.message(),
+            message,
+            racing_pairs,
             report,
             runs,
             replay,
@@ -176,7 +235,7 @@ pub(super) fn invert(verdict: Verdict, expected: &str, story: Story) -> Verdict 
             story,
         ));
     };
-    let message = found.fault.message();
+    let message = found.message();
     let why = match found.fault.blame {
         Blame::Timeout | Blame::Harness => {
             "The test should fail, but a timeout or an error of the harness does not count.".into()

@@ -9,6 +9,7 @@ use super::clock::MoveClock;
 use super::guard::RemoveGuards;
 use super::meaning::Understand;
 use super::row_stop::StopRows;
+use super::rows::ReadRows;
 use super::wire::Greeting;
 use super::{
     Address, Claim, HeldClaim, Link, Profile, Resetter, Row, SchemaEffects, Scope, Script,
@@ -28,6 +29,7 @@ pub(crate) trait Dialect:
     + RemoveGuards
     + MoveClock
     + StopRows
+    + ReadRows
     + Understand
     + Send
     + Sync
@@ -43,6 +45,7 @@ impl<
         + RemoveGuards
         + MoveClock
         + StopRows
+        + ReadRows
         + Understand
         + Send
         + Sync

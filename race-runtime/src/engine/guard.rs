@@ -11,12 +11,14 @@ pub(super) mod protection;
 mod removal;
 pub(super) mod rules;
 pub(super) mod spelling;
+mod unique;
 
 use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use removal::Removal;
+pub(crate) use unique::UniqueRule;
 
 use super::Link;
 use crate::error::{Error, Result};
@@ -25,6 +27,11 @@ use protection::Protection;
 
 /// What each engine knows about guards. Every link is in the test's database.
 pub(crate) trait RemoveGuards {
+    /// The text of a guard for each lock and isolation level that it has.
+    fn protections(&self) -> Vec<&'static str>;
+    /// The isolation level of a server that nobody has set up otherwise.
+    fn stock_level(&self) -> &'static str;
+    fn unique_rules(&self, link: &mut Link) -> Result<Vec<UniqueRule>>;
     /// Works out what the guard means, and where the schema has it. Changes nothing.
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection>;
     /// Changes the schema for a run without the guard at `site`.
@@ -65,6 +72,8 @@ pub(crate) struct Guard {
     site: Option<Site>,
     /// Every run starts from the same schema, so this is worked out once.
     protection: OnceLock<Arc<Protection>>,
+    /// What followed when it was first taken out of the schema at its site.
+    change: Arc<OnceLock<Arc<SchemaChange>>>,
 }
 
 impl Guard {
@@ -74,6 +83,7 @@ impl Guard {
             replacement: replacement.map(String::from),
             site: None,
             protection: OnceLock::new(),
+            change: Arc::default(),
         }
     }
 
@@ -81,8 +91,19 @@ impl Guard {
     pub fn at(&self, site: &Site) -> Self {
         Self {
             site: Some(site.clone()),
+            change: Arc::default(),
             ..self.clone()
         }
+    }
+
+    /// Whether a database can be built without it, for the rest of its runs. A reset does not put a
+    /// constraint back, so each would otherwise need a rebuild.
+    pub fn can_be_built_out(&self) -> bool {
+        matches!(self.site, Some(Site::Constraint { .. })) && self.change.get().is_some()
+    }
+
+    pub fn site(&self) -> Option<&Site> {
+        self.site.as_ref()
     }
 
     fn protection(&self, link: &mut Link) -> Result<Arc<Protection>> {

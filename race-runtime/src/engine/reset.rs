@@ -30,6 +30,8 @@ pub(crate) trait Resetter: Send {
     /// Reads every table, whatever the counters say, and names the first that is not as it was when
     /// new.
     fn find_leak(&mut self, link: &mut Link) -> Result<Option<String>>;
+    /// The tables and sequences that may have been written since the last reset. `None` is any.
+    fn written(&mut self, link: &mut Link) -> Result<Option<Vec<String>>>;
     fn database(&self, link: &mut Link) -> Result<String>;
     /// What the next process needs to tell what has changed since the last reset.
     fn baseline(&self) -> String;

@@ -179,6 +179,10 @@ impl Executor<'_> {
                 Answer::Schema(database.current_schema()?)
             }
             Question::Schema => Answer::Schema(database.built_schema()?),
+            Question::ShiftIds { written, is_idle } => {
+                let link = &mut database.own();
+                Answer::Shifted(database.dialect().shift_ids(link, &written, is_idle)?)
+            }
             Question::HasSessionLock { server_id } => {
                 let dialect = database.dialect();
                 Answer::HasSessionLock(dialect.has_session_lock(&mut database.own(), server_id)?)

@@ -36,6 +36,12 @@ impl Guards {
         Ok(Self(vec![Mutex::new(removal?)]))
     }
 
+    /// For a database that was built without `guard`.
+    pub fn already_without(guard: &Guard, database: &Database) -> Result<Self> {
+        let removal = Removal::already_made(&mut database.own(), guard)?;
+        Ok(Self(vec![Mutex::new(removal)]))
+    }
+
     /// What the run has shown about each guard, once its connections have gone.
     pub fn finish(&self, database: &Database) -> Result<Vec<Usage>> {
         self.0

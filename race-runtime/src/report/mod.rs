@@ -1,6 +1,8 @@
 //! The text of a failure. Nothing here does I/O.
 
+mod matrix;
 mod prose;
+pub(crate) mod serial;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -10,8 +12,9 @@ use std::backtrace::Backtrace;
 use std::panic::Location;
 use std::sync::Arc;
 
+pub(crate) use matrix::{Mark, matrix};
 pub(crate) use prose::{Cast, a_lock};
-pub(crate) use text::{bounded_debug, count, names, ordinal, shorten};
+pub(crate) use text::{bounded_debug, count, names, ordinal, shorten, without_backtrace};
 
 use crate::error::Error;
 use crate::timeline::{Standing, Timeline};

@@ -112,6 +112,13 @@ pub(crate) fn bounded_debug(value: &dyn Debug, bytes: usize) -> String {
     }
 }
 
+/// The text of an error, up to the frames that anyhow adds under `RUST_BACKTRACE`.
+pub(crate) fn without_backtrace(error: &str) -> &str {
+    error
+        .split_once("\n\nStack backtrace:")
+        .map_or(error, |(start, _)| start)
+}
+
 pub(crate) fn count(n: u64, thing: &str) -> String {
     format!("{n} {thing}{}", if n == 1 { "" } else { "s" })
 }

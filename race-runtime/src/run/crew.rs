@@ -2,14 +2,13 @@
 //!
 //! The exploration still takes its runs one at a time and in its own order, so its verdict, its
 //! failure and its count of runs are those of one thread. A run that was made ahead is used only if
-//! it is just the run that the test's own thread would have made: with the same order, guard and
+//! it is just the run that the test's own thread would have made: with the same order, variant and
 //! lessons, and with nothing learnt in it. Otherwise that thread makes the run itself.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::Record;
+use super::{Record, Variant};
 use crate::core::{Lessons, Order};
-use crate::engine::Guard;
 use crate::harness::lock;
 use crate::sandbox::Twin;
 
@@ -17,7 +16,7 @@ use crate::sandbox::Twin;
 #[derive(Clone)]
 pub(crate) struct Job {
     pub order: Order,
-    pub guard: Option<Guard>,
+    pub variant: Variant,
     pub lessons: Lessons,
 }
 
@@ -62,7 +61,7 @@ pub(crate) struct Member<'a> {
 impl Job {
     fn is_same(&self, other: &Self) -> bool {
         self.order.is_same(&other.order)
-            && self.guard == other.guard
+            && self.variant == other.variant
             && self.lessons == other.lessons
     }
 }

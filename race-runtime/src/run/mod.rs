@@ -1,6 +1,7 @@
 //! One run of a test's body on a clean database: the core, the proxy and the executor, put
 //! together.
 
+mod changes;
 mod crew;
 mod runner;
 
@@ -14,11 +15,13 @@ pub(crate) use crew::Crew;
 pub(crate) use runner::Runner;
 
 use crate::api::Context;
-use crate::core::{Config, Findings, Halt, Lessons, Outcome, Run, Scheduling, Trace, Void};
+use crate::core::{Config, Course, Findings, Halt, Lessons, Outcome, Run, Scheduling, Trace, Void};
 use crate::engine::{Dialect, Guard};
 use crate::error::{Error, Result};
 use crate::exec::{self, Watchdog};
 use crate::hub::Hub;
+use crate::ids::Pair;
+use crate::outcome;
 use crate::proxy::{Guards, Listener, Proxy, RowStop};
 use crate::report::{Blame, Fault, Story, shorten};
 use crate::sandbox::Database;
@@ -38,10 +41,28 @@ pub(crate) struct Plan<'a> {
     pub body: &'a Body<'a>,
     pub prepare: Option<&'a Body<'a>>,
     pub guards: &'a [Guard],
+    pub tries_all_guards: bool,
+    /// If outcomes are compared: the tables and columns that are left out.
+    pub linearizable: Option<&'a [String]>,
     pub pool_size: u32,
     pub timeout: Duration,
     pub multi_thread: bool,
     pub trace: bool,
+}
+
+/// What runs differ in, besides their order.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Variant {
+    pub guarding: Guarding,
+    pub pair: Pair,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Guarding {
+    /// The sites of these are noted.
+    Find(Arc<[Guard]>),
+    /// It has a site, and is taken out there.
+    Remove(Guard),
 }
 
 /// What came of a run.
@@ -53,7 +74,10 @@ pub(crate) struct Record {
     pub story: Story,
     pub trace: Trace,
     pub findings: Findings,
-    /// For the guard that was removed, or else for each of the plan's.
+    /// If outcomes are compared, and the run has passed.
+    pub outcome: Option<outcome::Outcome>,
+    pub course: Course,
+    /// For the guard that was removed, or else for each that was looked for.
     pub guards: Vec<Usage>,
     /// What the user should know, whatever the verdict.
     pub remarks: Vec<String>,
@@ -65,6 +89,7 @@ struct Venue<'a> {
     database: &'a Arc<Database>,
     listener: &'a Arc<Listener>,
     lineage: &'a Lineage,
+    pair: Pair,
 }
 
 impl Plan<'_> {
@@ -93,6 +118,7 @@ fn perform(
         pool_size: plan.pool_size,
         timeout: plan.timeout,
         is_multi_thread: plan.multi_thread,
+        has_outcome: plan.linearizable.is_some(),
     };
     let stopped_sql = match &scheduling {
         Scheduling::Follow(order) => order.stopped_sql(),
@@ -123,7 +149,7 @@ fn perform(
     }
     let watchdog = Watchdog::new(&hub, &proxy, plan.name);
     let returned = |error| Fault::new(Blame::User, format!("the test returned an error: {error}"));
-    let body = (plan.body)(Context::new(&hub, &proxy, plan.pool_size));
+    let body = (plan.body)(Context::new(&hub, &proxy, plan.pool_size, venue.pair));
     let body = body.map(move |result| result.map(|()| String::new()).map_err(returned));
     exec::execute(&hub, &proxy, &watchdog, venue.lineage, Box::pin(body))?;
     drop(watchdog);
@@ -136,6 +162,11 @@ fn perform(
     if let Err(error) = removed {
         let error = error.context("cannot remove the trigger that stops a statement between rows");
         record.fault.get_or_insert(error.into());
+    }
+    if let Some(outcome) = &record.outcome {
+        database
+            .dialect()
+            .unshift_ids(&mut database.own(), &outcome.ranges)?;
     }
     if record.fault.is_some() || hub.has_lost_connection() {
         check_server(&mut record.fault, database);
@@ -155,6 +186,8 @@ fn record(outcome: Outcome, database: &Database, lessons: &mut Lessons) -> Recor
         story: outcome.story,
         trace: outcome.trace,
         findings: outcome.findings,
+        outcome: outcome.compared,
+        course: outcome.course,
         ..Record::default()
     };
     match outcome.halt {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::changes::Changes;
 use super::crew::{Crew, Job};
-use super::{Plan, Record, Venue, perform};
+use super::{Guarding, Plan, Record, Variant, Venue, perform};
 use crate::core::{Lessons, Order, Scheduling, Void};
-use crate::engine::Guard;
 use crate::error::{Error, Result};
+use crate::ids::Pair;
 use crate::proxy::{Guards, ListenerLease};
 use crate::report::{self, Blame};
 use crate::sandbox::{Clean, Database, LateClock, Sandbox};
@@ -28,7 +29,9 @@ pub(crate) struct Runner<'a> {
     pub crew: Option<Arc<Crew>>,
     listener: Option<ListenerLease>,
     lineage: Lineage,
-    lessons: Lessons,
+    pub variant: Variant,
+    pub lessons: Lessons,
+    changes: Option<Changes>,
     /// How often the body has run, void runs apart.
     pub runs: u64,
     void_runs: u32,
@@ -42,15 +45,26 @@ impl<'a> Runner<'a> {
             crew: None,
             listener: None,
             lineage: Lineage::begin(),
+            variant: Variant {
+                guarding: Guarding::Find(plan.guards.into()),
+                pair: Pair::default(),
+            },
             lessons: Lessons::default(),
+            changes: plan.linearizable.map(Changes::new),
             runs: 0,
             void_runs: 0,
         }
     }
 
-    /// Has the next run read the schema again, which a guard's removal may have changed.
-    pub fn forget_schema(&mut self) {
-        self.lessons.forget_schema();
+    /// A database as each run finds it.
+    pub fn clean(&mut self) -> Result<Clean> {
+        self.sandbox.build_without(match &self.variant.guarding {
+            Guarding::Remove(guard) if guard.can_be_built_out() => Some(guard),
+            _ => None,
+        });
+        let (plan, lineage) = (self.plan, &self.lineage);
+        self.sandbox
+            .clean(&|database| prepare(plan, database, lineage))
     }
 
     /// Makes the runs that the crew is given, until it is dismissed or the server has no room.
@@ -61,18 +75,14 @@ impl<'a> Runner<'a> {
         let Some(sandbox) = twin.lease() else { return };
         let mut runner = Runner::new(plan, sandbox);
         // No job waits for the database to be built.
-        let lineage = &runner.lineage;
-        if runner
-            .sandbox
-            .clean(&|database| prepare(plan, database, lineage))
-            .is_err()
-        {
+        if runner.clean().is_err() {
             return;
         }
         while let Some(job) = member.next_job() {
             runner.lessons = job.lessons.clone();
+            runner.variant = job.variant;
             let scheduling = Scheduling::Follow(job.order);
-            let Ok(record) = runner.try_run(scheduling, job.guard.as_ref()) else {
+            let Ok(record) = runner.try_run(scheduling) else {
                 return;
             };
             let has_learnt = record.void.is_some() || runner.lessons != job.lessons;
@@ -82,7 +92,7 @@ impl<'a> Runner<'a> {
     }
 
     /// The run of the first of `orders`, if the crew makes it. The others may be next.
-    pub fn run_by_crew(&mut self, orders: Vec<Order>, guard: Option<&Guard>) -> Option<Record> {
+    pub fn run_by_crew(&mut self, orders: Vec<Order>) -> Option<Record> {
         let crew = self.crew.clone()?;
         let Some(twin) = self.sandbox.twin() else {
             self.dismiss_crew();
@@ -90,7 +100,7 @@ impl<'a> Runner<'a> {
         };
         let job = |order| Job {
             order,
-            guard: guard.cloned(),
+            variant: self.variant.clone(),
             lessons: self.lessons.clone(),
         };
         let record = crew.run(twin, orders.into_iter().map(job).collect())?;
@@ -104,13 +114,13 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Runs the body, without `guard` if one is given, until a run counts or calls for a restart.
+    /// Runs the body until a run counts or calls for a restart.
     ///
     /// A run that other tests may have disturbed is made again once the test has the server to
     /// itself.
-    pub fn run(&mut self, scheduling: &Scheduling, guard: Option<&Guard>) -> Record {
+    pub fn run(&mut self, scheduling: &Scheduling) -> Record {
         loop {
-            let error = match self.try_run(scheduling.clone(), guard) {
+            let error = match self.try_run(scheduling.clone()) {
                 Ok(record) if record.void == Some(Void::Again) => continue,
                 Ok(record) => return record,
                 Err(error) => error,
@@ -132,14 +142,16 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn try_run(&mut self, scheduling: Scheduling, guard: Option<&Guard>) -> Result<Record> {
+    fn try_run(&mut self, scheduling: Scheduling) -> Result<Record> {
         let plan = self.plan;
         let Clean {
             database,
             rebuild_reason,
-        } = self
-            .sandbox
-            .clean(&|database| prepare(plan, database, &self.lineage))?;
+            build_id,
+        } = self.clean()?;
+        if let Some(changes) = &mut self.changes {
+            changes.read_seeds(&mut database.own(), &build_id)?;
+        }
         if let Some(why) = rebuild_reason.filter(|_| plan.trace) {
             println!(
                 "race-test: built database {} anew, because {why}",
@@ -154,10 +166,14 @@ impl<'a> Runner<'a> {
             database: &database,
             listener: &self.listener.insert(listener).0,
             lineage: &self.lineage,
+            pair: self.variant.pair,
         };
-        let guards = match guard {
-            Some(guard) => Guards::without(guard, &database, plan.server_timeout())?,
-            None => Guards::looking_for(plan.guards, &database)?,
+        let guards = match &self.variant.guarding {
+            Guarding::Remove(guard) if self.sandbox.without().is_some() => {
+                Guards::already_without(guard, &database)?
+            }
+            Guarding::Remove(guard) => Guards::without(guard, &database, plan.server_timeout())?,
+            Guarding::Find(guards) => Guards::looking_for(guards, &database)?,
         };
         database.set_late_clock(match scheduling {
             Scheduling::Free | Scheduling::Jitter(_) => LateClock::MayChangeSchema,
@@ -180,6 +196,14 @@ impl<'a> Runner<'a> {
             return self.count_void_run().map(|()| record);
         }
         record.void = None;
+        record.outcome.take_if(|_| record.fault.is_some());
+        if let (Some(changes), Some(outcome)) = (&mut self.changes, &mut record.outcome) {
+            let written = self.sandbox.written()?;
+            if !changes.add_to(outcome, &mut database.own(), &build_id, written)? {
+                record.void = Some(Void::Again);
+                return Ok(record);
+            }
+        }
         self.runs += 1;
         match &mut record.fault {
             Some(fault)
@@ -249,6 +273,7 @@ fn prepare(plan: Plan, database: &Arc<Database>, lineage: &Lineage) -> Result<()
     let plan = Plan {
         body,
         timeout: plan.timeout.max(PREPARE),
+        linearizable: None,
         ..plan
     };
     let listener = ListenerLease::new(database)?;
@@ -256,6 +281,7 @@ fn prepare(plan: Plan, database: &Arc<Database>, lineage: &Lineage) -> Result<()
         database,
         listener: &listener.0,
         lineage,
+        pair: Pair::default(),
     };
     let record = perform(
         plan,

@@ -9,7 +9,7 @@ use super::recipe::Recipe;
 use super::removal::{evict, remove};
 use super::scripts;
 use super::server_lock::wait_for_lock;
-use crate::engine::{Found, Link, SchemaEffects, ServerInfo, pack};
+use crate::engine::{Found, Link, Removal, SchemaEffects, ServerInfo, pack};
 use crate::error::Result;
 use crate::harness::{secret, unix_time};
 use crate::server::Server;
@@ -161,6 +161,11 @@ impl Builder<'_> {
                 .install_clock(&mut link, &|| Ok(()))
                 .map_err(|error| error.context("cannot make SQL's time follow the `Clock`"))?;
             clock_notes = Some(notes);
+            dialect.refresh(&mut link, false);
+            link.receive()?;
+        }
+        if let Some(guard) = &recipe.without {
+            Removal::new(&mut link, guard)?;
             dialect.refresh(&mut link, false);
             link.receive()?;
         }

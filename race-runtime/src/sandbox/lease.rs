@@ -193,6 +193,20 @@ impl Lease {
             .is_some_and(|open| open.resetter.effects().reads_horizon)
     }
 
+    /// Tells this build of the database from any other. Its copies have the same rows.
+    pub fn build_id(&self) -> &str {
+        &self.open.as_ref().expect("a clean lease is open").label.id
+    }
+
+    /// What the latest run may have written. `None` is anything.
+    pub fn written(&mut self) -> Result<Option<Vec<String>>> {
+        let open = self.open.as_mut().expect("a lease is open during a run");
+        if open.database.is_tainted() {
+            return Ok(None);
+        }
+        open.resetter.written(&mut open.database.own())
+    }
+
     /// Makes the database clean, and says why if that took a rebuild.
     pub fn clean(&mut self, recipe: &Recipe, prepare: Prepare) -> Result<Option<String>> {
         let rebuild_reason = match self.open.as_mut().map(Open::reset) {

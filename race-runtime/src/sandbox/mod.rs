@@ -26,7 +26,7 @@ pub(crate) use file::File;
 pub(crate) use migrations::Migrations;
 pub(crate) use recipe::Recipe;
 
-use crate::engine::Access;
+use crate::engine::{Access, Guard};
 use crate::error::{Error, Result};
 use crate::server::Server;
 use admission::{admit, admit_if_room, should_make_way};
@@ -56,6 +56,8 @@ pub(crate) struct Twin {
 /// A database that cannot be told from a new one.
 pub(crate) struct Clean {
     pub database: Arc<Database>,
+    /// The same for two databases with the same seeds.
+    pub build_id: String,
     /// Why it had to be built anew, if it had.
     pub rebuild_reason: Option<String>,
 }
@@ -95,7 +97,10 @@ impl Sandbox {
 
     fn admit(&mut self) -> Result<Checkout> {
         if self.is_extra {
-            return Err(Error::new("another test is waiting for the server"));
+            let lease = admit_if_room(&self.server, &self.key);
+            return lease
+                .map(Checkout::new)
+                .ok_or_else(|| Error::new("the server has no room"));
         }
         if let Some(spare) = self.spare.take() {
             spare.end();
@@ -115,6 +120,7 @@ impl Sandbox {
         if checkout.lease.key != self.key {
             checkout.give_back();
             checkout = self.admit()?;
+            self.spare = Spare::new();
         } else if should_make_way(&mut checkout.lease) {
             checkout.end();
             checkout = self.admit()?;
@@ -125,10 +131,17 @@ impl Sandbox {
         };
         let clean = Clean {
             database: checkout.database().clone(),
+            build_id: checkout.lease.build_id().into(),
             rebuild_reason: checkout.rebuild_reason.clone(),
         };
         self.checkout = Some(checkout);
         Ok(clean)
+    }
+
+    /// What the latest run may have written. `None` is anything.
+    pub fn written(&mut self) -> Result<Option<Vec<String>>> {
+        let checkout = self.checkout.as_mut().expect("a run has a database");
+        checkout.lease.written()
     }
 
     /// Says that about this many more runs will follow.
@@ -141,7 +154,7 @@ impl Sandbox {
     /// `None` if the test can use only one database at a time.
     pub fn twin(&self) -> Option<Twin> {
         let own = self.checkout.as_ref()?;
-        (own.may_have_twin() && own.lease.key == self.key).then(|| Twin {
+        own.may_have_twin().then(|| Twin {
             server: self.server.clone(),
             recipe: self.recipe.clone(),
         })
@@ -151,6 +164,18 @@ impl Sandbox {
     pub fn add_clock(&mut self) {
         Arc::make_mut(&mut self.recipe).has_clock = true;
         self.key = self.recipe.key();
+    }
+
+    /// The guard that its databases are built without.
+    pub fn without(&self) -> Option<&Guard> {
+        self.recipe.without.as_ref()
+    }
+
+    pub fn build_without(&mut self, guard: Option<&Guard>) {
+        if self.without() != guard {
+            Arc::make_mut(&mut self.recipe).without = guard.cloned();
+            self.key = self.recipe.key();
+        }
     }
 
     /// If other tests may have caused `error`, gives every connection back and waits to have the

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::file::File;
 use super::migrations::{Migrations, Step};
-use crate::engine::{Reset, Script};
+use crate::engine::{Guard, Reset, Script};
 use crate::harness::fingerprint;
 use crate::sql::Syntax;
 
@@ -21,6 +21,8 @@ pub(crate) struct Recipe {
     pub fixtures: Vec<File>,
     /// Its code is made to follow a `Clock`.
     pub has_clock: bool,
+    /// It is taken out at its site.
+    pub without: Option<Guard>,
 }
 
 impl Recipe {
@@ -31,9 +33,20 @@ impl Recipe {
         let migrations = self.migrations.as_ref().map(|migrations| migrations.key);
         // A snapshot has the tables' contents only if resets are checked.
         let format = (env!("CARGO_PKG_VERSION"), FORMAT, Reset::is_checked());
+        let without = self
+            .without
+            .as_ref()
+            .map(|guard| format!("{:?}", guard.site()));
         format!(
             "{:016x}",
-            fingerprint((format, migrations, &self.prepare, texts, self.has_clock))
+            fingerprint((
+                format,
+                migrations,
+                &self.prepare,
+                texts,
+                self.has_clock,
+                without
+            ))
         )
     }
 
@@ -42,7 +55,7 @@ impl Recipe {
     pub fn base(&self, syntax: Syntax) -> Option<Self> {
         let migrations = self.migrations.as_ref()?;
         let has_files = !self.schema.is_empty() || !self.fixtures.is_empty();
-        if !has_files && self.prepare.is_none() && !self.has_clock {
+        if !has_files && self.prepare.is_none() && !self.has_clock && self.without.is_none() {
             return None;
         }
         // sqlx runs fixtures in the migrations' own session, which a copy does not have.

@@ -3,7 +3,8 @@
 //! `r2-TTTTSSSSWWWW-a3b2aB1`: four hex digits each for the test's name, for the steps up to the
 //! server's first choice, and for all steps; then the lanes, each as its actor in lower case, its
 //! slot if any in upper case, and how many steps in a row it takes. A last `-s` says that the start
-//! of each task counts as a step.
+//! of each task counts as a step. Before it, `-p1x3` says which operations of `pairs` run, unless
+//! that is the first with itself.
 //!
 //! Steps that are not plain are followed by their manner, between underscores:
 //!
@@ -21,7 +22,7 @@ use std::str::FromStr;
 use super::{Lane, Manner, Move, Step};
 use crate::error::Error;
 use crate::harness::Fnv;
-use crate::ids::{ActorId, TaskId};
+use crate::ids::{ActorId, Pair, TaskId};
 use crate::injection::{Injected, Injection, Moment};
 
 const MAX_STEPS: usize = 1_000_000;
@@ -58,6 +59,7 @@ pub(crate) struct Token {
     pub moves: Vec<Move>,
     /// The start of each task is a step.
     pub holds_starts: bool,
+    pub pair: Pair,
 }
 
 #[derive(Debug, PartialEq)]
@@ -93,6 +95,7 @@ impl Token {
             whole: hash(steps),
             moves: steps.iter().map(Step::made).collect(),
             holds_starts: false,
+            pair: Pair::default(),
         }
     }
 
@@ -165,6 +168,9 @@ impl fmt::Display for Token {
                 }
             }
         }
+        if self.pair != Pair::default() {
+            write!(f, "-p{}x{}", self.pair.0, self.pair.1)?;
+        }
         f.write_str(if self.holds_starts { "-s" } else { "" })
     }
 }
@@ -217,6 +223,9 @@ fn parse(text: &str, format: Format) -> Option<Token> {
     let (schedule, holds_starts) = schedule
         .strip_suffix("-s")
         .map_or((schedule, false), |rest| (rest, true));
+    let (schedule, pair) = schedule.split_once("-p").unwrap_or((schedule, "0x0"));
+    let (first, second) = pair.split_once('x')?;
+    let pair = Pair(first.parse().ok()?, second.parse().ok()?);
     let mut rest = schedule.as_bytes();
     let mut moves = Vec::new();
     while !rest.is_empty() {
@@ -239,6 +248,7 @@ fn parse(text: &str, format: Format) -> Option<Token> {
         whole: hash(8)?,
         moves,
         holds_starts,
+        pair: Some(pair).filter(|pair| pair.0 <= pair.1)?,
     })
 }
 

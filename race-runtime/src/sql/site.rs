@@ -80,6 +80,11 @@ impl Statement {
             outline: outline(tokens),
         }
     }
+
+    /// The same for two statements that are equal.
+    pub fn outline(&self) -> String {
+        self.outline.join(" ")
+    }
 }
 
 impl Ord for Statement {

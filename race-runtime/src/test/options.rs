@@ -38,7 +38,10 @@ pub(super) struct Options {
     pub has_clock: bool,
     pub stress: Option<u64>,
     pub explore: Option<Explore>,
+    pub is_linearizable: bool,
+    pub ignored: Vec<String>,
     pub guards: Vec<Guard>,
+    pub tries_all_guards: bool,
     pub should_fail: Option<String>,
     pub server: Option<String>,
     pub replay: Option<String>,
@@ -107,7 +110,7 @@ impl Options {
                         let _ = as_chore(|| job_thread().spawn_scoped(scope, work));
                     }
                 }
-                Driver::new(runner).test(&mode, self.should_fail.as_deref(), settings.keep)
+                Driver::new(runner).test(&mode, self.should_fail.as_deref(), &settings)
             })
         })
     }
@@ -130,6 +133,8 @@ impl Options {
             body: &body,
             prepare: prepare.as_ref().map(|prepare| prepare as &Body),
             guards: &self.guards,
+            tries_all_guards: self.tries_all_guards,
+            linearizable: self.is_linearizable.then_some(&self.ignored),
             pool_size: self.pool_size.unwrap_or(8),
             timeout: settings
                 .timeout
@@ -153,7 +158,13 @@ impl Options {
             .map(str::parse::<Token>)
             .transpose()?
             .filter(|token| token.is_for(&self.name)));
+        let explore = self.explore.or(self.is_linearizable.then(Explore::default));
         let misuses = [
+            (
+                !self.ignored.is_empty() && !self.is_linearizable,
+                "`ignore` has no effect without `linearizable`",
+                "Add `linearizable`, or remove `ignore`.",
+            ),
             (
                 self.pool_size == Some(0),
                 "`pool_size` is 0",
@@ -170,12 +181,12 @@ impl Options {
                 "Ask for at least 1 run.",
             ),
             (
-                self.stress.is_some() && self.explore.is_some(),
+                self.stress.is_some() && explore.is_some(),
                 "`stress` and `explore` cannot be used together",
                 "Write two tests.",
             ),
             (
-                self.multi_thread && (self.explore.is_some() || token.is_some()),
+                self.multi_thread && (explore.is_some() || token.is_some()),
                 "`explore` cannot run on a multi-thread runtime",
                 "Remove `multi_thread`, or use `stress`.",
             ),
@@ -185,7 +196,7 @@ impl Options {
         }
         Ok(token
             .map(Mode::Replay)
-            .or(self.explore.map(Mode::Explore))
+            .or(explore.map(Mode::Explore))
             .or(self.stress.map(Mode::Stress))
             .unwrap_or(Mode::Once))
     }
@@ -203,6 +214,7 @@ impl Options {
         };
         Ok(Recipe {
             migrations,
+            without: None,
             schema: self.schema_files(),
             prepare: self
                 .prepare

@@ -123,12 +123,47 @@ pub fn check(file: &str) {
     assert!(reduced.runs() <= whole.runs() + 3, "{reduced}");
 }
 
-/// A test for each of these files.
+/// The same with no invariant. Each actor gives its error, if it has one.
+pub fn check_with_no_invariant(name: &str, file: &str) {
+    let case: Table = file.parse().unwrap();
+    let verdict = |variant: &str| {
+        let setup = [texts(&case["setup"]), texts(&case[variant]["setup"])];
+        let test = Test::<Db>::new("race").schema(setup.concat().join(";\n"));
+        test.linearizable()
+            .timeout(Duration::from_secs(60))
+            .try_run(async |race| {
+                for (name, steps) in case[variant]["actors"].as_table().unwrap() {
+                    let steps = texts(steps);
+                    race.spawn(name, async move |db| act(db, steps).await);
+                }
+            })
+    };
+    fails_saying(verdict("buggy"), &["no serial order"]);
+    if name == "booking_overlap_phantom" {
+        // The loser gets the server's own error, where in turn it would be refused.
+        fails_saying(verdict("fixed"), &["no serial order", "23P01"]);
+    } else {
+        verdict("fixed").unwrap();
+    }
+}
+
+/// Tests for each of these files.
 macro_rules! races {
     ($($name:ident)*) => {$(
-        #[test]
-        fn $name() {
-            super::both::corpus::check(include_str!(concat!("../races/", stringify!($name), ".toml")));
+        mod $name {
+            use super::super::both::corpus;
+
+            const FILE: &str = include_str!(concat!("../races/", stringify!($name), ".toml"));
+
+            #[test]
+            fn by_its_invariant() {
+                corpus::check(FILE);
+            }
+
+            #[test]
+            fn as_not_linearizable() {
+                corpus::check_with_no_invariant(stringify!($name), FILE);
+            }
         }
     )*};
 }

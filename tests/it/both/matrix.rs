@@ -205,7 +205,7 @@ fn check(way: Way, between: Between) {
     // The orders, the windows at answers, and one run where reduction is given up.
     let runs = match between {
         Between::Mutex => 36 + 6 + 1,
-        Between::NestedSpawn => 50 + 6 + 1,
+        Between::NestedSpawn => 8 + 6,
         Between::BoundedRetry => 8 + 6,
         Between::LookUps => 28 + 5 + 1,
         _ => 6 + 4,

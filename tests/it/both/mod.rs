@@ -1,5 +1,6 @@
 //! Tests that hold on every engine, and the little bank that they race in.
 
+mod all_guards;
 mod clients;
 mod clock;
 pub mod commits;
@@ -13,8 +14,10 @@ pub mod guards;
 mod jobs;
 pub mod layouts;
 pub mod leaks;
+mod linearizable;
 mod matrix;
 mod observer;
+mod pairs;
 mod pauses;
 mod pools;
 mod real_code;

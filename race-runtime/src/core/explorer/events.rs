@@ -192,6 +192,7 @@ impl Run {
         match answer {
             Answer::Schema(schema) => self.lessons.learn_schema(schema),
             Answer::Touched { conn, touch } => self.footprints().answer(conn, touch),
+            Answer::Shifted(ranges) => self.outcome.get_or_insert_default().ranges = ranges,
             Answer::HasSessionLock(has_one) => self.on_session_lock(has_one),
         }
     }

@@ -8,6 +8,7 @@ use crate::core::lanes::Pending;
 use crate::core::lessons::Timer;
 use crate::core::policy::{Choice, Offer};
 use crate::core::polling::{Loop, Repetition};
+use crate::core::serial::Going;
 use crate::core::turns::{Release, Turn};
 use crate::core::{Blocked, Next, Problem, Question, Rest, Run, TaskKind};
 use crate::ids::ActorId;
@@ -48,10 +49,15 @@ impl Run {
             explorer.recorder.last_lane(),
             |sql| schema.text(sql).meaning,
         );
+        let explorer = self.explorer.as_ref().expect("it has just given out lanes");
         for (step, turn) in explorer.lanes.waiting() {
+            let turn = self.turns.get(turn);
+            if turn.is_some_and(|turn| self.waits_for_its_predecessor(turn)) {
+                continue;
+            }
             let repetition = explorer.repetition(step, self.lessons.loops());
             let is_under_way = step.conn.is_some() && step.stage != Stage::Request;
-            let repeats_round = self.turns.get(turn).is_some_and(|turn| turn.repeats_round);
+            let repeats_round = turn.is_some_and(|turn| turn.repeats_round);
             match repetition {
                 // Only what is new is worth finishing.
                 _ if is_winding_down
@@ -93,6 +99,9 @@ impl Run {
         {
             return Some(Next::Ask(question));
         }
+        if self.serial.is_some() {
+            return self.release_serially(waiting, rest);
+        }
         let polling = [&waiting.due[..], &waiting.stale].concat();
         let last = self.explorer.as_ref()?.recorder.last_lane();
         let injections = self.offer_injections(&waiting.enabled);
@@ -106,6 +115,21 @@ impl Run {
             Choice::Nothing => waiting.due.first().map(|lane| self.force(*lane, rest)),
             Choice::Absent | Choice::Everybody => None,
         }
+    }
+
+    fn release_serially(&mut self, waiting: Waiting, rest: &Rest) -> Option<Next> {
+        if let Some(written) = self.serial.as_mut()?.take_shifted() {
+            let is_idle = !self
+                .connections
+                .all()
+                .any(|conn| conn.is_in_transaction() || conn.is_busy());
+            return Some(Next::Ask(Question::ShiftIds { written, is_idle }));
+        }
+        Some(match self.go_serially(&waiting.enabled, &waiting.due)? {
+            Going::Move(made) => self.release(made, waiting.enabled, Vec::new(), rest),
+            Going::Round(lane) => self.force(lane, rest),
+            Going::Skipped => Next::Go,
+        })
     }
 
     /// Nothing else can move: gives up on a token that does not fit, or lets a loop poll once more.

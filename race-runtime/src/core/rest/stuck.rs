@@ -42,7 +42,11 @@ impl Run {
         let may_move = rest.is_restless
             || hangs_on_purpose
             || self.has_untils()
-            || !self.turns.all().is_empty()
+            || self
+                .turns
+                .all()
+                .iter()
+                .any(|turn| !self.waits_for_its_predecessor(turn))
             || self.may_server_answer()
             || self.actors.iter().map(|(id, _)| id).any(expects_a_client)
             || self.is_exploring() && !self.has_no_timer_left();

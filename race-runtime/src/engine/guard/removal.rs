@@ -17,7 +17,7 @@ pub(crate) struct Removal {
     guard: Guard,
     syntax: Syntax,
     protection: Arc<Protection>,
-    change: SchemaChange,
+    change: Arc<SchemaChange>,
     usage: Usage,
     /// By connection, those whose default level is the guard.
     sessions: BTreeMap<u64, Session>,
@@ -40,15 +40,29 @@ struct Replaced {
 impl Removal {
     /// If the guard has a site, this may change the database that `link` is in.
     pub fn new(link: &mut Link, guard: &Guard) -> Result<Self> {
+        Self::with_change(link, guard, None)
+    }
+
+    /// For a database that was built without the guard.
+    pub fn already_made(link: &mut Link, guard: &Guard) -> Result<Self> {
+        Self::with_change(link, guard, guard.change.get().cloned())
+    }
+
+    fn with_change(
+        link: &mut Link,
+        guard: &Guard,
+        made: Option<Arc<SchemaChange>>,
+    ) -> Result<Self> {
         let refused = |error: Error| error.context(format!("guard {guard} cannot be removed"));
         let protection = guard.protection(link).map_err(refused)?;
         let mut usage = Usage::default();
-        let mut change = SchemaChange::default();
-        if let Some(site) = &guard.site {
-            change = link
-                .dialect
-                .remove_guard(link, &protection, site)
-                .map_err(refused)?;
+        let mut change = Arc::default();
+        if let Some(made) = made {
+            change = made;
+        } else if let Some(site) = &guard.site {
+            let made = link.dialect.remove_guard(link, &protection, site);
+            change = Arc::new(made.map_err(refused)?);
+            guard.change.get_or_init(|| change.clone());
         } else {
             for function in &protection.functions {
                 let fit = if function.is_called_indirectly {

@@ -22,6 +22,12 @@ pub struct Vocabulary {
     pub lock_functions: &'static [&'static str],
 }
 
+impl Vocabulary {
+    pub fn all(&self) -> Vec<&'static str> {
+        [self.row_locks, self.lock_functions, LEVELS, &["LOCK TABLE"]].concat()
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Meaning {
     Replacement(String),

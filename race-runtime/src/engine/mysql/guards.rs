@@ -11,7 +11,7 @@ use crate::engine::guard::level::{DefaultLevel, Resets};
 use crate::engine::guard::protection::Protection;
 use crate::engine::guard::rules::{self, Cut};
 use crate::engine::guard::spelling::{self, Meaning, Vocabulary};
-use crate::engine::guard::{RemoveGuards, SchemaChange};
+use crate::engine::guard::{RemoveGuards, SchemaChange, UniqueRule};
 use crate::engine::{Guard, Link, TAINTED};
 use crate::error::Result;
 use crate::sql::{self, Edits, Site, Token};
@@ -24,7 +24,35 @@ const VOCABULARY: Vocabulary = Vocabulary {
 
 const LOWERED: &str = "'READ-COMMITTED'";
 
+/// For [`UniqueRule::read`].
+const UNIQUE_RULES: &str = "
+    SELECT INDEX_NAME, s.TABLE_NAME,
+           CONCAT('`', s.TABLE_NAME, '`.`', INDEX_NAME, '`'),
+           CONCAT(' key ', QUOTE(CONCAT(s.TABLE_NAME, '.', INDEX_NAME))), s.TABLE_NAME,
+           GROUP_CONCAT(IFNULL(s.COLUMN_NAME, EXPRESSION) SEPARATOR ' '),
+           (SELECT GROUP_CONCAT(ROUTINE_NAME SEPARATOR ' ') FROM information_schema.ROUTINES
+             WHERE ROUTINE_SCHEMA = DATABASE()
+               AND LOCATE(LOWER(s.TABLE_NAME), LOWER(ROUTINE_DEFINITION))),
+           MAX(EXTRA LIKE '%auto_increment%' OR IFNULL(COLUMN_DEFAULT, '') LIKE '%uuid%')
+      FROM information_schema.STATISTICS s
+      LEFT JOIN information_schema.COLUMNS c ON c.TABLE_SCHEMA = DATABASE()
+       AND c.TABLE_NAME = s.TABLE_NAME AND c.COLUMN_NAME = s.COLUMN_NAME
+     WHERE s.TABLE_SCHEMA = DATABASE() AND NON_UNIQUE = 0
+     GROUP BY s.TABLE_NAME, INDEX_NAME";
+
 impl RemoveGuards for My {
+    fn protections(&self) -> Vec<&'static str> {
+        VOCABULARY.all()
+    }
+
+    fn stock_level(&self) -> &'static str {
+        "REPEATABLE READ"
+    }
+
+    fn unique_rules(&self, link: &mut Link) -> Result<Vec<UniqueRule>> {
+        UniqueRule::read(link, UNIQUE_RULES)
+    }
+
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection> {
         let (meaning, narrowing) = spelling::read(guard, &VOCABULARY)?;
         let mut protection = Protection {

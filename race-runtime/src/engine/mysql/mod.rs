@@ -19,6 +19,7 @@ mod query;
 mod requirements;
 mod reset;
 mod row_stop;
+mod rows;
 mod scope;
 mod script;
 mod snapshot;

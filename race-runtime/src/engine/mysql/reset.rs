@@ -146,7 +146,7 @@ impl MyResetter {
     }
 
     /// The tables to reload, by index.
-    fn written(&self, link: &mut Link, counters: &[Option<Counters>]) -> Result<BTreeSet<usize>> {
+    fn changed(&self, link: &mut Link, counters: &[Option<Counters>]) -> Result<BTreeSet<usize>> {
         let tables = &self.snapshot.tables;
         assert_eq!(self.baseline.len(), tables.len());
         assert_eq!(counters.len(), tables.len());
@@ -229,7 +229,7 @@ impl Resetter for MyResetter {
         self.may_have_leftovers = false;
         let before = self.counters(link, "")?;
         let mut refilled = Vec::new();
-        for at in self.written(link, &before)? {
+        for at in self.changed(link, &before)? {
             let table = &self.snapshot.tables[at];
             if let Some(why) = reload(link, table)? {
                 return Ok(Reset::NeedsRebuild(why));
@@ -255,6 +255,20 @@ impl Resetter for MyResetter {
 
     fn find_leak(&mut self, link: &mut Link) -> Result<Option<String>> {
         Contents::parse(&self.snapshot.contents).first_changed(link)
+    }
+
+    fn written(&mut self, link: &mut Link) -> Result<Option<Vec<String>>> {
+        if !self.has_counters || self.snapshot.has_events {
+            return Ok(None);
+        }
+        let counters = self.counters(link, "")?;
+        let name = |at: usize| self.snapshot.tables[at].name.clone();
+        Ok(Some(
+            self.changed(link, &counters)?
+                .into_iter()
+                .map(name)
+                .collect(),
+        ))
     }
 
     fn database(&self, _: &mut Link) -> Result<String> {

@@ -13,7 +13,7 @@ use crate::engine::guard::level::{DefaultLevel, Resets};
 use crate::engine::guard::protection::Protection;
 use crate::engine::guard::rules::{self, Cut, Rule};
 use crate::engine::guard::spelling::{self, Meaning, Vocabulary};
-use crate::engine::guard::{RemoveGuards, SchemaChange};
+use crate::engine::guard::{RemoveGuards, SchemaChange, UniqueRule};
 use crate::engine::{Guard, Link};
 use crate::error::Result;
 use crate::sql::{self, Edits, Site, Token};
@@ -39,6 +39,18 @@ const VOCABULARY: Vocabulary = Vocabulary {
 };
 
 impl RemoveGuards for Pg {
+    fn protections(&self) -> Vec<&'static str> {
+        VOCABULARY.all()
+    }
+
+    fn stock_level(&self) -> &'static str {
+        "READ COMMITTED"
+    }
+
+    fn unique_rules(&self, link: &mut Link) -> Result<Vec<UniqueRule>> {
+        constraints::all(link)
+    }
+
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection> {
         let (meaning, narrowing) = spelling::read(guard, &VOCABULARY)?;
         let mut protection = Protection {

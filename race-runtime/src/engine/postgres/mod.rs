@@ -22,6 +22,7 @@ mod requirements;
 mod reset;
 mod rights;
 mod row_stop;
+mod rows;
 mod script;
 mod snapshot;
 mod store;

@@ -256,6 +256,20 @@ impl Resetter for PgResetter {
         Ok(leak)
     }
 
+    fn written(&mut self, link: &mut Link) -> Result<Option<Vec<String>>> {
+        let now = probe(link)?;
+        let own = now.counters.range(FIRST_USER_OID..);
+        let moved = own.filter(|(oid, count)| **count != self.last_count(**oid));
+        let mut written = Vec::from_iter(moved.map(|(oid, _)| oid.to_string()));
+        // A TRUNCATE moves only the catalog's counters. It gives the table a new file.
+        if now.counters.get(&PG_CLASS) != self.counters.get(&PG_CLASS) {
+            let rewritten =
+                link.query("SELECT oid FROM pg_class WHERE oid >= 16384 AND relfilenode <> oid")?;
+            written.extend(rewritten.iter().map(|row| row.text(0).into()));
+        }
+        Ok(Some(written).filter(|_| now.summary != 0))
+    }
+
     fn database(&self, link: &mut Link) -> Result<String> {
         Ok(link.row("SELECT current_database()")?.text(0).into())
     }

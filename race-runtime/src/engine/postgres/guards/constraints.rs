@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::engine::guard::rules::{Cut, Rule};
 use crate::engine::postgres::{SYNTAX, literal};
-use crate::engine::{Link, Row};
+use crate::engine::{Link, Row, UniqueRule};
 use crate::error::Result;
 use crate::sql::{self, Site, Token};
 
@@ -16,6 +16,23 @@ const INDEXES: &str = "
     WHERE indexrelid >= 16384 AND (indisunique OR indisexclusion)";
 
 const TABLE: &str = "format('%I.%I', n.nspname, t.relname)";
+
+pub(super) fn all(link: &mut Link) -> Result<Vec<UniqueRule>> {
+    let query = format!(
+        "SELECT i.relname, {TABLE}, format('%I.%I', t.relname, i.relname),
+                format('constraint \"%s\"', i.relname), t.relname,
+                (SELECT string_agg(pg_get_indexdef(indexrelid, k, true), ' ')
+                   FROM generate_series(1, indnkeyatts) k),
+                (SELECT string_agg(proname, ' ') FROM pg_proc
+                  WHERE oid >= 16384 AND strpos(lower(prosrc), lower(t.relname)) > 0),
+                EXISTS (SELECT FROM pg_attribute
+                          LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+                         WHERE attrelid = t.oid AND attnum = ANY (indkey)
+                           AND (attidentity <> '' OR pg_get_expr(adbin, adrelid) ~ 'nextval|uuid'))
+           FROM {INDEXES} ORDER BY 2, 1"
+    );
+    UniqueRule::read(link, &query)
+}
 
 /// The rules called `name`. `owner` is a table or a schema.
 pub(super) fn find(link: &mut Link, owner: Option<&str>, name: &str) -> Result<Vec<Site>> {

@@ -1,0 +1,45 @@
+//! Under `RACE_AUDIT`, adds what a test needs to the audit of its whole suite.
+
+use super::survey::{Need, Tried};
+use super::{Driver, Mode};
+use crate::audit::{self, Entry, Verdict};
+use crate::report::shorten;
+use crate::sql::Site;
+
+fn entry(tried: Tried) -> Entry {
+    let (kind, site, key) = match tried.site {
+        Site::Statement(statement) => ("statement", statement.text.clone(), statement.outline()),
+        Site::DefaultLevel => ("default level", "the default level".into(), String::new()),
+        Site::Constraint { table, .. } => ("table", table.clone(), table),
+        Site::Function(signature) => ("function", signature.clone(), signature),
+    };
+    Entry {
+        guard: tried.guard,
+        kind: kind.into(),
+        site,
+        key,
+        verdict: match tried.need {
+            Need::Needed => Verdict::Needed,
+            Need::Unneeded => Verdict::Unneeded,
+            Need::Unclear(_) | Need::Irremovable(_) => Verdict::Unclear,
+        },
+    }
+}
+
+impl Driver<'_> {
+    /// The test has passed, and nothing here changes that. The error is a line for stderr.
+    pub(super) fn audit(&mut self, mode: &Mode) -> Result<(), String> {
+        let runs = self.runner.runs;
+        let surveyed = self.survey(mode).and_then(|all| {
+            if !all.is_empty() {
+                self.run_with_guards_back(mode)?;
+            }
+            Ok(all)
+        });
+        self.runner.runs = runs;
+        let left_out = |why: &str| format!("is left out of the audit: {}", shorten(why, 300));
+        let all = surveyed.map_err(|found| left_out(&found.fault.what))?;
+        audit::add(self.runner.plan.name, all.into_iter().map(entry).collect())
+            .map_err(|error| left_out(&error.cause))
+    }
+}

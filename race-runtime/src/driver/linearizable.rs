@@ -1,0 +1,153 @@
+//! Requires each run to end as some serial order of its tasks does.
+//!
+//! At first every value counts. Only when a run fits no order are the orders run again, to find the
+//! ids and the noise. So a test with neither pays for one run of each order.
+
+use std::collections::BTreeSet;
+
+use super::Driver;
+use super::serials::Skipped;
+use super::verdict::Found;
+use crate::core::Scheduling;
+use crate::outcome::{Difference, Fate, Outcome, Pattern, TaskName, differences, matches};
+use crate::report::{self, Fault};
+use crate::search::Step;
+
+/// A random value of few possibilities may be the same in several runs.
+const RERUNS: usize = 8;
+/// After the first, only this many orders are run again.
+const NEAREST: usize = 2;
+/// Each of these may have had its effect or not, so their subsets are tried.
+const MAX_UNFINISHED: usize = 6;
+
+/// One way to account for the tasks that did not finish.
+struct Reading {
+    skipped: Skipped,
+    /// Their results do not count.
+    excused: BTreeSet<TaskName>,
+}
+
+/// A serial order, and how far a run is from it.
+struct Candidate<'a> {
+    reading: &'a Reading,
+    order: usize,
+    pattern: usize,
+    distance: usize,
+}
+
+/// The one that skips nothing comes first.
+fn readings(outcome: &Outcome) -> Vec<Reading> {
+    let unfinished = Vec::from_iter(outcome.fates.iter().take(MAX_UNFINISHED));
+    let reading = |subset: usize| {
+        let mut reading = Reading {
+            skipped: Skipped::new(),
+            excused: BTreeSet::new(),
+        };
+        for (at, &(task, fate)) in unfinished.iter().enumerate() {
+            let is_skipped = subset >> at & 1 == 1;
+            if is_skipped {
+                reading.skipped.insert(task.clone(), *fate);
+            }
+            if is_skipped || *fate != Fate::Aborted {
+                reading.excused.insert(task.clone());
+            }
+        }
+        reading
+    };
+    (0..1 << unfinished.len()).map(reading).collect()
+}
+
+impl Driver<'_> {
+    /// Why a run that has passed its own checks fails, if it does. The error is another run's.
+    pub(super) fn judge(
+        &mut self,
+        outcome: Outcome,
+        scheduling: &Scheduling,
+        steps: &[Step],
+    ) -> Result<Option<Fault>, Box<Found>> {
+        self.tally.serials.find(&mut self.runner, &Skipped::new())?;
+        let mut fates = outcome.fates.iter();
+        if let Some((task, _)) = fates.find(|(_, fate)| **fate == Fate::Deadlocked) {
+            return Ok(Some(report::serial::deadlock(task)));
+        }
+        let readings = readings(&outcome);
+        let mut found = Pattern::new(outcome);
+        for rerun in 0..=RERUNS {
+            for reading in &readings {
+                self.tally
+                    .serials
+                    .find(&mut self.runner, &reading.skipped)?;
+                let orders = self.tally.serials.of(&reading.skipped).iter();
+                let mut patterns = orders.flat_map(|order| &order.patterns);
+                if patterns.any(|pattern| matches(pattern, &found, &reading.excused)) {
+                    return Ok(None);
+                }
+            }
+            let candidates = self.candidates(&readings, &found);
+            if rerun == RERUNS {
+                return Ok(Some(self.mismatch(&candidates[0], &found)));
+            }
+            // Where the server has chosen, a second run may differ in what matters.
+            if rerun == 2 && !steps.iter().any(|step| step.server_chose) {
+                self.learn_own_noise(&mut found, scheduling);
+            }
+            let count = if rerun == 0 {
+                candidates.len()
+            } else {
+                NEAREST
+            };
+            for own in candidates.iter().take(count) {
+                self.tally
+                    .serials
+                    .calibrate(&mut self.runner, &own.reading.skipped, own.order);
+            }
+        }
+        unreachable!("the last round gives a verdict")
+    }
+
+    fn learn_own_noise(&mut self, found: &mut Pattern, scheduling: &Scheduling) {
+        let runs = self.runner.runs;
+        let lessons = self.runner.lessons.clone();
+        let again = self.runner.run(scheduling);
+        self.runner.runs = runs;
+        self.runner.lessons = lessons;
+        if let Some(outcome) = again.outcome.filter(|_| again.void.is_none()) {
+            found.learn_noise(&Pattern::new(outcome));
+        }
+    }
+
+    /// Each order once, the nearest first. There is at least one.
+    fn candidates<'r>(&self, readings: &'r [Reading], found: &Pattern) -> Vec<Candidate<'r>> {
+        let mut all = Vec::new();
+        for reading in readings {
+            for (order, own) in self.tally.serials.of(&reading.skipped).iter().enumerate() {
+                let candidate = |(at, pattern)| Candidate {
+                    reading,
+                    order,
+                    pattern: at,
+                    distance: differences(pattern, found, &reading.excused)
+                        .iter()
+                        .map(Difference::size)
+                        .sum(),
+                };
+                let candidates = own.patterns.iter().enumerate().map(candidate);
+                all.extend(candidates.min_by_key(|own| own.distance));
+            }
+        }
+        all.sort_by_key(|own| own.distance);
+        all
+    }
+
+    fn mismatch(&self, nearest: &Candidate, found: &Pattern) -> Fault {
+        let order = &self.tally.serials.of(&nearest.reading.skipped)[nearest.order];
+        let expected = &order.patterns[nearest.pattern];
+        report::serial::Mismatch {
+            order: &order.tasks,
+            skipped: nearest.reading.skipped.keys().collect(),
+            expected: &expected.outcome,
+            found: &found.outcome,
+            differences: differences(expected, found, &nearest.reading.excused),
+        }
+        .fault()
+    }
+}
