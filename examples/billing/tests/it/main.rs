@@ -3,5 +3,6 @@
 mod charge;
 mod credit;
 mod lost_connection;
+mod pairs;
 mod reconcile;
 mod support;

@@ -3,6 +3,7 @@
 mod carrier;
 mod checkout;
 mod lease;
+mod pairs;
 mod retry;
 mod server;
 mod support;

@@ -3,29 +3,11 @@
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use plans::{Delivery, Host, Text, Verifier, WINDOW};
+use plans::{Delivery, Text, Verifier, WINDOW};
 use race_runtime::Task;
 use race_runtime::prelude::*;
 
-struct FakeHost {
-    clock: Clock,
-    gateway: Stub<Text, ()>,
-    queued: Counter,
-}
-
-impl Host for FakeHost {
-    fn now(&self) -> SystemTime {
-        self.clock.now()
-    }
-
-    async fn send(&self, text: Text) {
-        self.gateway.call(text).await;
-    }
-
-    fn count_queued(&self) {
-        self.queued.increment();
-    }
-}
+use crate::host::FakeHost;
 
 fn verifier(race: &Race<MySql>, host: FakeHost) -> Rc<Verifier<FakeHost>> {
     Rc::new(Verifier::new(race.pool().clone(), "secret", host))

@@ -1,5 +1,6 @@
 //! The parts that a child process can play.
 
+use std::collections::HashSet;
 use std::env::var;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -78,6 +79,40 @@ fn child() {
             race.spawn("payer", async |db| run(&db, DEPOSIT).await)
                 .await;
         }),
+        "jobs" => {
+            let threads = Mutex::new(HashSet::new());
+            test()
+                .explore(Explore::default())
+                .run_parallel(async |race| {
+                    threads.lock().unwrap().insert(std::thread::current().id());
+                    for name in ["alice", "bob", "carol"] {
+                        race.spawn(name, async |db| pay(db, &[LOCK, DEPOSIT]).await);
+                    }
+                });
+            println!("threads: {}", threads.lock().unwrap().len());
+        }
+        "crossed" => test()
+            .schema("INSERT INTO accounts VALUES (2, 100)")
+            .explore(Explore::default().preemptions(1).schedules(1))
+            .run(async |race| {
+                const OTHER: &str = "SELECT balance FROM accounts WHERE id = 2 FOR UPDATE";
+                let alice = race.spawn("alice", async |db| pay(db, &[LOCK, OTHER]).await);
+                let bob = race.spawn("bob", async |db| pay(db, &[OTHER, LOCK]).await);
+                assert!(alice.await.is_ok() | bob.await.is_ok());
+            }),
+        "needs" | "spare" => Test::<Db>::new(&var("PART").unwrap())
+            .timeout(PATIENCE)
+            .schema(BANK)
+            .run(async |race| {
+                let is_needed = var("PART").unwrap() == "needs";
+                let holder = race.hold("holder", DEPOSIT).await;
+                let payer = race.spawn("payer", async |db| pay(db, &[LOCK_LOG, LOCK]).await);
+                if is_needed {
+                    race.observer().blocked(&payer).by(&holder).await;
+                }
+                holder.commit().await.unwrap();
+                payer.await.unwrap();
+            }),
         "hold" => test().run(async |race| {
             let mut release = signal(SignalKind::user_defined1()).unwrap();
             let _holder = race.hold("holder", DEPOSIT).await;
@@ -101,6 +136,16 @@ fn child() {
         }),
         other => panic!("there is no part `{other}`"),
     }
+}
+
+const LOCK_LOG: &str = "SELECT '`<b>' FROM log FOR SHARE";
+
+async fn pay(db: sqlx::Pool<Db>, statements: &[&'static str]) -> sqlx::Result<()> {
+    let mut tx = db.begin().await?;
+    for sql in statements {
+        tx.execute(*sql).await?;
+    }
+    tx.commit().await
 }
 
 fn give_up_deep_down() {

@@ -9,6 +9,9 @@ pub const CHECKS: &[fn(&Server)] = &[
     trace,
     backtrace,
     doubt,
+    deadlock,
+    jobs,
+    audit,
     keep,
     replay,
     sqlx_toml,
@@ -123,6 +126,72 @@ fn doubt(server: &Server) {
         "passed, but may have missed orders: a task was cancelled while it waited for a stub's \
          answer"
     );
+}
+
+fn deadlock(server: &Server) {
+    let project = project();
+    let mut child = project.start("crossed", &[(URL, &server.user("crossed"))]);
+    let said = "race-test: it::child: passed, but in some order a statement deadlocked";
+    child.passes().saying(&[said]);
+}
+
+fn jobs(server: &Server) {
+    let (project, url) = (project(), server.user("crew"));
+    let start = |value| project.start("jobs", &[(URL, &url), ("RACE_JOBS", value)]);
+    assert_eq!(start("1").passes().says("threads"), "1");
+    assert_ne!(start("2").passes().says("threads"), "1");
+    for value in ["0", "many", "257"] {
+        start(value).fails().saying(&["RACE_JOBS", value]);
+    }
+}
+
+fn audit(server: &Server) {
+    let (project, url) = (project(), server.user("auditor"));
+    let start = |part, folder| {
+        let folder = project.path(folder).display().to_string();
+        let variables = [
+            (URL, &*url),
+            ("RACE_AUDIT", "1"),
+            ("RACE_REPORT_DIR", &folder),
+        ];
+        project.start(part, &variables)
+    };
+    let read = |name: &str| std::fs::read_to_string(project.path("audit").join(name)).unwrap();
+    let stale =
+        r#"{"records": [{"test": "gone", "binary": "/no/such/test", "list": "needed_by"}]}"#;
+    project.write("audit/audit.json", stale);
+
+    for mut child in [start("needs", "audit"), start("spare", "audit")] {
+        child.passes();
+    }
+    let expected = format!(
+        "# Audit of locks
+
+The tests met 2 protections. Each was removed in turn, and no test noticed for 1 of them.
+
+## Needed by no test
+
+- `FOR SHARE` in statement `` SELECT '`<b>' FROM log FOR SHARE ``
+  - met, but not needed, by `needs`, `spare`
+
+## Needed
+
+- `FOR UPDATE` in statement `{LOCK}`
+  - needed by `needs`
+  - met, but not needed, by `spare`
+"
+    );
+    assert_eq!(read("audit.md"), expected);
+    let json = read("audit.json");
+    assert!(
+        json.contains("\"needed_by\": []") && !json.contains("gone"),
+        "{json}"
+    );
+
+    project.write("file", "");
+    start("needs", "file/audit")
+        .passes()
+        .saying(&["is left out of the audit: cannot write in"]);
 }
 
 fn keep(server: &Server) {
