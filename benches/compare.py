@@ -86,20 +86,34 @@ def verdicts():
         row(f"four actors on one locked row, {label}", measure("four", DATABASE_URL=url)["four actors"])
 
 
-def workloads():
+def each_engine():
     for label, engine, server in [("PostgreSQL", "postgres", servers.postgres("trust")), ("MySQL", "mysql", servers.mysql())]:
         with server as url:
-            for name, cost in measure(f"workloads-{engine}", DATABASE_URL=url).items():
-                row(f"workload: {name}, {label}", cost)
+            yield label, engine, url
+
+
+def explorations(group):
+    for label, engine, url in each_engine():
+        found = measure(f"{group}-{engine}", DATABASE_URL=url)
+        for name, cost in found.items():
+            if not name.endswith(": runs"):
+                row(f"{name}, {found[f'{name}: runs']:.0f} runs, {label}", cost)
+
+
+def workloads():
+    explorations("workloads")
+
+
+def pairs():
+    explorations("pairs")
 
 
 def growth():
-    for label, engine, server in [("PostgreSQL", "postgres", servers.postgres("trust")), ("MySQL", "mysql", servers.mysql())]:
-        with server as url:
-            for size, cost in measure(f"growth-{engine}", DATABASE_URL=url).items():
-                row(f"one test with {size}, {label}", cost)
-            for count in (200, 2000):
-                row(f"one test of {count} in a binary, {label}", Suite("race", engine, 50, count).per_test(url))
+    for label, engine, url in each_engine():
+        for size, cost in measure(f"growth-{engine}", DATABASE_URL=url).items():
+            row(f"one test with {size}, {label}", cost)
+        for count in (200, 2000):
+            row(f"one test of {count} in a binary, {label}", Suite("race", engine, 50, count).per_test(url))
 
 
 def builds():
@@ -108,7 +122,7 @@ def builds():
     row("a cold build", cold_build(True), "sqlx and tokio alone", cold_build(False))
 
 
-GROUPS = {group.__name__: group for group in (tests, latencies, schedule, verdicts, workloads, growth, builds)}
+GROUPS = {group.__name__: group for group in (tests, latencies, schedule, verdicts, workloads, pairs, growth, builds)}
 if not set(sys.argv[1:]) <= set(GROUPS):
     sys.exit(f"The groups are: {', '.join(GROUPS)}")
 print("| work | ms | peer | peer's ms | ratio |\n|---|--:|---|--:|--:|")

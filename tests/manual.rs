@@ -3,6 +3,7 @@
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/writing.md")]
+#[doc = include_str!("../docs/pairs.md")]
 #[doc = include_str!("../docs/exploring.md")]
 #[doc = include_str!("../docs/faults.md")]
 #[doc = include_str!("../docs/moving.md")]

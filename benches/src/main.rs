@@ -3,6 +3,7 @@
 
 mod growth;
 mod latency;
+mod pairs;
 mod verdicts;
 mod workloads;
 
@@ -13,6 +14,8 @@ fn main() {
         Some("schedule") => verdicts::schedule(),
         Some("verdicts") => verdicts::cases(),
         Some("four") => verdicts::four_actors(),
+        Some("pairs-postgres") => pairs::postgres(),
+        Some("pairs-mysql") => pairs::mysql(),
         Some("workloads-postgres") => workloads::postgres(),
         Some("workloads-mysql") => workloads::mysql(),
         Some("latency-postgres") => latency::postgres(),
@@ -20,7 +23,7 @@ fn main() {
         Some("growth-postgres") => growth::postgres(),
         Some("growth-mysql") => growth::mysql(),
         _ => panic!(
-            "name a group: schedule, verdicts, four, or workloads-, latency- or growth-<engine>"
+            "name a group: schedule, verdicts, four, or pairs-, workloads-, latency- or growth-<engine>"
         ),
     }
 }

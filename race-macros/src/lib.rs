@@ -27,7 +27,10 @@ use proc_macro::TokenStream;
 /// | `stress = N` | run N times, with jitter |
 /// | `explore`, `explore(all)` | run once for each order |
 /// | `explore(preemptions = N, schedules = N, faults = N, reduce = false)` | the same, with other bounds |
+/// | `explore(jobs = N)` | the same, on N threads |
+/// | `linearizable`, `linearizable(ignore("table", "table.column"))` | explore; each order must end as some serial order does |
 /// | `guards("..", "from" => "to")` | the test must fail without each, at each of its sites |
+/// | `guards(all)` | the same for each protection that the application met |
 /// | `crate = "path"` | for a renamed dependency |
 #[proc_macro_attribute]
 pub fn race_test(options: TokenStream, item: TokenStream) -> TokenStream {

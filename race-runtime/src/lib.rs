@@ -2,7 +2,8 @@
 //!
 //! A race test establishes an order, sees in the database that the competitor waits for this
 //! holder's lock, and checks the result after the release. It can also stop unmodified code between
-//! statements, try every order, and fail a test that would pass without its lock.
+//! statements, try every order, and fail a test that would pass without its lock. With [`Pairs`], it
+//! finds the operations that race with no assertion at all.
 //!
 //! ```test_harness
 //! use race_runtime::prelude::*;

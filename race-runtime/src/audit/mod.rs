@@ -38,6 +38,7 @@ struct Build {
     package: String,
     binary: PathBuf,
     built_at: String,
+    root_file: Option<String>,
 }
 
 impl Verdict {
@@ -56,10 +57,12 @@ fn built_at(binary: &Path) -> io::Result<String> {
     Ok(age.unwrap_or_default().as_nanos().to_string())
 }
 
-/// Without the hash that cargo adds.
-fn target_name(binary: &Path) -> String {
-    let name = binary.file_name().unwrap_or_default().to_string_lossy();
-    name.rsplit_once('-').map_or(&*name, |(own, _)| own).into()
+/// The source file of its target, which cargo lists first beside it. Its name would not do: that of
+/// a library's tests may be that of a program's.
+fn root_file(binary: &Path) -> Option<String> {
+    let list = fs::read_to_string(binary.with_extension("d")).ok()?;
+    let (_, sources) = list.split_once(": ")?;
+    Some(sources.split_inclusive(".rs").next()?.into())
 }
 
 impl Build {
@@ -68,6 +71,7 @@ impl Build {
         Ok(Self {
             package: settings::crate_root().to_string_lossy().into(),
             built_at: built_at(&binary)?,
+            root_file: root_file(&binary),
             binary,
         })
     }
@@ -75,8 +79,11 @@ impl Build {
     /// Whether the record's binary has been built again, or this one has taken its place.
     fn outdates(&self, record: &Value) -> bool {
         let binary = Path::new(record["binary"].as_str().unwrap_or_default());
-        let is_same_target =
-            record["package"] == self.package && target_name(binary) == target_name(&self.binary);
+        let is_same_target = record["package"] == self.package
+            && self
+                .root_file
+                .as_ref()
+                .is_some_and(|own| record["root_file"] == *own);
         is_same_target && binary != self.binary
             || built_at(binary)
                 .ok()
@@ -109,6 +116,7 @@ fn write(folder: &Path, test: &str, entries: Vec<Entry>) -> io::Result<()> {
             "package": build.package,
             "binary": build.binary.to_string_lossy(),
             "built_at": build.built_at,
+            "root_file": build.root_file,
             "guard": entry.guard,
             "kind": entry.kind,
             "site": entry.site,

@@ -8,7 +8,7 @@ use super::{Allowance, Leak, Owner, Touch};
 use crate::engine::{Blocking, Level, Request, Role, Schema, Status};
 use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId, WaitId};
 use crate::injection::Injected;
-use crate::outcome::IdRange;
+use crate::outcome::{IdRange, Written};
 use crate::report::Fault;
 use crate::timeline::{End, Note, Reply};
 
@@ -381,7 +381,7 @@ pub(crate) enum Question {
     },
     /// Where the generators of ids among `written` have been moved to.
     ShiftIds {
-        written: Vec<String>,
+        written: Written,
         is_idle: bool,
     },
     /// What the transaction of this connection has touched.

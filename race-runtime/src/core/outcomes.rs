@@ -6,13 +6,13 @@ use super::sql_errors::Ending;
 use super::{Run, TaskKind};
 use crate::ids::TaskId;
 use crate::injection::Injected;
-use crate::outcome::{Fate, Item, Outcome, Place};
+use crate::outcome::{Fate, Item, Outcome, Place, sort_maps};
 use crate::timeline::End;
 
 impl Run {
     fn add_item(&mut self, place: Place, text: String) {
         if let Some(outcome) = &mut self.outcome {
-            let cells = vec![Some(text)];
+            let cells = vec![Some(sort_maps(&text))];
             outcome.items.push(Item { place, cells });
         }
     }
@@ -37,6 +37,11 @@ impl Run {
             return;
         }
         let has_failed = end.error().is_some();
+        let name = self.actors.name_of(task);
+        let invalid = self.sql_errors.invalid_sql(task, own.actor());
+        if let (Some(outcome), Some(message), true) = (&mut self.outcome, invalid, has_failed) {
+            outcome.broken.insert(name.clone(), message);
+        }
         let fate = match self.sql_errors.ending(task, own.actor(), has_failed) {
             _ if matches!(end, End::Cancelled) => Fate::Dropped(self.struck_by(task)),
             Ending::Deadlock => Fate::Deadlocked,
@@ -46,7 +51,6 @@ impl Run {
             }
             Ending::Other => return,
         };
-        let name = self.actors.name_of(task);
         if let Some(Outcome { fates, .. }) = &mut self.outcome {
             fates.insert(name, fate);
         }

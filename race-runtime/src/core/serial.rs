@@ -11,7 +11,7 @@ use super::turns::Turn;
 use super::{Allowance, Run, TaskKind};
 use crate::ids::TaskId;
 use crate::injection::{Injected, Injection, Moment};
-use crate::outcome::{Fate, TaskName};
+use crate::outcome::{Fate, TaskName, Written};
 use crate::search::{Lane, Manner, Move, Stage};
 
 #[derive(Clone, Default, PartialEq)]
@@ -21,7 +21,7 @@ pub(crate) struct Serial {
     /// The tasks that are to have no effect, each with the fate that sees to that.
     pub skipped: BTreeMap<TaskName, Fate>,
     /// What the order is known to write, if the generators among that are to be shifted.
-    pub shifted: Option<Vec<String>>,
+    pub shifted: Option<Written>,
 }
 
 /// How a serial run went.
@@ -60,7 +60,7 @@ impl SerialRun {
         }
     }
 
-    pub fn take_shifted(&mut self) -> Option<Vec<String>> {
+    pub fn take_shifted(&mut self) -> Option<Written> {
         self.plan.shifted.take()
     }
 

@@ -16,6 +16,7 @@ struct LastStatement {
     /// The server's message, if it failed.
     error: Option<String>,
     ending: Ending,
+    is_invalid: bool,
 }
 
 /// How a task's SQL has ended.
@@ -82,6 +83,7 @@ impl SqlErrors {
                 self.aborted.insert((owner.actor, owner.task));
             }
             let error = reply.error.as_ref().filter(|_| !reply.is_injected);
+            let is_invalid = error.is_some_and(|error| error.is_invalid_sql);
             let error = error.map(|error| error.message.clone());
             self.last.insert(
                 (id, owner.actor, owner.task),
@@ -90,6 +92,7 @@ impl SqlErrors {
                     owner,
                     error,
                     ending,
+                    is_invalid,
                 },
             );
         }
@@ -131,6 +134,12 @@ impl SqlErrors {
             _ if has_failed && is_among(&self.aborted) => Ending::Serialization,
             ending => ending,
         }
+    }
+
+    /// The server's message, if the task's last statement was invalid SQL.
+    pub fn invalid_sql(&self, task: TaskId, actor: ActorId) -> Option<String> {
+        let last = self.latest(task, actor).filter(|last| last.is_invalid)?;
+        last.error.clone()
     }
 
     pub fn note_end(&mut self, task: TaskId, actor: ActorId, end: &End) {

@@ -9,7 +9,7 @@ use super::Driver;
 use super::serials::Skipped;
 use super::verdict::Found;
 use crate::core::Scheduling;
-use crate::outcome::{Difference, Fate, Outcome, Pattern, TaskName, differences, matches};
+use crate::outcome::{Difference, Fate, Outcome, Pattern, Place, TaskName, differences, matches};
 use crate::report::{self, Fault};
 use crate::search::Step;
 
@@ -61,7 +61,7 @@ impl Driver<'_> {
     /// Why a run that has passed its own checks fails, if it does. The error is another run's.
     pub(super) fn judge(
         &mut self,
-        outcome: Outcome,
+        mut outcome: Outcome,
         scheduling: &Scheduling,
         steps: &[Step],
     ) -> Result<Option<Fault>, Box<Found>> {
@@ -70,8 +70,10 @@ impl Driver<'_> {
         if let Some((task, _)) = fates.find(|(_, fate)| **fate == Fate::Deadlocked) {
             return Ok(Some(report::serial::deadlock(task)));
         }
+        self.hold_to_claims(&mut outcome);
         let readings = readings(&outcome);
-        let mut found = Pattern::new(outcome);
+        let found = Pattern::new(outcome);
+        let mut again = None;
         for rerun in 0..=RERUNS {
             for reading in &readings {
                 self.tally
@@ -79,7 +81,11 @@ impl Driver<'_> {
                     .find(&mut self.runner, &reading.skipped)?;
                 let orders = self.tally.serials.of(&reading.skipped).iter();
                 let mut patterns = orders.flat_map(|order| &order.patterns);
-                if patterns.any(|pattern| matches(pattern, &found, &reading.excused)) {
+                let fits = |pattern| {
+                    let mut runs = again.iter().chain([&found]);
+                    runs.any(|own| matches(pattern, own, &reading.excused))
+                };
+                if patterns.any(fits) {
                     return Ok(None);
                 }
             }
@@ -89,7 +95,7 @@ impl Driver<'_> {
             }
             // Where the server has chosen, a second run may differ in what matters.
             if rerun == 2 && !steps.iter().any(|step| step.server_chose) {
-                self.learn_own_noise(&mut found, scheduling);
+                again = self.run_again(scheduling, steps);
             }
             let count = if rerun == 0 {
                 candidates.len()
@@ -105,15 +111,36 @@ impl Driver<'_> {
         unreachable!("the last round gives a verdict")
     }
 
-    fn learn_own_noise(&mut self, found: &mut Pattern, scheduling: &Scheduling) {
+    /// A task that was aborted, and yet says `Ok` just as when it works, does not count as not run.
+    fn hold_to_claims(&self, outcome: &mut Outcome) {
+        let serials = self.tally.serials.of(&Skipped::new());
+        let is_usual = |item| {
+            let mut orders = serials.iter();
+            orders.any(|own| own.patterns[0].outcome.items.contains(item))
+        };
+        for item in &outcome.items {
+            if let (Place::Result(task), [Some(text)]) = (&item.place, &item.cells[..])
+                && outcome.fates.get(task) == Some(&Fate::Aborted)
+                && text.starts_with("Ok(")
+                && is_usual(item)
+            {
+                outcome.fates.remove(task);
+            }
+        }
+    }
+
+    /// The same order once more, since a clock may have ticked between it and all the serial runs.
+    fn run_again(&mut self, scheduling: &Scheduling, steps: &[Step]) -> Option<Pattern> {
         let runs = self.runner.runs;
         let lessons = self.runner.lessons.clone();
         let again = self.runner.run(scheduling);
         self.runner.runs = runs;
         self.runner.lessons = lessons;
-        if let Some(outcome) = again.outcome.filter(|_| again.void.is_none()) {
-            found.learn_noise(&Pattern::new(outcome));
-        }
+        let is_same = |(a, b): (&Step, &Step)| a.lane == b.lane && !a.server_chose;
+        let is_same_order = again.void.is_none()
+            && again.trace.steps.len() == steps.len()
+            && again.trace.steps.iter().zip(steps).all(is_same);
+        again.outcome.filter(|_| is_same_order).map(Pattern::new)
     }
 
     /// Each order once, the nearest first. There is at least one.

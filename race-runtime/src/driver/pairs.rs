@@ -96,7 +96,7 @@ fn conclude(operations: &Operations, verdicts: BTreeMap<Pair, Verdict>, runs: u6
     let mut failures = Vec::new();
     for (pair, verdict) in verdicts {
         match (marks[&pair], verdict) {
-            (_, Ok(summary)) => passes.push(summary),
+            (_, Ok(summary)) => passes.push((words(operations, pair), summary)),
             (Mark::Allowed, _) => {}
             (mark, Err(found)) => failures.push(PairFailure {
                 title: words(operations, pair),
@@ -172,18 +172,17 @@ fn complaint(operations: &Operations, marks: &BTreeMap<Pair, Mark>) -> Option<Fa
 }
 
 /// `line` takes the place of the first line of each.
-fn merged(line: String, summaries: Vec<Summary>) -> Summary {
+fn merged(line: String, summaries: Vec<(String, Summary)>) -> Summary {
     let mut all = Summary::saying(line);
-    let bounded = summaries.iter().filter(|own| !own.is_exhaustive).count();
-    all.is_exhaustive = bounded == 0;
-    if bounded > 0 {
-        all.lines.push(format!(
-            "Not exhaustive for {}.",
-            count(bounded as u64, "pair")
-        ));
+    let bounded = summaries.iter().filter(|(_, own)| !own.is_exhaustive);
+    let bounded = Vec::from_iter(bounded.map(|(pair, _)| pair.as_str()));
+    all.is_exhaustive = bounded.is_empty();
+    if !all.is_exhaustive {
+        all.lines
+            .push(format!("Not exhaustive for {}.", bounded.join(", ")));
     }
     let mut seen = BTreeSet::new();
-    for summary in summaries {
+    for (_, summary) in summaries {
         let lines = summary.lines.into_iter().skip(1);
         all.lines
             .extend(lines.filter(|line| seen.insert(line.clone())));

@@ -55,6 +55,20 @@ fn none_left(record: Record) -> Box<Found> {
     Found::new(fault, record.story)
 }
 
+/// A task that cannot work at all would end alike in every order.
+fn always_broken(orders: &[SerialOrder]) -> Option<Fault> {
+    let broken = || orders.iter().map(|own| &own.patterns[0].outcome.broken);
+    let is_always = |(task, _): &(&TaskName, _)| broken().all(|own| own.contains_key(*task));
+    let (task, message) = broken().next()?.iter().find(is_always)?;
+    Some(Fault::misuse(
+        format!(
+            "`{}` dies of invalid SQL in every serial order: {message}",
+            task.actor
+        ),
+        "It cannot race with anything. Correct the statement, or give the test the schema that it needs.",
+    ))
+}
+
 /// It is not counted among the test's runs, since how many are needed may depend on the time of day.
 fn run(runner: &mut Runner, lessons: &mut Option<Lessons>, plan: Serial) -> Record {
     let own = lessons.get_or_insert_with(|| runner.lessons.clone());
@@ -118,6 +132,9 @@ impl Serials {
         }
         if orders.is_empty() && skipped.is_empty() {
             return Err(none_left(last));
+        }
+        if let Some(fault) = always_broken(&orders).filter(|_| skipped.is_empty()) {
+            return Err(Found::new(fault, last.story));
         }
         self.by_skipped.insert(skipped.clone(), orders);
         Ok(())

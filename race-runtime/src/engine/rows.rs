@@ -41,10 +41,14 @@ pub(crate) trait ReadRows {
     /// Each row has a bucket's number, its sum and, if they are wanted, its rows as an array of arrays
     /// in JSON.
     fn bucket_query(&self, table: &Table, buckets: u64, wanted: Wanted) -> String;
-    /// Moves each generator among `written` to a range of its own. `is_idle` says that no
+    /// Moves each generator among `written`, or else all, to a range of its own. `is_idle` says that no
     /// transaction is open.
-    fn shift_ids(&self, link: &mut Link, written: &[String], is_idle: bool)
-    -> Result<Vec<IdRange>>;
+    fn shift_ids(
+        &self,
+        link: &mut Link,
+        written: Option<&[String]>,
+        is_idle: bool,
+    ) -> Result<Vec<IdRange>>;
     /// Undoes what a reset would not.
     fn unshift_ids(&self, _link: &mut Link, _ranges: &[IdRange]) -> Result<()> {
         Ok(())

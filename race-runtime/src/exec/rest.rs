@@ -181,7 +181,11 @@ impl Executor<'_> {
             Question::Schema => Answer::Schema(database.built_schema()?),
             Question::ShiftIds { written, is_idle } => {
                 let link = &mut database.own();
-                Answer::Shifted(database.dialect().shift_ids(link, &written, is_idle)?)
+                Answer::Shifted(
+                    database
+                        .dialect()
+                        .shift_ids(link, written.as_deref(), is_idle)?,
+                )
             }
             Question::HasSessionLock { server_id } => {
                 let dialect = database.dialect();

@@ -1,10 +1,14 @@
 //! Splitting a value into *atoms*, which vary or stay the same each by itself.
 //!
 //! An atom is one character of the structure of JSON and of `Debug`, a time, or all that lies
-//! between two of those. So a UUID, a number or a token in Base64 is always one.
+//! between two of those. So a UUID, a number or a token in Base64 is always one. Only a blob in
+//! hexadecimal is split further, into bytes, since it may hold a time beside what matters.
 
 /// Stands for NULL, which no text can be taken for.
 pub(super) const NULL: &str = "\0";
+
+/// In digits. A shorter one may be a key or a hash, and a longer one would take too much memory.
+const BLOB_LENGTHS: std::ops::RangeInclusive<usize> = 66..=200_000;
 
 fn is_structure(byte: u8) -> bool {
     matches!(
@@ -39,6 +43,11 @@ pub(super) fn split(cell: Option<&str>) -> Vec<&str> {
     let Some(mut rest) = cell else {
         return vec![NULL];
     };
+    let digits = rest.strip_prefix("\\x").unwrap_or(rest);
+    if BLOB_LENGTHS.contains(&digits.len()) && digits.bytes().all(|own| own.is_ascii_hexdigit()) {
+        let starts = (0..rest.len()).step_by(2);
+        return starts.map(|at| &rest[at..rest.len().min(at + 2)]).collect();
+    }
     let mut atoms = Vec::new();
     while !rest.is_empty() {
         let bytes = rest.as_bytes();
@@ -53,6 +62,18 @@ pub(super) fn split(cell: Option<&str>) -> Vec<&str> {
         rest = after;
     }
     atoms
+}
+
+/// An atom's runs of digits, and what lies between them.
+pub(super) fn pieces(atom: &str) -> Vec<&str> {
+    let same_sort = |a: &u8, b: &u8| a.is_ascii_digit() == b.is_ascii_digit();
+    let mut rest = atom;
+    let take = |run: &[u8]| {
+        let (piece, after) = rest.split_at(run.len());
+        rest = after;
+        piece
+    };
+    atom.as_bytes().chunk_by(same_sort).map(take).collect()
 }
 
 pub(super) fn is_time(atom: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Finding out what varies, from more runs of one order.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::pattern::{Cell, Family, Kind, Part, Pattern, Row};
 use super::{IdRange, Place, atoms};
@@ -8,33 +8,23 @@ use super::{IdRange, Place, atoms};
 /// Up to this many rows that look like no other are each compared with each.
 const MAX_STRAYS: usize = 300;
 
-/// The text with each shifted id as it would have been, and the range of the last of those.
-fn unshifted(atom: &str, ranges: &[IdRange]) -> (String, Option<usize>) {
-    let mut text = String::new();
-    let mut found = None;
-    let same_sort = |a: &u8, b: &u8| a.is_ascii_digit() == b.is_ascii_digit();
-    let mut rest = atom;
-    for run in atom.as_bytes().chunk_by(same_sort) {
-        let (piece, after) = rest.split_at(run.len());
-        rest = after;
-        let number = piece.parse().ok();
-        let usual = |(at, range): (usize, &IdRange)| Some((at, range.usual(number?)?));
-        match ranges.iter().enumerate().find_map(usual) {
-            Some((range, id)) => {
-                found = Some(range);
-                text += &id.to_string();
-            }
-            None => text += piece,
-        }
-    }
-    (text, found)
+/// A shorter random key could equal another value by chance.
+const LEAST_KEY_LENGTH: usize = 5;
+
+/// If it is a shifted id: its range, and the id that it would have been.
+fn unshifted(piece: &str, ranges: &[IdRange]) -> Option<(usize, i64)> {
+    let number = piece.parse().ok()?;
+    let usual = |(at, range): (usize, &IdRange)| Some((at, range.usual(number)?));
+    ranges.iter().enumerate().find_map(usual)
 }
 
 /// A row's atoms, with the ids as they would have been.
 fn usual_atoms(row: &Row, ranges: &[IdRange]) -> Vec<String> {
+    let piece =
+        |piece: &str| unshifted(piece, ranges).map_or(piece.into(), |(_, id)| id.to_string());
     let usual = |atom: &String| match ranges {
         [] => atom.clone(),
-        _ => unshifted(atom, ranges).0,
+        _ => atoms::pieces(atom).into_iter().map(piece).collect(),
     };
     row.parts().map(|part| usual(&part.atom)).collect()
 }
@@ -46,8 +36,13 @@ fn align(own: &Pattern, other: &Pattern) -> Vec<(usize, usize)> {
         Vec::from_iter(pattern.rows.iter().map(|row| usual_atoms(row, ranges)))
     };
     let (own_texts, other_texts) = (texts(own), texts(other));
+    let [own_atoms, other_atoms] =
+        [&own_texts, &other_texts].map(|texts| BTreeSet::from_iter(texts.iter().flatten()));
+    let in_both = &own_atoms & &other_atoms;
     let outline = |row: &Row, text: &[String]| -> (Place, Vec<String>) {
-        let is_steady = |atom: &&String| !atoms::is_time(atom) && !atoms::may_be_name(atom);
+        let is_steady = |atom: &&String| {
+            in_both.contains(*atom) || !atoms::is_time(atom) && !atoms::may_be_name(atom)
+        };
         (
             row.place.clone(),
             text.iter().filter(is_steady).cloned().collect(),
@@ -103,6 +98,10 @@ impl Cell {
     fn learn_noise(&mut self, other: &Self) {
         let is_same = |(a, b): &(&Part, &Part)| a.atom == b.atom;
         let both = || self.parts.iter().zip(&other.parts);
+        if !both().all(|pair| is_same(&pair)) && self.has_atoms_of(other) {
+            self.is_unordered = true;
+            return;
+        }
         let moves_structure = |pair: (&Part, &Part)| {
             !is_same(&pair) && (atoms::is_void(&pair.0.atom) || atoms::is_void(&pair.1.atom))
         };
@@ -118,7 +117,7 @@ impl Cell {
             return;
         }
         for (own, other) in self.parts.iter_mut().zip(&other.parts) {
-            if own.atom != other.atom && own.kind == Kind::Fixed {
+            if own.atom != other.atom && matches!(own.kind, Kind::Fixed | Kind::WithIds) {
                 own.kind = if atoms::may_be_name(&own.atom) {
                     Kind::Name(Family::Other)
                 } else {
@@ -133,18 +132,46 @@ impl Cell {
             return;
         }
         for (own, shifted) in self.parts.iter_mut().zip(&shifted.parts) {
-            let (usual, Some(range)) = unshifted(&shifted.atom, ranges) else {
-                continue;
-            };
             // A number of the application's own may lie in a range.
-            if own.atom == shifted.atom || atoms::is_void(&own.atom) {
-                continue;
+            if own.atom != shifted.atom && !atoms::is_void(&own.atom) {
+                own.learn_ids(&shifted.atom, ranges);
             }
-            if usual.parse::<i64>().is_err() {
-                own.kind = Kind::Name(Family::Other);
-            } else if usual == atoms::name(&own.atom) {
-                own.kind = Kind::Name(Family::Id(range));
+        }
+    }
+}
+
+impl Part {
+    /// For each piece, the range of the id that it is. `None` if it differs in more than ids.
+    fn ids(&self, shifted: &str, ranges: &[IdRange]) -> Option<Vec<Option<usize>>> {
+        let (own, shifted) = (atoms::pieces(&self.atom), atoms::pieces(shifted));
+        let id = |(own, shifted): (&&str, &&str)| {
+            if own == shifted {
+                return Some(None);
             }
+            let (range, usual) = unshifted(shifted, ranges)?;
+            (own.parse() == Ok(usual)).then_some(Some(range))
+        };
+        let ids = own.iter().zip(&shifted).map(id).collect::<Option<_>>();
+        ids.filter(|_| own.len() == shifted.len())
+    }
+
+    fn learn_ids(&mut self, shifted: &str, ranges: &[IdRange]) {
+        let is_padded = self.atom.starts_with("00") && !atoms::is_time(&self.atom);
+        let may_be_derived = is_padded || atoms::may_be_name(&self.atom);
+        match self.ids(shifted, ranges) {
+            Some(ids) => match ids[..] {
+                [Some(range)] => self.kind = Kind::Name(Family::Id(range)),
+                _ if self.kind == Kind::Fixed => (self.kind, self.ids) = (Kind::WithIds, ids),
+                _ => {}
+            },
+            // Such as a hash of an id, or an id that is cut to a width.
+            None if self.kind == Kind::Fixed
+                && may_be_derived
+                && self.atom.len() == shifted.len() =>
+            {
+                self.kind = Kind::Name(Family::Other);
+            }
+            None => {}
         }
     }
 }
@@ -171,7 +198,32 @@ impl Pattern {
                 cell.learn_noise(other);
             }
         }
+        self.name_random_keys();
         true
+    }
+
+    /// A random value that is some row's whole key is a name, whatever it looks like.
+    fn name_random_keys(&mut self) {
+        let key = |row: &Row| {
+            let Place::Row(table) = &row.place else {
+                return None;
+            };
+            let &[column] = &self.outcome.layouts.get(table)?.key[..] else {
+                return None;
+            };
+            let [part] = &row.cells.get(column)?.parts[..] else {
+                return None;
+            };
+            let is_random = part.kind == Kind::Noise && !atoms::is_time(&part.atom);
+            (is_random && part.atom.len() >= LEAST_KEY_LENGTH).then(|| part.atom.clone())
+        };
+        let keys = BTreeSet::from_iter(self.rows.iter().filter_map(key));
+        let cells = self.rows.iter_mut().flat_map(|row| &mut row.cells);
+        for part in cells.flat_map(|cell| &mut cell.parts) {
+            if part.kind == Kind::Noise && keys.contains(&part.atom) {
+                part.kind = Kind::Name(Family::Other);
+            }
+        }
     }
 
     /// Takes in a run of the same order in which the generators of ids were shifted.

@@ -57,7 +57,8 @@ impl Bindings {
             return expected.atom == found.atom;
         }
         match expected.kind {
-            Kind::Fixed => found.kind != Kind::Fixed || expected.atom == found.atom,
+            Kind::Fixed => expected.atom == found.atom,
+            Kind::WithIds => self.fit_pieces(expected, &found.atom),
             Kind::Noise => true,
             Kind::Name(Family::Id(_)) if found.atom.parse::<i64>().is_err() => false,
             Kind::Name(family) => self.bind(
@@ -65,6 +66,18 @@ impl Bindings {
                 atoms::name(&found.atom),
             ),
         }
+    }
+
+    fn fit_pieces(&mut self, expected: &Part, found: &str) -> bool {
+        let (wanted, given) = (atoms::pieces(&expected.atom), atoms::pieces(found));
+        let fits = |((wanted, given), id): ((&&str, &&str), &Option<usize>)| match id {
+            Some(range) => self.bind(
+                (Family::Id(*range), atoms::name(wanted)),
+                atoms::name(given),
+            ),
+            None => wanted == given,
+        };
+        wanted.len() == given.len() && wanted.iter().zip(&given).zip(&expected.ids).all(fits)
     }
 
     /// Binds nothing.
@@ -77,11 +90,13 @@ impl Bindings {
 
     fn fit_cell(&mut self, expected: &Cell, found: &Cell) -> bool {
         let (wanted, given) = (&expected.parts[..], &found.parts[..]);
-        let (start, end) = match (expected.ends, found.ends) {
-            (None, None) if wanted.len() != given.len() => return false,
-            (None, None) => (wanted.len(), 0),
-            (Some(ends), None) | (None, Some(ends)) => ends,
-            (Some(own), Some(other)) => (own.0.min(other.0), own.1.min(other.1)),
+        if expected.is_unordered && expected.has_atoms_of(found) {
+            return true;
+        }
+        let (start, end) = match expected.ends {
+            None if wanted.len() != given.len() => return false,
+            None => (wanted.len(), 0),
+            Some(ends) => ends,
         };
         if expected.is_null() != found.is_null() || start + end > wanted.len().min(given.len()) {
             return false;
@@ -111,7 +126,7 @@ pub(super) fn groups(
     excused: &BTreeSet<TaskName>,
 ) -> Vec<Group> {
     let mut varying = BTreeSet::new();
-    for row in expected.rows.iter().chain(&found.rows) {
+    for row in &expected.rows {
         let cells = row.cells.iter().enumerate();
         varying.extend(
             cells
@@ -145,7 +160,7 @@ pub(super) fn groups(
 fn names(row: &Row) -> impl Iterator<Item = Name> {
     row.parts().filter_map(|part| match part.kind {
         Kind::Name(family) => Some((family, atoms::name(&part.atom))),
-        Kind::Fixed | Kind::Noise => None,
+        Kind::Fixed | Kind::WithIds | Kind::Noise => None,
     })
 }
 

@@ -7,6 +7,7 @@
 mod atoms;
 mod difference;
 mod learning;
+mod maps;
 mod matching;
 mod pattern;
 #[cfg(test)]
@@ -16,13 +17,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use difference::{Difference, differences};
+pub(crate) use maps::sort_maps;
 pub(crate) use matching::matches;
 pub(crate) use pattern::Pattern;
 
 use crate::injection::Injected;
 
-/// How many ids one generator may give in a run that has it shifted.
-pub(crate) const RANGE_SIZE: i64 = 1_000_000;
+/// Where the ranges of shifted generators begin, and how many ids each has. The first that fits a
+/// generator's type is taken. They are far from today's Unix time and from round amounts.
+const RANGES: [(i64, i64); 3] = [(713_000_000, 1_000_000), (7_130_000, 10_000), (21_300, 200)];
+
+/// The tables and generators that a run has written, in the engine's own terms. `None` is any.
+pub(crate) type Written = Option<Vec<String>>;
 
 /// The same task in each run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,6 +83,7 @@ pub(crate) struct IdRange {
     /// The id that it would have given next, and the one that it gives in its place.
     pub usual_start: i64,
     pub start: i64,
+    size: i64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -85,28 +92,30 @@ pub(crate) struct Outcome {
     pub layouts: BTreeMap<Arc<str>, Layout>,
     pub fates: BTreeMap<TaskName, Fate>,
     pub ranges: Vec<IdRange>,
-    /// The tables and generators that were written, in the engine's own terms.
-    pub written: Vec<String>,
+    pub written: Written,
+    /// The server's message for each task that died of SQL which cannot be right.
+    pub broken: BTreeMap<TaskName, String>,
 }
 
 impl IdRange {
     /// The range of the `nth` generator, unless its ids cannot be that large.
     pub fn new(generator: &str, nth: usize, usual_start: i64, largest: i64) -> Option<Self> {
-        // Within 32 bits, and far from today's Unix time and from round amounts.
-        const FIRST: i64 = 713_000_000;
-        let beyond = usual_start.checked_add(RANGE_SIZE)? / RANGE_SIZE * RANGE_SIZE;
-        let start = FIRST.max(beyond).checked_add(nth as i64 * RANGE_SIZE + 1)?;
-        (start.checked_add(RANGE_SIZE)? < largest).then(|| Self {
-            generator: generator.into(),
-            usual_start,
-            start,
+        RANGES.into_iter().find_map(|(first, size)| {
+            let beyond = usual_start.checked_add(size)? / size * size;
+            let start = first.max(beyond).checked_add(nth as i64 * size + 1)?;
+            (start.checked_add(size)? < largest).then(|| Self {
+                generator: generator.into(),
+                usual_start,
+                start,
+                size,
+            })
         })
     }
 
     /// The id that it would have given in place of `id`, if that is one of its own.
     fn usual(&self, id: i64) -> Option<i64> {
         let offset = id.checked_sub(self.start)?;
-        (0..RANGE_SIZE)
+        (0..self.size)
             .contains(&offset)
             .then(|| self.usual_start + offset)
     }

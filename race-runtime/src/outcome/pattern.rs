@@ -7,6 +7,8 @@ pub(super) enum Kind {
     Fixed,
     /// It stands for whatever has the same value in the same family, and may have any other value.
     Name(Family),
+    /// It is fixed but for the ids among its numbers, as a path is.
+    WithIds,
     /// It may be any other value.
     Noise,
 }
@@ -23,6 +25,8 @@ pub(super) enum Family {
 pub(super) struct Part {
     pub atom: String,
     pub kind: Kind,
+    /// Of [`Kind::WithIds`]: for each of its pieces, the generator whose id it is.
+    pub ids: Vec<Option<usize>>,
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +35,8 @@ pub(super) struct Cell {
     /// If the number of its atoms varies: how many at its start and at its end do not take part in
     /// that.
     pub ends: Option<(usize, usize)>,
+    /// Its atoms have been seen in another order.
+    pub is_unordered: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -51,15 +57,27 @@ impl Cell {
         let part = |atom: &str| Part {
             atom: atom.into(),
             kind: Kind::Fixed,
+            ids: Vec::new(),
         };
         Self {
             parts: atoms::split(text).into_iter().map(part).collect(),
             ends: None,
+            is_unordered: false,
         }
     }
 
     pub fn is_fixed(&self) -> bool {
-        self.ends.is_none() && self.parts.iter().all(|part| part.kind == Kind::Fixed)
+        let has_shape = self.ends.is_none() && !self.is_unordered;
+        has_shape && self.parts.iter().all(|part| part.kind == Kind::Fixed)
+    }
+
+    pub fn has_atoms_of(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|cell| {
+            let mut atoms = Vec::from_iter(cell.parts.iter().map(|part| &part.atom));
+            atoms.sort();
+            atoms
+        });
+        own == other
     }
 
     pub fn is_null(&self) -> bool {

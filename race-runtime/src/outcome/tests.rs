@@ -126,3 +126,74 @@ fn any_text_is_its_atoms_in_a_row() {
         assert!(pattern.learn_noise(&outcome(&[format!("t|{text}x")])));
     }
 }
+
+fn learnt(first: &[&str], again: &[&str]) -> Pattern {
+    let mut pattern = outcome(first);
+    let layout = Layout {
+        columns: Vec::new(),
+        key: vec![0],
+    };
+    pattern.outcome.layouts.insert("keyed".into(), layout);
+    assert!(pattern.learn_noise(&outcome(again)));
+    pattern
+}
+
+#[test]
+fn rows_under_random_keys_are_told_apart_by_their_times_and_words() {
+    let pattern = learnt(
+        &["t|aaaaaaaaaaaa|10:00:00", "t|bbbbbbbbbbbb|11:00:00"],
+        &["t|cccccccccccc|11:00:00", "t|dddddddddddd|10:00:00"],
+    );
+    let with = |row| fits(&pattern, &[row, "t|ffffffffffff|10:00:00"]);
+    assert!(with("t|eeeeeeeeeeee|11:00:00"));
+    assert!(!with("t|eeeeeeeeeeee|10:00:00"));
+}
+
+#[test]
+fn values_that_only_change_places_still_count() {
+    let pattern = learnt(&["t|[100, 200, 5]"], &["t|[200, 100, 5]"]);
+    assert!(fits(&pattern, &["t|[5, 200, 100]"]));
+    assert!(!fits(&pattern, &["t|[100, 230, 5]"]));
+}
+
+#[test]
+fn maps_are_sorted_and_nothing_else_is() {
+    for (debug, sorted) in [
+        ("Ok({2: [9, 1], 1: {7, 3}})", "Ok({1: {3, 7}, 2: [9, 1]})"),
+        ("A { z: 1, b: {} }", "A { z: 1, b: {} }"),
+        (r#"{"é\", {b, a}", "a"}"#, r#"{"a", "é\", {b, a}"}"#),
+        ("{b, a} ']'", "{b, a} ']'"),
+    ] {
+        assert_eq!(sort_maps(debug), sorted);
+    }
+}
+
+#[test]
+fn the_rest_of_a_word_with_an_id_counts_and_a_hash_of_an_id_does_not() {
+    let mut pattern = outcome(&["order|1|ann|000001|aaaaaaaaaaaa", "out|/v2/orders/1/ship"]);
+    pattern.learn_ids(&outcome(&[
+        "order|713000001|ann|713000|bbbbbbbbbbbb",
+        "out|/v2/orders/713000001/ship",
+    ]));
+    let with = |path| fits(&pattern, &["order|2|ann|000002|cccccccccccc", path]);
+    assert!(with("out|/v2/orders/2/ship"));
+    assert!(!with("out|/v2/orders/2/hold"));
+    assert!(!with("out|/v2/orders/1/ship"));
+}
+
+#[test]
+fn a_random_number_that_is_a_key_is_compared_by_what_it_refers_to() {
+    let pattern = learnt(
+        &["keyed|111111|a", "keyed|222222|b", "line|111111"],
+        &["keyed|444444|a", "keyed|333333|b", "line|444444"],
+    );
+    let with = |line| fits(&pattern, &["keyed|555555|a", "keyed|666666|b", line]);
+    assert!(with("line|555555") && !with("line|666666"));
+}
+
+#[test]
+fn a_time_in_a_blob_does_not_hide_the_rest() {
+    let blob = |count: u8, time: u16| format!("t|\\x{count:02x}{}{time:04x}", "ab".repeat(40));
+    let pattern = learnt(&[&blob(2, 0x0102)], &[&blob(2, 0x0304)]);
+    assert!(fits(&pattern, &[&blob(2, 0x0506)]) && !fits(&pattern, &[&blob(1, 0x0506)]));
+}

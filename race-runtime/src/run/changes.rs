@@ -253,7 +253,7 @@ impl Changes {
                 .map_err(unreadable(table))?;
             add_items(outcome, table, surplus);
         }
-        outcome.written = written.unwrap_or_default();
+        outcome.written = written;
         Ok(true)
     }
 }

@@ -423,3 +423,67 @@ async fn the_attribute_takes_what_to_ignore(race: Race<Db>) {
         race.spawn(name, async |db| withdraw(&db, READ_1, 30).await);
     }
 }
+
+#[test]
+fn a_random_value_where_every_serial_order_has_a_fixed_one_is_a_race() {
+    let door =
+        "CREATE TABLE door (closed int, owner varchar(40)); INSERT INTO door VALUES (0, 'nobody')";
+    let verdict = bank().schema(door).linearizable().try_run(async |race| {
+        race.spawn("claim", async |db| {
+            if number(&db, "SELECT count(*) FROM door WHERE closed = 0").await == 1 {
+                let owner = fastrand::u128(..);
+                run(&db, &format!("UPDATE door SET owner = '{owner:x}'")).await;
+            }
+        });
+        script(
+            &race,
+            "close",
+            &["UPDATE door SET closed = 1, owner = 'nobody'"],
+        );
+    });
+    fails_saying(verdict, &["no serial order", "nobody"]);
+}
+
+#[test]
+fn a_task_that_cannot_work_at_all_is_an_error() {
+    fails_saying(
+        withdrawals(bank(), "SELECT balanse FROM accounts"),
+        &[
+            "`alice` dies of invalid SQL in every serial order",
+            "balanse",
+        ],
+    );
+}
+
+#[test]
+fn a_task_that_hides_its_abort_behind_an_ok_is_held_to_that() {
+    let verdict = bank().linearizable().try_run(async |race| {
+        let saver = race.actor("saver");
+        saver.may_abort();
+        saver.spawn(async |db| {
+            let mut tx = db.begin().await?;
+            if tx.execute(ADD_1).await.is_ok() {
+                let _ = tx.commit().await;
+            }
+            Ok::<_, sqlx::Error>("saved")
+        });
+        script(&race, "other", &[ADD_2]);
+    });
+    fails_saying(verdict, &["no serial order", "`accounts`"]);
+}
+
+#[test]
+fn small_ids_of_a_table_that_the_body_creates_raise_no_alarm() {
+    let id = pick("smallserial", "smallint AUTO_INCREMENT");
+    let test = bank().explore(Explore::default().preemptions(1).schedules(1));
+    test.linearizable().run(async |race| {
+        let create = format!("CREATE TABLE tree (id {id} PRIMARY KEY, name text, parent int)");
+        run(race.pool(), &create).await;
+        for name in ["a", "b"] {
+            let root = format!("INSERT INTO tree (name) VALUES ('{name}')");
+            let leaf =
+                format!("INSERT INTO tree (parent) SELECT id FROM tree WHERE name = '{name}'");
+            script(&race, name, &[&root, &leaf]);
+        }
+    });
+}

@@ -71,7 +71,7 @@ impl ReadRows for My {
     fn shift_ids(
         &self,
         link: &mut Link,
-        written: &[String],
+        written: Option<&[String]>,
         is_idle: bool,
     ) -> Result<Vec<IdRange>> {
         // ALTER TABLE would wait for the transaction.
@@ -80,12 +80,13 @@ impl ReadRows for My {
         }
         let counters = link.query(&format!(
             "SELECT {}, GREATEST(IFNULL(AUTO_INCREMENT, 1), 1),
-                    CASE DATA_TYPE WHEN 'bigint' THEN {} WHEN 'int' THEN {} ELSE 0 END
+                    CASE DATA_TYPE WHEN 'bigint' THEN {} WHEN 'int' THEN {}
+                         WHEN 'mediumint' THEN 8388607 WHEN 'smallint' THEN 32767 ELSE 0 END
                FROM {} AND EXTRA LIKE '%auto_increment%' ORDER BY 1",
             quoted("c.TABLE_NAME"),
             i64::MAX,
             i32::MAX,
-            columns(Some(written))
+            columns(written)
         ))?;
         let ranges = rows::ranges(&counters);
         for range in &ranges {

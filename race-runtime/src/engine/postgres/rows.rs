@@ -18,11 +18,16 @@ fn among(written: &[String]) -> String {
     format!("AND c.oid = ANY ('{{{}}}'::oid[])", list(written))
 }
 
+/// `written` is from an earlier run. What that run created has other oids now, and could be anything.
+fn among_earlier(written: &[String]) -> String {
+    let oids = format!("'{{{}}}'::oid[]", list(written));
+    format!("AND (c.oid = ANY ({oids}) OR NOT {oids} <@ ARRAY(SELECT oid FROM pg_class))")
+}
+
 impl ReadRows for Pg {
     fn tables(&self, link: &mut Link, written: Option<&[String]>) -> Result<Vec<Table>> {
-        let columns = link.query(
-            &format!(
-                "SELECT (SELECT concat(nullif(nspname, 'public') || '.', relname)
+        let columns = link.query(&format!(
+            "SELECT (SELECT concat(nullif(nspname, 'public') || '.', relname)
                        FROM pg_class JOIN pg_namespace s ON s.oid = relnamespace
                       WHERE pg_class.oid = coalesce(pg_partition_root(c.oid), c.oid)),
                     format('%I.%I', n.nspname, c.relname), attname,
@@ -33,10 +38,8 @@ impl ReadRows for Pg {
                LEFT JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
               WHERE {IS_OWN} AND c.relkind IN ('r', 'm') AND c.relispopulated {}
               ORDER BY c.oid, attnum",
-                written.map(among).unwrap_or_default()
-            )
-            .replace("ORDER BY c.oid, attnum", "ORDER BY c.oid, attnum"),
-        )?;
+            written.map(among).unwrap_or_default()
+        ))?;
         Ok(rows::tables(&columns))
     }
 
@@ -66,13 +69,18 @@ impl ReadRows for Pg {
         )
     }
 
-    fn shift_ids(&self, link: &mut Link, written: &[String], _: bool) -> Result<Vec<IdRange>> {
+    fn shift_ids(
+        &self,
+        link: &mut Link,
+        written: Option<&[String]>,
+        _: bool,
+    ) -> Result<Vec<IdRange>> {
         let sequences = link.query(&format!(
             "SELECT format('%I.%I', n.nspname, c.relname), seqmax, seqincrement
                FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
                JOIN pg_sequence ON seqrelid = c.oid
               WHERE {IS_OWN} AND seqincrement > 0 AND NOT seqcycle {} ORDER BY 1",
-            among(written)
+            written.map(among_earlier).unwrap_or_default()
         ))?;
         let mut states = Vec::new();
         for [name, largest, step] in sequences.iter().map(|row| row.columns()) {
