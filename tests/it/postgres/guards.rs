@@ -266,6 +266,19 @@ fn a_function_on_the_shared_pool_follows_its_caller() {
     }
 }
 
+#[test]
+fn a_guard_in_a_string_that_a_function_executes_is_removed() {
+    for string in [
+        "'SELECT ''x'' FROM ' || 'accounts' || ' FOR UPDATE'",
+        "format($q$ SELECT FROM %I FOR UPDATE $q$, 'accounts')",
+    ] {
+        let function = format!(
+            "CREATE FUNCTION dynamic() RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE {string}; END $$"
+        );
+        check_shared_connection(bank().schema(function), "SELECT dynamic()");
+    }
+}
+
 const TWO_LOCKERS: &str = "
     CREATE FUNCTION lock_account() RETURNS void LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(1); END $$;
     CREATE FUNCTION lock_log() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(2); RETURN NEW; END $$;

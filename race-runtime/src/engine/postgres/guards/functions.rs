@@ -10,7 +10,7 @@ use crate::engine::guard::rules::{self, Rule};
 use crate::engine::postgres::{SYNTAX, clock, identifier, literal};
 use crate::engine::{Link, Row};
 use crate::error::{Error, Result};
-use crate::sql::{Site, Token};
+use crate::sql::{Kind, Site, Token};
 
 const TAG: &str = "/* race-test: application */";
 
@@ -82,6 +82,25 @@ impl Stored {
         function
     }
 
+    fn is_dynamic(&self) -> bool {
+        SYNTAX.lex(&self.source).any(|token| token.is("EXECUTE"))
+    }
+
+    /// With the code in its strings, if it may run those.
+    fn tokens(&self) -> Vec<Token<'_>> {
+        let is_dynamic = self.is_dynamic();
+        let mut all = Vec::new();
+        let mut is_message = false;
+        for token in SYNTAX.lex(&self.source) {
+            is_message = token.is("RAISE") || is_message && !token.is(";");
+            match opened(token).filter(|_| is_dynamic && !is_message) {
+                Some(inner) => all.extend(inner),
+                None => all.push(token),
+            }
+        }
+        all
+    }
+
     fn definition_with(&self, source: &str) -> String {
         let (before, after) = self
             .definition
@@ -101,20 +120,44 @@ impl Stored {
     }
 }
 
+/// A string's two quotes, and between them what it holds, as code.
+fn opened(string: Token<'_>) -> Option<Vec<Token<'_>>> {
+    let quote_length = match string.text.as_bytes().first()? {
+        _ if string.kind != Kind::Text => return None,
+        b'\'' => 1,
+        b'$' => string.text[1..].find('$')? + 2,
+        _ => return None,
+    };
+    let (open, rest) = string.text.split_at(quote_length);
+    let code = rest.strip_suffix(open)?;
+    let quote = |start| Token {
+        text: open,
+        start,
+        ..string
+    };
+    let offset = string.start + quote_length;
+    let inner = SYNTAX.lex(code).map(|token| Token {
+        start: offset + token.start,
+        ..token
+    });
+    let mut all = vec![quote(string.start)];
+    all.extend(inner);
+    all.push(quote(string.end() - quote_length));
+    Some(all)
+}
+
 /// The functions that have the guard.
 pub(super) fn find(link: &mut Link, protection: &Protection) -> Result<Vec<Function>> {
     let all = Stored::all(link)?;
     let mut found = Vec::new();
     for function in &all {
-        let Some((fit, _)) =
-            protection.find(&SYNTAX.tokens(&function.source), Some(&function.name))
-        else {
+        let Some((fit, _)) = protection.find(&function.tokens(), Some(&function.name)) else {
             continue;
         };
         let name = function.name.to_lowercase();
         let may_call_it = |other: &Stored| {
-            let is_dynamic = SYNTAX.lex(&other.source).any(|token| token.is("EXECUTE"));
-            other.oid != function.oid && (is_dynamic || other.source.to_lowercase().contains(&name))
+            other.oid != function.oid
+                && (other.is_dynamic() || other.source.to_lowercase().contains(&name))
         };
         let has_dependents = format!(
             "SELECT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_proc'::regclass AND \
@@ -156,7 +199,7 @@ pub(super) fn remove_guard(
         return Ok(change);
     }
     for function in Stored::all(link)? {
-        let tokens = SYNTAX.tokens(&function.source);
+        let tokens = function.tokens();
         let mut cuts = protection.unlocks(&tokens);
         let found = protection
             .find(&tokens, Some(&function.name))
