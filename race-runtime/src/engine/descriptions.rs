@@ -9,7 +9,6 @@ const MAX_STATEMENTS: usize = 2000;
 const MAX_STATEMENT_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
-#[cfg_attr(not(feature = "postgres"), expect(dead_code))]
 pub(crate) struct Descriptions(Mutex<BTreeMap<Vec<u8>, Arc<[u8]>>>);
 
 #[cfg_attr(not(feature = "postgres"), expect(dead_code))]

@@ -63,10 +63,13 @@ pub(super) enum Stop {
     Ordinary(Tables),
 }
 
+/// All that the rest of the walk from a node depends on.
+type Visit = (Key, Option<Lane>, Vec<(Lane, u64)>);
+
 #[derive(Clone)]
 pub(super) struct Walk {
     pub queue: VecDeque<Node>,
-    seen: Set<(Key, Option<Lane>, Vec<(Lane, u64)>)>,
+    seen: Set<Visit>,
     max_injections: u32,
 }
 

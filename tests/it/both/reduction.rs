@@ -423,7 +423,8 @@ fn two_requests_of_one_server_still_meet_in_every_order() {
         let reader =
             server.spawn(async |db| [number(&db, READ_1).await, number(&db, READ_1).await]);
         let writer = server.spawn(async |db| run(&db, ADD_1).await + run(&db, ADD_1).await);
-        seen.borrow_mut().insert(tokio::join!(reader, writer).0);
+        let (read, _) = tokio::join!(reader, writer);
+        seen.borrow_mut().insert(read);
     });
     assert!(summary.unwrap().is_exhaustive());
     assert_eq!(seen.take().len(), 6);
@@ -436,7 +437,10 @@ fn a_stub_call_conflicts_only_with_calls_of_that_stub() {
         let mail: Stub<char, ()> = race.inject("mail").await;
         let sent = std::sync::Arc::new(std::sync::Mutex::new(String::new()));
         let log = sent.clone();
-        mail.answer_with(move |name| std::future::ready(log.lock().unwrap().push(name)));
+        mail.answer_with(move |name| {
+            log.lock().unwrap().push(name);
+            std::future::ready(())
+        });
         let [a, b] = ['a', 'b'].map(|name| {
             let mail = mail.clone();
             race.spawn(&name.to_string(), async move |db| {

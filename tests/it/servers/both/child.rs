@@ -100,7 +100,7 @@ fn child() {
                 let bob = race.spawn("bob", async |db| pay(db, &[OTHER, LOCK]).await);
                 assert!(alice.await.is_ok() | bob.await.is_ok());
             }),
-        "needs" | "spare" => Test::<Db>::new(&var("PART").unwrap())
+        "needs" | "spare" => Test::<Db>::new(var("PART").unwrap())
             .timeout(PATIENCE)
             .schema(BANK)
             .run(async |race| {
