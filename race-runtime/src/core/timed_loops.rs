@@ -3,7 +3,8 @@
 //! With its sleeps skipped, the second kind takes another number of rounds in each run, and may
 //! end before it has been proved to poll. So a sleeping loop that repeats itself is put on *trial*:
 //! the run is made again with a real delay inside the loop. If the count of rounds changes, the
-//! loop polls.
+//! loop polls. The delay is as long as the whole run was, so that such a loop ends at once: after a
+//! shorter one, a busy machine could give the same count by chance.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,7 +13,9 @@ use super::polling::{Head, Loop};
 use super::{Next, Rest, Run, Void};
 
 /// Many times as long as a round whose sleep is skipped.
-const DELAY: Duration = Duration::from_millis(50);
+const LEAST_DELAY: Duration = Duration::from_millis(50);
+/// For all loops together, so that a run does not time out by them.
+const MOST_DELAY: Duration = Duration::from_secs(2);
 
 /// What earlier runs have shown about each sleeping loop.
 #[derive(Default, Clone, PartialEq)]
@@ -20,13 +23,24 @@ pub(super) struct Trials {
     /// Each with how many rounds it took in the run that is being made again.
     open: BTreeMap<Head, (Loop, usize)>,
     closed: BTreeSet<Head>,
+    /// How long that run took.
+    length: Duration,
 }
 
-/// When the delay in each loop on trial ends, in one run.
+/// The times of one run.
 #[derive(Default)]
-pub(super) struct Delays(BTreeMap<Head, Duration>);
+pub(super) struct Delays {
+    /// When the delay in each loop on trial ends.
+    ends: BTreeMap<Head, Duration>,
+    last_rest: Duration,
+}
 
 impl Trials {
+    fn delay(&self) -> Duration {
+        let most = MOST_DELAY / self.open.len().max(1) as u32;
+        self.length.min(most).max(LEAST_DELAY)
+    }
+
     /// The next run will have another schedule, so its counts cannot be compared.
     pub fn abandon(&mut self) {
         self.open.clear();
@@ -37,9 +51,12 @@ impl Run {
     /// Holds the run up once in each loop that is on trial.
     pub(super) fn delay_loop(&mut self, rest: &Rest) -> Option<Next> {
         let explorer = self.explorer.as_mut()?;
-        for head in self.lessons.trials().open.keys() {
+        explorer.delays().last_rest = rest.now;
+        let trials = self.lessons.trials();
+        for head in trials.open.keys() {
             if explorer.polling().rounds(*head) > 0 {
-                let end = *explorer.delays().0.entry(*head).or_insert(rest.now + DELAY);
+                let ends = &mut explorer.delays().ends;
+                let end = *ends.entry(*head).or_insert(rest.now + trials.delay());
                 if rest.now < end {
                     return Some(Next::Wait);
                 }
@@ -50,6 +67,7 @@ impl Run {
 
     /// Called when a run would pass or fail. Gives `Go` if it is void.
     pub(super) fn judge_loops(&mut self) -> Option<Next> {
+        let length = self.explorer.as_mut()?.delays().last_rest;
         let polling = self
             .explorer
             .as_ref()
@@ -69,6 +87,7 @@ impl Run {
                 trials
                     .open
                     .insert(*head, (suspect.clone(), polling.rounds(*head)));
+                trials.length = length;
                 void = Some(Void::Again);
             }
         }
