@@ -14,8 +14,6 @@ use super::{Next, Rest, Run, Void};
 
 /// Many times as long as a round whose sleep is skipped.
 const LEAST_DELAY: Duration = Duration::from_millis(50);
-/// For all loops together, so that a run does not time out by them.
-const MOST_DELAY: Duration = Duration::from_secs(2);
 
 /// What earlier runs have shown about each sleeping loop.
 #[derive(Default, Clone, PartialEq)]
@@ -36,8 +34,11 @@ pub(super) struct Delays {
 }
 
 impl Trials {
-    fn delay(&self) -> Duration {
-        let most = MOST_DELAY / self.open.len().max(1) as u32;
+    /// All delays together take half of the time that the run had to spare, so that they do not
+    /// time it out.
+    fn delay(&self, timeout: Duration) -> Duration {
+        let spare = timeout.saturating_sub(self.length);
+        let most = spare / 2 / self.open.len().max(1) as u32;
         self.length.min(most).max(LEAST_DELAY)
     }
 
@@ -56,7 +57,9 @@ impl Run {
         for head in trials.open.keys() {
             if explorer.polling().rounds(*head) > 0 {
                 let ends = &mut explorer.delays().ends;
-                let end = *ends.entry(*head).or_insert(rest.now + trials.delay());
+                let end = *ends
+                    .entry(*head)
+                    .or_insert(rest.now + trials.delay(self.config.timeout));
                 if rest.now < end {
                     return Some(Next::Wait);
                 }
@@ -97,5 +100,25 @@ impl Run {
         }
         self.void(void?);
         Some(Next::Go)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delay_is_as_long_as_the_run_if_the_timeout_has_room() {
+        let delay = |length, timeout| {
+            let trials = Trials {
+                length: Duration::from_millis(length),
+                ..Trials::default()
+            };
+            trials.delay(Duration::from_millis(timeout)).as_millis()
+        };
+        assert_eq!(delay(5, 10_000), 50);
+        assert_eq!(delay(400, 10_000), 400);
+        assert_eq!(delay(600, 1_000), 200);
+        assert_eq!(delay(9_000, 10_000), 500);
     }
 }
