@@ -30,6 +30,7 @@ mod dispatch;
 mod ending;
 mod event;
 mod explorer;
+mod findings;
 mod follow_ups;
 mod footprints;
 mod injections;
@@ -61,8 +62,6 @@ mod timeouts;
 mod turns;
 mod waits;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use actors::{ActorKind, Actors, TaskKind};
@@ -73,6 +72,7 @@ pub(crate) use event::{
     RuntimeState, TaskState, WaitKind,
 };
 pub(crate) use explorer::MAX_STEPS;
+pub(crate) use findings::{Collisions, Findings, Invalid, Operations, Sometimes};
 pub(crate) use follow_ups::CallAnswer;
 pub(crate) use footprints::Touch;
 pub(crate) use injections::{Allowance, Allowed, Reached};
@@ -86,8 +86,7 @@ pub(crate) use rest::Observed;
 pub(crate) use serial::{Course, Serial};
 
 use crate::engine::Understand;
-use crate::harness::Fnv;
-use crate::ids::{ActorId, ConnId, Pair, PauseId, TaskId, WaitId};
+use crate::ids::{ActorId, ConnId, PauseId, TaskId, WaitId};
 use crate::outcome;
 use crate::report::{Fault, Story};
 use crate::sql::Syntax;
@@ -101,13 +100,6 @@ use rounds::Rounds;
 use serial::SerialRun;
 use turns::Turns;
 use waits::Waits;
-
-/// For each label, whether it has happened and where it is asked for.
-pub(crate) type Sometimes = BTreeMap<String, (bool, Place)>;
-
-/// The errors that say that a statement is not valid SQL, by a hash of the statement and the
-/// SQLSTATE.
-pub(crate) type Invalid = BTreeMap<u64, String>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Config {
@@ -143,40 +135,6 @@ pub(crate) enum Phase {
 pub(crate) enum Halt {
     Failed(Fault),
     Void(Void),
-}
-
-/// What a run has shown, whatever its verdict.
-#[derive(Default)]
-pub(crate) struct Findings {
-    pub sometimes: Sometimes,
-    pub invalid: Invalid,
-    pub doubts: BTreeSet<Doubt>,
-    /// The places where an actor could not be stopped, in words.
-    pub missed_points: BTreeSet<String>,
-    pub allowed: Allowed,
-    pub has_deadlocked: bool,
-    /// The actors with a task that was cancelled while it waited for a stub.
-    pub unanswered: BTreeSet<ActorId>,
-    /// What the body has given to `pairs`.
-    pub operations: Option<Operations>,
-    pub collisions: Collisions,
-}
-
-/// The operations whose pairs are explored.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Operations {
-    pub names: Vec<String>,
-    pub allowed: BTreeSet<Pair>,
-    pub place: Place,
-}
-
-/// Where the application may have met a unique or exclusion rule.
-#[derive(Default)]
-pub(crate) struct Collisions {
-    /// The statements that have waited for a row.
-    pub waiters: BTreeMap<Fnv, Arc<str>>,
-    /// The server's messages about values that collide.
-    pub violations: BTreeSet<String>,
 }
 
 /// All that is left of a run.
