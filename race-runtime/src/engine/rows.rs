@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use super::pack::list;
 use super::{Link, Row, row};
 use crate::error::Result;
 use crate::outcome::IdRange;
@@ -31,6 +32,17 @@ pub(crate) enum Wanted<'a> {
     Sums,
     AllRows,
     RowsOf(&'a BTreeSet<u64>),
+}
+
+impl Wanted<'_> {
+    /// A bucket query's last column and its WHERE clause. `rows` is the engine's way to gather them.
+    pub(super) fn column_and_condition(self, rows: &str, buckets: u64) -> (&str, String) {
+        match self {
+            Self::Sums => ("NULL", String::new()),
+            Self::AllRows => (rows, String::new()),
+            Self::RowsOf(own) => (rows, format!("WHERE hash % {buckets} IN ({})", list(own))),
+        }
+    }
 }
 
 /// Every `link` here is the harness's own in the test's database, and `written` is from its resetter.

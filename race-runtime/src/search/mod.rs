@@ -145,7 +145,7 @@ impl Search {
 
     /// Parks no more statements on these tables. What the runs have shown stays true, so only the
     /// walk starts again.
-    pub fn make_ordinary(&mut self, tables: &Tables) {
+    fn make_ordinary(&mut self, tables: &Tables) {
         self.memory.trust.ordinary.add(tables);
         let before = self.parked_on.len();
         self.parked_on.retain(|table| !tables.contains(*table));

@@ -49,14 +49,7 @@ impl ReadRows for My {
             "JSON_ARRAY({})",
             list(table.columns.iter().map(|own| &own.sql))
         );
-        let (rows, condition) = match wanted {
-            Wanted::Sums => ("NULL", String::new()),
-            Wanted::AllRows => ("JSON_ARRAYAGG(cells)", String::new()),
-            Wanted::RowsOf(own) => (
-                "JSON_ARRAYAGG(cells)",
-                format!("WHERE hash % {buckets} IN ({})", list(own)),
-            ),
-        };
+        let (rows, condition) = wanted.column_and_condition("JSON_ARRAYAGG(cells)", buckets);
         // Sorting must have room for the longest row.
         format!(
             "SELECT /*+ SET_VAR(sort_buffer_size = 256M) */ hash % {buckets}, SUM(hash), {rows}

@@ -52,14 +52,7 @@ impl ReadRows for Pg {
             "ARRAY[{}]::text[]",
             list(table.columns.iter().map(|own| &own.sql))
         );
-        let (rows, condition) = match wanted {
-            Wanted::Sums => ("NULL", String::new()),
-            Wanted::AllRows => ("json_agg(cells)", String::new()),
-            Wanted::RowsOf(own) => (
-                "json_agg(cells)",
-                format!("WHERE hash % {buckets} IN ({})", list(own)),
-            ),
-        };
+        let (rows, condition) = wanted.column_and_condition("json_agg(cells)", buckets);
         format!(
             "{ALL_ROWS} SELECT hash % {buckets}, sum(hash), {rows}
                FROM (SELECT cells, hash_array_extended(cells, 0) & 9223372036854775807 AS hash

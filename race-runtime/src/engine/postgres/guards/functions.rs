@@ -93,7 +93,8 @@ impl Stored {
         let mut is_message = false;
         for token in SYNTAX.lex(&self.source) {
             is_message = token.is("RAISE") || is_message && !token.is(";");
-            match opened(token).filter(|_| is_dynamic && !is_message) {
+            let may_be_code = is_dynamic && !is_message;
+            match may_be_code.then(|| opened(token)).flatten() {
                 Some(inner) => all.extend(inner),
                 None => all.push(token),
             }
