@@ -134,7 +134,7 @@ fn a_procedure_with_a_cursor_and_many_results_is_one_step() {
             DECLARE first bigint;
             DECLARE ids CURSOR FOR SELECT id FROM accounts ORDER BY id;
             OPEN ids; FETCH ids INTO first;
-            SELECT first; INSERT INTO log VALUES (1); SELECT first + 1;
+            SELECT first; DO SLEEP(0.1); INSERT INTO log VALUES (1); SELECT first + 1;
         END";
     bank().schema(procedure).run(async |race| {
         let actor = race.actor("actor");

@@ -1,6 +1,6 @@
 //! MySQL's packets: a three-byte length, a sequence number and a payload.
 
-use super::codes::errno;
+use super::codes::{command, errno};
 use crate::engine::Socket;
 use crate::engine::fields::{Fields, text};
 use crate::error::{Result, SqlError};
@@ -67,6 +67,15 @@ pub(super) fn peek(bytes: &[u8]) -> Option<(usize, u8)> {
         return None;
     };
     Some((u32::from_le_bytes([a, b, c, 0]) as usize, sequence))
+}
+
+/// Whether the client's packet at the front is an EXECUTE that wants its rows left in a cursor.
+pub(super) fn asks_for_cursor(bytes: &[u8]) -> bool {
+    const ANY_CURSOR: u8 = 0b111;
+    match bytes.get(HEADER..) {
+        Some([command::STMT_EXECUTE, _, _, _, _, flags, ..]) => flags & ANY_CURSOR != 0,
+        _ => false,
+    }
 }
 
 /// Blocks for the next payload, and gives it with its last sequence number.

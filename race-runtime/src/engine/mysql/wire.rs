@@ -79,6 +79,8 @@ pub(super) struct MyWire {
     statements: BTreeMap<[u8; 4], Prepared>,
     /// The text of the last statement that was released.
     released: Arc<str>,
+    /// That statement asked for its rows to be left in a cursor.
+    wants_cursor: bool,
     expect: Expect,
     /// Bytes of the current packet that are still to pass, and whether its payload goes on in the
     /// next one.
@@ -269,9 +271,10 @@ impl MyWire {
             }
             Expect::Columns(left) => self.expect = Expect::Columns(left - 1),
             Expect::ColumnsEnd => {
-                let has_cursor =
-                    packet::ending(payload, false)?.status & status::CURSOR_EXISTS != 0;
-                self.expect = if has_cursor {
+                // A procedure's own cursor sets the flag too, on results whose rows do follow.
+                let flags = packet::ending(payload, false)?.status;
+                let flags = flags & (status::CURSOR_EXISTS | status::MORE_RESULTS);
+                self.expect = if self.wants_cursor && flags == status::CURSOR_EXISTS {
                     Expect::Nothing
                 } else {
                     Expect::Rows
@@ -497,6 +500,7 @@ impl Wire for MyWire {
             _ => Expect::Result,
         };
         self.released = request.sql.clone();
+        self.wants_cursor = packet::asks_for_cursor(pipes.from_client);
         let is_set_up = command == command::QUERY && request.role == Role::Internal;
         let hidden = if is_set_up {
             socket_path::hide(text.unwrap_or(&request.sql))

@@ -14,10 +14,6 @@ use crate::engine::mysql::packet::{self, ERR, HEADER};
 use crate::engine::{Pipes, Verb};
 use crate::timeline::Reply;
 
-/// Where an EXECUTE has the flags that ask for a cursor, which a COMMIT would close.
-const CURSOR_FLAGS: usize = HEADER + 5;
-const ANY_CURSOR: u8 = 0b111;
-
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Commit {
     /// The client and the server see to it.
@@ -46,10 +42,8 @@ impl MyWire {
             self.status & (status::AUTOCOMMIT | status::IN_TRANS) == status::AUTOCOMMIT;
         let runs = match pipes.from_client.get(HEADER).copied() {
             Some(command::QUERY) => true,
-            Some(command::STMT_EXECUTE) => {
-                let flags = pipes.from_client.get(CURSOR_FLAGS);
-                flags.is_some_and(|flags| flags & ANY_CURSOR == 0)
-            }
+            // A COMMIT would close the cursor.
+            Some(command::STMT_EXECUTE) => !packet::asks_for_cursor(pipes.from_client),
             _ => false,
         };
         // BEGIN would release the locks of LOCK TABLES.
