@@ -8,6 +8,7 @@
 //! Invariant: in any doubt a statement is opaque, or gets more tables than it has used.
 
 pub(super) mod advisory;
+mod keys;
 mod simple;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -17,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::search::{Target, Touched};
 use crate::sql::Token;
 use crate::timeline::{Params, Reply};
+use keys::Keys;
 use simple::{Form, Simple};
 
 const CLOCKS: &[&str] = &[
@@ -49,19 +51,7 @@ struct Relation {
     sequences: Vec<u64>,
     hides_reads: bool,
     hides_writes: bool,
-    key: Option<Key>,
-    /// The other columns that a unique index or a foreign key depends on, or whose defaults show the
-    /// order of inserts.
-    unique: BTreeSet<String>,
-}
-
-/// A primary key of one column.
-struct Key {
-    column: String,
-    /// Among the table's columns, from 0.
-    position: usize,
-    /// It is a text, and not an integer or a UUID.
-    is_text: bool,
+    keys: Keys,
 }
 
 /// Names are in lower case, and without their schemas.
@@ -126,6 +116,8 @@ pub(super) struct Reading<'t, 'a> {
     pub advisory_lock: Option<Target>,
     /// If it names one row by its key, it touches no other.
     pub keeps_to_row: bool,
+    /// That holds for any unique key, and not only for the primary one.
+    pub trusts_any_key: bool,
 }
 
 /// How far a write goes beyond its own rows.
@@ -192,18 +184,10 @@ impl Catalog {
             "sequence" => relation.sequences.push(row::number(value)?),
             "hides reads" => relation.hides_reads = true,
             "hides writes" => relation.hides_writes = true,
-            "key" | "text key" => {
-                let (position, column) = value.split_once(' ').unwrap_or_default();
-                relation.key = Some(Key {
-                    column: column.to_lowercase(),
-                    position: row::number(position)?,
-                    is_text: kind == "text key",
-                });
-            }
-            "unique" => drop(relation.unique.insert(value.to_lowercase())),
             "function" => drop(self.functions.insert(value.to_lowercase())),
             "opaque" => self.is_opaque = true,
             "level" => self.level = self.level.max(Level::named_in(value)),
+            _ if relation.keys.add(kind, value)? => {}
             _ => return Err(Error::protocol("the catalog has a fact of no known kind")),
         }
         Ok(())
@@ -280,7 +264,8 @@ impl Catalog {
         let stamps_time = !targets.is_empty() && tokens.iter().any(|token| token.is_any(CLOCKS));
         let row = match (&simple, Vec::from_iter(&read).as_slice()) {
             (Some(simple), [table]) if reading.keeps_to_row && !stamps_time => {
-                simple.row(self.relation(**table)?, reading.params)
+                let keys = &self.relation(**table)?.keys;
+                keys.row(simple, reading.params, reading.trusts_any_key)
             }
             _ => None,
         };

@@ -27,13 +27,26 @@ pub(super) enum Resource {
     AnyRow(u64),
     /// The locks on a table's rows, or on one of them. A lock on one row adds to its table's.
     Locks(Target),
+    /// The commits of a table's rows, and the locks on them, by any other key than this one. Two
+    /// keys may name the same row.
+    RowsByOtherKeys(u64, u8),
+    LocksByOtherKeys(u64, u8),
 }
 
 /// A table, or one row of it by its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Target {
     pub table: u64,
-    pub row: Option<u64>,
+    pub row: Option<RowKey>,
+}
+
+/// A value of one of a table's unique keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct RowKey {
+    pub value: u64,
+    /// Which of the table's `keys` it is, from 0.
+    pub key: u8,
+    pub keys: u8,
 }
 
 /// What a statement or a transaction has touched.
@@ -53,6 +66,21 @@ pub(crate) struct Footprint {
     pub(super) reads: BTreeSet<Resource>,
     pub(super) adds: BTreeSet<Resource>,
     pub(super) writes: BTreeSet<Resource>,
+}
+
+impl RowKey {
+    /// In a table with one key.
+    pub fn sole(value: u64) -> Self {
+        Self {
+            value,
+            key: 0,
+            keys: 1,
+        }
+    }
+
+    fn other_keys(self) -> impl Iterator<Item = u8> {
+        (0..self.keys).filter(move |key| *key != self.key)
+    }
 }
 
 impl Target {
@@ -130,8 +158,11 @@ impl Footprint {
     pub fn statement(&mut self, touched: &Touched) {
         for target in touched.read.iter().copied().chain(touched.locks()) {
             self.reads.insert(Resource::Rows(target));
-            if target.row.is_some() {
-                self.reads.insert(Resource::AnyRow(target.table));
+            let Some(row) = target.row else { continue };
+            self.reads.insert(Resource::AnyRow(target.table));
+            if row.keys > 1 {
+                self.reads
+                    .insert(Resource::RowsByOtherKeys(target.table, row.key));
             }
         }
         self.change_locks(touched);
@@ -148,9 +179,14 @@ impl Footprint {
             .extend(touched.exclusive_locks().map(Resource::Locks));
         self.reads
             .extend(touched.shared.iter().copied().map(Resource::Locks));
-        for target in touched.locks().filter(|target| target.row.is_some()) {
-            self.adds
-                .insert(Resource::Locks(Target::whole(target.table)));
+        for Target { table, row } in touched.locks() {
+            let Some(row) = row else { continue };
+            self.adds.insert(Resource::Locks(Target::whole(table)));
+            for other in row.other_keys() {
+                self.reads
+                    .insert(Resource::LocksByOtherKeys(table, row.key));
+                self.adds.insert(Resource::LocksByOtherKeys(table, other));
+            }
         }
     }
 
@@ -160,12 +196,16 @@ impl Footprint {
         for target in &touched.written {
             self.adds.insert(Resource::Commits);
             self.writes.insert(Resource::Rows(*target));
-            match target.row {
-                Some(_) => self
-                    .adds
-                    .insert(Resource::Rows(Target::whole(target.table))),
-                None => self.writes.insert(Resource::AnyRow(target.table)),
+            let Some(row) = target.row else {
+                self.writes.insert(Resource::AnyRow(target.table));
+                continue;
             };
+            self.adds
+                .insert(Resource::Rows(Target::whole(target.table)));
+            for other in row.other_keys() {
+                self.adds
+                    .insert(Resource::RowsByOtherKeys(target.table, other));
+            }
         }
     }
 

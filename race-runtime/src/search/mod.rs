@@ -23,7 +23,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use answers::{Answers, Queues};
-pub(crate) use footprint::{Footprint, Target, Touched};
+pub(crate) use footprint::{Footprint, RowKey, Target, Touched};
 pub(crate) use parking::{Parking, Tables, Woken};
 pub(crate) use step::{Lane, Manner, Move, Stage, Step, Write, free_orders, preemptions};
 pub(crate) use token::{Fit, Format, Token};

@@ -32,7 +32,7 @@ impl Op {
 fn target(table: u64) -> Target {
     Target {
         table: 1 + table / 2,
-        row: Some(table).filter(|table| *table < 2),
+        row: (table < 2).then(|| super::RowKey::sole(table)),
     }
 }
 

@@ -46,7 +46,26 @@ const QUEUES: &[&str] = &[
     "SELECT n FROM named WHERE id = 'ann '",
 ];
 
+/// A row has two names: its team and seat, and its mail.
+const BY_TWO_KEYS: &[&str] = &[
+    "SELECT n FROM seated WHERE team = 1 AND id = 1",
+    "SELECT n FROM seated WHERE team = 1 AND id = 3",
+    "SELECT n FROM seated WHERE mail = 'ann'",
+    "SELECT n FROM seated WHERE mail = 'cy'",
+    "SELECT n FROM seated WHERE mail = 'ann' FOR UPDATE",
+    "SELECT n FROM seated WHERE id = 1 AND team = 1 FOR UPDATE NOWAIT",
+    "UPDATE seated SET n = n * 3 + # WHERE team = 1 AND id = 1",
+    "UPDATE seated SET n = n * 3 + # WHERE team = 1 AND id = 2",
+    "UPDATE seated SET n = n * 3 + # WHERE mail = 'ann'",
+    "UPDATE seated SET n = n * 3 + # WHERE mail = 'bob'",
+    "UPDATE seated SET mail = 'cy' WHERE team = 1 AND id = 2",
+    "UPDATE seated SET id = 3 WHERE mail = 'bob'",
+    "INSERT INTO seated VALUES (1, 3, 'cy', #)",
+];
+
 const NAMED: &str = "
+    CREATE TABLE seated (team int, id int, mail varchar(9) UNIQUE, n int, PRIMARY KEY (team, id));
+    INSERT INTO seated VALUES (1, 1, 'ann', 0), (1, 2, 'bob', 0);
     CREATE TABLE named (id varchar(9) PRIMARY KEY, n int);
     INSERT INTO named VALUES ('ann', 0), ('bob', 0)";
 
@@ -93,7 +112,7 @@ async fn contents(db: &Pool) -> Option<String> {
         "postgres" => format!("(SELECT array_agg(t ORDER BY t)::text FROM {table} t)"),
         _ => format!("(SELECT GROUP_CONCAT(id, ':', n ORDER BY id, n) FROM {table})"),
     };
-    let tables = ["parent", "child", "other", "keyed", "numbered", "named"].map(of_table);
+    let tables = ["parent", "child", "other", "keyed", "numbered", "named", "seated"].map(of_table);
     let sql = format!("SELECT concat_ws(' / ', {})", tables.join(", "));
     first_value(db, &sql).await.unwrap()
 }
@@ -166,6 +185,22 @@ fn it_loses_no_outcome_of_any_statements() {
 #[test]
 fn it_loses_no_outcome_of_statements_by_key() {
     loses_no_outcome(BY_KEY);
+}
+
+#[test]
+fn it_loses_no_outcome_of_statements_by_two_keys() {
+    loses_no_outcome(BY_TWO_KEYS);
+}
+
+#[test]
+fn rows_are_told_apart_by_any_unique_key() {
+    let add = |seat| format!("UPDATE seated SET n = n + 1 WHERE team = 1 AND id = {seat}");
+    let (_, _, runs) = outcomes("", &[vec![add(1); 4], vec![add(2); 4]], true);
+    assert!(runs <= windows(2, 8) + 2, "{runs} runs");
+
+    let read = "SELECT n FROM seated WHERE mail = 'ann'".to_owned();
+    let (seen, ..) = outcomes("", &[vec![read; 2], vec![add(1); 2]], true);
+    assert_eq!(seen.len(), 6);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::simple::{bracket, path, split, value};
 use crate::harness::Fnv;
-use crate::search::Target;
+use crate::search::{RowKey, Target};
 use crate::sql::Token;
 use crate::timeline::Params;
 
@@ -40,7 +40,7 @@ impl<'t, 'a> LoneCall<'t, 'a> {
 
     fn lock(key: Fnv) -> Target {
         Target {
-            row: Some(key.0),
+            row: Some(RowKey::sole(key.0)),
             ..Target::ADVISORY_LOCKS
         }
     }

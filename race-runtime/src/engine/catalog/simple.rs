@@ -1,6 +1,5 @@
-//! Statements on one table, and the one row that they may name.
+//! Statements on one table, and the values that they give for its columns.
 
-use super::Relation;
 use crate::harness::Fnv;
 use crate::sql::{self, Kind, Token};
 use crate::timeline::Params;
@@ -92,20 +91,6 @@ fn conjuncts<'t, 'a>(condition: &'t [Token<'a>]) -> Vec<&'t [Token<'a>]> {
     all
 }
 
-/// The same for two spellings of one integer or UUID. Any other value may equal one that looks
-/// different.
-fn canonical(value: &str) -> Option<u64> {
-    let value = value.trim_matches(['\'', '"']);
-    let digits = value.replace('-', "");
-    let number = if value.len() == 36 && digits.len() == 32 {
-        u128::from_str_radix(&digits, 16).ok()?
-    } else {
-        // In MySQL, an insert of 0 may get any key.
-        value.parse::<i64>().ok().filter(|number| *number != 0)? as u128
-    };
-    Some(Fnv::default().with(number.to_le_bytes()).0)
-}
-
 /// The same for two quoted texts that differ only by case. Any other character may equal one that
 /// looks different.
 pub(super) fn plain_name(value: &str) -> Option<u64> {
@@ -175,54 +160,38 @@ impl<'t, 'a> Simple<'t, 'a> {
         }
     }
 
-    /// The key of the only row that it can touch, if it leaves every key as it is.
-    pub fn row(&self, relation: &Relation, params: &Params) -> Option<u64> {
-        let key = relation.key.as_ref()?;
-        let value = match self.form {
-            Form::Select => self.sought(&key.column)?,
-            Form::Update => {
-                let is_unique = |name: &str| {
-                    let name = name.to_lowercase();
-                    name == key.column || relation.unique.contains(&name)
-                };
-                let assignments = &self.rest[..find(self.rest, &["WHERE"])];
-                if assignments.iter().filter_map(Token::name).any(is_unique) {
-                    return None;
-                }
-                self.sought(&key.column)?
-            }
-            Form::Insert if relation.unique.is_empty() => {
-                self.inserted(&key.column, key.position)?
-            }
-            // A deleted row leaves a gap, and may cascade.
-            Form::Insert | Form::Delete => return None,
-        };
-        let value = self::value(value, self.all, params)?;
-        if key.is_text {
-            plain_name(&value)
-        } else {
-            canonical(&value)
-        }
+    /// What an UPDATE has before its WHERE.
+    pub fn assignments(&self) -> &'t [Token<'a>] {
+        &self.rest[..find(self.rest, &["WHERE"])]
     }
 
-    fn sought(&self, column: &str) -> Option<&'t Token<'a>> {
-        let condition = self.rest.get(find(self.rest, &["WHERE"]) + 1..)?;
+    pub fn value(&self, token: &Token, params: &Params) -> Option<String> {
+        value(token, self.all, params)
+    }
+
+    /// Each column that its WHERE requires to equal one token, with that token.
+    pub fn equalities(&self) -> Vec<(&'a str, &'t Token<'a>)> {
+        let condition = self.rest.get(find(self.rest, &["WHERE"]) + 1..);
+        let condition = condition.unwrap_or_default();
         // A column may be named like a clause, and must not hide what comes after it.
         if find(condition, LOOSER_THAN_AND) < condition.len() {
-            return None;
+            return Vec::new();
         }
-        let condition = &condition[..find(condition, CLAUSES)];
-        conjuncts(condition)
-            .into_iter()
-            .find_map(|conjunct| match path(conjunct)? {
-                (name, [equals, value]) if equals.is("=") && name.to_lowercase() == column => {
-                    Some(value)
-                }
-                _ => None,
-            })
+        let equality = |conjunct| match path(conjunct)? {
+            (name, [equals, value]) if equals.is("=") => Some((name, value)),
+            _ => None,
+        };
+        let all = conjuncts(&condition[..find(condition, CLAUSES)]);
+        all.into_iter().filter_map(equality).collect()
     }
 
-    fn inserted(&self, column: &str, position: usize) -> Option<&'t Token<'a>> {
+    pub fn sought(&self, column: &str) -> Option<&'t Token<'a>> {
+        let mut all = self.equalities().into_iter();
+        all.find_map(|(name, value)| (name.to_lowercase() == column).then_some(value))
+    }
+
+    /// What an INSERT of one row gives for the column, which is at `position` in its table.
+    pub fn inserted(&self, column: &str, position: usize) -> Option<&'t Token<'a>> {
         let (position, rest) = match bracket(self.rest) {
             Some((columns, rest)) => {
                 let is_key = |own: &&[Token]| matches!(own, [name] if name.is_named(column));
@@ -258,62 +227,5 @@ pub(super) fn value(token: &Token, all: &[Token], params: &Params) -> Option<Str
             params.show().into_iter().nth(at)
         }
         _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::engine::catalog::Key;
-    use crate::sql::tests::DOLLARS;
-
-    fn row(sql: &str) -> Option<u64> {
-        let relation = Relation {
-            key: Some(Key {
-                column: "id".into(),
-                position: 1,
-                is_text: false,
-            }),
-            ..Relation::default()
-        };
-        Simple::parse(&DOLLARS.tokens(sql))?.row(&relation, &Params::default())
-    }
-
-    #[test]
-    fn each_spelling_of_a_key_names_the_same_row() {
-        for sql in [
-            "SELECT n FROM t WHERE id = 7",
-            "select * from s.t as x where (x.\"ID\" = '07') and n > 1 for update",
-            "UPDATE t SET n = n + 1 WHERE n = 2 AND id = 7 RETURNING n",
-            "INSERT INTO t VALUES (f(1, 2), 7);",
-            "INSERT INTO t (id, n) VALUES (7, 1)",
-        ] {
-            assert_eq!(row(sql), canonical("7"), "{sql}");
-        }
-        assert_ne!(canonical("7"), canonical("8"));
-    }
-
-    #[test]
-    fn a_statement_that_can_touch_another_row_names_none() {
-        for sql in [
-            "SELECT n FROM t WHERE id = 7 OR n = 1",
-            "SELECT n FROM t WHERE (id = 7 AND n = 1) OR n = 2",
-            "SELECT n FROM t WHERE NOT id = 7",
-            "SELECT n FROM t WHERE id = 7 AND lock IS NULL OR n = 1",
-            "SELECT n FROM t WHERE n BETWEEN 1 AND id = 7",
-            "SELECT n FROM t WHERE id = 7 + 1",
-            "SELECT n FROM t WHERE id = 7.0",
-            "SELECT n FROM t a, t b WHERE a.id = 7",
-            "SELECT n FROM t JOIN u USING (n) WHERE id = 7",
-            "SELECT (SELECT max(n) FROM t) FROM t WHERE id = 7",
-            "UPDATE t SET id = 8 WHERE id = 7",
-            "UPDATE t SET n = u.n FROM u WHERE t.id = 7",
-            "DELETE FROM t WHERE id = 7",
-            "INSERT INTO t VALUES (1, 7), (1, 8)",
-            "INSERT INTO t (n) VALUES (7)",
-            "INSERT INTO t VALUES (1, 7) ON CONFLICT (id) DO UPDATE SET id = 8",
-        ] {
-            assert_eq!(row(sql), None, "{sql}");
-        }
     }
 }

@@ -76,6 +76,8 @@ pub(super) fn access(execution: &Execution, catalog: &Catalog) -> Result<Access,
         shares_reads,
         advisory_lock: uses_advisory_lock.then(|| key.unwrap_or(Target::ADVISORY_LOCKS)),
         keeps_to_row,
+        // A lock through a secondary index may take the gap before its entry too.
+        trusts_any_key: verb == Verb::Read && !shares_reads,
     })?;
     // The server may answer a query without reading, and then takes no snapshot.
     let snapshot = if verb == Verb::Read && has_found_row && !touched.read.is_empty() {

@@ -76,6 +76,7 @@ pub(super) fn access(execution: &Execution, catalog: &Catalog) -> Result<Access,
         shares_reads: false,
         advisory_lock: uses_advisory_lock.then(|| key.unwrap_or(Target::ADVISORY_LOCKS)),
         keeps_to_row: true,
+        trusts_any_key: true,
     })?;
     if execution.may_be_serializable() {
         touched.locked.insert(Target::SERIALIZATION);

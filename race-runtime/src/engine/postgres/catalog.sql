@@ -39,22 +39,28 @@ UNION ALL SELECT 'hides writes', relation, '' FROM call
    WHERE proname <> 'nextval' OR relation NOT IN (SELECT relation FROM sequence)
 UNION ALL SELECT 'hides writes', tgrelid, '' FROM pg_trigger WHERE NOT tgisinternal OR tgdeferrable
 UNION ALL SELECT 'hides writes', ev_class, '' FROM pg_rewrite WHERE oid >= 16384 AND ev_type <> '1'
-UNION ALL SELECT CASE attcollation WHEN 0 THEN 'key' ELSE 'text key' END, indrelid, concat(
+UNION ALL SELECT CASE attcollation WHEN 0 THEN 'number column' ELSE 'text column' END, indrelid, concat(
            (SELECT count(*) FROM pg_attribute WHERE attrelid = indrelid AND NOT attisdropped
-               AND attnum BETWEEN 1 AND key.attnum - 1), ' ', attname)
-    FROM pg_index i JOIN pg_attribute key ON attrelid = indrelid AND attnum = indkey[0]
-   WHERE indrelid >= 16384 AND indisprimary AND indnkeyatts = 1
+               AND attnum BETWEEN 1 AND part.attnum - 1), ' ', attname)
+    FROM pg_index JOIN pg_attribute part ON attrelid = indrelid AND attnum = ANY (indkey)
+   WHERE indrelid >= 16384 AND indisunique
      AND atttypid = ANY ('{int2,int4,int8,uuid,text,varchar}'::regtype[])
      AND attcollation NOT IN (SELECT oid FROM pg_collation WHERE NOT collisdeterministic)
-     -- With these, a change of any column may change what is unique.
-     AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = i.indrelid AND attgenerated <> '')
-     AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = i.indrelid
-                        AND (indisunique OR indisexclusion)
-                        AND (indexprs IS NOT NULL OR indpred IS NOT NULL))
-UNION ALL SELECT 'unique', indrelid, attname FROM pg_index
+UNION ALL SELECT 'key part', indrelid,
+           concat(CASE WHEN indisprimary THEN '0' ELSE '1' || md5(relname) END, ' ', attname)
+    FROM pg_index JOIN pg_class ON oid = indexrelid
+    JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])
+   WHERE indrelid >= 16384 AND indisunique
+UNION ALL SELECT 'derived keys', attrelid, '' FROM pg_attribute
+   WHERE attrelid >= 16384 AND attgenerated <> ''
+UNION ALL SELECT 'derived keys', indrelid, '' FROM pg_index
+   WHERE indrelid >= 16384 AND (indisunique OR indisexclusion)
+     AND (indexprs IS NOT NULL OR indpred IS NOT NULL OR NOT indisvalid
+          OR indcollation::oid[] && ARRAY(SELECT oid FROM pg_collation WHERE NOT collisdeterministic))
+UNION ALL SELECT 'entangled', indrelid, attname FROM pg_index
     JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
-   WHERE indrelid >= 16384 AND (indisunique OR indisexclusion) AND NOT indisprimary
-UNION ALL SELECT 'unique', adrelid, '(a time)' FROM pg_attrdef
+   WHERE indrelid >= 16384 AND indisexclusion
+UNION ALL SELECT 'entangled', adrelid, '(a time)' FROM pg_attrdef
    WHERE pg_get_expr(adbin, adrelid) ~* 'now|time|uuidv7'
 UNION ALL SELECT DISTINCT 'function', 0::oid, proname::text FROM impure
 UNION ALL SELECT 'opaque', 0, '' WHERE EXISTS (SELECT FROM call WHERE relation = 0)
