@@ -28,8 +28,8 @@
 //! }
 //! ```
 //!
-//! Start at [`race_test`] and [`Race`]. The features are `postgres` (the default), `mysql` and
-//! `tls`.
+//! Start at [`race_test`] and [`Race`]. The features are `postgres` (the default), `mysql`, `tls`,
+//! `sqlx08` and `tokio-postgres`.
 
 #![cfg(any(feature = "postgres", feature = "mysql"))]
 
@@ -53,6 +53,7 @@ mod injection;
 mod outcome;
 mod proxy;
 mod report;
+mod reports_folder;
 mod run;
 mod sandbox;
 mod search;
@@ -64,8 +65,8 @@ mod test;
 mod timeline;
 
 pub use api::{
-    Actor, Anyone, Blocked, Call, Clock, ConnectionId, Counter, Gate, Held, Inject, Observer,
-    OpaqueStub, Pairs, Party, Pause, Race, Settled, Statement, Stub, Task, Wait,
+    Actor, Anyone, Blocked, Call, Clock, Connect, ConnectionId, Counter, Gate, Held, Inject,
+    Observer, OpaqueStub, Pairs, Party, Pause, Race, Settled, Statement, Stub, Task, Wait,
 };
 pub use driver::{Explore, Failure, Summary};
 pub use engine::{DefaultEngine, Engine};
@@ -74,7 +75,7 @@ pub use race_macros::race_test;
 /// [`race_test`] under the name that rstest looks for.
 pub use race_macros::race_test as test;
 pub use sqlx;
-pub use test::{Outcome, Test};
+pub use test::{Outcome, SqlxMigrator, Test};
 pub use timeline::Lock;
 
 /// What most tests need: `use race_runtime::prelude::*;`.

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::sys::process;
 
 pub(crate) const MAX_JOBS: u32 = 256;
 
@@ -140,19 +141,19 @@ fn unreadable(path: &Path, why: &str) -> Error {
         .fix("Save it as UTF-8 with one NAME=value to a line, and quote values that have spaces.")
 }
 
-/// Where reports are written: by default, `race` in cargo's target folder.
-pub(crate) fn report_dir() -> PathBuf {
-    let target = || {
-        let binary = std::env::current_exe().ok()?;
-        let is_target = |folder: &&Path| folder.join("CACHEDIR.TAG").is_file();
-        binary.ancestors().find(is_target).map(Path::to_owned)
-    };
-    let usual = || {
-        target()
-            .unwrap_or_else(|| crate_root().join("target"))
-            .join("race")
-    };
-    var("RACE_REPORT_DIR").map_or_else(usual, PathBuf::from)
+/// How wide a report may be: `COLUMNS`, or else the terminal.
+pub(crate) fn columns() -> usize {
+    let asked = var("COLUMNS").and_then(|text| text.parse().ok());
+    let known = asked.or_else(process::terminal_columns);
+    known.filter(|columns| *columns > 0).unwrap_or(120)
+}
+
+/// The folder that the paths of source files start from.
+pub(crate) fn workspace_root() -> PathBuf {
+    let package = crate_root();
+    let mut folders = package.ancestors();
+    let root = folders.find(|folder| folder.join("Cargo.lock").is_file());
+    root.unwrap_or(&package).into()
 }
 
 /// The folder of the package under test, which relative paths start from.

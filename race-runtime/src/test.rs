@@ -1,5 +1,6 @@
 //! The builder that the attribute expands to.
 
+mod migrator;
 mod options;
 
 use std::any::TypeId;
@@ -11,14 +12,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use sqlx::migrate::Migrator;
 
 use crate::api::Race;
 use crate::driver::{Explore, Failure, Summary};
 use crate::engine::{DefaultEngine, Engine, Guard};
 use crate::harness::secret;
 use crate::report::{bounded_debug, without_backtrace};
-use crate::sandbox::Migrations;
+pub use migrator::SqlxMigrator;
 use options::{Options, Source, SyncBody};
 
 /// What a test's body may return: `()`, or a `Result` whose `Err` fails the test.
@@ -108,8 +108,8 @@ impl<DB: Engine> Test<DB> {
     }
 
     /// Applies the migrations of `migrator`.
-    pub fn migrator(mut self, migrator: &Migrator) -> Self {
-        self.options.migrations = Some(Source::Migrator(Arc::new(Migrations::of(migrator))));
+    pub fn migrator(mut self, migrator: &impl SqlxMigrator) -> Self {
+        self.options.migrations = Some(Source::Migrator(Arc::new(migrator.read().0)));
         self
     }
 

@@ -1,6 +1,7 @@
 //! The log of one run: what each actor did, in order.
 
-use std::collections::VecDeque;
+use std::backtrace::Backtrace;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,7 +32,7 @@ impl Column {
 const HEAD: usize = 100;
 const TAIL: usize = 1000;
 /// The most bytes of one text that an event keeps.
-const TEXT: usize = 2000;
+const TEXT: usize = 64 << 10;
 
 /// The kind of lock that a statement waits for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -64,6 +65,37 @@ pub(crate) struct Reply {
     pub is_injected: bool,
     /// A hash of the first rows, to tell a repeated answer from a new one.
     pub content: Fnv,
+    pub first_row: Option<Arc<FirstRow>>,
+}
+
+/// The first row of a reply, turned into text only if a report needs it.
+#[derive(Debug)]
+pub(crate) struct FirstRow {
+    /// Its start.
+    pub bytes: Vec<u8>,
+    /// Its columns, and how their values are written, in the engine's own terms.
+    pub columns: Arc<[u8]>,
+    pub formats: Vec<u8>,
+    pub decode: fn(&FirstRow) -> Vec<Cell>,
+}
+
+/// A column's name, and its value.
+pub(crate) type Cell = (String, String);
+
+/// The calls through which a statement was sent.
+#[derive(Debug, Clone)]
+pub(crate) enum Source {
+    Sender(Arc<Backtrace>),
+    /// A task that the driver spawned has sent it, while the application waited in these places.
+    Waits(Vec<Arc<Backtrace>>),
+}
+
+/// How a statement has ended, its deferred commit included.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ending {
+    /// The log's latest event then.
+    pub at: EventId,
+    pub is_in_transaction: bool,
 }
 
 impl Reply {
@@ -93,6 +125,8 @@ pub(crate) enum Action {
         sql: Arc<str>,
         params: Params,
         reply: Option<Reply>,
+        ending: Option<Ending>,
+        source: Option<Source>,
     },
     /// The answer to a statement that had to wait.
     Answered(Reply),
@@ -114,6 +148,7 @@ pub(crate) enum Note {
         to: u64,
     },
     Crashes,
+    Notified(Notification),
     /// A fault, with the statement or call that it comes before.
     Injected(Injected, Moment, Arc<str>),
     /// Its statement in autocommit commits, after others have run.
@@ -127,6 +162,12 @@ pub(crate) enum Note {
     AdvancesClock(Duration),
     /// Nothing else could move, so the actor's time was moved on until a timer fired.
     TimerFires,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Notification {
+    pub channel: String,
+    pub payload: String,
 }
 
 /// How a task ended.
@@ -222,8 +263,8 @@ pub(crate) struct Params {
 type Decoder = fn(&[u8], &[u32]) -> Vec<String>;
 
 impl Params {
-    /// How many bytes of parameters are kept.
-    pub const KEPT: usize = 1024;
+    /// How many bytes of parameters, and of a first row, are kept.
+    pub const KEPT: usize = 3072;
 
     pub fn show(&self) -> Vec<String> {
         self.decode
@@ -264,9 +305,15 @@ impl Timeline {
         self.next
     }
 
-    pub fn statement(&mut self, column: Column, sql: &Arc<str>, params: Params) -> EventId {
+    pub fn statement(
+        &mut self,
+        column: Column,
+        sql: &Arc<str>,
+        params: Params,
+        source: Option<Source>,
+    ) -> EventId {
         let sql = if sql.len() > TEXT {
-            clip(sql).into()
+            format!("{}…", &sql[..sql.floor_char_boundary(TEXT)]).into()
         } else {
             sql.clone()
         };
@@ -276,8 +323,64 @@ impl Timeline {
                 sql,
                 params,
                 reply: None,
+                ending: None,
+                source,
             },
         )
+    }
+
+    /// Gives the actor's latest statement with this text a source, unless it has one.
+    pub fn add_source(&mut self, actor: ActorId, text: &str, new: Source) {
+        for event in self.events.iter_mut().rev() {
+            if let Action::Statement { sql, source, .. } = &mut event.action
+                && event.column.actor == actor
+                && sql.split_whitespace().eq(text.split_whitespace())
+            {
+                source.get_or_insert(new);
+                return;
+            }
+        }
+    }
+
+    /// Takes the sources of another run's statements, for as long as each actor has sent the same.
+    /// Says whether all statements were the same, and in the same order.
+    pub fn adopt_sources(&mut self, other: &Self, is_same: impl Fn(&str, &str) -> bool) -> bool {
+        let mut theirs = BTreeMap::<_, VecDeque<_>>::new();
+        let sent = other.events.iter().filter_map(|event| match &event.action {
+            Action::Statement { sql, source, .. } => Some((event.column.actor, sql, source)),
+            _ => None,
+        });
+        for (nth, (actor, sql, source)) in sent.enumerate() {
+            theirs
+                .entry(actor)
+                .or_default()
+                .push_back((nth, sql, source));
+        }
+        let mut is_same_order = self.dropped == other.dropped;
+        let sent = self
+            .events
+            .iter_mut()
+            .filter_map(|event| match &mut event.action {
+                Action::Statement { sql, source, .. } => Some((event.column.actor, sql, source)),
+                _ => None,
+            });
+        for (nth, (actor, sql, source)) in sent.enumerate() {
+            let left = theirs.entry(actor).or_default();
+            match left
+                .pop_front()
+                .filter(|(_, their_sql, _)| is_same(sql, their_sql))
+            {
+                Some((their_nth, _, their_source)) => {
+                    source.clone_from(their_source);
+                    is_same_order &= nth == their_nth;
+                }
+                None => {
+                    left.clear();
+                    is_same_order = false;
+                }
+            }
+        }
+        is_same_order
     }
 
     pub fn note(&mut self, actor: ActorId, note: Note) {
@@ -330,12 +433,18 @@ impl Timeline {
         self.events.iter()
     }
 
+    /// Its place among all events, from 1.
+    pub fn number(&self, id: EventId) -> usize {
+        let place = self.events.partition_point(|event| event.id <= id);
+        if place > HEAD {
+            place + self.dropped
+        } else {
+            place
+        }
+    }
+
     /// How many events are missing from the middle.
     pub fn dropped(&self) -> usize {
         self.dropped
     }
-}
-
-pub(crate) fn clip(text: &str) -> &str {
-    &text[..text.floor_char_boundary(TEXT)]
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use sqlx::Pool;
 
-use super::{Context, Pause, Task, pools, task};
+use super::{Connect, Context, Pause, Task, pools, task};
 use crate::core::{Allowance, Event, Loan, WaitKind};
 use crate::engine::{DefaultEngine, Engine};
 use crate::hub::{Hub, Waiting};
@@ -94,6 +94,33 @@ impl<DB: Engine> Actor<DB> {
             code,
             Box::pin(async move { task::describe(&work(pool).await) }),
         );
+    }
+
+    /// A connection or a pool of any driver, on the actor's URL.
+    pub fn connect<C: Connect>(&self) -> impl Future<Output = C> + use<C, DB> {
+        let (url, pool_size) = (self.url(), self.context.pool_size);
+        async move { C::connect(&url, pool_size).await }
+    }
+
+    /// As [`spawn`](Self::spawn), with a connection or a pool of any driver. The task makes it as it
+    /// starts.
+    #[track_caller]
+    pub fn spawn_with<C: Connect, T: Debug + 'static>(
+        &self,
+        work: impl AsyncFnOnce(C) -> T + 'static,
+    ) -> Task<T> {
+        let (url, pool_size) = (self.url(), self.context.pool_size);
+        self.spawn(async move |_| work(C::connect(&url, pool_size).await).await)
+    }
+
+    /// As [`background`](Self::background), with a connection or a pool of any driver.
+    #[track_caller]
+    pub fn background_with<C: Connect, T: Debug + 'static>(
+        &self,
+        work: impl AsyncFnOnce(C) -> T + 'static,
+    ) {
+        let (url, pool_size) = (self.url(), self.context.pool_size);
+        self.background(async move |_| work(C::connect(&url, pool_size).await).await);
     }
 
     /// Stops the actor's next statement that contains the SQL tokens `sql`, before the server sees

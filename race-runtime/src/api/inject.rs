@@ -33,6 +33,7 @@ use crate::ids::ActorId;
     label = "not made by the test runner",
     note = "a parameter is a `Race`, `Pool`, `Observer`, `Gate`, `Stub`, `Counter` or `Clock`, \
          all for one engine",
+    note = "a pool of sqlx 0.8 needs race-runtime's feature `sqlx08`",
     note = "for a type of your own, implement `race_runtime::Inject`"
 )]
 #[expect(
@@ -57,6 +58,8 @@ macro_rules! inject {
         }
     )*};
 }
+#[cfg(feature = "sqlx08")]
+pub(super) use inject;
 
 inject! {
     [DB: Engine] DB, Race<DB>, |race, _| race.clone();

@@ -2,6 +2,7 @@
 
 mod actor;
 mod clock;
+mod connect;
 mod counter;
 mod gate;
 mod held;
@@ -12,6 +13,8 @@ mod party;
 mod pause;
 mod pools;
 mod race;
+#[cfg(feature = "sqlx08")]
+mod sqlx08;
 mod stub;
 mod task;
 
@@ -20,6 +23,7 @@ use std::time::SystemTime;
 
 pub use actor::Actor;
 pub use clock::Clock;
+pub use connect::Connect;
 pub use counter::Counter;
 pub use gate::Gate;
 pub use held::Held;

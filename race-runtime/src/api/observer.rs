@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 
 use super::Party;
 use crate::core::{self, Observed, Place, Run, Stopped, WaitKind, Who};
-use crate::diagnosis::{error_of, hopeless, last_words, name_of, resolve};
+use crate::diagnosis::{error_of, hopeless, last_words, name_of, resolve, way_past_locks};
 use crate::hub::{Hub, Waiting};
 use crate::report::{Fault, a_lock};
 use crate::timeline::Lock;
@@ -208,10 +208,16 @@ impl Wanted {
                 ),
             ),
         };
-        let advice = format!(
-            "{advice}.\nCheck that its code takes the lock, with the same key or row, before it \
-             acts."
-        );
+        let advice = match way_past_locks(run, &self.waiter) {
+            Some(way) => format!(
+                "{waiter} uses {way}, which does not wait for a lock.\nUse `observer.settled(..)` \
+                 in place of `blocked`, and assert that it has passed the holder by."
+            ),
+            None => format!(
+                "{advice}.\nCheck that its code takes the lock, with the same key or row, before \
+                 it acts."
+            ),
+        };
         let fault = Fault::expectation(format!("{why} without waiting for {object}"))
             .caused_by(error_of(run, &self.waiter));
         // A long result, such as an error, is cut short in the timeline.

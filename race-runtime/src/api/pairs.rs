@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use sqlx::Pool;
 
-use super::{Actor, Race};
+use super::{Actor, Connect, Race, Task};
 use crate::core::{Operations, Place};
 use crate::engine::{DefaultEngine, Engine};
 use crate::ids::Pair;
@@ -56,18 +56,36 @@ impl<DB: Engine> Pairs<DB> {
 
     /// Adds an operation. It runs as the task of an actor called `name`, with that actor's pool.
     pub fn with<T: Debug + 'static>(
-        mut self,
+        self,
         name: &str,
         work: impl AsyncFn(Pool<DB>) -> T + 'static,
     ) -> Self {
         let work = Rc::new(work);
-        let start = move |actor: &Actor<DB>| {
+        self.add(name, move |actor| {
             let work = work.clone();
-            actor
-                .spawn(async move |db| work(db).await)
-                .map(drop)
-                .boxed_local()
-        };
+            actor.spawn(async move |db| work(db).await)
+        })
+    }
+
+    /// As [`with`](Self::with), with a connection or a pool of any driver, on the actor's URL.
+    pub fn with_connection<C: Connect, T: Debug + 'static>(
+        self,
+        name: &str,
+        work: impl AsyncFn(C) -> T + 'static,
+    ) -> Self {
+        let work = Rc::new(work);
+        self.add(name, move |actor| {
+            let work = work.clone();
+            actor.spawn_with(async move |db| work(db).await)
+        })
+    }
+
+    fn add<T: 'static>(
+        mut self,
+        name: &str,
+        spawn: impl Fn(&Actor<DB>) -> Task<T> + 'static,
+    ) -> Self {
+        let start = move |actor: &Actor<DB>| spawn(actor).map(drop).boxed_local();
         self.operations.push((name.into(), Box::new(start)));
         self
     }

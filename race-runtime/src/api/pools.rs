@@ -16,26 +16,45 @@ use crate::ids::ActorId;
 use crate::proxy::marker;
 
 /// Further than any `Clock` goes.
-const NEVER: Duration = Duration::from_secs(1000 * 365 * 86_400);
+pub(super) const NEVER: Duration = Duration::from_secs(1000 * 365 * 86_400);
 
 /// A pool's connection belongs to `home`, unless a marker says otherwise. Most statements need
 /// none.
-struct Lender {
+pub(super) struct Lender {
     hub: Arc<Hub>,
     home: ActorId,
     has_marked: AtomicBool,
 }
 
 /// What a pool does when a connection changes hands.
-enum Handover {
+pub(super) enum Handover {
     Silent,
     Marked(Owner),
     /// The taker's actor has crashed.
     Never,
 }
 
+impl Handover {
+    /// The statement that tells the proxy, if one is needed.
+    pub async fn marker(self) -> Option<String> {
+        match self {
+            Self::Silent => None,
+            Self::Marked(owner) => Some(marker::write(owner)),
+            Self::Never => std::future::pending().await,
+        }
+    }
+}
+
 impl Lender {
-    fn on_acquire(&self, is_new: bool) -> Handover {
+    pub fn new(context: &Context, home: ActorId) -> Arc<Self> {
+        Arc::new(Self {
+            hub: context.hub.clone(),
+            home,
+            has_marked: AtomicBool::new(false),
+        })
+    }
+
+    pub fn on_acquire(&self, is_new: bool) -> Handover {
         let current = self.hub.current();
         if current
             .as_ref()
@@ -90,7 +109,7 @@ impl Lender {
         })
     }
 
-    fn on_release(&self) -> Handover {
+    pub fn on_release(&self) -> Handover {
         let mut run = self.hub.run();
         if run.is_exploring() {
             run.handle(Event::Returning { home: self.home });
@@ -112,12 +131,8 @@ fn hand_over<DB: Engine>(
     handover: Handover,
 ) -> BoxFuture<'_, sqlx::Result<bool>> {
     Box::pin(async move {
-        match handover {
-            Handover::Silent => {}
-            Handover::Marked(owner) => {
-                drop(DB::execute(connection, AssertSqlSafe(marker::write(owner))).await?)
-            }
-            Handover::Never => std::future::pending().await,
+        if let Some(marker) = handover.marker().await {
+            DB::execute(connection, AssertSqlSafe(marker)).await?;
         }
         Ok(true)
     })
@@ -134,11 +149,7 @@ pub(super) fn timeless<DB: Engine>(size: u32) -> PoolOptions<DB> {
 }
 
 pub(super) fn options<DB: Engine>(context: &Context, home: ActorId) -> PoolOptions<DB> {
-    let lender = Arc::new(Lender {
-        hub: context.hub.clone(),
-        home,
-        has_marked: AtomicBool::new(false),
-    });
+    let lender = Lender::new(context, home);
     let of_new = lender.clone();
     let of_idle = lender.clone();
     timeless(context.pool_size)

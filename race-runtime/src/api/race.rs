@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures_util::future::select;
 use sqlx::{Execute, Pool};
 
-use super::{Actor, Context, Gate, Held, Inject, Observer, Pairs, Task, pools};
+use super::{Actor, Connect, Context, Gate, Held, Inject, Observer, Pairs, Task, pools};
 use crate::core::{ActorKind, Event, WaitKind};
 use crate::engine::{DefaultEngine, Engine};
 use crate::hub::checking;
@@ -57,6 +57,12 @@ impl<DB: Engine> Race<DB> {
         self.context.proxy.url(ActorId::NOBODY)
     }
 
+    /// Its statements are the body's own.
+    #[cfg(feature = "tokio-postgres")]
+    pub(super) fn url_of_body(&self) -> String {
+        self.context.proxy.url(ActorId::BODY)
+    }
+
     /// Begins a transaction that the test plays by hand, on a connection of its own.
     #[track_caller]
     pub fn begin(&self, name: &str) -> impl Future<Output = Held<DB>> + use<DB> {
@@ -97,6 +103,16 @@ impl<DB: Engine> Race<DB> {
         work: impl AsyncFnOnce(Pool<DB>) -> T + 'static,
     ) -> Task<T> {
         self.actor(name).spawn(work)
+    }
+
+    /// As [`spawn`](Self::spawn), with a connection or a pool of any driver, on the actor's URL.
+    #[track_caller]
+    pub fn spawn_with<C: Connect, T: Debug + 'static>(
+        &self,
+        name: &str,
+        work: impl AsyncFnOnce(C) -> T + 'static,
+    ) -> Task<T> {
+        self.actor(name).spawn_with(work)
     }
 
     /// Starts a list of operations, of which every pair is to be explored.

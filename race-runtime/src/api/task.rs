@@ -31,7 +31,7 @@ pub struct Task<T> {
 }
 
 pub(super) fn describe(result: &dyn Debug) -> String {
-    bounded_debug(result, 400)
+    bounded_debug(result, 2000)
 }
 
 /// The value as it is compared with that of another run, if it is going to be.

@@ -13,7 +13,7 @@ use std::time::UNIX_EPOCH;
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
-use crate::settings;
+use crate::{reports_folder, settings};
 
 /// What one test has found out about one protection at one site.
 pub(crate) struct Entry {
@@ -93,7 +93,7 @@ impl Build {
 
 /// Adds a test's entries to the audit in the folder of reports.
 pub(crate) fn add(test: &str, entries: Vec<Entry>) -> Result<()> {
-    let folder = settings::report_dir();
+    let folder = reports_folder::path();
     write(&folder, test, entries)
         .map_err(|error| Error::new(format!("cannot write in {}: {error}", folder.display())))
 }
@@ -130,13 +130,10 @@ fn write(folder: &Path, test: &str, entries: Vec<Entry>) -> io::Result<()> {
 
     let protections = summary::protections(&records);
     let markdown = summary::markdown(&protections);
+    let page = summary::page(&protections);
     let protections = Vec::from_iter(protections.iter().map(summary::Protection::json));
     let all = json!({ "protections": protections, "records": records });
-    for (name, text) in [("audit.json", format!("{all:#}\n")), ("audit.md", markdown)] {
-        // A process that is killed must not leave half a file.
-        let draft = folder.join(".audit.new");
-        fs::write(&draft, text)?;
-        fs::rename(&draft, folder.join(name))?;
-    }
-    Ok(())
+    reports_folder::write(&folder.join("audit.json"), &format!("{all:#}\n"))?;
+    reports_folder::write(&folder.join("audit.md"), &markdown)?;
+    reports_folder::write(&folder.join("audit.html"), &page)
 }

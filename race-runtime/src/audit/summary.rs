@@ -2,10 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use maud::html;
 use serde_json::{Value, json};
 
 use super::Verdict;
-use crate::report::{count, shorten};
+use crate::report::{count, page, shorten};
+
+const TITLE: &str = "Audit of locks";
+const LISTS: [(Verdict, &str); 3] = [
+    (Verdict::Needed, "needed by"),
+    (Verdict::Unneeded, "met, but not needed, by"),
+    (Verdict::Unclear, "could not be judged by"),
+];
 
 pub(super) struct Protection<'a> {
     guard: &'a str,
@@ -44,11 +52,7 @@ impl Protection<'_> {
             self.kind,
             code(self.site)
         );
-        for (verdict, label) in [
-            (Verdict::Needed, "needed by"),
-            (Verdict::Unneeded, "met, but not needed, by"),
-            (Verdict::Unclear, "could not be judged by"),
-        ] {
+        for (verdict, label) in LISTS {
             let tests = Vec::from_iter(self.tests(verdict).into_iter().map(code));
             if !tests.is_empty() {
                 text += &format!("  - {label} {}\n", tests.join(", "));
@@ -89,18 +93,48 @@ fn code(text: &str) -> String {
     format!("{fence}{gap}{text}{gap}{fence}")
 }
 
-pub(super) fn markdown(all: &[Protection]) -> String {
+/// The opening sentences, and each section that has any protection.
+fn outline<'a>(all: &'a [Protection<'a>]) -> (String, Vec<(&'static str, &'a [Protection<'a>])>) {
     let (unneeded, needed) = all.split_at(all.partition_point(|own| !own.is_needed()));
-    let mut text = format!(
-        "# Audit of locks\n\nThe tests met {}. Each was removed in turn, and no test noticed for {} of them.\n",
+    let opening = format!(
+        "The tests met {}. Each was removed in turn, and no test noticed for {} of them.",
         count(all.len() as u64, "protection"),
         unneeded.len()
     );
-    for (title, own) in [("Needed by no test", unneeded), ("Needed", needed)] {
-        if !own.is_empty() {
-            text += &format!("\n## {title}\n\n");
-            text.extend(own.iter().map(Protection::markdown));
-        }
+    let mut sections = vec![("Needed by no test", unneeded), ("Needed", needed)];
+    sections.retain(|(_, own)| !own.is_empty());
+    (opening, sections)
+}
+
+pub(super) fn markdown(all: &[Protection]) -> String {
+    let (opening, sections) = outline(all);
+    let mut text = format!("# {TITLE}\n\n{opening}\n");
+    for (title, own) in sections {
+        text += &format!("\n## {title}\n\n");
+        text.extend(own.iter().map(Protection::markdown));
     }
     text
+}
+
+pub(super) fn page(all: &[Protection]) -> String {
+    let (opening, sections) = outline(all);
+    let content = html! {
+        p { (opening) }
+        @for (title, protections) in sections {
+            h2 { (title) }
+            table {
+                tr { th { "protection" } th { "site" } @for (_, label) in LISTS { th { (label) } } }
+                @for own in protections {
+                    tr {
+                        td.bad[!own.is_needed()] { code { (shorten(own.guard, 2000)) } }
+                        td { (own.kind) " " code { (shorten(own.site, 2000)) } }
+                        @for (verdict, _) in LISTS {
+                            td { @for test in own.tests(verdict) { div { code { (shorten(test, 2000)) } } } }
+                        }
+                    }
+                }
+            }
+        }
+    };
+    page::document(TITLE, content)
 }

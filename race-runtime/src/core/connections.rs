@@ -17,7 +17,7 @@ use std::sync::Arc;
 use crate::engine::{Status, Verb};
 use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId};
 use crate::injection::Injection;
-use crate::timeline::{Column, EventId, Params, Reply};
+use crate::timeline::{Column, EventId, Params, Reply, Source};
 
 /// How a client came to the proxy.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +62,7 @@ impl Owner {
 pub(super) struct Statement {
     pub sql: Arc<str>,
     pub params: Params,
+    pub source: Option<Source>,
     /// The pauses that it is the one for, on either side.
     pub pauses: Vec<PauseId>,
     pub was_in_transaction: bool,
@@ -148,6 +149,8 @@ pub(crate) struct Connection {
     statement: Option<Statement>,
     /// The task whose turn its client last wrote in, if it came by URL.
     writer: Option<TaskId>,
+    /// Where its client last wrote from, until a request has taken that.
+    source: Option<Source>,
     /// Its previous statement, if the commit of that was deferred.
     last_deferred: Option<Arc<str>>,
     /// The latest statement that may have left it with a session lock.
@@ -344,6 +347,14 @@ impl Connection {
         self.writer = task;
     }
 
+    pub(super) fn note_source(&mut self, source: Option<Source>) {
+        self.source = source;
+    }
+
+    pub(super) fn take_source(&mut self) -> Option<Source> {
+        self.source.take()
+    }
+
     pub(super) fn note_reply(&mut self, reply: Reply) {
         self.last_reply = reply;
     }
@@ -420,6 +431,7 @@ impl Connections {
             line: 0,
             statement: None,
             writer: None,
+            source: None,
             last_deferred: None,
             possible_lock: None,
             is_abandoned: false,

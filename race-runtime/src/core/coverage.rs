@@ -89,6 +89,7 @@ impl Conflict {
     pub fn of(event: &Event) -> Option<Self> {
         match event {
             Event::StatusChanged { status, .. } if status.notified => Some(Self::Notification),
+            Event::Notified { .. } => Some(Self::Notification),
             Event::Signal {
                 note: Some(Note::SetsClock | Note::AdvancesClock(_)),
                 ..
@@ -128,6 +129,8 @@ impl Conflict {
             | Event::WaitEnded { .. }
             | Event::ResultTaken { .. }
             | Event::Sometimes { .. }
+            | Event::Sourced { .. }
+            | Event::Logged { .. }
             | Event::PollsEnded
             | Event::Round { .. }
             | Event::Tick

@@ -22,6 +22,10 @@ impl Run {
             Event::Replied { conn, role, reply } => self.on_reply(conn, role, reply),
             Event::Abandoned { conn } => self.on_abandoned(conn),
             Event::Disconnected { conn } => self.on_disconnect(conn),
+            Event::Notified { conn, notification } => {
+                let actor = self.connections.get_mut(conn).owner().actor;
+                self.timeline.note(actor, Note::Notified(notification));
+            }
             Event::LockTimeoutSet => self.has_lock_timeouts = true,
             Event::LevelNamed(level) if self.has_explorer() => {
                 self.lessons.raise_default_level(level);
@@ -86,6 +90,8 @@ impl Run {
 
             Event::TaskEnded { task, end } => self.on_task_end(task, end),
             Event::HelperPanicked { actor, fault } => self.on_helper_panic(actor, fault),
+            Event::Sourced { conn, source } => self.connections.get_mut(conn).note_source(source),
+            Event::Logged { actor, sql, source } => self.timeline.add_source(actor, &sql, source),
             Event::PollsEnded => {
                 while let Some(pause) = self.pauses.first_dropped() {
                     self.resume(pause);

@@ -10,7 +10,7 @@ use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId, WaitId};
 use crate::injection::Injected;
 use crate::outcome::{IdRange, Written};
 use crate::report::Fault;
-use crate::timeline::{End, Note, Reply};
+use crate::timeline::{End, Note, Notification, Reply, Source};
 
 pub(crate) type Place = &'static Location<'static>;
 
@@ -57,6 +57,10 @@ pub(crate) enum Event {
     },
     Disconnected {
         conn: ConnId,
+    },
+    Notified {
+        conn: ConnId,
+        notification: Notification,
     },
     /// Some statement has a limit on waiting, so one that is blocked may end by itself.
     LockTimeoutSet,
@@ -150,6 +154,17 @@ pub(crate) enum Event {
     HelperPanicked {
         actor: ActorId,
         fault: Fault,
+    },
+    /// The client has written something, and this is from where, if that is known.
+    Sourced {
+        conn: ConnId,
+        source: Option<Source>,
+    },
+    /// The actor's driver has logged the end of a statement, called from there.
+    Logged {
+        actor: ActorId,
+        sql: String,
+        source: Source,
     },
     /// The polls that may have dropped a pause are over.
     PollsEnded,

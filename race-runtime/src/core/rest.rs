@@ -51,6 +51,8 @@ impl Progress {
             | Event::Tick
             | Event::PollsEnded
             | Event::SignalRead
+            | Event::Sourced { .. }
+            | Event::Logged { .. }
             | Event::LocksSeen { .. }
             | Event::Answered(_)
             | Event::WokenFromOutside { .. } => {}

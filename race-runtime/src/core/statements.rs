@@ -14,7 +14,7 @@ use crate::ids::{ActorId, ConnId, PauseId, TaskId, TurnId};
 use crate::report::shorten;
 use crate::search::Stage;
 use crate::sql::{self, Syntax};
-use crate::timeline::{Action, Lock, Note, Params, Reply, Side};
+use crate::timeline::{Action, Ending, Lock, Note, Params, Reply, Side, Source};
 
 pub(super) fn is_begin(sql: &str, syntax: Syntax) -> bool {
     let verb = syntax.lex(sql).next();
@@ -58,6 +58,7 @@ impl Run {
         conn.note_request(&request.sql);
         let owner = conn.owner();
         let state = conn.state();
+        let source = conn.take_source();
         self.actors.count_request(owner.actor);
         let is_repeat = request.role == Role::Continuation && !request.sql.contains("set_config");
         if self.has_explorer() && !is_repeat {
@@ -83,7 +84,7 @@ impl Run {
                 }
                 self.connections.get_mut(id).set_params(request.params);
             }
-            _ => self.begin_statement(id, owner.actor, request),
+            _ => self.begin_statement(id, owner.actor, request, source),
         }
     }
 
@@ -100,7 +101,13 @@ impl Run {
         }
     }
 
-    fn begin_statement(&mut self, id: ConnId, actor: ActorId, request: Request) {
+    fn begin_statement(
+        &mut self,
+        id: ConnId,
+        actor: ActorId,
+        request: Request,
+        source: Option<Source>,
+    ) {
         let syntax = self.config.syntax;
         self.forget_prepared(id);
         let conn = self.connections.get_mut(id);
@@ -113,6 +120,7 @@ impl Run {
             pauses: self.pauses.claim(actor, &request.sql, syntax),
             sql: request.sql,
             params: request.params,
+            source,
             state: State::PausedBefore,
             plan: Plan::default(),
         };
@@ -263,9 +271,12 @@ impl Run {
     fn send(&mut self, id: ConnId) {
         let conn = self.connections.get_mut(id);
         let statement = conn.statement().expect("only a statement is sent");
-        let entry =
-            self.timeline
-                .statement(conn.column(), &statement.sql, statement.params.clone());
+        let entry = self.timeline.statement(
+            conn.column(),
+            &statement.sql,
+            statement.params.clone(),
+            statement.source.clone(),
+        );
         conn.set_state(State::Sent {
             entry,
             was_blocked: false,
@@ -311,6 +322,13 @@ impl Run {
                 if reply.is_uncommitted {
                     self.on_uncommitted(id, reply);
                 } else {
+                    let own = Ending {
+                        at: self.timeline.latest(),
+                        is_in_transaction: conn.is_in_transaction(),
+                    };
+                    if let Some(Action::Statement { ending, .. }) = self.timeline.action(entry) {
+                        *ending = Some(own);
+                    }
                     self.end_statement(id, reply);
                 }
             }
@@ -321,6 +339,11 @@ impl Run {
                     sql: conn.sql().clone(),
                     params: Params::default(),
                     reply: Some(reply),
+                    ending: Some(Ending {
+                        at: self.timeline.latest(),
+                        is_in_transaction: conn.is_in_transaction(),
+                    }),
+                    source: None,
                 };
                 self.timeline.push(conn.column(), failed);
             }

@@ -6,7 +6,7 @@ mod pool;
 
 use std::time::Duration;
 
-pub(crate) use party::{error_of, hopeless, last_words, name_of, resolve};
+pub(crate) use party::{error_of, hopeless, last_words, name_of, resolve, way_past_locks};
 pub(crate) use pause::unreached;
 
 use crate::core::{ActorKind, MAX_STEPS, Phase, Place, Problem, Run, TaskKind, WaitKind, Who};

@@ -2,7 +2,8 @@
 
 use crate::core::{Halted, Observed, Run, Stopped, Who};
 use crate::report::{Fault, names};
-use crate::timeline::End;
+use crate::sql;
+use crate::timeline::{Action, End};
 
 /// Looks a name up, and checks that a connection is this test's.
 pub(crate) fn resolve(run: &Run, who: &mut Who) -> Result<(), Fault> {
@@ -92,4 +93,27 @@ pub(crate) fn hopeless(run: &Run, who: &Who, observed: &Observed) -> Option<Stri
         Halted::Elsewhere => "came to a stop".into(),
     };
     Some(format!("{} {what}", name_of(run, who)))
+}
+
+/// What the party has sent that goes on without a lock that is taken, if anything.
+pub(crate) fn way_past_locks(run: &Run, who: &Who) -> Option<&'static str> {
+    let actor = run.actor_of(who)?;
+    let mut own = run
+        .timeline()
+        .events()
+        .filter(|event| event.column.actor == actor);
+    own.find_map(|event| {
+        let Action::Statement { sql, .. } = &event.action else {
+            return None;
+        };
+        let tokens = run.config().syntax.tokens(sql);
+        (0..tokens.len()).find_map(|at| match tokens[at] {
+            _ if sql::reads(&tokens, at, &["SKIP", "LOCKED"]) => Some("SKIP LOCKED"),
+            token if token.is("NOWAIT") => Some("NOWAIT"),
+            token if token.text.to_lowercase().starts_with("pg_try_advisory_") => {
+                Some("a try-lock")
+            }
+            _ => None,
+        })
+    })
 }

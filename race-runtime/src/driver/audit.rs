@@ -3,10 +3,10 @@
 use super::survey::{Need, Tried};
 use super::{Driver, Mode};
 use crate::audit::{self, Entry, Verdict};
-use crate::report::shorten;
+use crate::report::{hide_passwords, shorten};
 use crate::sql::Site;
 
-fn entry(tried: Tried) -> Entry {
+fn entry(tried: Tried, password: &str) -> Entry {
     let (kind, site, key) = match tried.site {
         Site::Statement(statement) => ("statement", statement.text.clone(), statement.outline()),
         Site::DefaultLevel => ("default level", "the default level".into(), String::new()),
@@ -16,8 +16,8 @@ fn entry(tried: Tried) -> Entry {
     Entry {
         guard: tried.guard,
         kind: kind.into(),
-        site,
-        key,
+        site: hide_passwords(&site, password),
+        key: hide_passwords(&key, password),
         verdict: match tried.need {
             Need::Needed => Verdict::Needed,
             Need::Unneeded => Verdict::Unneeded,
@@ -39,7 +39,8 @@ impl Driver<'_> {
         self.runner.runs = runs;
         let left_out = |why: &str| format!("is left out of the audit: {}", shorten(why, 300));
         let all = surveyed.map_err(|found| left_out(&found.fault.what))?;
-        audit::add(self.runner.plan.name, all.into_iter().map(entry).collect())
-            .map_err(|error| left_out(&error.cause))
+        let password = self.runner.sandbox.password();
+        let entries = all.into_iter().map(|tried| entry(tried, password));
+        audit::add(self.runner.plan.name, entries.collect()).map_err(|error| left_out(&error.cause))
     }
 }

@@ -202,7 +202,7 @@ impl Driver<'_> {
     }
 
     fn about_last_run(&mut self, fault: Fault) -> Box<Found> {
-        Found::new(fault, std::mem::take(&mut self.tally.last.story))
+        Found::of_run(fault, std::mem::take(&mut self.tally.last))
     }
 
     fn run_schedule(

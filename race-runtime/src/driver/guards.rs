@@ -141,10 +141,13 @@ impl Driver<'_> {
     ) -> Result<Trial, Box<Found>> {
         self.runner.variant.guarding = Guarding::Remove(guard.at(site));
         let runs_before = self.runner.runs;
-        let (story, fault) = match self.pass(mode) {
+        let (story, rerun, fault) = match self.pass(mode) {
             Err(found) if self.runner.runs == runs_before => return Err(found),
-            Err(found) => (found.story, Some(found.fault)),
-            Ok(_) => (std::mem::take(&mut self.tally.last.story), None),
+            Err(found) => (found.story, found.rerun, Some(found.fault)),
+            Ok(_) => {
+                let last = std::mem::take(&mut self.tally.last);
+                (last.story, last.rerun, None)
+            }
         };
         let removed = format!("guard {guard} {}", place(site));
         let invalid = self
@@ -185,7 +188,9 @@ impl Driver<'_> {
                  statement's values changing.",
             ),
         };
-        Err(Found::new(fault, story))
+        let mut found = Found::new(fault, story);
+        found.rerun = rerun;
+        Err(found)
     }
 
     fn why_it_does_not_count(

@@ -4,6 +4,7 @@
 //! ids and the noise. So a test with neither pays for one run of each order.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::Driver;
 use super::serials::Skipped;
@@ -11,6 +12,7 @@ use super::verdict::Found;
 use crate::core::Scheduling;
 use crate::outcome::{Difference, Fate, Outcome, Pattern, Place, TaskName, differences, matches};
 use crate::report::{self, Fault};
+use crate::run::Rerun;
 use crate::search::Step;
 
 /// A random value of few possibilities may be the same in several runs.
@@ -19,6 +21,9 @@ const RERUNS: usize = 8;
 const NEAREST: usize = 2;
 /// Each of these may have had its effect or not, so their subsets are tried.
 const MAX_UNFINISHED: usize = 6;
+
+/// Why a run is like no serial order, and how to run the nearest.
+type Unlike = (Fault, Option<Arc<Rerun>>);
 
 /// One way to account for the tasks that did not finish.
 struct Reading {
@@ -64,11 +69,11 @@ impl Driver<'_> {
         mut outcome: Outcome,
         scheduling: &Scheduling,
         steps: &[Step],
-    ) -> Result<Option<Fault>, Box<Found>> {
+    ) -> Result<Option<Unlike>, Box<Found>> {
         self.tally.serials.find(&mut self.runner, &Skipped::new())?;
         let mut fates = outcome.fates.iter();
         if let Some((task, _)) = fates.find(|(_, fate)| **fate == Fate::Deadlocked) {
-            return Ok(Some(report::serial::deadlock(task)));
+            return Ok(Some((report::serial::deadlock(task), None)));
         }
         self.hold_to_claims(&mut outcome);
         let readings = readings(&outcome);
@@ -165,16 +170,16 @@ impl Driver<'_> {
         all
     }
 
-    fn mismatch(&self, nearest: &Candidate, found: &Pattern) -> Fault {
+    fn mismatch(&self, nearest: &Candidate, found: &Pattern) -> Unlike {
         let order = &self.tally.serials.of(&nearest.reading.skipped)[nearest.order];
         let expected = &order.patterns[nearest.pattern];
-        report::serial::Mismatch {
+        let mismatch = report::serial::Mismatch {
             order: &order.tasks,
             skipped: nearest.reading.skipped.keys().collect(),
             expected: &expected.outcome,
             found: &found.outcome,
             differences: differences(expected, found, &nearest.reading.excused),
-        }
-        .fault()
+        };
+        (mismatch.fault(), order.rerun.clone())
     }
 }

@@ -4,7 +4,9 @@ mod accident;
 mod audit;
 mod bounds;
 mod coverage;
+mod evidence;
 mod explore;
+mod failure;
 mod guards;
 mod linearizable;
 mod pairs;
@@ -18,17 +20,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 pub use bounds::Explore;
-pub use verdict::{Failure, Summary};
+pub use failure::Failure;
+pub use verdict::Summary;
 
 use crate::core::{Collisions, Invalid, Operations, Scheduling, Sometimes};
 use crate::harness::Fnv;
 use crate::ids::Pair;
-use crate::report::{Blame, Fault, count, shorten};
+use crate::report::{Author, Blame, Fault, count, shorten};
 use crate::run::{Guarding, Record, Runner};
 use crate::search::Token;
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 use crate::sql::{Site, Usage};
 use accident::Accident;
+use failure::Closing;
 use serials::Serials;
 use verdict::{Found, Verdict};
 
@@ -118,9 +122,19 @@ impl<'a> Driver<'a> {
         let runs = self.runner.runs;
         verdict
             .map(|summary| Summary { runs, ..summary })
-            .map_err(|found| {
-                let kept = settings.keep.then(|| self.runner.sandbox.keep()).flatten();
-                found.into_failure(self.runner.plan.name, runs, kept)
+            .map_err(|mut found| {
+                self.investigate(&mut found, settings.keep);
+                let closing = Closing {
+                    author: Author {
+                        test: self.runner.plan.name.into(),
+                        password: self.runner.sandbox.password().into(),
+                        workspace_root: settings::workspace_root(),
+                    },
+                    runs,
+                    kept: settings.keep.then(|| self.runner.sandbox.keep()).flatten(),
+                    has_files: expected.is_none(),
+                };
+                Failure::new(&found, closing)
             })
     }
 
@@ -169,15 +183,21 @@ impl<'a> Driver<'a> {
             return Ok(Ran::ToLearn);
         }
         self.note_findings(&mut record);
-        if let Some(outcome) = record.outcome.take() {
-            record.fault = self.judge(outcome, scheduling, &record.trace.steps)?;
+        let mut nearest = None;
+        if let Some(outcome) = record.outcome.take()
+            && let Some((fault, order)) = self.judge(outcome, scheduling, &record.trace.steps)?
+        {
+            record.fault = Some(fault);
+            nearest = order;
         }
         let Some(mut fault) = record.fault.take() else {
             self.tally.last = record;
             return Ok(Ran::ToEnd);
         };
         fault.advice.extend(self.tally.remarks.iter().cloned());
-        Err(Found::of_run(fault, record))
+        let mut found = Found::of_run(fault, record);
+        found.nearest_serial_order = nearest;
+        Err(found)
     }
 
     fn note_findings(&mut self, record: &mut Record) {
@@ -228,9 +248,9 @@ impl<'a> Driver<'a> {
                 .with(run.to_le_bytes())
                 .0;
             self.run(&Scheduling::Jitter(seed)).map_err(|found| {
+                let advice = self.advice_after_stress(&found);
                 found.noting(format!(
-                    "This was run {run} of {runs} under `stress`. To get an order that can be \
-                     replayed, use `explore`."
+                    "This was run {run} of {runs} under `stress`. {advice}"
                 ))
             })?;
         }

@@ -7,7 +7,7 @@ use super::bounds::Explore;
 use super::verdict::{Found, PairFailure, Summary, Verdict};
 use crate::core::{Lessons, Operations};
 use crate::ids::Pair;
-use crate::report::{Blame, Fault, Mark, count, matrix};
+use crate::report::{Blame, Fault, Mark, Matrix, count};
 use crate::run::Guarding;
 use crate::sql::Site;
 
@@ -91,7 +91,7 @@ fn conclude(operations: &Operations, verdicts: BTreeMap<Pair, Verdict>, runs: u6
     let mark_of =
         |(pair, verdict): (&Pair, _)| (*pair, mark(verdict, operations.allowed.contains(pair)));
     let marks = BTreeMap::from_iter(verdicts.iter().map(mark_of));
-    let table = matrix(&operations.names, &marks);
+    let table = Matrix::new(&operations.names, &marks);
     let mut passes = Vec::new();
     let mut failures = Vec::new();
     for (pair, verdict) in verdicts {
@@ -99,6 +99,7 @@ fn conclude(operations: &Operations, verdicts: BTreeMap<Pair, Verdict>, runs: u6
             (_, Ok(summary)) => passes.push((words(operations, pair), summary)),
             (Mark::Allowed, _) => {}
             (mark, Err(found)) => failures.push(PairFailure {
+                pair,
                 title: words(operations, pair),
                 names: [pair.0, pair.1].map(|at| operations.names[at].clone()),
                 is_race: mark == Mark::Races,

@@ -1,12 +1,13 @@
 //! The serial orders of a test's tasks, and what each is known to end in.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::verdict::Found;
 use crate::core::{Lessons, Order, Scheduling, Serial};
 use crate::outcome::{Fate, Pattern, TaskName};
 use crate::report::{Blame, Fault};
-use crate::run::{Record, Runner};
+use crate::run::{Record, Rerun, Runner};
 
 /// Those of seven tasks.
 const MAX_ORDERS: usize = 5040;
@@ -25,6 +26,7 @@ pub(super) struct Serials {
 pub(super) struct SerialOrder {
     plan: Serial,
     pub tasks: Vec<TaskName>,
+    pub rerun: Option<Arc<Rerun>>,
     /// Several, if its runs differ in more than values.
     pub patterns: Vec<Pattern>,
     /// Its run with shifted ids, once that has been tried.
@@ -126,6 +128,7 @@ impl Serials {
             orders.extend(last.outcome.take().map(|outcome| SerialOrder {
                 plan,
                 tasks: last.course.tasks.clone(),
+                rerun: last.rerun.clone(),
                 patterns: vec![Pattern::new(outcome)],
                 shifted: None,
             }));

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use crate::core::Trace;
-use crate::error::Error;
-use crate::report::{self, Blame, Fault, Story};
-use crate::run::Record;
+use crate::ids::Pair;
+use crate::report::{self, Blame, Evidence, Fault, Matrix, Story};
+use crate::run::{Record, Rerun};
 use crate::search::Token;
 
 pub(super) type Verdict = Result<Summary, Box<Found>>;
@@ -54,78 +55,23 @@ impl fmt::Display for Summary {
     }
 }
 
-/// Why a test failed. `Display` is the whole report.
-#[derive(Clone)]
-pub struct Failure {
-    message: String,
-    report: String,
-    runs: u64,
-    replay: Option<String>,
-    racing_pairs: Vec<[String; 2]>,
-}
-
-impl Failure {
-    /// What went wrong, without the timeline or advice. `#[should_panic(expected = "..")]` looks in
-    /// this.
-    ///
-    /// If an expectation failed because a task finished with an error, that error is part of it.
-    pub fn message(&self) -> &str {
-        &self.message
-    }
-
-    /// How often the body ran, the failing run included.
-    pub fn runs(&self) -> u64 {
-        self.runs
-    }
-
-    /// The token that runs the failing order again, if an exploration found it. Under
-    /// [`Pairs`](crate::Pairs), it is that of the first pair that has one.
-    pub fn replay(&self) -> Option<&str> {
-        self.replay.as_deref()
-    }
-
-    /// The operations of [`Pairs`](crate::Pairs) that race and are not allowed to, in the order in which
-    /// they were added.
-    pub fn racing_pairs(&self) -> Vec<(&str, &str)> {
-        self.racing_pairs
-            .iter()
-            .map(|[a, b]| (a.as_str(), b.as_str()))
-            .collect()
-    }
-
-    /// The test could not start.
-    pub(crate) fn of(error: Error) -> Self {
-        Box::<Found>::from(Fault::from(error)).into_failure("", 0, None)
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.report)
-    }
-}
-
-/// The report too, so that `unwrap` shows it as it is meant to be read.
-impl fmt::Debug for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\n{self}\n")
-    }
-}
-
-impl std::error::Error for Failure {}
-
 /// A failure, before it is put into words.
 pub(super) struct Found {
     pub fault: Fault,
     pub story: Story,
     pub trace: Trace,
     pub token: Option<Token>,
+    /// How to make its run again, and the serial order that is nearest to that.
+    pub rerun: Option<Arc<Rerun>>,
+    pub nearest_serial_order: Option<Arc<Rerun>>,
+    pub evidence: Evidence,
     /// If it sums up the pairs of some operations.
-    pub matrix: Option<String>,
+    pub matrix: Option<Matrix>,
     pub pairs: Vec<PairFailure>,
 }
 
 pub(super) struct PairFailure {
+    pub pair: Pair,
     pub title: String,
     pub names: [String; 2],
     /// If not, the pair has no verdict.
@@ -146,6 +92,9 @@ impl Found {
             story,
             trace: Trace::default(),
             token: None,
+            rerun: None,
+            nearest_serial_order: None,
+            evidence: Evidence::default(),
             matrix: None,
             pairs: Vec::new(),
         })
@@ -154,11 +103,12 @@ impl Found {
     pub fn of_run(fault: Fault, record: Record) -> Box<Self> {
         let mut found = Self::new(fault, record.story);
         found.trace = record.trace;
+        found.rerun = record.rerun;
         found
     }
 
     /// What went wrong, without any timeline or advice.
-    fn message(&self) -> String {
+    pub fn message(&self) -> String {
         let of_pair = |pair: &PairFailure| format!("\n{}: {}", pair.title, pair.found.message());
         self.fault.message() + &String::from_iter(self.pairs.iter().map(of_pair))
     }
@@ -169,60 +119,6 @@ impl Found {
             self.fault.advice.push(note);
         }
         self
-    }
-
-    pub fn into_failure(self, test: &str, runs: u64, kept: Option<String>) -> Failure {
-        if let Some(backtrace) = &self.fault.backtrace {
-            eprintln!("Backtrace of the panic in {test}:\n{backtrace}");
-        }
-        let message = self.message();
-        let mut replay = self.token.map(|token| token.to_string());
-        // libtest's names leave the crate out.
-        let filter = test.split_once("::").map_or(test, |(_, rest)| rest);
-        let is_plain = filter
-            .chars()
-            .all(|c| c.is_alphanumeric() || "_:-".contains(c));
-        let filter = if is_plain {
-            filter.into()
-        } else {
-            format!("'{}'", report::shorten(filter, 200).replace('\'', r"'\''"))
-        };
-        let kept = kept.map(|command| format!("Its database is kept for an hour:\n{command}"));
-        let closing: Vec<_> = kept
-            .into_iter()
-            .chain(
-                replay
-                    .iter()
-                    .map(|token| format!("RACE_REPLAY={token} cargo test {filter}")),
-            )
-            .collect();
-        let mut sections = Vec::new();
-        let mut racing_pairs = Vec::new();
-        for pair in self.pairs {
-            let failure = pair.found.into_failure(test, runs, None);
-            sections.push(format!(
-                "── {} ──\n\n{failure}",
-                report::shorten(&pair.title, 110)
-            ));
-            replay = replay.or(failure.replay);
-            if pair.is_race {
-                racing_pairs.push(pair.names);
-            }
-        }
-        // The verdict on all the pairs comes last, where a terminal shows it.
-        if !sections.is_empty() {
-            sections.push("── all pairs ──".into());
-        }
-        sections.push(report::render(&self.fault, &self.story, &closing));
-        sections.extend(self.matrix);
-        let report = sections.join("\n\n");
-        Failure {
-            message,
-            racing_pairs,
-            report,
-            runs,
-            replay,
-        }
     }
 }
 

@@ -10,6 +10,7 @@
 pub(super) mod advisory;
 mod keys;
 mod simple;
+pub(super) mod subject;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

@@ -101,6 +101,9 @@ pub(crate) trait Connect {
     }
     /// The socket file in `dir` that a client told `port` will look for.
     fn socket_in(&self, dir: &Path, port: u16) -> PathBuf;
+    /// What sends sqlx to that socket in a URL.
+    #[cfg(feature = "sqlx08")]
+    fn socket_parameter(&self, dir: &Path, port: u16) -> (&'static str, PathBuf);
     /// The command that opens `database` in the engine's own client.
     fn shell(&self, address: &Address, database: &str) -> String;
 }

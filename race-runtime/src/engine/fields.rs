@@ -32,17 +32,27 @@ pub(super) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-/// A parameter of no known type, for a report.
+/// A time of day or a length of time, with only the digits of its fraction that count.
+pub(super) fn clock_time(is_negative: bool, micros: u64) -> String {
+    let minus = if is_negative { "-" } else { "" };
+    let seconds = micros / 1_000_000;
+    let fraction = format!(".{:06}", micros % 1_000_000);
+    format!(
+        "{minus}{:02}:{:02}:{:02}{}",
+        seconds / 3600,
+        seconds / 60 % 60,
+        seconds % 60,
+        fraction.trim_end_matches('0').trim_end_matches('.')
+    )
+}
+
+/// A value of no known type, for a report.
 pub(super) fn show_bytes(bytes: &[u8]) -> String {
     let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     // The kept bytes may end inside a character.
     if !valid.contains('\0') && (valid.len() == bytes.len() || valid.len() > 64) {
         format!("'{valid}'")
     } else {
-        format!(
-            "0x{}{}",
-            hex::encode(&bytes[..bytes.len().min(4)]),
-            if bytes.len() > 4 { "…" } else { "" }
-        )
+        format!("0x{}", hex::encode(bytes))
     }
 }

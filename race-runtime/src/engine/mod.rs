@@ -50,6 +50,7 @@ use sqlx::{Connection, Database, Execute};
 pub(crate) use address::{Address, url_encoded};
 #[cfg(test)]
 pub(crate) use catalog::Catalog;
+pub(crate) use catalog::subject::subject;
 pub(crate) use catalog::{Access as TableAccess, Execution, Opaque, Queueing, Snapshot};
 pub(crate) use claim::{Access, Claim, HeldClaim};
 pub(crate) use descriptions::Descriptions;

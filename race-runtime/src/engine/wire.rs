@@ -30,7 +30,7 @@ use std::sync::Arc;
 
 use super::{Descriptions, Link, Profile, Socket, Verb};
 use crate::error::{Error, Result, SqlError};
-use crate::timeline::{Params, Reply};
+use crate::timeline::{Notification, Params, Reply};
 
 /// The longest statement text that the proxy accepts. Parameters and results stream, and have no
 /// limit.
@@ -123,6 +123,10 @@ pub(crate) trait Wire: Send {
     fn abort(&mut self, pipes: &mut Pipes, verb: Verb, is_at_front: bool) -> SqlError;
     /// Passes the server's messages on. Returns the reply once the released statement has ended.
     fn replies(&mut self, pipes: &mut Pipes) -> Result<Option<Reply>>;
+    /// Those that have passed since the last call.
+    fn take_notifications(&mut self) -> Vec<Notification> {
+        Vec::new()
+    }
     fn status(&self) -> Status;
 }
 

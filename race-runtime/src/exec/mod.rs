@@ -18,6 +18,7 @@ mod rest;
 mod runtime;
 mod runtimes;
 mod senders;
+mod sources;
 mod task;
 mod timer_origin;
 mod timers;
@@ -27,6 +28,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use sources::Finding;
 pub(crate) use task::{NewTask, Work, spawn};
 pub(crate) use watchdog::Watchdog;
 

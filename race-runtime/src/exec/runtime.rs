@@ -14,7 +14,7 @@ use tokio::task::{LocalSet, yield_now};
 use super::panics;
 use super::parking::{Hooks, Parking, Turned};
 use super::task::{Flag, Setting, Task};
-use super::timer_origin;
+use super::{sources, timer_origin};
 use crate::core::{Event, RuntimeState};
 use crate::harness::lock;
 use crate::hub::{Current, Hub, RuntimeTag};
@@ -222,6 +222,7 @@ impl Runtime<'_> {
     pub fn turn(&mut self) -> bool {
         let _current = Current::new(&self.tag, None).enter();
         let is_stirred = std::mem::take(&mut self.is_stirred);
+        sources::begin_turn();
         let setting = Setting {
             hub: &self.hub,
             tag: &self.tag,
@@ -263,6 +264,7 @@ impl Runtime<'_> {
                 self.is_due = false;
             }
         }
+        sources::catch_up();
         self.tasks.retain(|task| !task.has_ended());
         has_polled
     }

@@ -5,7 +5,7 @@
 //! had woken it.
 
 use super::runtime::Runtime;
-use crate::core::Event;
+use crate::core::{Connection, Event, Origin};
 use crate::hub::Hub;
 use crate::proxy::Proxy;
 
@@ -19,9 +19,10 @@ pub(super) fn turn(runtime: &mut Runtime, hub: &Hub, proxy: &Proxy) -> bool {
         [task] if !runtime.has_work_from_elsewhere() => Some(task.id),
         _ => None,
     };
-    let before = proxy.clients().with_unread_input(actor);
+    let is_own = |conn: &Connection| conn.home() == actor && conn.origin() == Origin::Url;
+    let before = proxy.clients().with_unread_input(is_own);
     let has_polled = runtime.turn();
-    let after = proxy.clients().with_unread_input(actor);
+    let after = proxy.clients().with_unread_input(is_own);
     for conn in after.into_iter().filter(|conn| !before.contains(conn)) {
         let task = only_task.filter(|_| has_polled);
         hub.handle(Event::Written { conn, task });

@@ -10,8 +10,8 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::future::LocalBoxFuture;
 
-use super::panics;
 use super::timer_origin::is_timer;
+use super::{panics, sources};
 use crate::core::{Event, TaskState};
 use crate::harness::fingerprint;
 use crate::hub::{Current, Hub, RuntimeTag, ThreadKey, drop_deferred};
@@ -187,6 +187,7 @@ impl<'a> Task<'a> {
             });
         }
         self.polls += 1;
+        sources::catch_up();
         self.run(setting, |task| {
             let (copies, waker) = Copies::start(
                 task.flag.clone().into(),

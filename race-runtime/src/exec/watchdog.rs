@@ -15,6 +15,7 @@ use crate::harness::{background, lock, regularly};
 use crate::hub::Hub;
 use crate::proxy::Proxy;
 use crate::report::{self, Blame, Fault};
+use crate::settings;
 use crate::sys::interrupt;
 
 /// How long the test's thread is given to notice the timeout itself, and to come back once all is
@@ -139,7 +140,12 @@ impl Watchdog {
             "The thread of {} {why}, so the whole test process exits.",
             self.test
         )];
-        last_words(&report::render(&fault, &story, &closing));
+        last_words(&report::render(
+            &fault,
+            &story,
+            &closing,
+            settings::columns(),
+        ));
         std::process::exit(101)
     }
 }
@@ -150,7 +156,7 @@ fn patrol() {
         for watchdog in &all {
             let fault = Fault::new(Blame::Harness, format!("{} was interrupted", watchdog.test));
             let story = watchdog.hub.run().story();
-            last_words(&report::render(&fault, &story, &[]));
+            last_words(&report::render(&fault, &story, &[], settings::columns()));
         }
         interrupt::obey();
     }

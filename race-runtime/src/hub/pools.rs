@@ -14,11 +14,13 @@ struct Pool {
     home: ActorId,
     is_exhausted: Box<dyn Fn() -> bool + Send>,
     waits: Box<dyn Fn() -> Waits + Send>,
-    close: Box<dyn FnOnce() + Send>,
 }
 
 #[derive(Default)]
-pub(crate) struct Pools(Mutex<Vec<Pool>>);
+pub(crate) struct Pools {
+    all: Mutex<Vec<Pool>>,
+    closers: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
+}
 
 impl Pools {
     pub fn add<DB: sqlx::Database>(&self, home: ActorId, pool: &sqlx::Pool<DB>) {
@@ -26,7 +28,7 @@ impl Pools {
         let awaited = pool.clone();
         let closed = pool.clone();
         let size = pool.options().get_max_connections();
-        lock(&self.0).push(Pool {
+        lock(&self.all).push(Pool {
             home,
             is_exhausted: Box::new(move || probed.size() >= size && probed.num_idle() == 0),
             waits: Box::new(move || {
@@ -37,14 +39,18 @@ impl Pools {
                     Box::pin(async move { drop(begun.begin().await) }),
                 ]
             }),
-            // `close` marks the pool closed when it is called, and only its future waits.
-            close: Box::new(move || drop(closed.close())),
         });
+        // `close` marks the pool closed when it is called, and only its future waits.
+        self.on_close(move || drop(closed.close()));
+    }
+
+    pub fn on_close(&self, close: impl FnOnce() + Send + 'static) {
+        lock(&self.closers).push(Box::new(close));
     }
 
     /// The actors all of whose pool's connections are out.
     pub fn exhausted(&self) -> Vec<ActorId> {
-        lock(&self.0)
+        lock(&self.all)
             .iter()
             .filter(|pool| (pool.is_exhausted)())
             .map(|pool| pool.home)
@@ -52,7 +58,7 @@ impl Pools {
     }
 
     pub fn waits(&self, home: ActorId) -> Option<Waits> {
-        let pools = lock(&self.0);
+        let pools = lock(&self.all);
         let pool = pools.iter().find(|pool| pool.home == home)?;
         Some((pool.waits)())
     }
@@ -60,9 +66,9 @@ impl Pools {
     /// Makes a pool that is kept for a later run fail at once. The pools refer to the hub, so this
     /// also frees both.
     pub fn close(&self) {
-        let pools = std::mem::take(&mut *lock(&self.0));
-        for pool in pools {
-            (pool.close)();
-        }
+        let pools = std::mem::take(&mut *lock(&self.all));
+        let closers = std::mem::take(&mut *lock(&self.closers));
+        closers.into_iter().for_each(|close| close());
+        drop(pools);
     }
 }

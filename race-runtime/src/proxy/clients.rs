@@ -10,7 +10,7 @@ use super::login::{Login, STRANGER};
 use super::relay::{Pumped, Relay};
 use super::row_stop::RowStop;
 use super::sessions::Sessions;
-use crate::core::{Event, Origin};
+use crate::core::{Connection, Event, Origin};
 use crate::engine::{Hello, Profile, Socket};
 use crate::error::Error;
 use crate::harness::lock;
@@ -119,13 +119,13 @@ impl Clients {
             .chain(guests)
     }
 
-    /// The actor's connections by URL whose clients have sent something that is still to be read.
-    pub fn with_unread_input(&self, actor: ActorId) -> Vec<ConnId> {
+    /// Those of these connections whose clients have sent something that is still to be read.
+    pub fn with_unread_input(&self, which: impl Fn(&Connection) -> bool) -> Vec<ConnId> {
         let run = self.sessions.hub.run();
         let own: Vec<_> = run
             .connections()
             .iter()
-            .filter(|(_, conn)| conn.home() == actor && conn.origin() == Origin::Url)
+            .filter(|(_, conn)| which(conn))
             .map(|(id, _)| id)
             .collect();
         drop(run);

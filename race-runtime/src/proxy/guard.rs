@@ -17,6 +17,11 @@ use crate::sql::{Sender, Usage};
 pub(crate) struct Guards(Vec<Mutex<Removal>>);
 
 impl Guards {
+    /// Whether each statement must come with its text.
+    pub fn need_texts(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     pub fn looking_for(guards: &[Guard], database: &Database) -> Result<Self> {
         let removals = guards
             .iter()
@@ -124,7 +129,7 @@ impl Sessions {
     /// A cached statement is sent without its text. It would be neither seen nor rewritten for its
     /// next sender.
     pub fn for_shared_pool<Options: 'static>(&self, mut options: Options) -> Options {
-        if !self.guards.0.is_empty() {
+        if self.guards.need_texts() {
             self.database
                 .dialect()
                 .disable_statement_cache(&mut options);

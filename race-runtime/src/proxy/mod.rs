@@ -107,6 +107,26 @@ impl Proxy {
             what: Loan::Url,
         });
         self.expect_blocking_clients();
+        self.login_url(actor)
+    }
+
+    /// How a pool of another version of sqlx connects as the test's own does.
+    #[cfg(feature = "sqlx08")]
+    pub fn url_for_shared_pool(&self) -> String {
+        let mut url = self.login_url(ActorId::BODY);
+        let (name, path) = self
+            .database()
+            .dialect()
+            .socket_parameter(self.folder(), self.port());
+        url.push(if url.contains('?') { '&' } else { '?' });
+        url += &format!("{name}={}", url_encoded(&path.to_string_lossy()));
+        if self.sessions.guards.need_texts() {
+            url += "&statement-cache-capacity=0";
+        }
+        url
+    }
+
+    fn login_url(&self, actor: ActorId) -> String {
         let about = self.database().dialect().about();
         let scheme = about.schemes[0];
         let query = self
@@ -134,6 +154,11 @@ impl Proxy {
     /// From now on, clients are served even while the test's thread is blocked.
     pub fn expect_blocking_clients(&self) {
         self.standby.start();
+    }
+
+    /// Gives the test's thread more time in the user's code before it counts as blocked.
+    pub fn stand_by_later(&self) {
+        self.standby.be_patient();
     }
 
     /// The test's thread may be blocked on a client that nobody expected, such as one with an

@@ -249,7 +249,14 @@ impl Relay {
     fn pass_replies(&mut self, sessions: &Sessions, flow: Flow) -> Result<Flow> {
         let link = &mut self.session.link;
         let pipes = &mut Pipes::between(&mut self.client, &mut self.withheld, &mut link.socket);
-        let Some(reply) = self.wire.replies(pipes)? else {
+        let reply = self.wire.replies(pipes)?;
+        for notification in self.wire.take_notifications() {
+            sessions.hub.handle(Event::Notified {
+                conn: self.id,
+                notification,
+            });
+        }
+        let Some(reply) = reply else {
             return Ok(flow);
         };
         if reply.resets_session {

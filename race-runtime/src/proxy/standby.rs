@@ -13,6 +13,8 @@ use crate::sys::poll::{Interest, PollSet};
 /// How long the test's thread is away before its clients are served for it. No verdict depends on
 /// who serves them.
 const DELAY: Duration = Duration::from_millis(2);
+/// The same while backtraces are taken, which keeps the thread away for longer.
+const LONG_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) struct Standby {
     shared: Arc<Shared>,
@@ -27,6 +29,7 @@ struct Shared {
     /// away.
     moves: AtomicU64,
     is_stopped: AtomicBool,
+    is_patient: AtomicBool,
 }
 
 struct Away<'a>(&'a Shared);
@@ -44,6 +47,7 @@ impl Standby {
             clients: clients.clone(),
             moves: AtomicU64::new(0),
             is_stopped: AtomicBool::new(false),
+            is_patient: AtomicBool::new(false),
         };
         Self {
             shared: Arc::new(shared),
@@ -56,10 +60,11 @@ impl Standby {
         self.thread.call_once(|| {
             // The thread must not keep the database, or the next test could not have it.
             let shared = Arc::downgrade(&self.shared);
+            let is_patient = self.shared.is_patient.load(Ordering::SeqCst);
             background("race-standby", move || {
                 let mut seen = 0;
                 loop {
-                    std::thread::sleep(DELAY);
+                    std::thread::sleep(if is_patient { LONG_DELAY } else { DELAY });
                     match shared.upgrade() {
                         Some(shared) if !shared.is_stopped.load(Ordering::SeqCst) => {
                             seen = shared.stand_in(seen)
@@ -69,6 +74,11 @@ impl Standby {
                 }
             });
         });
+    }
+
+    /// Must be called before it starts.
+    pub fn be_patient(&self) {
+        self.shared.is_patient.store(true, Ordering::SeqCst);
     }
 
     pub fn leave(&self) -> impl Drop {

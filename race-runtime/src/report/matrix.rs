@@ -1,6 +1,9 @@
 //! Which pairs of operations race, as a table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::Serialize;
 
 use super::shorten;
 use super::text::width;
@@ -9,7 +12,8 @@ use crate::ids::Pair;
 const NAME_COLUMNS: usize = 30;
 
 /// What came of exploring one pair.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Mark {
     Passes,
     Races,
@@ -20,7 +24,7 @@ pub(crate) enum Mark {
 }
 
 impl Mark {
-    fn sign_and_meaning(self) -> (char, &'static str) {
+    pub(super) fn sign_and_meaning(self) -> (char, &'static str) {
         match self {
             Self::Passes => ('.', "passes"),
             Self::Races => ('X', "races"),
@@ -31,28 +35,46 @@ impl Mark {
     }
 }
 
-pub(crate) fn matrix(names: &[String], marks: &BTreeMap<Pair, Mark>) -> String {
-    let names = Vec::from_iter(names.iter().map(|name| shorten(name, NAME_COLUMNS)));
-    let widest = names.iter().map(|name| width(name)).max().unwrap_or(0);
-    let cell = names.len().to_string().len() + 1;
-    let numbers: String = (1..=names.len())
-        .map(|number| format!("{number:>cell$}"))
-        .collect();
-    let mut lines = vec![format!("{}{numbers}", " ".repeat(cell + widest + 2))];
-    for (row, name) in names.iter().enumerate() {
-        let sign = |column: usize| {
-            marks[&Pair(row.min(column), row.max(column))]
-                .sign_and_meaning()
-                .0
+#[derive(Clone, Serialize)]
+pub(crate) struct Matrix {
+    pub operations: Vec<String>,
+    /// A row for each operation, with a mark for each.
+    pub marks: Vec<Vec<Mark>>,
+}
+
+impl Matrix {
+    pub fn new(names: &[String], marks: &BTreeMap<Pair, Mark>) -> Self {
+        let row = |row: usize| {
+            let mark = |column: usize| marks[&Pair(row.min(column), row.max(column))];
+            (0..names.len()).map(mark).collect()
         };
-        let signs: String = (0..names.len())
-            .map(|column| format!("{:>cell$}", sign(column)))
-            .collect();
-        let gap = " ".repeat(widest - width(name));
-        lines.push(format!("{:>cell$} {name}{gap} {signs}", row + 1));
+        Self {
+            operations: names.into(),
+            marks: (0..names.len()).map(row).collect(),
+        }
     }
-    let used = std::collections::BTreeSet::from_iter(marks.values());
-    let key = used.into_iter().map(|mark| mark.sign_and_meaning());
-    let key = Vec::from_iter(key.map(|(sign, meaning)| format!("{sign} {meaning}")));
-    format!("{}\n\n{}", lines.join("\n"), key.join("    "))
+}
+
+impl fmt::Display for Matrix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = self.operations.iter();
+        let names = Vec::from_iter(names.map(|name| shorten(name, NAME_COLUMNS)));
+        let widest = names.iter().map(|name| width(name)).max().unwrap_or(0);
+        let cell = names.len().to_string().len() + 1;
+        f.write_str(&" ".repeat(cell + widest + 2))?;
+        for number in 1..=names.len() {
+            write!(f, "{number:>cell$}")?;
+        }
+        for (row, name) in names.iter().enumerate() {
+            let gap = " ".repeat(widest - width(name));
+            write!(f, "\n{:>cell$} {name}{gap} ", row + 1)?;
+            for mark in &self.marks[row] {
+                write!(f, "{:>cell$}", mark.sign_and_meaning().0)?;
+            }
+        }
+        let used = BTreeSet::from_iter(self.marks.iter().flatten());
+        let key = used.into_iter().map(|mark| mark.sign_and_meaning());
+        let key = Vec::from_iter(key.map(|(sign, meaning)| format!("{sign} {meaning}")));
+        write!(f, "\n\n{}", key.join("    "))
+    }
 }

@@ -1,9 +1,23 @@
-//! The text of a failure. Nothing here does I/O.
+//! The account of a failure, as text, as a page and as JSON. Nothing here does I/O.
+//!
+//! A [`Report`] is made once from a [`Fault`], a [`Story`] and some [`Evidence`]. All three forms
+//! are rendered from it.
 
+mod account;
+mod anomaly;
+mod deadlock;
+mod folds;
+mod history;
 mod matrix;
+mod model;
+pub(crate) mod page;
 mod prose;
+mod secrets;
 pub(crate) mod serial;
+mod source;
+mod subject;
 mod table;
+pub(crate) mod terminal;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -12,13 +26,17 @@ use std::backtrace::Backtrace;
 use std::panic::Location;
 use std::sync::Arc;
 
-pub(crate) use matrix::{Mark, matrix};
+pub(crate) use account::{Author, Evidence};
+pub(crate) use history::Subjects;
+pub(crate) use matrix::{Mark, Matrix};
+pub(crate) use model::{ChangedRow, ChangedTable, PairReport, Report};
 pub(crate) use prose::{Cast, a_lock};
+pub(crate) use secrets::hide_passwords;
+pub(crate) use subject::{Kind, Reach, Rows, Subject};
 pub(crate) use text::{bounded_debug, count, names, ordinal, shorten, without_backtrace};
 
 use crate::error::Error;
 use crate::timeline::{Standing, Timeline};
-use text::{WIDTH, width, wrap};
 
 /// Whose failure it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -120,42 +138,20 @@ pub(crate) struct Story {
     pub standing: Vec<Standing>,
 }
 
-impl Story {
-    pub fn table(&self) -> String {
-        table::render(&self.cast, &self.timeline)
-    }
+/// A run's timeline as text, with no more than the run itself knows.
+pub(crate) fn table(story: &Story, columns: usize) -> String {
+    let chart = Author::default().chart(story, &Subjects::new());
+    table::render(&chart, columns)
 }
 
-/// The whole report. The lines of `closing` are commands, and are never broken.
-pub(crate) fn render(fault: &Fault, story: &Story, closing: &[String]) -> String {
-    let mut lines = wrap(&fault.what);
-    if let Some(place) = &fault.place {
-        match WIDTH.checked_sub(width(&lines[0]) + width(place) + 4) {
-            Some(spare) => {
-                let gap = " ".repeat(4 + spare.min(68_usize.saturating_sub(width(&lines[0]))));
-                lines[0] += &format!("{gap}{place}");
-            }
-            None => lines.extend(wrap(&format!("at {place}"))),
-        }
-    }
-    let standing = story
-        .standing
-        .iter()
-        .flat_map(|line| wrap(&story.cast.standing(line)))
-        .collect::<Vec<_>>()
-        .join("\n");
-    let advice = fault.advice.iter().map(|advice| wrap(advice).join("\n"));
-    let parts = [lines.join("\n"), story.table(), standing]
-        .into_iter()
-        .chain(advice)
-        .chain([closing.join("\n")]);
-    parts
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join("\n\n")
+/// The same for a whole report. The lines of `closing` are never broken.
+pub(crate) fn render(fault: &Fault, story: &Story, closing: &[String], columns: usize) -> String {
+    let mut report = Author::default().report(fault, story, &Evidence::default());
+    report.commands = closing.into();
+    terminal::render(&report, columns)
 }
 
-/// A paragraph that fits the report's width.
+/// A paragraph of a summary.
 pub(crate) fn paragraph(text: &str) -> String {
-    wrap(text).join("\n")
+    text::wrap(text, 120).join("\n")
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::text::{count, names, shorten};
 use crate::ids::ActorId;
 use crate::injection::Moment;
-use crate::timeline::{End, Lock, LockWait, Note, Side, Standing, Stop};
+use crate::timeline::{End, Lock, LockWait, Note, Notification, Side, Standing, Stop};
 
 /// The actors' names, by id.
 #[derive(Debug, Clone, Default)]
@@ -43,6 +43,12 @@ impl Cast {
             Note::AnswersStub(stub) => format!("answers `{stub}`"),
             Note::Counts { counter, to } => format!("counts `{counter}` to {to}"),
             Note::Crashes => "crashes".into(),
+            Note::Notified(Notification { channel, payload }) if payload.is_empty() => {
+                format!("is notified on `{channel}`")
+            }
+            Note::Notified(Notification { channel, payload }) => {
+                format!("is notified on `{channel}`: '{payload}'")
+            }
             Note::Injected(kind, moment, sql) => {
                 let kind = kind.participle();
                 match moment {

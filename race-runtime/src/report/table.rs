@@ -1,185 +1,282 @@
-//! The timeline as a table, with a column for each actor.
+//! The timeline as a table: with a column for each actor if there is room, or else as a list.
+//!
+//! A cell that is too long takes more lines. Only the middle of a long statement is left out, so its
+//! parameters and its result always show.
 
-use std::collections::BTreeSet;
+use super::model::{Answer, Chart, Lane, Step};
+use super::text::{count, cut, cut_middle, escape, one_line, width, wrap};
 
-use super::Cast;
-use super::text::{WIDTH, count, cut, escape, shorten, width};
-use crate::timeline::{Action, Column, Event, Reply, Timeline};
-
-/// A long run shows this many rows from its start, and `LAST` from its end.
+/// A long run shows this many rows from its start, `LAST` from its end, and those that are marked.
 const FIRST: usize = 15;
 const LAST: usize = 45;
-/// With more actors than this the columns are too narrow to read, and each row names its actor.
-const MAX_COLUMNS: usize = 4;
-const SHORTEST_SQL: usize = 28;
+/// A narrower column is hard to read.
+const NARROWEST: usize = 36;
+/// The most that a statement's text, its parameters or its result each take.
+const MAX_LINES: usize = 3;
+const VALUE_COLUMNS: usize = 48;
+const NAME_COLUMNS: usize = 24;
+const BAR: &str = " │ ";
+
+enum Row<'a> {
+    Step(&'a Step, Cell),
+    /// What stands for the steps that are left out.
+    Gap(String),
+}
 
 struct Cell {
     text: String,
-    values: String,
+    parameters: String,
     result: String,
+    /// If the table has no room for it at the right.
+    source_below: Option<String>,
+}
+
+enum Layout {
+    /// The width of each lane. One with none has its rows across all the others.
+    Columns(Vec<Option<usize>>),
+    /// The width of the names.
+    List(usize),
+}
+
+fn values<'a>(all: impl Iterator<Item = &'a String>) -> String {
+    Vec::from_iter(all.map(|value| cut(&escape(value), VALUE_COLUMNS))).join(", ")
+}
+
+fn result(answer: &Answer) -> Option<String> {
+    let row = values(answer.first_row.iter().map(|own| &own.value));
+    let row = match answer.first_row.len() {
+        0 | 1 => row,
+        _ => format!("({row})"),
+    };
+    Some(match (&answer.error, answer.count()) {
+        (Some(error), _) => one_line(error),
+        (_, Some(count)) if row.is_empty() => count,
+        (_, Some(count)) => format!("{row}, {count}"),
+        (_, None) => Some(row).filter(|row| !row.is_empty())?,
+    })
 }
 
 impl Cell {
-    fn of(event: &Event, cast: &Cast) -> Self {
-        let (text, values, reply) = match &event.action {
-            Action::Note(note) => (cut(&escape(&cast.note(note)), WIDTH), Vec::new(), None),
-            Action::Answered(reply) => ("goes on".into(), Vec::new(), Some(reply)),
-            Action::Statement { sql, reply, .. } if sql.trim().is_empty() => {
-                ("(an empty query)".into(), Vec::new(), reply.as_ref())
-            }
-            Action::Statement { sql, params, reply } => {
-                (shorten(sql, WIDTH), params.show(), reply.as_ref())
-            }
-        };
-        let values: Vec<_> = values.iter().map(|value| cut(&escape(value), 24)).collect();
+    fn of(step: &Step, has_gutter: bool) -> Self {
+        let text = one_line(&step.text);
+        let result = step.result.as_ref().and_then(result);
         Self {
-            text,
-            values: cut(&values.join(", "), 40),
-            result: reply.map(result).unwrap_or_default(),
-        }
-    }
-
-    /// The result is the last to be shortened, and the values give way before the SQL gets too
-    /// short to know.
-    fn fit(&self, columns: usize) -> String {
-        let result = cut(
-            &self.result,
-            columns.saturating_sub(width(&self.text)).max(columns / 2),
-        );
-        let room = columns - width(&result);
-        let spare = room.saturating_sub(width(&self.text).min(SHORTEST_SQL) + "  []".len());
-        let fits = !self.values.is_empty() && spare >= width(&self.values).min(6);
-        let values = if fits {
-            format!("  [{}]", cut(&self.values, spare))
-        } else {
-            String::new()
-        };
-        cut(&self.text, room - width(&values)) + &values + &result
-    }
-}
-
-fn result(reply: &Reply) -> String {
-    match (&reply.error, reply.changed.or(reply.rows)) {
-        (Some(error), _) => format!(" → {}: {}", error.state, shorten(&error.message, 80)),
-        (_, Some(rows)) => format!(" → {}", count(rows, "row")),
-        _ => String::new(),
-    }
-}
-
-pub(super) fn render(cast: &Cast, timeline: &Timeline) -> String {
-    let kept = timeline.events().len();
-    let total = timeline.events().len() + timeline.dropped();
-    let shown = timeline
-        .events()
-        .enumerate()
-        .filter(|(at, _)| *at < FIRST || at + LAST >= kept);
-    let number = |at: usize| {
-        if at < FIRST {
-            at + 1
-        } else {
-            at + 1 + timeline.dropped()
-        }
-    };
-    let rows: Vec<_> = shown
-        .map(|(at, event)| (number(at), event.column, Cell::of(event, cast)))
-        .collect();
-    let columns = Vec::from_iter(rows.iter().map(|row| row.1).collect::<BTreeSet<_>>());
-    let name = |Column { actor, line }| {
-        cut(&escape(cast.name(actor)), 24)
-            + &if line > 0 {
-                format!(" ({})", line + 1)
+            text: if text.is_empty() {
+                "(an empty query)".into()
             } else {
-                String::new()
-            }
-    };
-    let margin = total.to_string().len().max(3);
-    let room = WIDTH - margin - 1;
+                text
+            },
+            parameters: match step.parameters[..] {
+                [] => String::new(),
+                _ => format!("  [{}]", values(step.parameters.iter())),
+            },
+            result: result.map(|own| format!(" → {own}")).unwrap_or_default(),
+            source_below: step
+                .source
+                .as_ref()
+                .filter(|_| !has_gutter)
+                .map(|own| format!("  at {}", escape(own))),
+        }
+    }
 
-    let mut lines = Vec::new();
-    let mut line = |label: String, cells: &[(String, usize)]| {
-        let padded: Vec<_> = cells
-            .iter()
-            .map(|(text, columns)| text.clone() + &" ".repeat(columns.saturating_sub(width(text))))
-            .collect();
-        lines.push(
-            format!("{label:>margin$} {}", padded.join(" │ "))
-                .trim_end()
-                .to_owned(),
-        );
-    };
-    let wanted = |actor: &Column| {
-        let cells = rows
-            .iter()
-            .filter(|row| row.1 == *actor)
-            .map(|(.., cell)| width(&cell.fit(WIDTH)));
-        cells.chain([width(&name(*actor))]).max().unwrap_or(0)
-    };
-    let in_columns = columns.len() <= MAX_COLUMNS;
-    let widths = if in_columns {
-        share(
-            room - 3 * columns.len().saturating_sub(1),
-            columns.iter().map(wanted).collect(),
-        )
-    } else {
-        Vec::from(
-            columns
-                .iter()
-                .map(|actor| width(&name(*actor)))
-                .max()
-                .map_or([0; 2], |names| [names, room - 3 - names]),
-        )
-    };
-    if in_columns && !rows.is_empty() {
-        line(
-            String::new(),
-            &columns
-                .iter()
-                .zip(&widths)
-                .map(|(actor, own)| (name(*actor), *own))
-                .collect::<Vec<_>>(),
-        );
+    fn width(&self) -> usize {
+        let line = width(&self.text) + width(&self.parameters) + width(&self.result);
+        let source = self.source_below.as_deref().map_or(0, width);
+        line.max(source)
     }
+
+    /// Each part starts a line of its own, unless all of it fits on the last.
+    fn lines(&self, columns: usize) -> Vec<String> {
+        let broken = |text: &str| wrap(&cut_middle(text, MAX_LINES * (columns - 4)), columns - 2);
+        let indented = |line: String| format!("  {line}");
+        let mut lines = vec![self.text.clone()];
+        if width(&self.text) > columns {
+            let mut all = broken(&self.text).into_iter();
+            lines = all.next().into_iter().chain(all.map(indented)).collect();
+        }
+        for part in [&self.parameters, &self.result]
+            .into_iter()
+            .chain(&self.source_below)
+        {
+            let last = lines.last_mut().expect("the text has a line");
+            if width(last) + width(part) <= columns {
+                *last += part;
+            } else {
+                lines.extend(broken(part.trim_start()).into_iter().map(indented));
+            }
+        }
+        lines
+    }
+}
+
+fn rows(chart: &Chart, has_gutter: bool) -> Vec<Row<'_>> {
+    let is_same_fold = |a: &Step, b: &Step| a.fold.is_some() && a.fold == b.fold;
+    let groups = Vec::from_iter(chart.steps.chunk_by(is_same_fold));
+    let mut rows = Vec::new();
     let mut previous = 0;
-    for (number, actor, cell) in &rows {
-        if number - previous > 1 {
-            line(
-                "⋮".into(),
-                &[(count((number - previous - 1) as u64, "more event"), 0)],
-            );
+    for (at, group) in groups.iter().enumerate() {
+        let step = &group[0];
+        if !(at < FIRST || at + LAST >= groups.len() || step.is_marked) {
+            continue;
         }
-        previous = *number;
-        let own = |(column, own): (&Column, &usize)| {
-            (
-                if column == actor {
-                    cell.fit(*own)
-                } else {
-                    String::new()
-                },
-                *own,
-            )
+        if let missing @ 1.. = step.number - previous - 1 {
+            rows.push(Row::Gap(count(missing as u64, "more event")));
+        }
+        previous = group[group.len() - 1].number;
+        rows.push(match step.fold {
+            Some(fold) => {
+                let statements = count((previous + 1 - step.number) as u64, "statement");
+                Row::Gap(format!("{statements} {}", fold.words()))
+            }
+            None => Row::Step(step, Cell::of(step, has_gutter)),
+        });
+    }
+    rows
+}
+
+fn cells<'a>(rows: &'a [Row]) -> impl Iterator<Item = (usize, &'a Cell)> {
+    rows.iter().filter_map(|row| match row {
+        Row::Step(step, cell) => Some((step.lane, cell)),
+        Row::Gap(_) => None,
+    })
+}
+
+impl Layout {
+    fn new(chart: &Chart, rows: &[Row], names: &[String], room: usize) -> Self {
+        let wanted = |lane: usize| {
+            let own = cells(rows).filter(|(own, _)| *own == lane);
+            let widest = own.map(|(_, cell)| cell.width()).max();
+            widest.map(|widest| widest.max(width(&names[lane])))
         };
-        if in_columns {
-            line(
-                number.to_string(),
-                &columns.iter().zip(&widths).map(own).collect::<Vec<_>>(),
-            );
-        } else {
-            line(
-                number.to_string(),
-                &[(name(*actor), widths[0]), (cell.fit(widths[1]), 0)],
-            );
+        let mut wanted = Vec::from_iter((0..names.len()).map(wanted));
+        // The body mostly sets up and checks, and so needs no column beside two actors.
+        if wanted.iter().flatten().count() > 2 {
+            let body = chart
+                .lanes
+                .iter()
+                .zip(&mut wanted)
+                .filter(|(lane, _)| lane.is_body);
+            body.for_each(|(_, own)| *own = None);
+        }
+        let bars = wanted.iter().flatten().count().saturating_sub(1);
+        let widths = share(room.saturating_sub(bars * width(BAR)), wanted.clone());
+        let is_enough = |(own, wanted): (&Option<usize>, &Option<usize>)| {
+            own == wanted || *own >= Some(NARROWEST)
+        };
+        if widths.iter().zip(&wanted).all(is_enough) {
+            return Self::Columns(widths);
+        }
+        Self::List(
+            cells(rows)
+                .map(|(lane, _)| width(&names[lane]))
+                .max()
+                .unwrap_or(0),
+        )
+    }
+
+    fn heading(&self, names: &[String]) -> Option<String> {
+        let Self::Columns(widths) = self else {
+            return None;
+        };
+        let named = names.iter().zip(widths);
+        let named = named.filter_map(|(name, own)| Some(pad(name, (*own)?)));
+        Some(Vec::from_iter(named).join(BAR))
+    }
+
+    fn lines(&self, lane: usize, name: &str, room: usize, cell: &Cell) -> Vec<String> {
+        let lead = match self {
+            Self::List(names) => format!("{}{BAR}", pad(name, *names)),
+            Self::Columns(widths) => match widths[lane] {
+                None => format!("{name}: "),
+                Some(own) => {
+                    let beside_others = |line: String| {
+                        let cell = |(at, own): (usize, &Option<usize>)| {
+                            Some(pad(if at == lane { &line } else { "" }, (*own)?))
+                        };
+                        Vec::from_iter(widths.iter().enumerate().filter_map(cell)).join(BAR)
+                    };
+                    return cell.lines(own).into_iter().map(beside_others).collect();
+                }
+            },
+        };
+        let later = match self {
+            Self::List(names) => format!("{}{BAR}", pad("", *names)),
+            Self::Columns(_) => pad("", width(&lead)),
+        };
+        let leads = [&lead].into_iter().chain(std::iter::repeat(&later));
+        let lines = cell.lines(room - width(&lead)).into_iter().zip(leads);
+        lines.map(|(line, lead)| format!("{lead}{line}")).collect()
+    }
+}
+
+fn pad(text: &str, columns: usize) -> String {
+    format!("{text}{}", " ".repeat(columns.saturating_sub(width(text))))
+}
+
+pub(super) fn render(chart: &Chart, columns: usize) -> String {
+    let Some(last) = chart.steps.last() else {
+        return String::new();
+    };
+    let margin = last.number.to_string().len().max(2) + 1;
+    let mut room = columns.max(60) - margin - 1;
+    // Sources stand at the right, unless they would take too much of the width.
+    let sources = chart.steps.iter().filter_map(|step| step.source.as_deref());
+    let gutter = sources
+        .map(|own| width(&escape(own)))
+        .max()
+        .filter(|widest| *widest <= room / 3);
+    let rows = rows(chart, gutter.is_some());
+    room -= gutter.map_or(0, |widest| widest + 2);
+    let name = |lane: &Lane| cut(&escape(&lane.name), NAME_COLUMNS.min(room / 3));
+    let names = Vec::from_iter(chart.lanes.iter().map(name));
+    let layout = Layout::new(chart, &rows, &names, room);
+
+    // Each has its label, its text and its source.
+    let mut lines = Vec::from_iter(layout.heading(&names).map(|own| (String::new(), own, "")));
+    for row in &rows {
+        let (step, cell) = match row {
+            Row::Step(step, cell) => (step, cell),
+            Row::Gap(words) => {
+                lines.push(("⋮".into(), cut(words, room), ""));
+                continue;
+            }
+        };
+        let mark = if step.is_marked { '*' } else { ' ' };
+        let mut label = format!("{mark}{:>1$}", step.number, margin - 1);
+        let mut source = gutter.and(step.source.as_deref()).unwrap_or_default();
+        for line in layout.lines(step.lane, &names[step.lane], room, cell) {
+            lines.push((
+                std::mem::take(&mut label),
+                line,
+                std::mem::take(&mut source),
+            ));
         }
     }
-    lines.join("\n")
+    let widest = lines
+        .iter()
+        .map(|(_, text, _)| width(text))
+        .max()
+        .unwrap_or(0);
+    let line = |(label, text, source): (String, String, &str)| {
+        let line = format!(
+            "{label:>margin$} {}  {}",
+            pad(&text, widest),
+            escape(source)
+        );
+        line.trim_end().to_owned()
+    };
+    Vec::from_iter(lines.into_iter().map(line)).join("\n")
 }
 
 /// Gives each column what it wants, or else an equal part of what the narrower ones leave.
-fn share(mut room: usize, mut widths: Vec<usize>) -> Vec<usize> {
-    let mut order: Vec<_> = (0..widths.len()).collect();
-    order.sort_by_key(|column| widths[*column]);
-    for (done, column) in order.iter().enumerate() {
-        widths[*column] = widths[*column].min(room / (order.len() - done));
-        room -= widths[*column];
+fn share(mut room: usize, mut widths: Vec<Option<usize>>) -> Vec<Option<usize>> {
+    let mut order = Vec::from_iter(widths.iter_mut().flatten());
+    order.sort();
+    let mut left = order.len();
+    for own in order {
+        *own = (*own).min(room / left);
+        room -= *own;
+        left -= 1;
     }
     widths
 }

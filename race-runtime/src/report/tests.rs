@@ -1,3 +1,4 @@
+use super::text::width;
 use super::*;
 use crate::ids::ActorId;
 use crate::timeline::{Action, Column, Params, Reply};
@@ -17,6 +18,7 @@ fn story(actors: &[&str], events: usize, sql: &str) -> Story {
             Column::of(ActorId::new(n % actors.len())),
             &sql.into(),
             params,
+            None,
         );
         if let Some(Action::Statement { reply, .. }) = story.timeline.action(event) {
             *reply = Some(Reply {
@@ -30,7 +32,7 @@ fn story(actors: &[&str], events: usize, sql: &str) -> Story {
 
 #[test]
 fn a_long_run_loses_its_middle_and_keeps_its_numbers() {
-    let table = story(&["a", "b"], 5000, "TABLE t").table();
+    let table = table(&story(&["a", "b"], 5000, "TABLE t"), 120);
     assert_eq!(table.lines().count(), 62);
     assert!(
         table.contains("⋮ 4940 more events") && table.lines().last().unwrap().starts_with("5000 "),
@@ -40,14 +42,17 @@ fn a_long_run_loses_its_middle_and_keeps_its_numbers() {
 
 #[test]
 fn many_actors_get_a_row_each() {
-    insta::assert_snapshot!(story(&["a", "b", "c", "d", "the fifth"], 6, "TABLE t").table());
+    insta::assert_snapshot!(table(
+        &story(&["a", "b", "c", "d", "the fifth"], 6, "TABLE t"),
+        120
+    ));
 }
 
 #[test]
 fn hostile_text_stays_text() {
     let text = "\x1b[2J世界\u{202e}\r\0";
     let fault = Fault::expectation(format!("`{text}` failed")).advise(text);
-    insta::assert_snapshot!(render(&fault, &story(&[text, "b"], 2, text), &[]));
+    insta::assert_snapshot!(render(&fault, &story(&[text, "b"], 2, text), &[], 120));
 }
 
 #[test]
@@ -89,11 +94,12 @@ fn every_report_fits_its_width() {
             place: Some("tests/a.rs:1".into()),
             ..Fault::expectation(text()).advise(text())
         };
-        let report = render(&fault, &story, &[]);
+        let columns = random.usize(60..200);
+        let report = render(&fault, &story, &[], columns);
         assert!(
             report
                 .lines()
-                .all(|line| width(line) <= WIDTH && !line.contains(char::is_control)),
+                .all(|line| width(line) <= columns && !line.contains(char::is_control)),
             "{report}"
         );
     }

@@ -4,7 +4,6 @@ use std::fmt::{self, Debug, Write};
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-pub(super) const WIDTH: usize = 120;
 /// A longer message loses its middle.
 const MAX_LINES: usize = 60;
 const MAX_BYTES: usize = 20_000;
@@ -51,17 +50,34 @@ pub(super) fn cut(text: &str, columns: usize) -> String {
     }
 }
 
-/// `text` on one line of at most `columns`.
-pub(crate) fn shorten(text: &str, columns: usize) -> String {
-    let start = &text[..text.floor_char_boundary(16 * columns + 1000)];
-    cut(
-        &escape(&start.split_ascii_whitespace().collect::<Vec<_>>().join(" ")),
-        columns,
+/// The same with the middle left out: a statement's end says which rows it is about.
+pub(super) fn cut_middle(text: &str, columns: usize) -> String {
+    let too_many = width(text).saturating_sub(columns);
+    if too_many == 0 {
+        return text.into();
+    }
+    let start = fitting(text, columns / 2);
+    let end = start + fitting(&text[start..], too_many + 4);
+    format!(
+        "{} … {}",
+        text[..start].trim_end(),
+        text[end..].trim_start()
     )
 }
 
+/// `text`, escaped and on one line.
+pub(super) fn one_line(text: &str) -> String {
+    escape(&text.split_ascii_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+/// `text` on one line of at most `columns`.
+pub(crate) fn shorten(text: &str, columns: usize) -> String {
+    let start = &text[..text.floor_char_boundary(16 * columns + 1000)];
+    cut(&one_line(start), columns)
+}
+
 /// The lines of `text`, broken at spaces where they are too wide. There is at least one.
-pub(super) fn wrap(text: &str) -> Vec<String> {
+pub(super) fn wrap(text: &str, columns: usize) -> Vec<String> {
     let mut lines = Vec::new();
     for line in text[..text.floor_char_boundary(MAX_BYTES)]
         .trim_end()
@@ -69,8 +85,8 @@ pub(super) fn wrap(text: &str) -> Vec<String> {
     {
         let line = escape(line.trim_end_matches('\r'));
         let mut rest = line.as_str();
-        while fitting(rest, WIDTH) < rest.len() {
-            let end = fitting(rest, WIDTH);
+        while fitting(rest, columns) < rest.len() {
+            let end = fitting(rest, columns);
             let end = rest[..end]
                 .rfind(' ')
                 .filter(|space| *space > end / 3)

@@ -17,7 +17,7 @@ const MAX_CHANGED_ROWS: usize = 100_000;
 const SMALL_TABLE: u64 = 100;
 const MAX_BUILDS: usize = 4;
 
-type Cells = Vec<Option<String>>;
+pub(super) type Cells = Vec<Option<String>>;
 
 pub(super) struct Changes {
     /// Each a table, or a table and a column.
@@ -29,7 +29,7 @@ pub(super) struct Changes {
     seeds: BTreeMap<String, BTreeMap<String, Seeds>>,
 }
 
-struct Seeds {
+pub(super) struct Seeds {
     count: u64,
     buckets: BTreeMap<u64, Bucket>,
 }
@@ -87,10 +87,10 @@ impl Seeds {
         }
     }
 
-    fn read(link: &mut Link, table: &Table) -> Result<Self> {
+    pub fn read(link: &mut Link, table: &Table, most: u64) -> Result<Self> {
         let rows: u64 = link.row(&link.dialect.count_query(table))?.number(0)?;
-        if rows > MAX_SEED_ROWS {
-            return Err(Error::new(format!("it has more than {MAX_SEED_ROWS} rows")));
+        if rows > most {
+            return Err(Error::new(format!("it has more than {most} rows")));
         }
         let count = if rows <= SMALL_TABLE {
             1
@@ -103,7 +103,7 @@ impl Seeds {
     }
 
     /// For each row that is not as often there as it was, how much more often it is.
-    fn surplus(&self, link: &mut Link, table: &Table) -> Result<BTreeMap<Cells, isize>> {
+    pub fn surplus(&self, link: &mut Link, table: &Table) -> Result<BTreeMap<Cells, isize>> {
         let mut ask =
             |wanted| buckets(link.query(&link.dialect.bucket_query(table, self.count, wanted))?);
         let is_small = self.count == 1;
@@ -200,7 +200,9 @@ impl Changes {
             // The body may be what creates it.
             let seeds = match tables.iter().find(|table| table.sql == *sql) {
                 _ if known.contains_key(sql) => continue,
-                Some(table) => Seeds::read(link, table).map_err(unreadable(table))?,
+                Some(table) => {
+                    Seeds::read(link, table, MAX_SEED_ROWS).map_err(unreadable(table))?
+                }
                 None => Seeds::none(),
             };
             known.insert(sql.clone(), seeds);

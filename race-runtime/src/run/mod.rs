@@ -1,6 +1,7 @@
 //! One run of a test's body on a clean database: the core, the proxy and the executor, put
 //! together.
 
+mod changed_rows;
 mod changes;
 mod crew;
 mod runner;
@@ -18,7 +19,7 @@ use crate::api::Context;
 use crate::core::{Config, Course, Findings, Halt, Lessons, Outcome, Run, Scheduling, Trace, Void};
 use crate::engine::{Dialect, Guard};
 use crate::error::{Error, Result};
-use crate::exec::{self, Watchdog};
+use crate::exec::{self, Finding, Watchdog};
 use crate::hub::Hub;
 use crate::ids::Pair;
 use crate::outcome;
@@ -48,6 +49,8 @@ pub(crate) struct Plan<'a> {
     pub timeout: Duration,
     pub multi_thread: bool,
     pub trace: bool,
+    /// Each statement gets the calls that sent it, which takes time.
+    pub finds_sources: bool,
 }
 
 /// What runs differ in, besides their order.
@@ -63,6 +66,13 @@ pub(crate) enum Guarding {
     Find(Arc<[Guard]>),
     /// It has a site, and is taken out there.
     Remove(Guard),
+}
+
+/// All that it takes to make a run again.
+pub(crate) struct Rerun {
+    scheduling: Scheduling,
+    variant: Variant,
+    lessons: Lessons,
 }
 
 /// What came of a run.
@@ -81,6 +91,7 @@ pub(crate) struct Record {
     pub guards: Vec<Usage>,
     /// What the user should know, whatever the verdict.
     pub remarks: Vec<String>,
+    pub rerun: Option<Arc<Rerun>>,
 }
 
 /// Where a run takes place.
@@ -144,6 +155,7 @@ fn perform(
         guards,
         row_stop.clone(),
     );
+    let finding = plan.finds_sources.then(|| Finding::start(&hub, &proxy));
     if plan.multi_thread {
         proxy.expect_blocking_clients();
     }
@@ -152,6 +164,7 @@ fn perform(
     let body = (plan.body)(Context::new(&hub, &proxy, plan.pool_size, venue.pair));
     let body = body.map(move |result| result.map(|()| String::new()).map_err(returned));
     exec::execute(&hub, &proxy, &watchdog, venue.lineage, Box::pin(body))?;
+    drop(finding);
     drop(watchdog);
     database.settle();
     let removed = row_stop.map_or(Ok(()), |stop| stop.remove());

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::changed_rows::Left;
 use super::changes::Changes;
 use super::crew::{Crew, Job};
-use super::{Guarding, Plan, Record, Variant, Venue, perform};
+use super::{Guarding, Plan, Record, Rerun, Variant, Venue, perform};
 use crate::core::{Lessons, Order, Scheduling, Void};
 use crate::error::{Error, Result};
 use crate::ids::Pair;
 use crate::proxy::{Guards, ListenerLease};
-use crate::report::{self, Blame};
+use crate::report::{self, Blame, ChangedTable, Story};
 use crate::sandbox::{Clean, Database, LateClock, Sandbox};
+use crate::settings;
 use crate::sys::threads::Lineage;
 
 /// `prepare` runs migrations, which the test's timeout is not meant for.
@@ -35,6 +37,8 @@ pub(crate) struct Runner<'a> {
     /// How often the body has run, void runs apart.
     pub runs: u64,
     void_runs: u32,
+    /// The run that has left the database as it is.
+    latest: Option<Arc<Rerun>>,
 }
 
 impl<'a> Runner<'a> {
@@ -53,11 +57,13 @@ impl<'a> Runner<'a> {
             changes: plan.linearizable.map(Changes::new),
             runs: 0,
             void_runs: 0,
+            latest: None,
         }
     }
 
     /// A database as each run finds it.
     pub fn clean(&mut self) -> Result<Clean> {
+        self.latest = None;
         self.sandbox.build_without(match &self.variant.guarding {
             Guarding::Remove(guard) if guard.can_be_built_out() => Some(guard),
             _ => None,
@@ -181,7 +187,7 @@ impl<'a> Runner<'a> {
         });
         let start = Instant::now();
         let mut lessons = self.lessons.clone();
-        let record = perform(plan, venue, scheduling, guards, &mut lessons);
+        let record = perform(plan, venue, scheduling.clone(), guards, &mut lessons);
         let late_clock = database.late_clock();
         if matches!(late_clock, LateClock::Installed | LateClock::Missed) {
             self.sandbox.add_clock();
@@ -190,8 +196,13 @@ impl<'a> Runner<'a> {
         if late_clock == LateClock::Missed {
             return Ok(self.repeat_with_clock());
         }
-        self.lessons = lessons;
+        let rerun = Arc::new(Rerun {
+            scheduling,
+            variant: self.variant.clone(),
+            lessons: std::mem::replace(&mut self.lessons, lessons),
+        });
         let mut record = record?;
+        record.rerun = Some(self.latest.insert(rerun).clone());
         if record.void.is_some() && record.fault.is_none() {
             return self.count_void_run().map(|()| record);
         }
@@ -217,12 +228,44 @@ impl<'a> Runner<'a> {
                     "race-test: run {} of {} passed\n{}\n",
                     self.runs,
                     plan.name,
-                    record.story.table()
+                    report::table(&record.story, settings::columns())
                 );
             }
             _ => {}
         }
         Ok(record)
+    }
+
+    pub fn is_latest(&self, rerun: &Arc<Rerun>) -> bool {
+        self.latest
+            .as_ref()
+            .is_some_and(|own| Arc::ptr_eq(own, rerun))
+    }
+
+    /// Makes a run again, for its statements' sources. The test has its verdict, and no other kind of
+    /// run may follow.
+    pub fn repeat(&mut self, rerun: &Rerun) -> Option<Story> {
+        self.plan.finds_sources = true;
+        self.plan.trace = false;
+        self.changes = None;
+        self.variant = rerun.variant.clone();
+        self.lessons = rerun.lessons.clone();
+        let record = self.try_run(rerun.scheduling.clone()).ok()?;
+        Some(record.story)
+    }
+
+    /// What the latest run has left otherwise than it was seeded. It resets the database.
+    pub fn changed_rows(&mut self) -> Result<Vec<ChangedTable>> {
+        let written = self.sandbox.written()?;
+        let (used, build_id) = self.sandbox.keep_to_one_database();
+        let left = Left::read(&mut used.own(), written.as_deref())?;
+        drop(used);
+        let clean = self.clean()?;
+        // Another build may have other seeds.
+        if clean.build_id != build_id {
+            return Ok(Vec::new());
+        }
+        Ok(left.compare(&mut clean.database.own()))
     }
 
     fn repeat_with_clock(&self) -> Record {
@@ -294,7 +337,7 @@ fn prepare(plan: Plan, database: &Arc<Database>, lineage: &Lineage) -> Result<()
     let Some(fault) = record.fault else {
         return Ok(());
     };
-    let report = report::render(&fault, &record.story, &[]);
+    let report = report::render(&fault, &record.story, &[], settings::columns());
     Err(Error::new(format!(
         "`prepare` failed, so the test did not run: {report}"
     )))

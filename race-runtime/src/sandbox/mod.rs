@@ -26,7 +26,7 @@ pub(crate) use file::File;
 pub(crate) use migrations::Migrations;
 pub(crate) use recipe::Recipe;
 
-use crate::engine::{Access, Guard};
+use crate::engine::{Access, Guard, Schema};
 use crate::error::{Error, Result};
 use crate::server::Server;
 use admission::{admit, admit_if_room, should_make_way};
@@ -138,10 +138,29 @@ impl Sandbox {
         Ok(clean)
     }
 
+    /// That of the server's user.
+    pub fn password(&self) -> &str {
+        &self.server.address.password
+    }
+
+    /// As the latest run has left it.
+    pub fn current_schema(&self) -> Option<Arc<Schema>> {
+        self.checkout.as_ref()?.database().current_schema().ok()
+    }
+
     /// What the latest run may have written. `None` is anything.
     pub fn written(&mut self) -> Result<Option<Vec<String>>> {
         let checkout = self.checkout.as_mut().expect("a run has a database");
         checkout.lease.written()
+    }
+
+    /// Gives the spare up. Gives the latest run's database, and the id of its build.
+    pub fn keep_to_one_database(&mut self) -> (Arc<Database>, String) {
+        if let Some(spare) = self.spare.take() {
+            spare.give_back();
+        }
+        let own = self.checkout.as_ref().expect("a run has a database");
+        (own.database().clone(), own.lease.build_id().into())
     }
 
     /// Says that about this many more runs will follow.

@@ -41,6 +41,7 @@ struct Copy {
 
 thread_local! {
     static IS_COUNTING: Cell<bool> = const { Cell::new(true) };
+    static ON_COPY: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
 static VTABLE: RawWakerVTable = RawWakerVTable::new(clone, wake, wake_by_ref, discard);
@@ -72,6 +73,11 @@ impl Copies {
     pub fn origins(&self) -> Vec<Origin> {
         lock(&self.origins).clone()
     }
+}
+
+/// Has `call` made from the frame that makes each counted copy on this thread.
+pub(crate) fn on_copy(call: Option<fn()>) {
+    ON_COPY.set(call);
 }
 
 /// Copies a waker for a wait that the caller keeps track of by itself.
@@ -122,6 +128,9 @@ unsafe fn clone(copy: *const ()) -> RawWaker {
     let all = unsafe { &*copy.cast::<Copy>() }.all.clone();
     if !IS_COUNTING.get() {
         return Copy { all, origin: None }.into_raw();
+    }
+    if let Some(call) = ON_COPY.get() {
+        call();
     }
     let origin = match all.stack_base {
         Some(base) => Origin {

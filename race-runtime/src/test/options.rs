@@ -94,7 +94,8 @@ impl Options {
             let server = Server::find(dialect, self.server.as_deref())?;
             Ok((Sandbox::lease(&server, recipe)?, mode, jobs, settings))
         };
-        let (sandbox, mode, jobs, settings) = start().map_err(Failure::of)?;
+        let (sandbox, mode, jobs, settings) =
+            start().map_err(|error| Failure::of(error, &self.name, self.should_fail.is_none()))?;
         let crew = Arc::new(Crew::new(jobs));
         std::thread::scope(|scope| {
             self.with_plan(dialect, body, &settings, |plan| {
@@ -142,6 +143,8 @@ impl Options {
                 .unwrap_or(Duration::from_secs(10)),
             multi_thread: self.multi_thread,
             trace: settings.trace,
+            // A repeat of the failing run would not leave its database as it is.
+            finds_sources: settings.keep,
         })
     }
 

@@ -112,7 +112,10 @@ async fn contents(db: &Pool) -> Option<String> {
         "postgres" => format!("(SELECT array_agg(t ORDER BY t)::text FROM {table} t)"),
         _ => format!("(SELECT GROUP_CONCAT(id, ':', n ORDER BY id, n) FROM {table})"),
     };
-    let tables = ["parent", "child", "other", "keyed", "numbered", "named", "seated"].map(of_table);
+    let tables = [
+        "parent", "child", "other", "keyed", "numbered", "named", "seated",
+    ]
+    .map(of_table);
     let sql = format!("SELECT concat_ws(' / ', {})", tables.join(", "));
     first_value(db, &sql).await.unwrap()
 }

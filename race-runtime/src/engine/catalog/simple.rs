@@ -47,7 +47,7 @@ pub(super) fn path<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(&'a str, &'t [Tok
 }
 
 /// Where the first of `words` stands outside brackets, or the end.
-fn find(tokens: &[Token], words: &[&str]) -> usize {
+pub(super) fn find(tokens: &[Token], words: &[&str]) -> usize {
     sql::seek(tokens, 0, |token| token.is_any(words))
 }
 
@@ -89,6 +89,22 @@ fn conjuncts<'t, 'a>(condition: &'t [Token<'a>]) -> Vec<&'t [Token<'a>]> {
         }
     }
     all
+}
+
+/// Each column that the WHERE among `clauses` requires to equal one token, with that token.
+pub(super) fn equalities<'t, 'a>(clauses: &'t [Token<'a>]) -> Vec<(&'a str, &'t Token<'a>)> {
+    let condition = clauses.get(find(clauses, &["WHERE"]) + 1..);
+    let condition = condition.unwrap_or_default();
+    // A column may be named like a clause, and must not hide what comes after it.
+    if find(condition, LOOSER_THAN_AND) < condition.len() {
+        return Vec::new();
+    }
+    let equality = |conjunct| match path(conjunct)? {
+        (name, [equals, value]) if equals.is("=") => Some((name, value)),
+        _ => None,
+    };
+    let all = conjuncts(&condition[..find(condition, CLAUSES)]);
+    all.into_iter().filter_map(equality).collect()
 }
 
 /// The same for two quoted texts that differ only by case. Any other character may equal one that
@@ -169,24 +185,8 @@ impl<'t, 'a> Simple<'t, 'a> {
         value(token, self.all, params)
     }
 
-    /// Each column that its WHERE requires to equal one token, with that token.
-    pub fn equalities(&self) -> Vec<(&'a str, &'t Token<'a>)> {
-        let condition = self.rest.get(find(self.rest, &["WHERE"]) + 1..);
-        let condition = condition.unwrap_or_default();
-        // A column may be named like a clause, and must not hide what comes after it.
-        if find(condition, LOOSER_THAN_AND) < condition.len() {
-            return Vec::new();
-        }
-        let equality = |conjunct| match path(conjunct)? {
-            (name, [equals, value]) if equals.is("=") => Some((name, value)),
-            _ => None,
-        };
-        let all = conjuncts(&condition[..find(condition, CLAUSES)]);
-        all.into_iter().filter_map(equality).collect()
-    }
-
     pub fn sought(&self, column: &str) -> Option<&'t Token<'a>> {
-        let mut all = self.equalities().into_iter();
+        let mut all = equalities(self.rest).into_iter();
         all.find_map(|(name, value)| (name.to_lowercase() == column).then_some(value))
     }
 

@@ -84,6 +84,7 @@ pub(super) mod field_type {
     pub const DATETIME: u8 = 12;
     pub const YEAR: u8 = 13;
     pub const VARCHAR: u8 = 15;
+    pub const NEWDECIMAL: u8 = 246;
     /// The first of the blobs and strings.
     pub const TINY_BLOB: u8 = 249;
     /// The last of them.

@@ -145,6 +145,11 @@ impl Connect for My {
         dir.join("mysql.sock")
     }
 
+    #[cfg(feature = "sqlx08")]
+    fn socket_parameter(&self, dir: &Path, port: u16) -> (&'static str, PathBuf) {
+        ("socket", self.socket_in(dir, port))
+    }
+
     fn shell(&self, address: &Address, database: &str) -> String {
         let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
         let place = match &address.socket {

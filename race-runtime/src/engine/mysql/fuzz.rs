@@ -3,7 +3,7 @@
 use super::codes::capability;
 use super::greeting::MyGreeting;
 use super::packet;
-use super::params;
+use super::values;
 use super::wire::MyWire;
 use crate::engine::fuzz;
 
@@ -150,7 +150,7 @@ fn parameters() {
     ];
     for (kind, value, shown) in cases {
         fuzz::params(
-            params::decode,
+            values::of_params,
             &[&[1, 0], value].concat(),
             &[6, kind],
             &format!("NULL, {shown}"),

@@ -14,7 +14,6 @@ mod launch;
 mod login;
 mod meaning;
 mod packet;
-mod params;
 mod query;
 mod requirements;
 mod reset;
@@ -25,6 +24,7 @@ mod script;
 mod snapshot;
 mod store;
 mod url;
+mod values;
 mod waits;
 mod wire;
 

@@ -29,13 +29,13 @@ use std::sync::Arc;
 
 use super::codes::{command, errno, status};
 use super::packet::{self, ERR, HEADER, MAX_PAYLOAD, OK};
-use super::{SYNTAX, identifier, params};
+use super::{SYNTAX, identifier, values};
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
 use crate::engine::wire::{MAX_SQL_BYTES, bytes_of, skip, stream, text_of, too_long};
 use crate::engine::{Next, Pipes, Request, Role, Status, Verb, Wire};
 use crate::error::{Error, Result, SqlError};
-use crate::timeline::{Params, Reply};
+use crate::timeline::{FirstRow, Params, Reply};
 use commit::Commit;
 
 /// How much of a packet is looked at, unless it holds SQL. The rest streams through.
@@ -81,6 +81,10 @@ pub(super) struct MyWire {
     released: Arc<str>,
     /// That statement asked for its rows to be left in a cursor.
     wants_cursor: bool,
+    /// Its rows are binary, as those of a prepared statement are.
+    has_binary_rows: bool,
+    /// Those of the result that is coming.
+    columns: Vec<u8>,
     expect: Expect,
     /// Bytes of the current packet that are still to pass, and whether its payload goes on in the
     /// next one.
@@ -171,16 +175,16 @@ impl MyWire {
             && let Some(_flags_and_iterations) = fields.bytes(5)
         {
             let bytes = fields.0;
-            if let Some(types) = params::types(bytes, statement.types.len()) {
+            if let Some(types) = values::types(bytes, statement.types.len()) {
                 statement.types = types.into();
             }
             let bytes = bytes[..bytes.len().min(Params::KEPT)].into();
             let types =
-                params::without(&statement.types, &std::mem::take(&mut statement.sent_ahead));
+                values::without(&statement.types, &std::mem::take(&mut statement.sent_ahead));
             params = Params {
                 bytes,
                 types,
-                decode: Some(params::decode),
+                decode: Some(values::of_params),
             };
         }
         self.is_set_up = true;
@@ -226,6 +230,9 @@ impl MyWire {
 
     fn received(&mut self, payload: &[u8], length: usize) -> Option<()> {
         let first = payload.first().copied();
+        if let Expect::Columns(_) = self.expect {
+            values::add_column(&mut self.columns, payload);
+        }
         match self.expect {
             _ if first == Some(ERR) => {
                 let error = packet::error(payload);
@@ -260,6 +267,7 @@ impl MyWire {
                 if let Some(reply) = &mut self.reply {
                     reply.rows.get_or_insert(0);
                 }
+                self.columns.clear();
                 self.expect = Expect::Columns(packet::number(&mut Fields(payload))?);
             }
             Expect::Columns(0 | 1) => {
@@ -284,6 +292,14 @@ impl MyWire {
             Expect::Rows => {
                 if let Some(reply) = &mut self.reply {
                     reply.add_row(payload);
+                    reply.first_row.get_or_insert_with(|| {
+                        Arc::new(FirstRow {
+                            bytes: payload[..payload.len().min(Params::KEPT)].into(),
+                            columns: self.columns[..].into(),
+                            formats: Vec::from_iter(self.has_binary_rows.then_some(1)),
+                            decode: values::of_row,
+                        })
+                    });
                 }
             }
             Expect::Prepared => {
@@ -500,6 +516,7 @@ impl Wire for MyWire {
             _ => Expect::Result,
         };
         self.released = request.sql.clone();
+        self.has_binary_rows = command != command::QUERY;
         self.wants_cursor = packet::asks_for_cursor(pipes.from_client);
         let is_set_up = command == command::QUERY && request.role == Role::Internal;
         let hidden = if is_set_up {

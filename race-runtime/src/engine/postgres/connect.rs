@@ -192,6 +192,11 @@ impl Connect for Pg {
         url::socket_in(dir, port)
     }
 
+    #[cfg(feature = "sqlx08")]
+    fn socket_parameter(&self, dir: &Path, _port: u16) -> (&'static str, PathBuf) {
+        ("host", dir.into())
+    }
+
     fn shell(&self, address: &Address, database: &str) -> String {
         let dir = address.socket.as_deref().and_then(Path::parent);
         let host = url_encoded(&dir.map_or(address.host.as_str().into(), Path::to_string_lossy));

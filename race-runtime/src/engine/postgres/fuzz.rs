@@ -2,7 +2,7 @@
 
 use super::greeting::PgGreeting;
 use super::wire::PgWire;
-use super::{message, params};
+use super::{message, values};
 use crate::engine::fuzz;
 
 fn messages(all: &[(u8, &[u8])]) -> Vec<u8> {
@@ -147,7 +147,19 @@ fn parameters() {
         (701, 1.5_f64.to_be_bytes().into(), "1.5"),
         (1082, (-14_610_i32).to_be_bytes().into(), "1960-01-01"),
         (1083, 3_723_000_000_i64.to_be_bytes().into(), "01:02:03"),
-        (1184, (-1_i64).to_be_bytes().into(), "1999-12-31T23:59:59Z"),
+        (
+            1184,
+            (-1_i64).to_be_bytes().into(),
+            "1999-12-31T23:59:59.999999Z",
+        ),
+        (1114, i64::MAX.to_be_bytes().into(), "infinity"),
+        (
+            1186,
+            words(&[0, 0, 0, 1000, 0, 2, 0, 0]),
+            "2 days 00:00:00.001",
+        ),
+        (869, vec![2, 24, 0, 4, 10, 0, 0, 1], "10.0.0.1/24"),
+        (3904, vec![18, 0, 0, 0, 4, 0, 0, 0, 7], "[7,)"),
         (1700, words(&[3, 1, 0x4000, 2, 1, 2345, 6700]), "-12345.67"),
         (1700, words(&[1, -2, 0, 5, 5000]), "0.00005"),
         (1700, words(&[1, 1, 0, 0, 2]), "20000"),
@@ -161,14 +173,14 @@ fn parameters() {
     ];
     for (oid, value, shown) in cases {
         fuzz::params(
-            params::decode,
+            values::of_params,
             &[&[0, 1, 0, 1, 0, 1], &sized(&value)[..]].concat(),
             &[oid],
             shown,
         );
     }
     fuzz::params(
-        params::decode,
+        values::of_params,
         &[&[0, 0, 0, 3], &sized(b"7")[..], &[0xff; 4]].concat(),
         &[23; 3],
         "'7', NULL, …",

@@ -2,8 +2,9 @@
 
 use super::codes::{backend, error_field, sqlstate};
 use crate::engine::Socket;
-use crate::engine::fields::Fields;
+use crate::engine::fields::{Fields, text};
 use crate::error::{Error, Result, SqlError};
+use crate::timeline::Notification;
 
 pub(super) const HEADER: usize = 5;
 /// In an error's message, what comes before the table and the line of a COPY's data.
@@ -85,6 +86,15 @@ pub(super) fn error(body: &[u8]) -> SqlError {
         state => state.starts_with("42"),
     };
     error
+}
+
+pub(super) fn notification(body: &[u8]) -> Notification {
+    // The sender's id comes first.
+    let mut fields = Fields(body.get(4..).unwrap_or_default());
+    Notification {
+        channel: fields.string().unwrap_or_default(),
+        payload: text(fields.zero_ended().unwrap_or(fields.0)),
+    }
 }
 
 /// The values of a row, or of a Bind message. They stop short where the bytes do.

@@ -15,7 +15,6 @@ mod launch;
 mod login;
 mod meaning;
 mod message;
-mod params;
 mod plan;
 mod query;
 mod requirements;
@@ -28,6 +27,7 @@ mod snapshot;
 mod store;
 mod transactions;
 mod url;
+mod values;
 mod waits;
 mod wire;
 

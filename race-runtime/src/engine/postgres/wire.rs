@@ -28,22 +28,24 @@ mod commit;
 mod descriptions;
 mod function_call;
 mod position;
+mod results;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::codes::{backend, frontend, sqlstate, target, transaction};
 use super::message::{self, HEADER};
-use super::params;
+use super::values;
 use crate::engine::fields::Fields;
 use crate::engine::socket::discard;
 use crate::engine::wire::{MAX_SQL_BYTES, bytes_of, stream, text_of, too_long};
 use crate::engine::{Descriptions, Next, Pipes, Request, Role, Status, Verb, Wire};
 use crate::error::{Error, Result, SqlError};
-use crate::timeline::{Params, Reply};
+use crate::timeline::{Notification, Params, Reply};
 use commit::Commit;
 use descriptions::Sparing;
 use position::Edited;
+use results::{Columns, Results};
 
 /// How much of a message is looked at, unless it holds SQL. The rest streams through.
 const PEEK_BYTES: usize = 4096;
@@ -55,6 +57,7 @@ struct Prepared {
     sql: Arc<str>,
     types: Arc<[u32]>,
     is_internal: bool,
+    results: Results,
 }
 
 /// What the client has sent since the last ReadyForQuery.
@@ -92,6 +95,11 @@ pub(super) struct PgWire {
     parsed: Option<Vec<u8>>,
     /// The statements that the next parameter descriptions are about.
     described: VecDeque<Vec<u8>>,
+    /// Where the next row description goes, if it is about a statement.
+    describing: Option<Columns>,
+    /// Those of the statement that runs.
+    results: Results,
+    notifications: Vec<Notification>,
     /// The portal that was bound and is not executed yet.
     bound: Option<Vec<u8>>,
     /// Bytes of the current message that are still to pass, from each side.
@@ -187,6 +195,7 @@ fn prepared(sql: &[u8], types: Arc<[u32]>) -> Prepared {
         is_internal: is_type_lookup(&sql),
         sql,
         types,
+        results: Results::default(),
     }
 }
 
@@ -286,12 +295,13 @@ impl PgWire {
             frontend::BIND => {
                 let portal = fields.zero_ended()?;
                 let name = fields.zero_ended()?;
-                let statement = self.statements.get(name).cloned().unwrap_or_default();
+                let mut statement = self.statements.get(name).cloned().unwrap_or_default();
+                statement.results = statement.results.bound(fields.0);
                 let bytes = fields.0[..fields.0.len().min(Params::KEPT)].into();
                 params = Params {
                     bytes,
                     types: statement.types.clone(),
-                    decode: Some(params::decode),
+                    decode: Some(values::of_params),
                 };
                 let continues =
                     !statement.is_internal && self.parsed.take().as_deref() == Some(name);
@@ -320,7 +330,7 @@ impl PgWire {
             frontend::FUNCTION_CALL => {
                 let sql = function_call::text(u32::from_be_bytes(fields.array()?)).into();
                 params.bytes = fields.0[..fields.0.len().min(Params::KEPT)].into();
-                params.decode = Some(params::decode);
+                params.decode = Some(values::of_params);
                 (
                     Prepared {
                         sql,
@@ -331,6 +341,7 @@ impl PgWire {
             }
             _ => return Some(None),
         };
+        self.results = statement.results;
         let only_prepares = role == Role::Preparation && self.batch != Batch::Running;
         self.batch = if only_prepares {
             Batch::Prepared
@@ -406,7 +417,17 @@ impl PgWire {
 
     fn received(&mut self, tag: u8, body: &[u8]) {
         match tag {
-            backend::DATA_ROW => self.reply.add_row(body),
+            backend::DATA_ROW => {
+                if self.reply.first_row.is_none() {
+                    self.reply.first_row = self.results.first_row(body);
+                }
+                self.reply.add_row(body);
+            }
+            backend::ROW_DESCRIPTION => match self.describing.take() {
+                Some(columns) => drop(columns.set(body.into())),
+                None => self.results = Results::described(body),
+            },
+            backend::NO_DATA => self.describing = None,
             backend::COMMAND_COMPLETE => {
                 let tag = String::from_utf8_lossy(body.strip_suffix(&[0]).unwrap_or(body));
                 let count = tag.rsplit(' ').next().and_then(|count| count.parse().ok());
@@ -438,6 +459,7 @@ impl PgWire {
                     .and_then(|name| self.statements.get_mut(&name))
                 {
                     statement.types = oids(&mut Fields(body));
+                    self.describing = Some(statement.results.columns.clone());
                 }
             }
             backend::COPY_IN_RESPONSE => {
@@ -465,7 +487,10 @@ impl PgWire {
                     self.portals.clear();
                 }
             }
-            backend::NOTIFICATION => self.notified = true,
+            backend::NOTIFICATION => {
+                self.notified = true;
+                self.notifications.push(message::notification(body));
+            }
             _ => {}
         }
         if is_last_answer(tag) {
@@ -667,6 +692,10 @@ impl Wire for PgWire {
             return Ok(self.take_reply(pipes.to_server));
         }
         Ok(None)
+    }
+
+    fn take_notifications(&mut self) -> Vec<Notification> {
+        std::mem::take(&mut self.notifications)
     }
 
     fn status(&self) -> Status {

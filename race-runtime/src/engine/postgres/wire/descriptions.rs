@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Batch, PEEK_BYTES, PgWire, SQLX_NAME, oids};
+use super::{Batch, PEEK_BYTES, PgWire, Results, SQLX_NAME, oids};
 use crate::engine::fields::Fields;
 use crate::engine::postgres::codes::{backend, frontend, target, transaction};
 use crate::engine::postgres::message::{self, HEADER};
@@ -55,9 +55,11 @@ impl PgWire {
             self.sparing.recording = Some((parse.into(), Vec::new()));
             return false;
         };
-        // An empty ParseComplete comes first, and then the parameters' types.
+        // An empty ParseComplete comes first, then the parameters' types, and then the columns.
         if let Some(statement) = self.statements.get_mut(name) {
             statement.types = oids(&mut Fields(&answer[2 * HEADER..]));
+            let columns = 2 * HEADER + 2 + 4 * statement.types.len() + HEADER;
+            statement.results = Results::described(answer.get(columns..).unwrap_or_default());
         }
         let parse = pipes.from_client[..size].into();
         self.sparing.unsent.insert(name.into(), parse);
