@@ -39,8 +39,17 @@ pub(crate) struct SqlError {
     pub completed: usize,
     /// The server chose this statement to end a deadlock.
     pub is_deadlock: bool,
+    /// Its row has changed since the snapshot, and the server has no SQLSTATE of its own for that.
+    pub is_stale_write: bool,
     /// The statement itself is at fault, whatever the data and whatever others have done.
     pub is_invalid_sql: bool,
+}
+
+impl SqlError {
+    /// The transaction was aborted for what another one had done, and may be tried again.
+    pub fn is_serialization_failure(&self) -> bool {
+        self.state == "40001" || self.is_stale_write
+    }
 }
 
 impl Error {

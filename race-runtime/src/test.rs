@@ -258,7 +258,8 @@ impl<DB: Engine> Test<DB> {
     ///
     /// With the report, if the test fails.
     #[track_caller]
-    pub fn run<R: Outcome>(self, body: impl AsyncFn(Race<DB>) -> R) {
+    pub fn run<R: Outcome>(mut self, body: impl AsyncFn(Race<DB>) -> R) {
+        self.options.ends_in_panic = true;
         announce(self.try_run(body));
     }
 
@@ -277,7 +278,8 @@ impl<DB: Engine> Test<DB> {
 
     /// As [`Self::run`], with a body that [`Explore::jobs`] and `RACE_JOBS` may run on several threads.
     #[track_caller]
-    pub fn run_parallel<R: Outcome>(self, body: impl AsyncFn(Race<DB>) -> R + Sync) {
+    pub fn run_parallel<R: Outcome>(mut self, body: impl AsyncFn(Race<DB>) -> R + Sync) {
+        self.options.ends_in_panic = true;
         announce(self.try_run_parallel(body));
     }
 

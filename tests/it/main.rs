@@ -5,6 +5,7 @@ mod support;
 
 mod attribute;
 mod mysql;
+mod pages;
 mod point;
 mod postgres;
 mod servers;

@@ -7,17 +7,47 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use race_runtime::{Failure, Summary};
 
-/// The report of a test that must fail.
+/// The report of a test that must fail, without the path of its page.
 #[track_caller]
 pub fn report(verdict: Result<Summary, Failure>) -> String {
-    verdict.expect_err("the test passed").to_string()
+    let report = format!("{:120}", verdict.expect_err("the test passed"));
+    report
+        .split("\n\nThe whole report: ")
+        .next()
+        .unwrap()
+        .into()
+}
+
+/// The same without the statements' sources, which are `tests/it/both/reports.rs`'s to check.
+#[track_caller]
+fn without_sources(report: &str) -> String {
+    let is_source = |word: &&str| word.starts_with("tests/it/") && word.contains(".rs:");
+    let is_row = |line: &str| line.starts_with([' ', '*']) || line.starts_with(char::is_numeric);
+    let line = |line: &str| match line.rsplit(' ').next().filter(is_source) {
+        Some(source) if is_row(line) => line
+            .replace(source, "")
+            .trim_end()
+            .trim_end_matches("  at")
+            .into(),
+        _ => line.to_owned(),
+    };
+    Vec::from_iter(report.lines().map(line)).join("\n")
+}
+
+/// Whether the tests of MySQL run on MariaDB: by a URL with that scheme, or from its programs.
+pub fn is_mariadb() -> bool {
+    match std::env::var("RACE_MYSQL_URL").unwrap_or_default().as_str() {
+        "" => server_program("RACE_MYSQL_BIN", "mariadbd").exists(),
+        url => url.starts_with("mariadb:"),
+    }
 }
 
 /// Requires a failure whose report has each of `phrases`, wherever its lines break.
 #[track_caller]
 pub fn fails_saying(verdict: Result<Summary, Failure>, phrases: &[&str]) {
     let report = report(verdict);
-    let joined = report.split_whitespace().collect::<Vec<_>>().join(" ");
+    let joined = without_sources(&report);
+    let joined = joined.split_whitespace().collect::<Vec<_>>().join(" ");
     for phrase in phrases {
         assert!(
             joined.contains(phrase),
@@ -29,7 +59,7 @@ pub fn fails_saying(verdict: Result<Summary, Failure>, phrases: &[&str]) {
 /// Compares a report with its snapshot, whatever line of its source file it names.
 macro_rules! assert_report {
     ($name:expr, $report:expr) => {
-        insta::with_settings!({ filters => vec![(r"\.rs:\d+", ".rs:LINE")], omit_expression => true }, {
+        insta::with_settings!({ filters => vec![(r"\.rs:\d+", ".rs:LINE"), (r"\s+The whole report: .*", "")], omit_expression => true }, {
             insta::assert_snapshot!($name, $report);
         })
     };

@@ -14,7 +14,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::engine::{Status, Verb};
+use crate::engine::{Peer, Status, Verb};
 use crate::ids::{ActorId, ConnId, PauseId, RuntimeId, TaskId, TurnId};
 use crate::injection::Injection;
 use crate::timeline::{Column, EventId, Params, Reply, Source};
@@ -187,6 +187,20 @@ impl Connection {
 
     pub fn server_id(&self) -> Option<u64> {
         self.server_id
+    }
+
+    /// `None` until it has a session.
+    pub fn peer(&self) -> Option<Peer> {
+        let statement = self.statement.as_ref().filter(|_| self.is_busy());
+        Some(Peer {
+            id: self.server_id?,
+            is_busy: self.is_busy(),
+            sql: self.sql.clone(),
+            params: statement.map(|own| own.params.clone()).unwrap_or_default(),
+            may_hold_tables: self.status.in_transaction
+                || self.status.defers_commit
+                || self.status.has_locked_tables,
+        })
     }
 
     pub fn alias(&self) -> Option<u64> {

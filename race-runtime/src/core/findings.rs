@@ -46,6 +46,6 @@ pub(crate) struct Operations {
 pub(crate) struct Collisions {
     /// The statements that have waited for a row.
     pub waiters: BTreeMap<Fnv, Arc<str>>,
-    /// The server's messages about values that collide.
-    pub violations: BTreeSet<String>,
+    /// The statements whose values have collided, each with the server's message.
+    pub violations: BTreeSet<(Arc<str>, String)>,
 }

@@ -76,7 +76,7 @@ impl SqlErrors {
             let ending = match &reply.error {
                 Some(_) if reply.is_injected => Ending::Serialization,
                 Some(error) if error.is_deadlock => Ending::Deadlock,
-                Some(error) if error.state == "40001" => Ending::Serialization,
+                Some(error) if error.is_serialization_failure() => Ending::Serialization,
                 _ => Ending::Other,
             };
             if ending == Ending::Serialization {

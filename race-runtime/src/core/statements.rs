@@ -293,7 +293,7 @@ impl Run {
                 self.findings
                     .collisions
                     .violations
-                    .insert(error.message.clone());
+                    .insert((conn.sql().clone(), error.message.clone()));
             }
             if error.is_invalid_sql {
                 let key = sql::shape(conn.sql(), syntax).with(&error.state).0;

@@ -56,6 +56,8 @@ const TIMEOUT: &[&str] = &[
     // MySQL
     "Lock wait timeout exceeded",
     "maximum statement execution time exceeded",
+    // MariaDB
+    "max_statement_time exceeded",
 ];
 
 fn in_text(text: &str) -> Option<Accident> {

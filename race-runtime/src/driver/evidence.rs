@@ -1,11 +1,13 @@
 //! Finding out what a report needs, once a test has its verdict. Nothing here can change that, so
 //! whatever goes wrong is only left out.
 //!
-//! Backtraces would slow every run down. So the failing run is made once more, with them.
+//! Backtraces would slow every run down. So the failing run is made once more, with them, unless
+//! it has had them already.
 
 use super::Driver;
 use super::verdict::Found;
 use crate::engine::{self, Schema};
+use crate::exec::Sourcing;
 use crate::ids::ActorId;
 use crate::report::{Story, Subjects};
 use crate::run::Rerun;
@@ -26,6 +28,7 @@ impl Driver<'_> {
             found.evidence.subjects = self.subjects(&found.story, None);
             return;
         };
+        let has_sources = self.runner.plan.sources == Some(Sourcing::InEarnest);
         if is_latest {
             found.evidence.changed_rows = self.runner.changed_rows().unwrap_or_default();
         }
@@ -40,6 +43,9 @@ impl Driver<'_> {
         {
             let subjects = self.subjects(&story, schema);
             found.evidence.nearest_serial_order = Some((story, subjects));
+        }
+        if has_sources && is_latest {
+            return;
         }
         let has_ended_alike = self.add_sources(&mut found.story, &rerun);
         if has_ended_alike && !is_latest && !keeps_database {

@@ -102,7 +102,7 @@ impl Driver<'_> {
         let was_violated = collisions
             .violations
             .iter()
-            .any(|message| message.contains(&rule.in_errors));
+            .any(|(sql, message)| rule.has_refused(sql, message, dialect));
         let mut waiters = collisions.waiters.clone();
         waiters.retain(|_, sql| rule.may_stop(sql, dialect));
         if !was_violated && waiters.is_empty() {

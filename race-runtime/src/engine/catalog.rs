@@ -66,6 +66,9 @@ pub(crate) struct Catalog {
     is_opaque: bool,
     /// What its routines may raise the level to.
     pub level: Level,
+    /// A write fails if its row has changed since the snapshot, which it takes before it waits.
+    #[cfg(feature = "mysql")]
+    pub(super) checks_snapshots: bool,
 }
 
 /// A statement that has run, or is blocked.

@@ -21,11 +21,15 @@ pub(crate) struct HeldClaim {
     pub link_id: u64,
 }
 
+impl Claim {
+    pub(super) const ALL: [Self; 3] = [Self::Running, Self::Waiting, Self::Alone];
+}
+
 impl HeldClaim {
     /// Reads a claim's number and a link's id. A lock that only looks like a claim gives `None`.
     pub(super) fn read(row: &Row) -> Option<Self> {
         let [number, link_id] = row.columns();
-        let mut claims = [Claim::Running, Claim::Waiting, Claim::Alone].into_iter();
+        let mut claims = Claim::ALL.into_iter();
         let claim = claims.find(|claim| number.parse() == Ok(*claim as u8))?;
         Some(Self {
             claim,

@@ -3,6 +3,7 @@
 
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::clock::MoveClock;
@@ -18,7 +19,7 @@ use super::{
 use crate::error::Result;
 use crate::search::Touched;
 use crate::sql::Syntax;
-use crate::timeline::{Lock, Reply};
+use crate::timeline::{Lock, Params, Reply};
 
 pub(crate) trait Dialect:
     Connect
@@ -110,8 +111,8 @@ pub(crate) trait Connect {
 
 /// Starting a private server.
 pub(crate) trait Launch {
-    /// The server's program, which tells its folder from any other.
-    fn program(&self) -> &'static str;
+    /// The names of the server's program, which tells its folder from any other. The first is preferred.
+    fn programs(&self) -> &'static [&'static str];
     /// Where installers put the programs, the best first.
     fn usual_places(&self) -> Vec<PathBuf>;
     fn how_to_install(&self) -> &'static str;
@@ -196,6 +197,27 @@ pub(crate) trait Store {
     ) -> Result<Box<dyn Resetter>>;
 }
 
+/// One of a run's connections.
+#[cfg_attr(not(feature = "mysql"), expect(dead_code))]
+pub(crate) struct Peer {
+    pub id: u64,
+    /// The server owes it an answer, to this statement.
+    pub is_busy: bool,
+    pub sql: Arc<str>,
+    pub params: Params,
+    /// It is in a transaction, or has locked tables.
+    pub may_hold_tables: bool,
+}
+
+impl Peer {
+    pub(super) fn busy_ids(all: &[Self]) -> Vec<u64> {
+        all.iter()
+            .filter(|own| own.is_busy)
+            .map(|own| own.id)
+            .collect()
+    }
+}
+
 /// One connection that waits, as the server tells it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Blocking {
@@ -208,12 +230,18 @@ pub(crate) struct Blocking {
 
 /// Asking about locks, on the harness's link in the test's database.
 pub(crate) trait Observe {
-    /// Which of these connections wait, and for whom.
-    fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>>;
+    /// Which of the busy connections wait, and for whom.
+    fn waits(&self, link: &mut Link, peers: &[Peer]) -> Result<Vec<Blocking>>;
     /// Whether connection `id` got the lock that it asked for with `sql`.
     fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool>;
-    /// Whether connection `id`, which is in no transaction, has an advisory lock.
-    fn has_session_lock(&self, link: &mut Link, id: u64) -> Result<bool>;
+    /// Whether connection `id`, which is in no transaction, has an advisory lock. `session` is its
+    /// link, if that is idle.
+    fn has_session_lock(
+        &self,
+        link: &mut Link,
+        id: u64,
+        session: Option<&mut Link>,
+    ) -> Result<bool>;
     /// [`SchemaEffects::hides_footprints`], of the schema as it is now.
     fn hides_footprints(&self, link: &mut Link) -> Result<bool>;
     /// What the transaction of connection `id` has touched, or `None` if that is more than tables.

@@ -21,6 +21,10 @@ impl Level {
         if !text.contains("isolation") {
             return Self::ReadCommitted;
         }
+        // MariaDB's switch for checking writes against the snapshot.
+        if text.contains("snapshot_isolation") {
+            return Self::Other;
+        }
         let is_for_one = |statement: &str| {
             let starts = ["begin ", "start transaction ", "set transaction "];
             !statement.contains("isolation")

@@ -54,7 +54,7 @@ pub(crate) use catalog::subject::subject;
 pub(crate) use catalog::{Access as TableAccess, Execution, Opaque, Queueing, Snapshot};
 pub(crate) use claim::{Access, Claim, HeldClaim};
 pub(crate) use descriptions::Descriptions;
-pub(crate) use dialect::{Blocking, Dialect, Found, Listed, TAINTED};
+pub(crate) use dialect::{Blocking, Dialect, Found, Listed, Peer, TAINTED};
 pub(crate) use effects::SchemaEffects;
 pub(crate) use guard::{Guard, Removal, UniqueRule};
 pub(crate) use level::Level;

@@ -7,4 +7,6 @@ pub(crate) struct Scope {
     pub others: Vec<String>,
     /// Lock names are left as they are, because stored routines use them too.
     pub keeps_lock_names: bool,
+    #[cfg(feature = "mysql")]
+    pub is_mariadb: bool,
 }

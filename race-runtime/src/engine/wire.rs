@@ -170,6 +170,8 @@ pub(crate) struct Status {
     pub defers_commit: bool,
     /// The connection is between messages, so another client could take it over.
     pub at_rest: bool,
+    /// It has locked tables in a way that outlasts a transaction.
+    pub has_locked_tables: bool,
     /// The server has sent a notification.
     pub notified: bool,
 }

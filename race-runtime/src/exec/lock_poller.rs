@@ -40,19 +40,14 @@ pub(super) struct LockPoller {
 /// Asks the server now, and tells the run. Gives the run's traffic from before it asked.
 pub(super) fn ask_server(hub: &Hub, database: &Database) -> Result<u64> {
     let run = hub.run();
-    let ids: Vec<_> = run
-        .connections()
-        .all()
-        .filter(|conn| conn.is_busy())
-        .filter_map(Connection::server_id)
-        .collect();
+    let peers = Vec::from_iter(run.connections().all().filter_map(Connection::peer));
     let traffic = run.connections().traffic();
     let newest_wait = run.waits().newest();
     drop(run);
-    let blocking = if ids.is_empty() {
+    let blocking = if !peers.iter().any(|peer| peer.is_busy) {
         Vec::new()
     } else {
-        database.dialect().waits(&mut database.own(), &ids)?
+        database.dialect().waits(&mut database.own(), &peers)?
     };
     hub.handle(Event::LocksSeen {
         blocking,

@@ -28,7 +28,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use sources::Finding;
+pub(crate) use sources::{Finding, Sourcing};
 pub(crate) use task::{NewTask, Work, spawn};
 pub(crate) use watchdog::Watchdog;
 

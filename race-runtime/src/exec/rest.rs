@@ -188,8 +188,13 @@ impl Executor<'_> {
                 )
             }
             Question::HasSessionLock { server_id } => {
-                let dialect = database.dialect();
-                Answer::HasSessionLock(dialect.has_session_lock(&mut database.own(), server_id)?)
+                let mut clients = self.proxy.clients();
+                let (own, session) = (&mut database.own(), clients.idle_link(server_id));
+                Answer::HasSessionLock(
+                    database
+                        .dialect()
+                        .has_session_lock(own, server_id, session)?,
+                )
             }
             Question::Touched {
                 conn,

@@ -1,4 +1,4 @@
-//! Finding the calls through which each statement is sent, in the repeat of a run that has failed.
+//! Finding the calls through which each statement is sent.
 //!
 //! A driver writes a statement, and then waits for its answer. For that it copies the task's waker,
 //! from a frame that has the application's `.await` above it. So a connection that has new bytes at
@@ -39,12 +39,18 @@ thread_local! {
 
 /// Sources are found on this thread until it is dropped.
 pub(crate) struct Finding {
-    _log: tracing::dispatcher::DefaultGuard,
+    _log: Option<tracing::dispatcher::DefaultGuard>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sourcing {
+    /// The run counts, so nothing that the test can notice is changed, such as where its log goes.
+    InEarnest,
+    InRepeat,
 }
 
 impl Finding {
-    pub fn start(hub: &Arc<Hub>, proxy: &Arc<Proxy>) -> Self {
-        proxy.stand_by_later();
+    pub fn start(hub: &Arc<Hub>, proxy: &Arc<Proxy>, how: Sourcing) -> Self {
         FINDER.set(Some(Finder {
             hub: hub.clone(),
             proxy: proxy.clone(),
@@ -54,9 +60,11 @@ impl Finding {
         }));
         waker::on_copy(Some(|| with_finder(Finder::on_wait)));
         let on_end = |sql| with_finder(|finder| finder.on_log(sql));
-        Self {
-            _log: tracing::subscriber::set_default(log::Statements(on_end)),
-        }
+        let log = (how == Sourcing::InRepeat).then(|| {
+            proxy.stand_by_later();
+            tracing::subscriber::set_default(log::Statements(on_end))
+        });
+        Self { _log: log }
     }
 }
 
@@ -122,11 +130,14 @@ impl Finder {
             return;
         }
         let written = self.newly_written();
-        let backtrace = self.backtrace();
-        if written.is_empty() {
+        if !written.is_empty() {
+            let source = self.backtrace().map(Source::Sender);
+            return self.tell(&written, source);
+        }
+        let is_by_url = |conn: &Connection| conn.origin() == Origin::Url;
+        if self.hub.run().connections().all().any(is_by_url) {
+            let backtrace = self.backtrace();
             self.waits.extend(backtrace);
-        } else {
-            self.tell(&written, backtrace.map(Source::Sender));
         }
     }
 

@@ -11,7 +11,7 @@ use super::relay::{Pumped, Relay};
 use super::row_stop::RowStop;
 use super::sessions::Sessions;
 use crate::core::{Connection, Event, Origin};
-use crate::engine::{Hello, Profile, Socket};
+use crate::engine::{Hello, Link, Profile, Socket};
 use crate::error::Error;
 use crate::harness::lock;
 use crate::ids::{ActorId, ConnId};
@@ -134,6 +134,12 @@ impl Clients {
             sockets.add(*id, relay.client_fd(), Interest::READ);
         }
         sockets.wait(Duration::ZERO)
+    }
+
+    /// The link with this id, if nothing is under way on it.
+    pub fn idle_link(&mut self, server_id: u64) -> Option<&mut Link> {
+        let mut idle = self.relays.values_mut().filter_map(Relay::idle_link);
+        idle.find(|link| link.id == server_id)
     }
 
     /// Whether what was served since the last call may have made some socket or runtime ready. Holding

@@ -15,7 +15,7 @@ use super::marker;
 use super::row_stop::RowStop;
 use super::sessions::{Session, Sessions};
 use crate::core::{Event, Flow};
-use crate::engine::{Next, Pipes, Request, Role, Socket, Status, Verb, Wire, discard};
+use crate::engine::{Link, Next, Pipes, Request, Role, Socket, Status, Verb, Wire, discard};
 use crate::error::Result;
 use crate::ids::ConnId;
 use crate::sys::poll::{Interest, stop_sending};
@@ -110,6 +110,11 @@ impl Relay {
 
     pub fn server_fd(&self) -> BorrowedFd<'_> {
         self.session.link.socket.as_fd()
+    }
+
+    pub fn idle_link(&mut self) -> Option<&mut Link> {
+        let link = &mut self.session.link;
+        (self.wire.status().at_rest && link.socket.outbox.is_empty()).then_some(link)
     }
 
     pub fn is_client_gone(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The timeline as a table: with a column for each actor if there is room, or else as a list.
 //!
-//! A cell that is too long takes more lines. Only the middle of a long statement is left out, so its
+//! A row has one cell, which may run on over the columns to its right, and then take more lines. Only the middle of a long statement is left out, so its
 //! parameters and its result always show.
 
 use super::model::{Answer, Chart, Lane, Step};
@@ -9,8 +9,9 @@ use super::text::{count, cut, cut_middle, escape, one_line, width, wrap};
 /// A long run shows this many rows from its start, `LAST` from its end, and those that are marked.
 const FIRST: usize = 15;
 const LAST: usize = 45;
-/// A narrower column is hard to read.
-const NARROWEST: usize = 36;
+/// The least that tells a column from the next, and the least in which the last is easy to read.
+const NARROWEST: usize = 12;
+const NARROWEST_LAST: usize = 56;
 /// The most that a statement's text, its parameters or its result each take.
 const MAX_LINES: usize = 3;
 const VALUE_COLUMNS: usize = 48;
@@ -158,12 +159,7 @@ impl Layout {
                 .filter(|(lane, _)| lane.is_body);
             body.for_each(|(_, own)| *own = None);
         }
-        let bars = wanted.iter().flatten().count().saturating_sub(1);
-        let widths = share(room.saturating_sub(bars * width(BAR)), wanted.clone());
-        let is_enough = |(own, wanted): (&Option<usize>, &Option<usize>)| {
-            own == wanted || *own >= Some(NARROWEST)
-        };
-        if widths.iter().zip(&wanted).all(is_enough) {
+        if let Some(widths) = column_widths(wanted, names, room) {
             return Self::Columns(widths);
         }
         Self::List(
@@ -184,29 +180,66 @@ impl Layout {
     }
 
     fn lines(&self, lane: usize, name: &str, room: usize, cell: &Cell) -> Vec<String> {
-        let lead = match self {
-            Self::List(names) => format!("{}{BAR}", pad(name, *names)),
-            Self::Columns(widths) => match widths[lane] {
-                None => format!("{name}: "),
-                Some(own) => {
-                    let beside_others = |line: String| {
-                        let cell = |(at, own): (usize, &Option<usize>)| {
-                            Some(pad(if at == lane { &line } else { "" }, (*own)?))
-                        };
-                        Vec::from_iter(widths.iter().enumerate().filter_map(cell)).join(BAR)
-                    };
-                    return cell.lines(own).into_iter().map(beside_others).collect();
-                }
-            },
+        let blank = |own: &usize| format!("{}{BAR}", pad("", *own));
+        let (first, later, columns) = match self {
+            Self::List(names) => (format!("{}{BAR}", pad(name, *names)), blank(names), &[][..]),
+            Self::Columns(widths) if widths[lane].is_none() => {
+                (format!("{name}: "), pad("", width(name) + 2), &[][..])
+            }
+            Self::Columns(widths) => {
+                let before: String = widths[..lane].iter().flatten().map(blank).collect();
+                (before.clone(), before, &widths[lane..])
+            }
         };
-        let later = match self {
-            Self::List(names) => format!("{}{BAR}", pad("", *names)),
-            Self::Columns(_) => pad("", width(&lead)),
-        };
-        let leads = [&lead].into_iter().chain(std::iter::repeat(&later));
-        let lines = cell.lines(room - width(&lead)).into_iter().zip(leads);
-        lines.map(|(line, lead)| format!("{lead}{line}")).collect()
+        let leads = [&first].into_iter().chain(std::iter::repeat(&later));
+        let lines = cell.lines(room - width(&first)).into_iter().zip(leads);
+        lines
+            .map(|(line, lead)| format!("{lead}{}", with_bars(line, columns)))
+            .collect()
     }
+}
+
+/// `line` starts in the first of these columns. It gets each bar that it does not run over.
+fn with_bars(mut line: String, columns: &[Option<usize>]) -> String {
+    let columns = Vec::from_iter(columns.iter().flatten());
+    let mut end = 0;
+    for own in &columns[..columns.len().saturating_sub(1)] {
+        end += *own;
+        if width(&line) <= end {
+            line = pad(&line, end) + BAR;
+        }
+        end += width(BAR);
+    }
+    line
+}
+
+/// The last column cannot run on, so it is served first. `None` if that leaves too little.
+fn column_widths(
+    mut wanted: Vec<Option<usize>>,
+    names: &[String],
+    room: usize,
+) -> Option<Vec<Option<usize>>> {
+    let last = wanted.iter().rposition(Option::is_some)?;
+    let own = wanted[last].take()?;
+    let room = room.checked_sub(wanted.iter().flatten().count() * width(BAR))?;
+    let least = |(wanted, name): (&Option<usize>, &String)| {
+        wanted.map(|own| own.min(NARROWEST.max(width(name))))
+    };
+    let least = Vec::from_iter(wanted.iter().zip(names).map(least));
+    let spare = room.checked_sub(least.iter().flatten().sum())?;
+    let beyond = |(wanted, least): (&Option<usize>, &Option<usize>)| Some((*wanted)? - (*least)?);
+    let more = share(
+        spare.saturating_sub(own),
+        wanted.iter().zip(&least).map(beyond).collect(),
+    );
+    let mut widths = Vec::from_iter(
+        least
+            .iter()
+            .zip(more)
+            .map(|(least, more)| Some((*least)? + more?)),
+    );
+    widths[last] = Some(own.min(spare));
+    (spare >= own.min(NARROWEST_LAST)).then_some(widths)
 }
 
 fn pad(text: &str, columns: usize) -> String {

@@ -19,7 +19,7 @@ use crate::api::Context;
 use crate::core::{Config, Course, Findings, Halt, Lessons, Outcome, Run, Scheduling, Trace, Void};
 use crate::engine::{Dialect, Guard};
 use crate::error::{Error, Result};
-use crate::exec::{self, Finding, Watchdog};
+use crate::exec::{self, Finding, Sourcing, Watchdog};
 use crate::hub::Hub;
 use crate::ids::Pair;
 use crate::outcome;
@@ -49,8 +49,8 @@ pub(crate) struct Plan<'a> {
     pub timeout: Duration,
     pub multi_thread: bool,
     pub trace: bool,
-    /// Each statement gets the calls that sent it, which takes time.
-    pub finds_sources: bool,
+    /// If each statement gets the calls that sent it, which takes time.
+    pub sources: Option<Sourcing>,
 }
 
 /// What runs differ in, besides their order.
@@ -155,7 +155,7 @@ fn perform(
         guards,
         row_stop.clone(),
     );
-    let finding = plan.finds_sources.then(|| Finding::start(&hub, &proxy));
+    let finding = plan.sources.map(|how| Finding::start(&hub, &proxy, how));
     if plan.multi_thread {
         proxy.expect_blocking_clients();
     }

@@ -9,6 +9,7 @@ use super::crew::{Crew, Job};
 use super::{Guarding, Plan, Record, Rerun, Variant, Venue, perform};
 use crate::core::{Lessons, Order, Scheduling, Void};
 use crate::error::{Error, Result};
+use crate::exec::Sourcing;
 use crate::ids::Pair;
 use crate::proxy::{Guards, ListenerLease};
 use crate::report::{self, Blame, ChangedTable, Story};
@@ -245,7 +246,7 @@ impl<'a> Runner<'a> {
     /// Makes a run again, for its statements' sources. The test has its verdict, and no other kind of
     /// run may follow.
     pub fn repeat(&mut self, rerun: &Rerun) -> Option<Story> {
-        self.plan.finds_sources = true;
+        self.plan.sources = Some(Sourcing::InRepeat);
         self.plan.trace = false;
         self.changes = None;
         self.variant = rerun.variant.clone();

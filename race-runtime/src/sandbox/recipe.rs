@@ -9,7 +9,7 @@ use crate::harness::fingerprint;
 use crate::sql::Syntax;
 
 /// Changes with the form of labels and snapshots, so that no build reads another's.
-const FORMAT: u8 = 6;
+const FORMAT: u8 = 7;
 
 /// In the order that they are applied.
 #[derive(Clone, Default)]

@@ -28,6 +28,8 @@ pub(crate) use parking::{Parking, Tables, Woken};
 pub(crate) use step::{Lane, Manner, Move, Stage, Step, Write, free_orders, preemptions};
 pub(crate) use token::{Fit, Format, Token};
 pub(crate) use trust::{Loss, Mispredicted, Trust};
+#[cfg(feature = "mysql")]
+pub(crate) use windows::MAX_STOPPED_ROWS;
 pub(crate) use windows::{Preference, Windows};
 
 use crate::harness::Fnv;

@@ -11,7 +11,7 @@ use super::step::{Lane, Manner, Move, Stage, Step, Write, usual_choice};
 use super::{Answers, Schedule};
 
 /// A statement is stopped after each of this many rows, at most.
-const MAX_ROWS: u64 = 16;
+pub(crate) const MAX_STOPPED_ROWS: u64 = 16;
 
 /// Who goes once a schedule's moves have been made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -222,7 +222,7 @@ impl Windows {
                     own.any(|(_, other)| write.may_meet(other))
                 };
                 let rivals: BTreeSet<_> = enabled().filter(is_rival).collect();
-                for rows in 1..=(write.rows - 1).min(MAX_ROWS) {
+                for rows in 1..=(write.rows - 1).min(MAX_STOPPED_ROWS) {
                     add(Manner::StopAfterRow(rows as u32), rivals.clone());
                 }
             }

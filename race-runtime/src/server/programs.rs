@@ -9,12 +9,12 @@ use crate::settings::{configured, var};
 /// The folder of the server's programs.
 pub(super) fn programs(dialect: &dyn Dialect) -> Result<PathBuf> {
     let about = dialect.about();
-    let program = dialect.program();
+    let program = dialect.programs()[0];
     if let Some(dir) = configured(about.bin_variable)? {
         return Path::new(&dir)
             .canonicalize()
             .ok()
-            .filter(|dir| dir.join(program).is_file())
+            .filter(|dir| dialect.programs().iter().any(|own| dir.join(own).is_file()))
             .ok_or_else(|| {
                 Error::new(format!(
                     "{} is {dir}, which has no `{program}`",
@@ -26,12 +26,15 @@ pub(super) fn programs(dialect: &dyn Dialect) -> Result<PathBuf> {
                 ))
             });
     }
-    // A link to a program of another name, as MariaDB's `mysqld` is, comes last: it serves to say
-    // what is wrong.
+    // A link to a program of another name, as MariaDB's `mysqld` is, comes last.
     let is_itself = |path: &PathBuf| path.ends_with(program);
-    let found = installed(dialect)
+    let mut any = dialect
+        .programs()
+        .iter()
+        .flat_map(|own| installed(dialect, own));
+    let found = installed(dialect, program)
         .find(is_itself)
-        .or_else(|| installed(dialect).next());
+        .or_else(|| any.next());
     found
         .and_then(|path| path.parent().map(Path::to_owned))
         .ok_or_else(|| {
@@ -49,8 +52,7 @@ pub(super) fn programs(dialect: &dyn Dialect) -> Result<PathBuf> {
 }
 
 /// Each copy of the server's program, the best first, with links followed.
-fn installed(dialect: &dyn Dialect) -> impl Iterator<Item = PathBuf> {
-    let program = dialect.program();
+fn installed(dialect: &dyn Dialect, program: &'static str) -> impl Iterator<Item = PathBuf> {
     let home = var("HOME").unwrap_or_default();
     let conda = ["miniforge3", "miniconda3", "anaconda3", "micromamba"]
         .map(|name| format!("{home}/{name}"));

@@ -10,6 +10,7 @@ use crate::api::Context;
 use crate::driver::{Driver, Explore, Failure, Mode, Summary};
 use crate::engine::{Dialect, Guard};
 use crate::error::{Error, Result};
+use crate::exec::Sourcing;
 use crate::report::ordinal;
 use crate::run::{Body, Crew, Plan, Runner};
 use crate::sandbox::{File, Migrations, Recipe, Sandbox};
@@ -45,6 +46,8 @@ pub(super) struct Options {
     pub should_fail: Option<String>,
     pub server: Option<String>,
     pub replay: Option<String>,
+    /// Its caller does not look at what the body has done.
+    pub ends_in_panic: bool,
 }
 
 pub(super) enum Source {
@@ -143,9 +146,13 @@ impl Options {
                 .unwrap_or(Duration::from_secs(10)),
             multi_thread: self.multi_thread,
             trace: settings.trace,
-            // A repeat of the failing run would not leave its database as it is.
-            finds_sources: settings.keep,
+            sources: (settings.keep || self.must_run_once(settings)).then_some(Sourcing::InEarnest),
         })
+    }
+
+    /// A caller of `try_run` may count on it, so a failing run is not repeated for its report.
+    fn must_run_once(&self, settings: &Settings) -> bool {
+        !self.ends_in_panic && matches!(self.mode(settings), Ok(Mode::Once))
     }
 
     fn mode(&self, settings: &Settings) -> Result<Mode> {

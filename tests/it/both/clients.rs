@@ -290,8 +290,8 @@ fn parameters_show_in_the_report() {
     fails_saying(
         verdict,
         &[
-            r"[NULL, 'żółć\n', -2.5, 0x00ff] → 1 row",
-            "[NULL, 'long long long long lo…, …] → 1 row",
+            r"[NULL, 'żółć\n', -2.5, 0x00ff] → (NULL, 'żółć\n', -2.5, 0x00ff)",
+            "[NULL, 'long long long long long long long long long l…, …] → (NULL, 'long long",
         ],
     );
 }

@@ -14,9 +14,11 @@ mod safety;
 mod waits;
 
 type Db = sqlx::MySql;
+type Db08 = sqlx08::MySql;
+type ConnectOptions08 = sqlx08::mysql::MySqlConnectOptions;
 
 const ENGINE: &str = "mysql";
-const LOCK: &str = "SELECT GET_LOCK('seven', -1)";
+const LOCK: &str = "SELECT GET_LOCK('seven', 600)";
 const TRY_LOCK: &str = "SELECT GET_LOCK('seven', 0)";
 const UNLOCK: &str = "SELECT RELEASE_LOCK('seven')";
 const LOCK_FUNCTION: &str = "GET_LOCK";

@@ -312,7 +312,7 @@ fn looking_up_a_custom_type_is_no_step() {
         if n == 9 {
             "9 START TRANSACTION".into()
         } else {
-            format!("{n} {SELECT} ['calm'] → 1 row")
+            format!("{n} {SELECT} ['calm'] → ('calm', {{'low'}})")
         }
     };
     fails_saying(

@@ -2,7 +2,7 @@
 
 #[path = "../both/mod.rs"]
 #[expect(clippy::duplicate_mod, reason = "one body of tests for both engines")]
-mod both;
+pub mod both;
 mod clients;
 mod clock;
 mod commits;
@@ -12,12 +12,15 @@ mod pipelines;
 mod preparing;
 mod races;
 mod reduction;
+mod reports;
 mod reset;
 mod stuck;
 mod tokens;
 mod waits;
 
 type Db = sqlx::Postgres;
+type Db08 = sqlx08::Postgres;
+type ConnectOptions08 = sqlx08::postgres::PgConnectOptions;
 
 const ENGINE: &str = "postgres";
 /// Takes the session-level advisory lock that all tests use, and takes it only if it is free.

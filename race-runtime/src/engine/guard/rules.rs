@@ -139,10 +139,8 @@ pub fn level_values(tokens: &[Token]) -> Vec<usize> {
 }
 
 pub fn is_level_setting(token: &Token) -> bool {
-    token
-        .text
-        .to_ascii_lowercase()
-        .contains("transaction_isolation")
+    let name = token.text.to_ascii_lowercase();
+    name.contains("transaction_isolation") || name.contains("tx_isolation")
 }
 
 /// Whether this one token is `level`, as a setting's value.

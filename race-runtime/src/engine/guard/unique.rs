@@ -10,7 +10,9 @@ pub(crate) struct UniqueRule {
     /// The text of a guard that means it.
     pub guard: String,
     /// What the server's message has in it when the rule is violated.
-    pub in_errors: String,
+    in_errors: String,
+    /// An error about another table's rule may have those words too.
+    pub(in crate::engine) may_share_name: bool,
     /// Without its schema.
     table: String,
     /// The names in its key, with a space around each. In lower case.
@@ -50,6 +52,7 @@ impl UniqueRule {
                 },
                 guard: guard.into(),
                 in_errors: in_errors.into(),
+                may_share_name: false,
                 table: table.into(),
                 key: words(key),
                 routines: words(routines),
@@ -57,6 +60,11 @@ impl UniqueRule {
             }
         };
         Ok(link.query(query)?.iter().map(rule).collect())
+    }
+
+    /// Whether it is what the statement has failed on, with this message.
+    pub fn has_refused(&self, sql: &str, message: &str, dialect: &dyn Dialect) -> bool {
+        message.contains(&self.in_errors) && (!self.may_share_name || self.may_stop(sql, dialect))
     }
 
     /// Whether it may be what a statement has waited for.

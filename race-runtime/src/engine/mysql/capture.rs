@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::flavor::Flavor;
 use super::inspect::HORIZON;
+use super::mariadb::writes;
 use super::scope::LOCK_FUNCTIONS;
 use super::snapshot::{Snapshot, Table, analyze_and_checksum, checksum};
 use super::{MARK, My, SYNTAX, identifier, literal};
@@ -24,10 +26,14 @@ const TABLES: &str = "
     SELECT TABLE_NAME, AUTO_INCREMENT, ENGINE FROM information_schema.TABLES
      WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE = 'BASE TABLE' ORDER BY 1";
 
+const OTHER_TABLES: &str = "
+    SELECT 1 FROM information_schema.TABLES
+     WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE NOT IN ('BASE TABLE', 'VIEW')";
+
 const COLUMNS: &str = "
     SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, CHARACTER_SET_NAME, EXTRA
       FROM information_schema.COLUMNS
-     WHERE TABLE_SCHEMA = DATABASE() AND GENERATION_EXPRESSION = '' ORDER BY ORDINAL_POSITION";
+     WHERE TABLE_SCHEMA = DATABASE() AND IFNULL(GENERATION_EXPRESSION, '') = '' ORDER BY ORDINAL_POSITION";
 
 const CASCADES: &str = "
     SELECT REFERENCED_TABLE_NAME, TABLE_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS
@@ -73,6 +79,9 @@ struct Seeds {
 }
 
 pub(super) fn snapshot(link: &mut Link) -> Result<String> {
+    if Flavor::of(link).is_mariadb() {
+        writes::forget_all(link)?;
+    }
     let listed = link.query(TABLES)?;
     let triggers = link.query(TRIGGERS)?;
     let events = link.query(EVENTS)?;
@@ -107,7 +116,7 @@ pub(super) fn snapshot(link: &mut Link) -> Result<String> {
         // on other servers.
         let fires_on_insert = |[_code, table, event]: [&str; 3]| table == name && event == "INSERT";
         let reacts = has_rows && triggers.iter().map(Row::columns).any(fires_on_insert);
-        if reacts || !matches!(engine, "InnoDB" | "MyISAM" | "MEMORY") {
+        if reacts || !matches!(engine, "InnoDB" | "MyISAM" | "MEMORY" | "Aria") {
             restore = None;
         }
         room = room.saturating_sub(restore.as_ref().map_or(0, String::len));
@@ -124,6 +133,7 @@ pub(super) fn snapshot(link: &mut Link) -> Result<String> {
                 .collect(),
             restore,
             checksum: String::new(),
+            next_id: next_id.unwrap_or(0),
             is_counted: engine == "InnoDB",
             is_untouched: String::new(),
         };
@@ -145,7 +155,7 @@ pub(super) fn snapshot(link: &mut Link) -> Result<String> {
     let effects = effects(link, &triggers, &events)?;
     Ok(Snapshot {
         effects,
-        has_events: !events.is_empty(),
+        needs_rebuild: !events.is_empty() || !link.query(OTHER_TABLES)?.is_empty(),
         tables,
         contents,
     }
@@ -290,7 +300,9 @@ fn constant(column: &Column) -> String {
         ) => {
             format!("CONCAT({name})")
         }
-        ("date" | "time" | "datetime" | "timestamp", _) => format!("CONCAT('''', {name}, '''')"),
+        ("date" | "time" | "datetime" | "timestamp" | "uuid" | "inet4" | "inet6", _) => {
+            format!("CONCAT('''', {name}, '''')")
+        }
         (_, "") => hex(""),
         (_, charset) => hex(&format!("_{charset} ")),
     };

@@ -1,5 +1,6 @@
 //! Which tables a MySQL statement reaches, by its text and the catalog.
 
+use super::flavor::Flavor;
 use super::scope::LOCK_FUNCTIONS;
 use super::{My, SYNTAX};
 use crate::engine::catalog::advisory::LoneCall;
@@ -21,8 +22,15 @@ const OF_THE_SERVER: &[&str] = &[
     "LOAD_FILE",
 ];
 
+/// Older releases of MariaDB lack the variable.
+const CHECKS_SNAPSHOTS: &str = "
+    SHOW GLOBAL VARIABLES WHERE Variable_name = 'innodb_snapshot_isolation' AND Value = 'ON'";
+
 pub(super) fn read(link: &mut Link) -> Result<Catalog> {
-    Catalog::read(link, include_str!("catalog.sql"))
+    let flavor = Flavor::of(link);
+    let mut catalog = Catalog::read(link, &flavor.translate(include_str!("catalog.sql")))?;
+    catalog.checks_snapshots = flavor.is_mariadb() && !link.query(CHECKS_SNAPSHOTS)?.is_empty();
+    Ok(catalog)
 }
 
 pub(super) fn is_of_the_server(token: &Token) -> bool {
@@ -82,7 +90,11 @@ pub(super) fn access(execution: &Execution, catalog: &Catalog) -> Result<Access,
     // The server may answer a query without reading, and then takes no snapshot.
     let snapshot = if verb == Verb::Read && has_found_row && !touched.read.is_empty() {
         Snapshot::Yes
-    } else if verb == Verb::Read || has_any(&["SELECT", "TABLE"]) || touched.read.len() > 1 {
+    } else if verb == Verb::Read
+        || catalog.checks_snapshots
+        || has_any(&["SELECT", "TABLE"])
+        || touched.read.len() > 1
+    {
         Snapshot::Maybe
     } else {
         Snapshot::No
@@ -92,6 +104,8 @@ pub(super) fn access(execution: &Execution, catalog: &Catalog) -> Result<Access,
         Queueing::Other
     } else if call.is_some_and(|own| own.function == "get_lock") {
         Queueing::Sole(Target::ADVISORY_LOCKS)
+    } else if catalog.checks_snapshots {
+        Queueing::Other
     } else {
         Queueing::on_row(&tokens, &touched)
     };

@@ -36,7 +36,11 @@ SELECT IF(DATA_TYPE LIKE '%char', 'text column', 'number column'), CRC32(LOWER(T
         AND COLLATION_NAME REGEXP '_bin$|^utf8mb[34]_(0900_a[is]|uca1400_a[is]|general|unicode)_c[is]$');
 SELECT 'entangled', CRC32(LOWER(TABLE_NAME)), '(a time or a count)'
   FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()
-   AND (EXTRA LIKE '%DEFAULT_GENERATED%' OR EXTRA LIKE '%auto_increment%' AND COLUMN_KEY <> 'PRI');
+   AND (EXTRA LIKE '%DEFAULT_GENERATED%' OR COLUMN_DEFAULT LIKE '%(%)%'
+        OR EXTRA LIKE '%auto_increment%' AND COLUMN_KEY <> 'PRI');
+-- MariaDB's sequences and histories of rows are reached in ways that no fact here tells.
+SELECT 'opaque', 0, '' FROM information_schema.TABLES
+ WHERE TABLE_SCHEMA = DATABASE() AND TABLE_TYPE IN ('SEQUENCE', 'SYSTEM VERSIONED');
 SELECT 'function', 0, ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE();
 SELECT 'level', 0, ROUTINE_DEFINITION FROM information_schema.ROUTINES
  WHERE ROUTINE_SCHEMA = DATABASE() AND ROUTINE_DEFINITION IS NOT NULL

@@ -102,6 +102,7 @@ pub(super) mod auth {
 
 /// Error numbers: `ER_*`.
 pub(super) mod errno {
+    pub const CHECKREAD: u16 = 1020;
     pub const CON_COUNT: u16 = 1040;
     pub const DBACCESS_DENIED: u16 = 1044;
     pub const ACCESS_DENIED: u16 = 1045;
@@ -116,6 +117,7 @@ pub(super) mod errno {
     pub const TOO_MANY_USER_CONNECTIONS: u16 = 1203;
     pub const LOCK_DEADLOCK: u16 = 1213;
     pub const USER_LIMIT_REACHED: u16 = 1226;
+    pub const SPECIFIC_ACCESS_DENIED: u16 = 1227;
     pub const SP_ALREADY_EXISTS: u16 = 1304;
     pub const CANNOT_USER: u16 = 1396;
     pub const PLUGIN_IS_NOT_LOADED: u16 = 1524;

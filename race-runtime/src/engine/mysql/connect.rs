@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::codes::{capability, command};
+use super::flavor::Flavor;
 use super::greeting::MyGreeting;
 use super::login::{LoginOptions, login};
 use super::{My, SYNTAX, packet, query, requirements, url};
@@ -169,9 +170,13 @@ impl Connect for My {
     }
 }
 
+fn harness_session(link: &Link) -> String {
+    Flavor::of(link).translate(HARNESS_SESSION)
+}
+
 /// Says whether the id that `link` was told at login was made up.
 fn set_up_harness(link: &mut Link) -> Result<bool> {
-    let row = link.row(&format!("{HARNESS_SESSION}; {SESSION_ID}"))?;
+    let row = link.row(&format!("{}; {SESSION_ID}", harness_session(link)))?;
     link.correct_id(row.text(0))
 }
 
@@ -186,5 +191,5 @@ fn check_parameters(link: &mut Link) -> Result<()> {
             "Correct `timezone`, `charset` or `collation` in the URL. Write a plus sign as %2B.",
         )
     })?;
-    link.execute(&format!("{HARNESS_SESSION}, sql_mode = DEFAULT"))
+    link.execute(&format!("{}, sql_mode = DEFAULT", harness_session(link)))
 }

@@ -6,6 +6,7 @@ use std::any::Any;
 
 use sqlx::mysql::MySqlConnectOptions;
 
+use super::flavor::Flavor;
 use super::{MARK, My, SYNTAX, identifier, literal};
 use crate::engine::guard::level::{DefaultLevel, Resets};
 use crate::engine::guard::protection::Protection;
@@ -27,9 +28,9 @@ const LOWERED: &str = "'READ-COMMITTED'";
 /// For [`UniqueRule::read`].
 const UNIQUE_RULES: &str = "
     SELECT INDEX_NAME, s.TABLE_NAME,
-           CONCAT('`', s.TABLE_NAME, '`.`', INDEX_NAME, '`'),
+           CONCAT('`', REPLACE(s.TABLE_NAME, '`', '``'), '`.`', REPLACE(INDEX_NAME, '`', '``'), '`'),
            CONCAT(' key ', QUOTE(CONCAT(s.TABLE_NAME, '.', INDEX_NAME))), s.TABLE_NAME,
-           GROUP_CONCAT(IFNULL(s.COLUMN_NAME, EXPRESSION) SEPARATOR ' '),
+           GROUP_CONCAT(IFNULL(s.COLUMN_NAME, s.EXPRESSION) SEPARATOR ' '),
            (SELECT GROUP_CONCAT(ROUTINE_NAME SEPARATOR ' ') FROM information_schema.ROUTINES
              WHERE ROUTINE_SCHEMA = DATABASE()
                AND LOCATE(LOWER(s.TABLE_NAME), LOWER(ROUTINE_DEFINITION))),
@@ -50,7 +51,12 @@ impl RemoveGuards for My {
     }
 
     fn unique_rules(&self, link: &mut Link) -> Result<Vec<UniqueRule>> {
-        UniqueRule::read(link, UNIQUE_RULES)
+        let flavor = Flavor::of(link);
+        let mut rules = UniqueRule::read(link, &flavor.translate(UNIQUE_RULES))?;
+        rules
+            .iter_mut()
+            .for_each(|own| own.may_share_name = flavor.is_mariadb());
+        Ok(rules)
     }
 
     fn find_guard(&self, link: &mut Link, guard: &Guard) -> Result<Protection> {
@@ -68,7 +74,8 @@ impl RemoveGuards for My {
             Meaning::Isolation(level) => {
                 protection.rule = Some(rules::isolation(SYNTAX, level, LOWERED));
                 if protection.narrowing.may_mean_default() {
-                    protection.default_level = Some(default_level(level));
+                    protection.default_level =
+                        Some(default_level(level, Flavor::of(link).isolation()));
                 }
             }
             Meaning::LockFunction(_) => {
@@ -108,13 +115,13 @@ impl RemoveGuards for My {
     }
 }
 
-fn default_level(level: &str) -> DefaultLevel {
+fn default_level(level: &str, setting: &'static str) -> DefaultLevel {
     let level = literal(&level.replace(' ', "-"));
     DefaultLevel {
-        query: format!("SELECT @@transaction_isolation = {level}"),
-        setting: "transaction_isolation",
-        lower: format!("SET transaction_isolation = {LOWERED}"),
-        restore: format!("SET transaction_isolation = {level}"),
+        query: format!("SELECT @@{setting} = {level}"),
+        setting,
+        lower: format!("SET {setting} = {LOWERED}"),
+        restore: format!("SET {setting} = {level}"),
         resets: Resets::Rewritten(Box::new(level_resets)),
     }
 }
@@ -125,6 +132,7 @@ fn level_resets(tokens: &[Token]) -> Vec<Cut> {
         for value in [
             &["DEFAULT"][..],
             &["@", "@", "GLOBAL", ".", "transaction_isolation"],
+            &["@", "@", "GLOBAL", ".", "tx_isolation"],
         ] {
             if !tokens[at - 1].is(",") && sql::reads(tokens, at, value) {
                 cuts.push(Cut::replacing(tokens, at..at + value.len(), LOWERED));
@@ -187,13 +195,14 @@ fn find_indexes(link: &mut Link, table: Option<&str>, name: &str) -> Result<Vec<
 /// A plain index takes the unique one's place, because which rows MySQL locks depends on the
 /// indexes.
 fn drop_index(link: &mut Link, table: &str, name: &str) -> Result<()> {
+    let expression = Flavor::of(link).translate("s.EXPRESSION");
     let key = link.row(&format!(
         "SELECT GROUP_CONCAT(IF(COLUMN_NAME IS NULL,
-                                CONCAT('(', REPLACE(EXPRESSION, CHAR(92, 39), CHAR(39)), ')'),
+                                CONCAT('(', REPLACE({expression}, CHAR(92, 39), CHAR(39)), ')'),
                                 CONCAT('`', REPLACE(COLUMN_NAME, '`', '``'), '`',
                                        IFNULL(CONCAT('(', SUB_PART, ')'), '')))
                              ORDER BY SEQ_IN_INDEX)
-           FROM information_schema.STATISTICS
+           FROM information_schema.STATISTICS s
           WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {} AND INDEX_NAME = {}",
         literal(table),
         literal(name)

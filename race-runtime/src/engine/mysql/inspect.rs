@@ -1,6 +1,7 @@
 //! Keeping MySQL statements inside their test, and noticing those that leave something behind which
 //! no reset sees.
 
+use super::flavor::Flavor;
 use super::scope::{self, LOCK_FUNCTIONS};
 use super::{My, SYNTAX};
 use crate::engine::dialect::{Inspect, Inspection};
@@ -43,6 +44,8 @@ const TIME_LIMITS: &[&str] = &[
     "innodb_lock_wait_timeout",
     "lock_wait_timeout",
     "max_execution_time",
+    "max_statement_time",
+    "WAIT",
 ];
 
 /// The table of the transactions that are open on the whole server.
@@ -64,6 +67,11 @@ impl Inspect for My {
         }
         let harmless =
             |first: &Token| first.is_any(HARMLESS) || first.is("CALL") && !effects.alters_schema;
+        // MariaDB's ways to put any statement behind a harmless word.
+        let hides_another = |statement: &[Token]| {
+            sql::reads(statement, 0, &["SET", "STATEMENT"])
+                || sql::reads(statement, 0, &["BEGIN", "NOT"])
+        };
         let sets_role = |statement: &&[Token]| sql::reads(statement, 0, &["SET", "ROLE"]);
         let locks = !scope.keeps_lock_names
             && tokens
@@ -71,7 +79,7 @@ impl Inspect for My {
                 .any(|token| token.text.len() > 7 && token.is_any(LOCK_FUNCTIONS));
         Ok(Inspection {
             text: if locks {
-                scope::map_lock_names(sql, &tokens, &scope.own)
+                scope::map_lock_names(sql, &tokens, scope)
             } else {
                 None
             },
@@ -81,7 +89,9 @@ impl Inspect for My {
             // It may be in a string, for PREPARE.
             reads_horizon: sql.to_ascii_uppercase().contains(HORIZON),
             taints_session: statements.iter().any(sets_role),
-            taints_database: !statements.iter().all(|statement| harmless(&statement[0])),
+            taints_database: !statements
+                .iter()
+                .all(|own| harmless(&own[0]) && !hides_another(own)),
         })
     }
 
@@ -101,6 +111,7 @@ impl Inspect for My {
             own: own.into(),
             others: others.map(String::from).collect(),
             keeps_lock_names: false,
+            is_mariadb: Flavor::of(link).is_mariadb(),
         })
     }
 

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::My;
 use super::codes::{auth, capability, errno};
+use super::flavor::Flavor;
 use super::packet::{self, EOF, ERR, OK};
 use crate::engine::fields::{Fields, text};
 use crate::engine::link::ANSWER_TIMEOUT;
@@ -93,17 +94,7 @@ fn start_session(address: &Address, database: &str, options: LoginOptions) -> Re
         flags,
         mut plugin,
     } = handshake(&next(&mut socket)?.0).ok_or_else(not_mysql)?;
-    if version.contains("MariaDB") || version.starts_with("5.") {
-        let name = if version.contains("MariaDB") {
-            "MariaDB"
-        } else {
-            "MySQL"
-        };
-        return Err(Error::new(format!(
-            "{name} {version} is not supported yet: it cannot show lock waits reliably"
-        ))
-        .fix("Use MySQL 8 or later."));
-    }
+    Flavor::check(&version)?;
     let encrypt = wants_tls && u32::from(flags) & capability::SSL != 0;
     let mut flags = capability::BASIC | options.flags;
     if encrypt {

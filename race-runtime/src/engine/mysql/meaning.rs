@@ -1,5 +1,6 @@
 //! What a MySQL statement may do, as far as its text and the schema's names tell.
 
+use super::flavor::Flavor;
 use super::{My, SYNTAX, catalog};
 use crate::engine::catalog::{Access, Catalog, Execution, Opaque};
 use crate::engine::meaning::{Meaning, Routines, StepKind, Understand, Verb};
@@ -68,13 +69,12 @@ fn shows_diagnostics(statement: &[Token]) -> bool {
 
 impl Understand for My {
     fn routines(&self, link: &mut Link) -> Result<Routines> {
-        Routines::read(link, ROUTINES)
+        Routines::read(link, &Flavor::of(link).translate(ROUTINES))
     }
 
     fn default_level(&self, link: &mut Link) -> Result<Level> {
-        Ok(Level::called(
-            link.row("SELECT @@transaction_isolation")?.text(0),
-        ))
+        let query = format!("SELECT @@{}", Flavor::of(link).isolation());
+        Ok(Level::called(link.row(&query)?.text(0)))
     }
 
     fn catalog(&self, link: &mut Link) -> Result<Catalog> {

@@ -1,18 +1,23 @@
-//! MySQL 8 and later.
+//! MySQL 8 and later, and MariaDB 10.11 and later.
 
 mod capture;
 mod catalog;
 mod clock;
 mod codes;
 mod connect;
+mod counters;
+mod flavor;
 #[cfg(test)]
 mod fuzz;
 mod greeting;
 mod guards;
+mod held;
 mod inspect;
 mod launch;
 mod login;
+mod mariadb;
 mod meaning;
+mod metadata;
 mod packet;
 mod query;
 mod requirements;

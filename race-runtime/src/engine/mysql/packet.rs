@@ -107,6 +107,7 @@ pub(super) fn error(payload: &[u8]) -> SqlError {
         state,
         message,
         is_deadlock,
+        is_stale_write: number == errno::CHECKREAD,
         is_invalid_sql,
         ..SqlError::default()
     }

@@ -1,7 +1,8 @@
 //! Checking that a MySQL server can show who waits for whom.
 
-use super::account;
 use super::codes::errno;
+use super::flavor::Flavor;
+use super::{account, mariadb};
 use crate::engine::{Link, row};
 use crate::error::{Error, Result};
 
@@ -28,7 +29,20 @@ pub(super) fn check(link: &mut Link) -> Result<usize> {
         "SELECT @@performance_schema, @@max_connections, @@max_user_connections, CURRENT_USER()",
     )?;
     let [is_on, server_limit, user_limit, user] = row.columns();
-    if !row::flag(is_on) {
+    if Flavor::of(link).is_mariadb() {
+        mariadb::check_privileges(link, user)?;
+    } else {
+        check_instruments(link, row::flag(is_on), user)?;
+    }
+    let server_limit: usize = row::number(server_limit)?;
+    match row::number(user_limit)? {
+        0 => Ok(server_limit),
+        user_limit => Ok(server_limit.min(user_limit)),
+    }
+}
+
+fn check_instruments(link: &mut Link, is_on: bool, user: &str) -> Result<()> {
+    if !is_on {
         return Err(Error::new(
             "performance_schema is switched off, so the server cannot show who waits for whom",
         )
@@ -46,11 +60,7 @@ pub(super) fn check(link: &mut Link) -> Result<usize> {
              All are on by default.",
         ));
     }
-    let server_limit: usize = row::number(server_limit)?;
-    match row::number(user_limit)? {
-        0 => Ok(server_limit),
-        user_limit => Ok(server_limit.min(user_limit)),
-    }
+    Ok(())
 }
 
 fn explain(error: Error, user: &str) -> Error {

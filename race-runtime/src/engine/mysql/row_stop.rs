@@ -13,6 +13,7 @@ use super::{My, identifier};
 use crate::engine::Link;
 use crate::engine::row_stop::{self, Obstacle, Stop, StopRows, TRIGGER, Triggers};
 use crate::error::Result;
+use crate::search::MAX_STOPPED_ROWS;
 
 /// A lock's name is this, a session's id and a row's number. Row 0 arms the session.
 const LOCK: &str = "race_row_stop";
@@ -22,6 +23,9 @@ const ROWS: &str = "@_race_test_rows";
 
 /// How long a released session may take to wake up.
 const MAX_WAKING_SECONDS: u32 = 60;
+
+/// In seconds. MariaDB has no timeout that means for ever.
+const A_YEAR: u32 = 31_536_000;
 
 /// Such a log warns the client about a statement whose trigger takes a named lock.
 const LOGS_STATEMENTS: &str = "
@@ -79,7 +83,7 @@ fn body() -> String {
     format!(
         "IF IS_USED_LOCK({armed}) IS NOT NULL THEN
              SET {ROWS} = CAST(IFNULL({ROWS}, 0) AS UNSIGNED) + 1;
-             DO IF(GET_LOCK({row}, -1), RELEASE_LOCK({row}), 0);
+             DO IF(GET_LOCK({row}, {A_YEAR}), RELEASE_LOCK({row}), 0);
          END IF"
     )
 }
@@ -87,6 +91,11 @@ fn body() -> String {
 /// An expression for a lock's name, from two that give numbers.
 fn lock_name(session: impl Display, row: impl Display) -> String {
     format!("CONCAT_WS('_', '{LOCK}', {session}, {row})")
+}
+
+/// The expressions for all locks that a stop of this session may use. The first arms it.
+pub(super) fn lock_names(session: u64) -> impl Iterator<Item = String> {
+    (0..=MAX_STOPPED_ROWS).map(move |row| lock_name(session, row))
 }
 
 /// Whether the database has triggers that their process did not live to remove.

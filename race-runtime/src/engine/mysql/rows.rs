@@ -21,7 +21,7 @@ fn columns(written: Option<&[String]>) -> String {
     format!(
         "information_schema.COLUMNS c JOIN information_schema.TABLES t USING (TABLE_NAME)
          WHERE c.TABLE_SCHEMA = DATABASE() AND t.TABLE_SCHEMA = DATABASE()
-           AND TABLE_TYPE = 'BASE TABLE' {}",
+           AND TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED') {}",
         among.unwrap_or_default()
     )
 }

@@ -179,21 +179,38 @@ fn names_database(statement: &[Token], at: usize) -> bool {
 
 /// Gives each lock name a hash of the database and the name. A name that the server would refuse
 /// stays as it is.
-pub(super) fn map_lock_names(sql: &str, tokens: &[Token], database: &str) -> Option<String> {
+pub(super) fn map_lock_names(sql: &str, tokens: &[Token], scope: &Scope) -> Option<String> {
     let mut edits = Edits::default();
+    let (open, close) = around_name(&scope.own, scope.is_mariadb);
     for call in sql::calls(tokens, LOCK_FUNCTIONS) {
-        let hash = format!("SHA2(CONCAT('{database}:', LOWER(_name)), 256)");
-        let open = format!(
-            "(SELECT IF(CHAR_LENGTH(_name) BETWEEN 1 AND 64, {hash}, _name) FROM (SELECT CONVERT("
-        );
-        edits.insert(tokens[call.name + 1].end(), open);
+        edits.insert(tokens[call.name + 1].end(), &open);
         edits.insert(
             tokens[*call.commas.first().unwrap_or(&call.close)].start,
-            " USING utf8mb4) _name) _lock)",
+            close,
         );
         keep_column_name(sql, tokens, &call, &mut edits);
     }
     edits.apply(sql)
+}
+
+/// What goes before and after a name's expression, which must be evaluated once.
+fn around_name(database: &str, is_mariadb: bool) -> (String, &'static str) {
+    // MariaDB tells names apart by case, and its derived tables cannot see the query's columns.
+    if is_mariadb {
+        let open = format!("SHA2(CONCAT('{database}:', NULLIF(CONVERT(");
+        return (open, " USING utf8mb4), '')), 256)");
+    }
+    let hash = format!("SHA2(CONCAT('{database}:', LOWER(_name)), 256)");
+    let open = format!(
+        "(SELECT IF(CHAR_LENGTH(_name) BETWEEN 1 AND 64, {hash}, _name) FROM (SELECT CONVERT("
+    );
+    (open, " USING utf8mb4) _name) _lock)")
+}
+
+/// The expression for the name that MariaDB is given in place of this one.
+pub(super) fn on_mariadb(name: &str, database: &str) -> String {
+    let (open, close) = around_name(database, true);
+    format!("{open}{name}{close}")
 }
 
 /// MySQL names a result column after its text.

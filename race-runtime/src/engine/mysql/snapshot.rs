@@ -15,6 +15,8 @@ pub(super) struct Table {
     pub restore: Option<String>,
     /// Empty if the table is.
     pub checksum: String,
+    /// Its AUTO_INCREMENT, or 0.
+    pub next_id: u64,
     /// The server's counter tells every write to it, which is so for InnoDB alone.
     pub is_counted: bool,
     /// A query that gives true if its rows are still the seeds. Empty where that would not prove it
@@ -37,6 +39,7 @@ impl Table {
             &self.checksum,
             &self.is_counted.to_string(),
             &self.is_untouched,
+            &self.next_id.to_string(),
         ])
     }
 
@@ -54,14 +57,15 @@ impl Table {
             checksum: fields.next()?.into(),
             is_counted: fields.next()?.parse().ok()?,
             is_untouched: fields.next()?.into(),
+            next_id: fields.next()?.parse().ok()?,
         })
     }
 }
 
 pub(super) struct Snapshot {
     pub effects: SchemaEffects,
-    /// Something changes the database by itself.
-    pub has_events: bool,
+    /// It has what no reload puts back: an event, or on MariaDB a sequence or a history of rows.
+    pub needs_rebuild: bool,
     pub tables: Vec<Table>,
     /// For `Contents::parse`. Empty unless resets are checked.
     pub contents: String,
@@ -71,7 +75,7 @@ impl Snapshot {
     pub fn pack(&self) -> String {
         let mut packed = pack([
             &self.effects.pack(),
-            &self.has_events.to_string(),
+            &self.needs_rebuild.to_string(),
             &self.contents,
         ]);
         packed += &pack(self.tables.iter().map(Table::pack));
@@ -82,7 +86,7 @@ impl Snapshot {
         let mut fields = unpack(packed);
         Some(Self {
             effects: SchemaEffects::unpack(fields.next()?)?,
-            has_events: fields.next()?.parse().ok()?,
+            needs_rebuild: fields.next()?.parse().ok()?,
             contents: fields.next()?.into(),
             tables: fields.map(Table::unpack).collect::<Option<_>>()?,
         })

@@ -6,6 +6,8 @@
 use super::connect::HARNESS;
 
 use super::codes::errno;
+use super::flavor::Flavor;
+use super::mariadb::sessions;
 use super::reset::MyResetter;
 use super::{MARK, My, account, capture, literal, script};
 use crate::engine::dialect::Store;
@@ -85,6 +87,10 @@ impl Store for My {
     }
 
     fn claims(&self, link: &mut Link) -> Result<Vec<HeldClaim>> {
+        if Flavor::of(link).is_mariadb() {
+            let rows = sessions::named_after_them(link, CLAIMS, &Claim::ALL.map(|own| own as u8))?;
+            return Ok(rows.iter().filter_map(HeldClaim::read).collect());
+        }
         let rows = link.query(&format!(
             "SELECT SUBSTR(OBJECT_NAME, {}, 1), SUBSTRING_INDEX(OBJECT_NAME, '_', -1)
                FROM performance_schema.metadata_locks
@@ -167,6 +173,13 @@ impl Store for My {
     }
 
     fn connections_to(&self, link: &mut Link, database: &str) -> Result<Vec<u64>> {
+        if Flavor::of(link).is_mariadb() {
+            let all = sessions::all(link)?.into_iter();
+            return Ok(all
+                .filter(|own| own.database == database)
+                .map(|own| own.id)
+                .collect());
+        }
         let rows = link.query(&format!(
             "SELECT PROCESSLIST_ID FROM performance_schema.threads WHERE PROCESSLIST_DB = {} AND \
              PROCESSLIST_ID IS NOT NULL",

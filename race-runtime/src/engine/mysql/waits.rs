@@ -1,20 +1,18 @@
 //! What MySQL says about locks.
 
-use std::collections::HashMap;
-
 use super::catalog::{is_lock_function, is_of_the_server};
-use super::{My, SYNTAX};
+use super::flavor::Flavor;
+use super::held::Held;
+use super::metadata::{self, THREADS, Threads};
+use super::{My, SYNTAX, mariadb};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::list;
-use crate::engine::{Blocking, Link, Row, row};
+use crate::engine::{Blocking, Link, Peer, Row, row};
 use crate::error::Result;
 use crate::search::{Target, Touched};
 use crate::sql;
 use crate::timeline::{Lock, Reply};
 
-const THREADS: &str = "
-    SELECT THREAD_ID, PROCESSLIST_ID, PROCESSLIST_STATE FROM performance_schema.threads
-     WHERE PROCESSLIST_DB = DATABASE() AND PROCESSLIST_ID IS NOT NULL";
 const THREAD_COLUMNS: usize = 3;
 
 /// BLOCKING_THREAD_ID is left out: for a row that is only implicitly locked, it names the waiter.
@@ -28,11 +26,6 @@ const ROW_LOCKS: &str = "
     SELECT THREAD_ID, ENGINE_LOCK_ID, ENGINE_TRANSACTION_ID, LOCK_TYPE, LOCK_STATUS, LOCK_MODE
      FROM performance_schema.data_locks
      WHERE OBJECT_SCHEMA = DATABASE() AND (LOCK_TYPE = 'TABLE' OR LOCK_STATUS = 'WAITING')";
-
-const METADATA_LOCKS: &str = "
-    SELECT OWNER_THREAD_ID, OBJECT_TYPE, CONCAT_WS('.', OBJECT_TYPE, OBJECT_SCHEMA, OBJECT_NAME),
-        LOCK_TYPE, LOCK_STATUS
-      FROM performance_schema.metadata_locks";
 
 /// Before a statement starts, it locks each table that its views, triggers, functions and foreign
 /// keys could reach, until its transaction ends. The thread's id follows.
@@ -53,48 +46,6 @@ const HIDES_FOOTPRINTS: &str = "
                 WHERE TABLE_SCHEMA = DATABASE()) own
             WHERE IFNULL(code, '') = ''
                OR LOWER(code) REGEXP '_locks?[[:space:]]*[(]|uuid_short|global')";
-
-const MODES: [&str; 11] = [
-    "SHARED",
-    "SHARED_HIGH_PRIO",
-    "SHARED_READ",
-    "SHARED_WRITE",
-    "SHARED_WRITE_LOW_PRIO",
-    "SHARED_UPGRADABLE",
-    "SHARED_READ_ONLY",
-    "SHARED_NO_WRITE",
-    "SHARED_NO_READ_WRITE",
-    "EXCLUSIVE",
-    "INTENTION_EXCLUSIVE",
-];
-
-/// For a request in each of `MODES`, the modes that stop it: `g` when granted, `B` when granted or
-/// requested.
-const CONFLICTS: [&[u8; 11]; 11] = [
-    b".........Bg",
-    b".........g.",
-    b"........BB.",
-    b"......gBBB.",
-    b"......BBBB.",
-    b".....g.ggB.",
-    b"...Bg...BB.",
-    b"...ggg.ggB.",
-    b"..gggggggB.",
-    b"ggggggggggg",
-    b"B........B.",
-];
-
-/// In place of the connection of a thread outside the test's database.
-const OUTSIDER: u64 = 0;
-
-/// Connection ids by performance_schema's thread ids.
-struct Threads<'a>(HashMap<&'a str, u64>);
-
-impl Threads<'_> {
-    fn connection(&self, thread: &str) -> u64 {
-        self.0.get(thread).copied().unwrap_or(OUTSIDER)
-    }
-}
 
 /// A row of [`ROW_WAITS`].
 struct RowWait<'a> {
@@ -140,29 +91,6 @@ impl<'a> DataLock<'a> {
     }
 }
 
-/// A row of [`METADATA_LOCKS`].
-struct MetadataLock<'a> {
-    owner: u64,
-    object_type: &'a str,
-    object: &'a str,
-    /// An index into [`MODES`].
-    mode: Option<usize>,
-    status: &'a str,
-}
-
-impl<'a> MetadataLock<'a> {
-    fn read(row: &'a Row, threads: &Threads) -> Self {
-        let [thread, object_type, object, mode, status] = row.columns();
-        Self {
-            owner: threads.connection(thread),
-            object_type,
-            object,
-            mode: MODES.iter().position(|known| *known == mode),
-            status,
-        }
-    }
-}
-
 fn row_wait(waiter: u64, waits: &[RowWait], locks: &[DataLock]) -> Option<Blocking> {
     let own: Vec<_> = waits.iter().filter(|wait| wait.waiter == waiter).collect();
     let waiting = |id: &str| locks.iter().find(|lock| lock.id == id && lock.is_waiting);
@@ -194,50 +122,42 @@ fn row_wait(waiter: u64, waits: &[RowWait], locks: &[DataLock]) -> Option<Blocki
     })
 }
 
-fn metadata_wait(waiter: u64, locks: &[MetadataLock]) -> Option<Blocking> {
-    let request = locks
-        .iter()
-        .find(|lock| lock.owner == waiter && lock.status == "PENDING")?;
-    let conflicts = CONFLICTS[request.mode?];
-    let mut holders = Vec::new();
-    let mut ahead = Vec::new();
-    for other in locks
-        .iter()
-        .filter(|lock| lock.object == request.object && lock.owner != waiter)
-    {
-        match (other.status, conflicts[other.mode?]) {
-            ("GRANTED", b'g' | b'B') => holders.push(other.owner),
-            ("PENDING", b'B') => ahead.push(other.owner),
-            _ => {}
-        }
-    }
-    let lock = match request.object_type {
-        "USER LEVEL LOCK" => Lock::Advisory,
-        "TABLE" => Lock::Table,
-        _ => Lock::Other,
-    };
-    Some(Blocking {
-        waiter,
-        lock,
-        holders,
-        ahead,
+fn held(link: &mut Link, id: u64) -> Result<Held> {
+    let counts = [
+        "metadata_locks WHERE OWNER_THREAD_ID = t AND OBJECT_TYPE = 'USER LEVEL LOCK'",
+        "metadata_locks WHERE OWNER_THREAD_ID = t AND OBJECT_TYPE = 'TABLE'",
+        "data_locks WHERE THREAD_ID = t AND LOCK_TYPE = 'RECORD'",
+        "data_locks WHERE THREAD_ID = t",
+    ];
+    let counts =
+        list(counts.map(|which| format!("EXISTS (SELECT 1 FROM performance_schema.{which})")));
+    let row = link.row(&format!(
+        "SELECT {counts} FROM (SELECT PS_THREAD_ID({id}) t) own"
+    ))?;
+    let [name, table, record, asked_for_rows] = row.columns().map(row::flag);
+    Ok(Held {
+        name,
+        table,
+        record,
+        asked_for_rows,
     })
 }
 
 impl Observe for My {
-    fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>> {
+    fn waits(&self, link: &mut Link, peers: &[Peer]) -> Result<Vec<Blocking>> {
+        if Flavor::of(link).is_mariadb() {
+            return mariadb::waits(link, peers);
+        }
+        let ids = &Peer::busy_ids(peers);
         // Joins of these tables cost more than reading each, and most calls need only the first
         // two.
         let rows = link.query(&format!("{THREADS}; {ROW_WAITS}"))?;
         let (states, waits) =
             rows.split_at(rows.partition_point(|row| row.0.len() == THREAD_COLUMNS));
-        let mut threads = Threads(HashMap::new());
-        let mut may_wait_for_metadata = false;
-        for [thread, id, state] in states.iter().map(Row::columns) {
-            let id = row::number(id)?;
-            threads.0.insert(thread, id);
-            may_wait_for_metadata |= ids.contains(&id) && state.ends_with(" lock");
-        }
+        let threads = Threads::read(states)?;
+        let may_wait_for_metadata = states.iter().map(Row::columns).any(|[thread, _, state]| {
+            ids.contains(&threads.connection(thread)) && state.ends_with(" lock")
+        });
         let waits: Vec<_> = waits
             .iter()
             .map(|row| RowWait::read(row, &threads))
@@ -253,45 +173,42 @@ impl Observe for My {
             found.extend(ids.iter().filter_map(|id| row_wait(*id, &waits, &locks)));
         }
         if may_wait_for_metadata {
-            let rows = link.query(METADATA_LOCKS)?;
-            let locks: Vec<_> = rows
-                .iter()
-                .map(|row| MetadataLock::read(row, &threads))
-                .collect();
-            found.extend(ids.iter().filter_map(|id| metadata_wait(*id, &locks)));
+            found.extend(metadata::waits(link, ids, &threads)?.unwrap_or_default());
         }
         Ok(found)
     }
 
     fn took_lock(&self, link: &mut Link, id: u64, sql: &str, reply: &Reply) -> Result<bool> {
-        let counts = [
-            "metadata_locks WHERE OWNER_THREAD_ID = t AND OBJECT_TYPE = 'USER LEVEL LOCK'",
-            "metadata_locks WHERE OWNER_THREAD_ID = t AND OBJECT_TYPE = 'TABLE'",
-            "data_locks WHERE THREAD_ID = t AND LOCK_TYPE = 'RECORD'",
-            "data_locks WHERE THREAD_ID = t",
-        ];
-        let counts =
-            list(counts.map(|which| format!("EXISTS (SELECT 1 FROM performance_schema.{which})")));
-        let row = link.row(&format!(
-            "SELECT {counts} FROM (SELECT PS_THREAD_ID({id}) t) own"
-        ))?;
-        let [named, table, record, meant_rows] = row.columns().map(row::flag);
         let tokens = SYNTAX.tokens(sql);
-        if !sql::calls(&tokens, &["GET_LOCK"]).is_empty() {
-            return Ok(named);
+        let asks_for_name = !sql::calls(&tokens, &["GET_LOCK"]).is_empty();
+        let held = if Flavor::of(link).is_mariadb() {
+            mariadb::held(link, id, asks_for_name, reply)?
+        } else {
+            held(link, id)?
+        };
+        if asks_for_name {
+            return Ok(held.name);
         }
         // A new row is locked without an entry in any table.
         let is_lock = tokens.first().is_some_and(|first| first.is("LOCK"));
-        let asks_for_rows = meant_rows
+        let asks_for_rows = held.asked_for_rows
             || tokens
                 .iter()
                 .any(|token| token.is_any(&["UPDATE", "SHARE", "DELETE", "INSERT"]));
         let has_read_rows = reply.rows > Some(0) && !asks_for_rows;
-        let took_table = table && (is_lock || has_read_rows);
-        Ok(named || record || reply.changed > Some(0) || took_table)
+        let took_table = held.table && (is_lock || has_read_rows);
+        Ok(held.name || held.record || reply.changed > Some(0) || took_table)
     }
 
-    fn has_session_lock(&self, link: &mut Link, id: u64) -> Result<bool> {
+    fn has_session_lock(
+        &self,
+        link: &mut Link,
+        id: u64,
+        session: Option<&mut Link>,
+    ) -> Result<bool> {
+        if Flavor::of(link).is_mariadb() {
+            return session.map_or(Ok(false), mariadb::release_named_locks);
+        }
         let locks = link.query(&format!(
             "SELECT 1 FROM performance_schema.metadata_locks
               WHERE OWNER_THREAD_ID = PS_THREAD_ID({id}) AND OBJECT_TYPE = 'USER LEVEL LOCK'"
@@ -305,7 +222,8 @@ impl Observe for My {
 
     fn touched(&self, link: &mut Link, id: u64, sql: &str, _: bool) -> Result<Option<Touched>> {
         let is_unseen = |token| is_of_the_server(&token) || is_lock_function(&token);
-        if SYNTAX.lex(sql).any(is_unseen) {
+        // MariaDB takes no metadata lock on a table that a foreign key checks.
+        if Flavor::of(link).is_mariadb() || SYNTAX.lex(sql).any(is_unseen) {
             return Ok(None);
         }
         let mut touched = Touched::default();

@@ -238,7 +238,7 @@ impl MyWire {
                 let error = packet::error(payload);
                 // An error has no status. Without autocommit, even a statement that fails begins a
                 // transaction.
-                if error.number == errno::LOCK_DEADLOCK {
+                if matches!(error.number, errno::LOCK_DEADLOCK | errno::CHECKREAD) {
                     self.status &= !status::IN_TRANS;
                 } else if self.status & status::AUTOCOMMIT == 0 {
                     self.status |= status::IN_TRANS;
@@ -623,6 +623,7 @@ impl Wire for MyWire {
         Status {
             busy,
             uploading: self.uploading,
+            has_locked_tables: self.has_locked_tables,
             in_transaction: self.status & status::IN_TRANS != 0,
             defers_commit: self.commit != Commit::Own,
             at_rest: !busy

@@ -37,9 +37,9 @@ exec "$BIN/postgres" -D "$DIR/data" -k "$DIR" -p 5432 -c listen_addresses= -c fs
 "#;
 
 impl Launch for Pg {
-    fn program(&self) -> &'static str {
+    fn programs(&self) -> &'static [&'static str] {
         // Not initdb, which some client-only packages have too.
-        "postgres"
+        &["postgres"]
     }
 
     fn usual_places(&self) -> Vec<PathBuf> {
@@ -60,7 +60,7 @@ impl Launch for Pg {
         // Debian's pg_config is a Perl script, too slow to run in every test process.
         if !places
             .iter()
-            .any(|place| place.join(self.program()).is_file())
+            .any(|place| place.join(self.programs()[0]).is_file())
             && let Ok(output) = Command::new("pg_config").arg("--bindir").output()
         {
             places.push(String::from_utf8_lossy(&output.stdout).trim().into());

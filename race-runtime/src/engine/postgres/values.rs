@@ -8,6 +8,7 @@ use super::message;
 use crate::engine::fields::{Fields, clock_time, show_bytes, text};
 use crate::timeline::{Cell, FirstRow};
 
+const FIRST_OWN_OID: u32 = 16_384;
 const DAY: i64 = 86_400;
 /// The arrays of the types that can be shown.
 const ARRAYS: &[u32] = &[
@@ -111,6 +112,10 @@ fn show_binary(oid: u32, value: &[u8]) -> Option<String> {
             .map(|part| hex::encode(fields.bytes(part).unwrap_or_default()))
             .join("-"),
         type_oid::JSONB => show_bytes(value.get(1..)?),
+        // An array of a type of the user's starts with its count of dimensions, and a label cannot.
+        FIRST_OWN_OID.. if matches!(value, [0, 0, 0, 0 | 1, 0, 0, 0, 0 | 1, ..]) => {
+            array(&mut fields)?
+        }
         _ => return None,
     })
 }
@@ -248,7 +253,8 @@ fn array(fields: &mut Fields) -> Option<String> {
             return Some("NULL".into());
         };
         let value = fields.bytes(length)?;
-        Some(show_binary(oid, value).unwrap_or_else(|| show_bytes(value)))
+        let shown = (oid < FIRST_OWN_OID).then(|| show_binary(oid, value));
+        Some(shown.flatten().unwrap_or_else(|| show_bytes(value)))
     };
     Some(format!(
         "{{{}}}",

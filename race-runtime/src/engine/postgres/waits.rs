@@ -4,7 +4,7 @@ use super::query::prepared;
 use super::{FIRST_USER_OID, Pg, SYNTAX, catalog, effects};
 use crate::engine::dialect::Observe;
 use crate::engine::pack::{list, numbers};
-use crate::engine::{Blocking, Link, Row, row};
+use crate::engine::{Blocking, Link, Peer, Row, row};
 use crate::error::Result;
 use crate::search::{Target, Touched};
 use crate::sql;
@@ -118,7 +118,8 @@ fn is_advisory(sql: &str) -> bool {
 }
 
 impl Observe for Pg {
-    fn waits(&self, link: &mut Link, ids: &[u64]) -> Result<Vec<Blocking>> {
+    fn waits(&self, link: &mut Link, peers: &[Peer]) -> Result<Vec<Blocking>> {
+        let ids = Peer::busy_ids(peers);
         let rows = prepared(link, "waits", WAITS, &format!("('{{{}}}')", list(ids)))?;
         let requests: Vec<_> = rows.iter().map(LockRequest::read).collect::<Result<_>>()?;
         let waiting = requests.iter().filter(|request| !request.is_granted);
@@ -146,7 +147,7 @@ impl Observe for Pg {
         Ok(took_table || locks.iter().any(|lock| lock.kind != "relation"))
     }
 
-    fn has_session_lock(&self, link: &mut Link, id: u64) -> Result<bool> {
+    fn has_session_lock(&self, link: &mut Link, id: u64, _: Option<&mut Link>) -> Result<bool> {
         let rows = prepared(link, "locks", LOCKS, &format!("({id})"))?;
         Ok(rows
             .iter()

@@ -267,7 +267,15 @@ impl PgWire {
             frontend::QUERY => (prepared(fields.zero_ended()?, Arc::default()), Role::Step),
             frontend::PARSE => {
                 let name = fields.zero_ended()?;
-                let statement = prepared(fields.zero_ended()?, oids(&mut fields));
+                let mut statement = prepared(fields.zero_ended()?, oids(&mut fields));
+                // A driver that parses it again does not ask for its columns again.
+                if let Some(old) = self
+                    .statements
+                    .get(name)
+                    .filter(|old| old.sql == statement.sql)
+                {
+                    statement.results = old.results.clone();
+                }
                 let again = self.parsed.as_deref() == Some(name)
                     && self
                         .statements
@@ -711,6 +719,7 @@ impl Wire for PgWire {
                 && !self.skipping
                 && !self.commit.is_deferred()
                 && self.client_remaining == 0,
+            has_locked_tables: false,
             notified: self.notified,
         }
     }

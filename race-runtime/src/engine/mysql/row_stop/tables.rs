@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::targets::Target;
 use crate::engine::Link;
+use crate::engine::mysql::flavor::Flavor;
 use crate::engine::mysql::literal;
 use crate::engine::row_stop::{self, NO_TARGET, Obstacle};
 use crate::error::Result;
@@ -53,8 +54,9 @@ pub(super) fn behind(
 
 /// The server lets no view name itself, even through others.
 fn named_by_view(link: &mut Link, view: &str) -> Result<Vec<String>> {
+    let usage = Flavor::of(link).translate("information_schema.VIEW_TABLE_USAGE");
     let rows = link.query(&format!(
-        "SELECT TABLE_NAME FROM information_schema.VIEW_TABLE_USAGE
+        "SELECT TABLE_NAME FROM {usage}
           WHERE VIEW_SCHEMA = DATABASE() AND TABLE_SCHEMA = DATABASE() AND VIEW_NAME = {}",
         literal(view)
     ))?;
