@@ -1,4 +1,4 @@
-//! Prove that database code survives concurrent requests, on a real PostgreSQL or MySQL.
+//! Prove that database code survives concurrent requests, on a real PostgreSQL, MySQL or MariaDB.
 //!
 //! A race test establishes an order, sees in the database that the competitor waits for this
 //! holder's lock, and checks the result after the release. It can also stop unmodified code between

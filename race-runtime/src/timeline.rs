@@ -329,14 +329,16 @@ impl Timeline {
         )
     }
 
-    /// Gives the actor's latest statement with this text a source, unless it has one.
+    /// Gives the actor's latest statement with this text a source, unless its sender is known.
     pub fn add_source(&mut self, actor: ActorId, text: &str, new: Source) {
         for event in self.events.iter_mut().rev() {
             if let Action::Statement { sql, source, .. } = &mut event.action
                 && event.column.actor == actor
                 && sql.split_whitespace().eq(text.split_whitespace())
             {
-                source.get_or_insert(new);
+                if !matches!(source, Some(Source::Sender(_))) {
+                    *source = Some(new);
+                }
                 return;
             }
         }
@@ -380,7 +382,7 @@ impl Timeline {
                 }
             }
         }
-        is_same_order
+        is_same_order && theirs.values().all(VecDeque::is_empty)
     }
 
     pub fn note(&mut self, actor: ActorId, note: Note) {

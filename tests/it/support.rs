@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use futures::future::BoxFuture;
 use race_runtime::{Failure, Summary};
@@ -36,10 +36,28 @@ fn without_sources(report: &str) -> String {
 
 /// Whether the tests of MySQL run on MariaDB: by a URL with that scheme, or from its programs.
 pub fn is_mariadb() -> bool {
-    match std::env::var("RACE_MYSQL_URL").unwrap_or_default().as_str() {
-        "" => server_program("RACE_MYSQL_BIN", "mariadbd").exists(),
-        url => url.starts_with("mariadb:"),
-    }
+    static IS_IT: LazyLock<bool> =
+        LazyLock::new(
+            || match std::env::var("RACE_MYSQL_URL").unwrap_or_default().as_str() {
+                "" => server_program("RACE_MYSQL_BIN", "mariadbd").exists(),
+                url => url.starts_with("mariadb:"),
+            },
+        );
+    *IS_IT
+}
+
+/// `sql` is for MySQL. On MariaDB, this gives it in that server's words.
+pub fn for_mariadb(sql: &str) -> String {
+    const WORDS: [(&str, &str); 6] = [
+        ("FOR SHARE", "LOCK IN SHARE MODE"),
+        ("FOR UPDATE OF a", "FOR UPDATE"),
+        ("transaction_isolation", "tx_isolation"),
+        ("INNODB_TABLES", "INNODB_SYS_TABLES"),
+        ("SET information_schema_stats_expiry = 0;", ""),
+        ("--set-gtid-purged=OFF", "--no-autocommit"),
+    ];
+    let words = WORDS.iter().filter(|_| is_mariadb());
+    words.fold(sql.into(), |sql, (from, to)| sql.replace(from, to))
 }
 
 /// Requires a failure whose report has each of `phrases`, wherever its lines break.

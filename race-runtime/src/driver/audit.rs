@@ -3,10 +3,10 @@
 use super::survey::{Need, Tried};
 use super::{Driver, Mode};
 use crate::audit::{self, Entry, Verdict};
-use crate::report::{hide_passwords, shorten};
+use crate::report::{Secrets, shorten};
 use crate::sql::Site;
 
-fn entry(tried: Tried, password: &str) -> Entry {
+fn entry(tried: Tried, secrets: &Secrets) -> Entry {
     let (kind, site, key) = match tried.site {
         Site::Statement(statement) => ("statement", statement.text.clone(), statement.outline()),
         Site::DefaultLevel => ("default level", "the default level".into(), String::new()),
@@ -16,8 +16,8 @@ fn entry(tried: Tried, password: &str) -> Entry {
     Entry {
         guard: tried.guard,
         kind: kind.into(),
-        site: hide_passwords(&site, password),
-        key: hide_passwords(&key, password),
+        site: secrets.hide(&site),
+        key: secrets.hide(&key),
         verdict: match tried.need {
             Need::Needed => Verdict::Needed,
             Need::Unneeded => Verdict::Unneeded,
@@ -37,10 +37,15 @@ impl Driver<'_> {
             Ok(all)
         });
         self.runner.runs = runs;
-        let left_out = |why: &str| format!("is left out of the audit: {}", shorten(why, 300));
+        let secrets = Secrets::new(self.runner.sandbox.password());
+        let left_out = |why: &str| {
+            format!(
+                "is left out of the audit: {}",
+                shorten(&secrets.hide(why), 300)
+            )
+        };
         let all = surveyed.map_err(|found| left_out(&found.fault.what))?;
-        let password = self.runner.sandbox.password();
-        let entries = all.into_iter().map(|tried| entry(tried, password));
+        let entries = all.into_iter().map(|tried| entry(tried, &secrets));
         audit::add(self.runner.plan.name, entries.collect()).map_err(|error| left_out(&error.cause))
     }
 }

@@ -49,6 +49,7 @@ impl Driver<'_> {
         }
         let has_ended_alike = self.add_sources(&mut found.story, &rerun);
         if has_ended_alike && !is_latest && !keeps_database {
+            found.evidence.rows_are_of_repeat = true;
             found.evidence.changed_rows = self.runner.changed_rows().unwrap_or_default();
         }
     }

@@ -94,7 +94,7 @@ impl Failure {
         }
         let races = found.pairs.iter().filter(|pair| pair.is_race);
         Self(Arc::new(Facts {
-            message: found.message(),
+            message: closing.author.secrets.hide(&found.message()),
             runs: closing.runs,
             racing_pairs: races.map(|pair| pair.names.clone()).collect(),
             page: closing.has_files.then(|| write_files(&report)),

@@ -26,7 +26,7 @@ pub use verdict::Summary;
 use crate::core::{Collisions, Invalid, Operations, Scheduling, Sometimes};
 use crate::harness::Fnv;
 use crate::ids::Pair;
-use crate::report::{Author, Blame, Fault, count, shorten};
+use crate::report::{Author, Blame, Fault, Secrets, count, shorten};
 use crate::run::{Guarding, Record, Runner};
 use crate::search::Token;
 use crate::settings::{self, Settings};
@@ -127,7 +127,7 @@ impl<'a> Driver<'a> {
                 let closing = Closing {
                     author: Author {
                         test: self.runner.plan.name.into(),
-                        password: self.runner.sandbox.password().into(),
+                        secrets: Secrets::new(self.runner.sandbox.password()),
                         workspace_root: settings::workspace_root(),
                     },
                     runs,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::core::Trace;
 use crate::ids::Pair;
-use crate::report::{self, Blame, Evidence, Fault, Matrix, Story};
+use crate::report::{self, Blame, Evidence, Fault, Matrix, Secrets, Story};
 use crate::run::{Record, Rerun};
 use crate::search::Token;
 
@@ -150,7 +150,7 @@ pub(super) fn invert(verdict: Verdict, expected: &str, story: Story) -> Verdict 
         _ => {
             return Ok(Summary::saying(format!(
                 "Failed as it should: {}",
-                report::shorten(&found.fault.what, 90)
+                report::shorten(&Secrets::default().hide(&found.fault.what), 90)
             )));
         }
     };

@@ -5,33 +5,43 @@ use std::path::PathBuf;
 
 use super::history::{History, Subjects};
 use super::model::{self, Answer, ChangedTable, Chart, Lane, Report, Step, TransactionEnd, Value};
-use super::{Blame, Fault, Kind, Story, a_lock, anomaly, folds, hide_passwords, source};
+use super::{Blame, Fault, Kind, Secrets, Story, a_lock, anomaly, folds, source};
 use crate::ids::ActorId;
-use crate::timeline::{Action, Column, Event, Reply};
+use crate::timeline::{Action, Column, Event, Params, Reply};
 
 /// What was found out about a run after it had failed.
 #[derive(Default)]
 pub(crate) struct Evidence {
     pub subjects: Subjects,
     pub changed_rows: Vec<ChangedTable>,
+    pub rows_are_of_repeat: bool,
     pub nearest_serial_order: Option<(Story, Subjects)>,
 }
 
 /// What holds for all reports of a test.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Author {
     pub test: String,
-    /// The server's.
-    pub password: String,
+    pub secrets: Secrets,
     pub workspace_root: PathBuf,
 }
 
 impl Author {
     fn text(&self, text: impl AsRef<str>) -> String {
-        hide_passwords(text.as_ref(), &self.password)
+        self.secrets.hide(text.as_ref())
     }
 
     pub fn report(&self, fault: &Fault, story: &Story, evidence: &Evidence) -> Report {
+        let mut author = self.clone();
+        for event in story.timeline.events() {
+            if let Action::Statement { sql, .. } = &event.action {
+                author.secrets.learn_from(sql);
+            }
+        }
+        author.write(fault, story, evidence)
+    }
+
+    fn write(&self, fault: &Fault, story: &Story, evidence: &Evidence) -> Report {
         let history = History::new(&story.timeline, &evidence.subjects);
         let is_about_run = matches!(fault.blame, Blame::User | Blame::Expectation);
         // A gap in the timeline may hide what tells otherwise.
@@ -61,6 +71,7 @@ impl Author {
                 .iter()
                 .map(|own| self.rows(own))
                 .collect(),
+            rows_are_of_repeat: evidence.rows_are_of_repeat,
             nearest_serial_order: serial.map(|(story, subjects)| self.chart(story, subjects)),
             ..Report::default()
         }
@@ -130,6 +141,10 @@ impl Author {
                 step.is_statement = true;
                 step.text = self.text(sql);
                 step.parameters = params.show().iter().map(|own| self.text(own)).collect();
+                mark_cut(
+                    &params.bytes,
+                    step.parameters.iter_mut().rfind(|own| *own != "…"),
+                );
                 step.result = reply.as_ref().map(|reply| self.answer(reply));
                 step.source = source
                     .as_ref()
@@ -145,13 +160,24 @@ impl Author {
             column,
             value: self.text(value),
         };
+        let mut first_row = Vec::from_iter(cells.map(value));
+        if let Some(row) = &reply.first_row {
+            mark_cut(&row.bytes, first_row.last_mut().map(|own| &mut own.value));
+        }
         let error = reply.error.as_ref();
         Answer {
             error: error.map(|own| self.text(format!("{}: {}", own.state, own.message))),
             rows_returned: reply.rows,
             rows_written: reply.changed,
-            first_row: cells.map(value).collect(),
+            first_row,
         }
+    }
+}
+
+/// Says so if the values in `bytes` went on beyond the `last` that was kept.
+fn mark_cut(bytes: &[u8], last: Option<&mut String>) {
+    if let Some(last) = last.filter(|_| bytes.len() >= Params::KEPT) {
+        *last += " … (the rest was not kept)";
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::history::{History, Sent};
 use super::model::Anomaly;
-use super::{Cast, Kind, Rows, deadlock};
+use super::{Assignment, Cast, Kind, Rows, deadlock};
 use crate::timeline::EventId;
 
 /// How many of one actor's stale reads are tried against another's, for a write skew.
@@ -82,7 +82,10 @@ impl<'a> Read<'a> {
     }
 
     fn has_read(&self, rows: &Rows) -> bool {
-        let has_returned = self.returned.as_ref().is_some_and(|own| own.meets(rows));
+        let has_returned = self
+            .returned
+            .as_ref()
+            .is_some_and(|own| own.agrees_with(rows));
         self.rows.meets(rows) || has_returned && self.rows.may_meet(rows)
     }
 
@@ -157,7 +160,12 @@ impl<'a> Finder<'a> {
             self.at(write.sent),
             self.name(other.sent),
         );
-        Some(Anomaly::new("lost update", sentence, steps))
+        let (own, others) = (&write.sent.subject.assigned, &other.sent.subject.assigned);
+        let is_lost = own
+            .iter()
+            .any(|(column, how)| *how == Assignment::Overwrites && others.contains_key(column));
+        let kind = if is_lost { "lost update" } else { "stale read" };
+        Some(Anomaly::new(kind, sentence, steps))
     }
 
     fn check_then_insert(&self, insert: &Sent) -> Option<Anomaly> {
@@ -198,7 +206,12 @@ impl<'a> Finder<'a> {
 
     fn write_skew(&self) -> Option<Anomaly> {
         let mut stale = BTreeMap::<_, Vec<_>>::new();
-        for read in &self.reads {
+        // What a locking read has passed by, it was meant to.
+        for read in self
+            .reads
+            .iter()
+            .filter(|own| own.sent.subject.kind == Kind::Read)
+        {
             let is_missed = |own: &&Write| read.has_missed(own) && read.depends_on(own.rows);
             for write in self.writes.iter().filter(is_missed) {
                 let own = stale
@@ -215,8 +228,8 @@ impl<'a> Finder<'a> {
             };
             for (read, other_write) in missed {
                 for (other_read, write) in others {
-                    if read.sent.id < write.sent.id
-                        && other_read.sent.id < other_write.sent.id
+                    if self.is_last_look(read, write, other_write)
+                        && self.is_last_look(other_read, other_write, write)
                         && !write.rows.meets(other_write.rows)
                     {
                         return Some(self.skew([(read, write), (other_read, other_write)]));
@@ -225,6 +238,12 @@ impl<'a> Finder<'a> {
             }
         }
         None
+    }
+
+    /// Whether `read` is the latest before `write` that depends on the rows of `missed`.
+    fn is_last_look(&self, read: &Read, write: &Write, missed: &Write) -> bool {
+        let last = self.read_before(write.sent, |own| own.depends_on(missed.rows));
+        last.is_some_and(|last| last.sent.id == read.sent.id)
     }
 
     fn skew(&self, sides: [(&Read, &Write); 2]) -> Anomaly {

@@ -110,6 +110,12 @@ fn taken_by<'h>(
         let is_kept = own.transaction == holder.transaction || own.subject.advisory_lock.is_some();
         own.column == holder.column && own.id < holder.id && is_kept
     };
-    let mut earlier = history.sent.iter().filter(is_earlier);
-    earlier.find_map(|own| Some((own, locked_by(own).filter(|rows| rows.meets(wanted))?)))
+    let earlier = history.sent.iter().filter(is_earlier);
+    let mut takers =
+        earlier.filter_map(|own| Some((own, locked_by(own).filter(|rows| rows.meets(wanted))?)));
+    // A row stays locked from the first on. An advisory lock may have been given up in between.
+    match waiter.subject.advisory_lock {
+        Some(_) => takers.next_back(),
+        None => takers.next(),
+    }
 }

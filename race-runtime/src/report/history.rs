@@ -126,11 +126,11 @@ fn transactions(all: &mut [Sent]) -> Vec<Transaction> {
         own.last = sent.last;
         if sent.ending.is_some_and(|ending| !ending.is_in_transaction) {
             // A connection that was lost has had no COMMIT.
-            let commits = *is_whole && (!was_open || sent.subject.kind == Kind::Commit);
-            own.end = if commits {
-                TransactionEnd::Committed
-            } else {
-                TransactionEnd::NotCommittedWhole
+            let commits = !was_open || sent.subject.kind == Kind::Commit;
+            own.end = match (commits && !sent.has_failed(), *is_whole) {
+                (true, true) => TransactionEnd::Committed,
+                (true, false) => TransactionEnd::Mixed,
+                (false, _) => TransactionEnd::RolledBack,
             };
             open.remove(&sent.column);
         }

@@ -31,8 +31,8 @@ pub(crate) use history::Subjects;
 pub(crate) use matrix::{Mark, Matrix};
 pub(crate) use model::{ChangedRow, ChangedTable, PairReport, Report};
 pub(crate) use prose::{Cast, a_lock};
-pub(crate) use secrets::hide_passwords;
-pub(crate) use subject::{Kind, Reach, Rows, Subject};
+pub(crate) use secrets::Secrets;
+pub(crate) use subject::{Assignment, Kind, Reach, Rows, Subject};
 pub(crate) use text::{bounded_debug, count, names, ordinal, shorten, without_backtrace};
 
 use crate::error::Error;

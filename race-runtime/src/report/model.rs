@@ -20,6 +20,8 @@ pub(crate) struct Report {
     pub commands: Vec<String>,
     pub replay: Option<String>,
     pub changed_rows: Vec<ChangedTable>,
+    /// So random values in them are not those of the timeline.
+    pub rows_are_of_repeat: bool,
     pub nearest_serial_order: Option<Chart>,
     pub matrix: Option<Matrix>,
     pub pairs: Vec<PairReport>,
@@ -108,8 +110,9 @@ pub(crate) struct Transaction {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum TransactionEnd {
     Committed,
-    /// It was rolled back, or had an error, or undid some of its work.
-    NotCommittedWhole,
+    RolledBack,
+    /// It was ended by COMMIT after an error, or after it had undone some of its work.
+    Mixed,
     Open,
 }
 

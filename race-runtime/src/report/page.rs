@@ -93,6 +93,7 @@ fn failure(report: &Report, id: &str) -> Html {
         @for line in &report.waiting { p { (prose(line)) } }
         @if !report.changed_rows.is_empty() {
             h3 { "Rows that had changed when the run ended" }
+            @if report.rows_are_of_repeat { p { "They are from a repeat of this order, so random values and times differ." } }
             @for table in &report.changed_rows { (changed_table(table)) }
         }
         @for advice in &report.advice { p { (prose(advice)) } }

@@ -10,6 +10,8 @@ pub(crate) struct Subject {
     pub kind: Kind,
     pub read: Vec<Rows>,
     pub written: Option<Rows>,
+    /// The columns that its SET has.
+    pub assigned: BTreeMap<String, Assignment>,
     pub advisory_lock: Option<Rows>,
     pub calls_routine: bool,
     /// `None` if it may reach any table.
@@ -31,6 +33,13 @@ pub(crate) enum Kind {
     Private,
     #[default]
     Unknown,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Assignment {
+    Overwrites,
+    /// The new value is made from the old, as in `n = n + 1`.
+    Adjusts,
 }
 
 /// The tables that it reaches, through views and foreign keys too.
@@ -68,10 +77,16 @@ impl Rows {
         self.table == other.table && self.agreements(other).all(|agrees| agrees)
     }
 
-    /// Something says that some are the same.
+    /// They have some value in common, and none that differs.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.may_meet(other) && self.agreements(other).next().is_some()
+    }
+
+    /// The conditions of one are among those of the other, so some rows are the same.
     pub fn meets(&self, other: &Self) -> bool {
-        let has_sign = self.is_all || other.is_all || self.agreements(other).next().is_some();
-        has_sign && self.may_meet(other)
+        let fewest = self.equal.len().min(other.equal.len());
+        let is_within = fewest > 0 && self.agreements(other).count() == fewest;
+        (self.is_all || other.is_all || is_within) && self.may_meet(other)
     }
 }
 

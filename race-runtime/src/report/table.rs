@@ -52,6 +52,7 @@ fn result(answer: &Answer) -> Option<String> {
     Some(match (&answer.error, answer.count()) {
         (Some(error), _) => one_line(error),
         (_, Some(count)) if row.is_empty() => count,
+        (_, Some(count)) if answer.rows_written == Some(1) => format!("{count}: {row}"),
         (_, Some(count)) => format!("{row}, {count}"),
         (_, None) => Some(row).filter(|row| !row.is_empty())?,
     })

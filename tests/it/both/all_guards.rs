@@ -52,7 +52,7 @@ fn it_names_each_that_is_not_needed_and_no_other() {
 - `once` on table `{}claims`",
         if ENGINE == "postgres" { "public." } else { "" }
     );
-    assert_eq!(failure.unwrap_err().message(), expected);
+    assert_eq!(failure.unwrap_err().message(), spelt(&expected));
 }
 
 #[test]

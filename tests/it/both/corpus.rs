@@ -24,7 +24,7 @@ pub async fn first_value<'e>(
     sql: &str,
 ) -> sqlx::Result<Option<String>> {
     Ok(db
-        .fetch_all(AssertSqlSafe(sql))
+        .fetch_all(AssertSqlSafe(spelt(sql)))
         .await?
         .first()
         .and_then(|row| row.get_unchecked(0)))

@@ -94,9 +94,9 @@ fn a_unique_constraint() {
 
 #[test]
 fn a_shared_lock() {
-    bank().guard("FOR SHARE").run(async |race| {
+    bank().guard(spelt("FOR SHARE")).run(async |race| {
         let reader = race.actor("reader");
-        let held = reader.pause_after("FOR SHARE");
+        let held = reader.pause_after(&spelt("FOR SHARE"));
         reader.spawn(async |db| {
             let mut tx = db.begin().await.unwrap();
             run(
@@ -190,6 +190,10 @@ fn a_guard_must_be_used_and_not_by_a_holder_alone() {
 
 #[test]
 fn a_guard_that_cannot_be_removed_says_so() {
+    // MariaDB lets a foreign key refer to a plain index.
+    if ENGINE == "mysql" && is_mariadb() {
+        return;
+    }
     let referenced = "CREATE UNIQUE INDEX one_each ON log (n); CREATE TABLE child (n bigint, \
          FOREIGN KEY (n) REFERENCES log (n))";
     let verdict = bank()
@@ -296,11 +300,11 @@ fn a_guard_may_be_spelt_as_in_the_code() {
         "FOR UPDATE OF a SKIP LOCKED;",
         CLAIM,
     ] {
-        bank().guard(guard).run(async |race| {
+        bank().guard(spelt(guard)).run(async |race| {
             let _holder = race.hold("holder", LOCK_1).await;
             assert!(
                 race.spawn("claim", async |db| db
-                    .fetch_all(CLAIM)
+                    .fetch_all(AssertSqlSafe(spelt(CLAIM)))
                     .await
                     .unwrap()
                     .is_empty())
@@ -429,7 +433,9 @@ pub async fn locks_account_1(race: &Race<Db>, db: &Pool, sql: &'static str) -> b
     sqlx::query(sql).execute(&mut *tx).await.unwrap();
     let mut probe = race.begin(&format!("probe {}", fastrand::u64(..))).await;
     let is_locked = probe
-        .execute("SELECT id FROM accounts WHERE id = 1 FOR SHARE NOWAIT")
+        .execute(AssertSqlSafe(spelt(
+            "SELECT id FROM accounts WHERE id = 1 FOR SHARE NOWAIT",
+        )))
         .await
         .is_err();
     probe.rollback().await.unwrap();
@@ -605,7 +611,7 @@ fn levels() -> Levels {
 }
 
 async fn level<'e>(db: impl Executor<'e, Database = Db>) -> String {
-    sqlx::query_scalar(levels().show)
+    sqlx::query_scalar(AssertSqlSafe(spelt(levels().show)))
         .persistent(false)
         .fetch_one(db)
         .await

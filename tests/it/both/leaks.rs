@@ -87,7 +87,7 @@ fn shaped_writes(mischief: &Mischief) -> Vec<String> {
 }
 
 async fn rows(db: &Pool, sql: &str) -> String {
-    let rows = db.fetch_all(AssertSqlSafe(sql)).await.unwrap();
+    let rows = db.fetch_all(AssertSqlSafe(spelt(sql))).await.unwrap();
     let values = rows.iter().map(|row| {
         (0..row.len())
             .map(|at| row.get_unchecked(at))
@@ -399,6 +399,10 @@ mod checked {
             ),
         ] {
             assert_eq!(with_checks(&schema, write, 2), Ok(()));
+            // Nothing hides a write from MariaDB's reset.
+            if ENGINE == "mysql" && is_mariadb() {
+                continue;
+            }
             let said = with_checks(&schema, &reset::MISCHIEF.uncounted.replace("{}", write), 2)
                 .expect_err(write);
             assert!(

@@ -59,15 +59,24 @@ pub fn bank() -> race_runtime::Test<Db> {
         .timeout(Duration::from_secs(60))
 }
 
+/// `sql` as the server spells it.
+pub fn spelt(sql: &str) -> String {
+    if ENGINE == "mysql" {
+        for_mariadb(sql)
+    } else {
+        sql.into()
+    }
+}
+
 pub async fn run<'e>(db: impl Executor<'e, Database = Db>, sql: &str) -> u64 {
-    db.execute(AssertSqlSafe(sql))
+    db.execute(AssertSqlSafe(spelt(sql)))
         .await
         .unwrap()
         .rows_affected()
 }
 
 pub async fn number<'e>(db: impl Executor<'e, Database = Db>, sql: &str) -> i64 {
-    sqlx::query_scalar(AssertSqlSafe(sql))
+    sqlx::query_scalar(AssertSqlSafe(spelt(sql)))
         .fetch_one(db)
         .await
         .unwrap()
@@ -96,7 +105,7 @@ pub fn script(
     name: &str,
     statements: &[&str],
 ) -> race_runtime::Task<sqlx::Result<()>> {
-    let statements: Vec<String> = statements.iter().map(ToString::to_string).collect();
+    let statements: Vec<String> = statements.iter().map(|sql| spelt(sql)).collect();
     race.spawn(name, async move |db| {
         let mut connection = db.acquire().await?;
         for statement in statements {

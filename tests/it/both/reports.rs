@@ -92,7 +92,19 @@ fn a_write_that_commits_after_the_read_is_in_between_too() {
 fn no_sentence_is_guessed() {
     let none = "UPDATE accounts SET balance = 0 WHERE id = 1 AND balance < 0";
     let unknown = "UPDATE accounts SET balance = 0 WHERE id + 0 = 2";
-    let orders: [&[_]; 7] = [
+    let retry = |from| {
+        format!("UPDATE accounts SET balance = balance + 1 WHERE id = 1 AND balance = {from}")
+    };
+    let (first, second) = (retry(100), retry(101));
+    let orders: [&[_]; 8] = [
+        &[
+            ("a", READ_1),
+            ("b", READ_1),
+            ("b", &first),
+            ("a", &first),
+            ("a", READ_1),
+            ("a", &second),
+        ],
         &[("a", READ_1), ("a", ADD_1), ("b", READ_1), ("b", ADD_1)],
         &[("a", READ_1), ("b", ADD_2), ("a", ADD_1)],
         &[("a", READ_1), ("b", none), ("a", ADD_1)],
@@ -144,6 +156,7 @@ fn values_are_the_same_in_text_and_in_binary() {
         Err("the end")
     });
     let report = report(verdict).replace('\'', "").replace(".500", ".5");
+    let report = Vec::from_iter(report.split_whitespace()).join(" ");
     let row = "→ (-1, 5000000000, 12.50, 0.25, żó, 2024-02-29, 01:02:03.5, NULL), first of 2 rows";
     assert_eq!(report.matches(row).count(), 2, "{report}");
 }

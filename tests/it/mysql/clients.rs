@@ -69,7 +69,11 @@ impl Blocking {
 /// One of MySQL's programs, logged in to the server of `url`. The database is not among its
 /// arguments yet.
 pub fn program(name: &str, url: &str) -> Command {
-    let mut command = Command::new(server_program("RACE_MYSQL_BIN", name));
+    let mut command = Command::new(match name {
+        "mysql" if is_mariadb() => "mariadb".into(),
+        "mysqldump" if is_mariadb() => "mariadb-dump".into(),
+        _ => server_program("RACE_MYSQL_BIN", name),
+    });
     let url = Opts::from_url(url).unwrap();
     command.args([
         "--no-defaults",

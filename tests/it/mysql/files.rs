@@ -10,7 +10,7 @@ pub const ROLE_ADVICE: &str = "CREATE ROLE IF NOT EXISTS";
 /// What mysqldump writes for a schema with a view, routines, a trigger and rows.
 pub fn dump() -> String {
     Neighbour::with(include_str!("../data/notes.mysql.sql"))
-        .dump(&["--routines", "--set-gtid-purged=OFF"])
+        .dump(&["--routines", &for_mariadb("--set-gtid-purged=OFF")])
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn mysqldump_works_through_a_tests_url() {
     bank().run(async |race| {
         let url = race.url();
         let output = program("mysqldump", &url)
-            .args(["--set-gtid-purged=OFF", database_of(&url)])
+            .args([&for_mariadb("--set-gtid-purged=OFF"), database_of(&url)])
             .output()
             .unwrap();
         assert!(

@@ -1,7 +1,7 @@
 //! MySQL: its own tests, and what the shared ones need to know about it.
 
 #[path = "../both/mod.rs"]
-mod both;
+pub mod both;
 mod clients;
 mod clock;
 mod commits;
@@ -30,8 +30,8 @@ const SLEEP: &str = "SELECT SLEEP(60)";
 const SERIALIZABLE: &str = "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; BEGIN";
 const PARAM: &str = "?";
 const AT_WORK: &str = "
-    SELECT (SELECT COUNT(*) FROM performance_schema.data_locks WHERE OBJECT_SCHEMA = '{}') + COUNT(*)
-      FROM performance_schema.threads WHERE PROCESSLIST_DB = '{}' AND PROCESSLIST_COMMAND <> 'Sleep'";
+    SELECT /*!80000 (SELECT COUNT(*) FROM performance_schema.data_locks WHERE OBJECT_SCHEMA = '{}') + */
+           COUNT(*) FROM information_schema.PROCESSLIST WHERE DB = '{}' AND COMMAND <> 'Sleep'";
 
 /// A pool of sqlx 0.8.
 async fn other_driver(url: &str) -> crate::support::Client {

@@ -65,8 +65,8 @@ pub const MISCHIEF: Mischief = Mischief {
         dump.args([
             "--hex-blob",
             "--no-tablespaces",
-            "--column-statistics=0",
-            "--set-gtid-purged=OFF",
+            "--loose-column-statistics=0",
+            &crate::support::for_mariadb("--set-gtid-purged=OFF"),
             database_of(url),
         ]);
         dump

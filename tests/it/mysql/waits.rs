@@ -54,7 +54,10 @@ fn an_uncommitted_insert_is_named_as_the_blocker() {
 async fn a_share_lock_names_its_holder_and_no_bystander(race: Race<MySql>, observer: Observer) {
     let _reader = race.hold("reader", "SELECT * FROM accounts").await;
     let _sharer = race
-        .hold("sharer", "SELECT * FROM accounts WHERE id = 1 FOR SHARE")
+        .hold(
+            "sharer",
+            "SELECT * FROM accounts WHERE id = 1 LOCK IN SHARE MODE",
+        )
         .await;
     assert_eq!(
         observer

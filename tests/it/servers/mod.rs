@@ -4,6 +4,7 @@
 
 mod certificates;
 mod clock;
+mod mariadb;
 mod mysql;
 mod postgres;
 mod process;

@@ -3,7 +3,6 @@
 #[path = "both/mod.rs"]
 pub mod both;
 
-use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
@@ -221,38 +220,4 @@ fn lock_waits_that_cannot_be_seen(server: &Server) {
             "performance_schema=ON",
         ],
     );
-}
-
-#[test]
-fn mariadb_is_refused() {
-    let (dir, port, mariadbd) = (scratch(), Port::reserve(), installed("mariadbd"));
-    hand_over(dir.path());
-    let mut command = unprivileged(mariadbd.clone(), dir.path());
-    command.args([
-        "--no-defaults",
-        "--skip-grant-tables",
-        "--skip-innodb",
-        "--default-storage-engine=MyISAM",
-    ]);
-    command.args([
-        "--bind-address=127.0.0.1",
-        "--socket=socket",
-        &format!("--port={}", port.number),
-    ]);
-    let mut server = Process::start(
-        command.arg(format!("--datadir={}", dir.path().display())),
-        Signal::KILL,
-    );
-    server.alive_until("MariaDB listens", |server| {
-        server.output().contains("ready for connections")
-    });
-    for scheme in ["mysql", "mariadb"] {
-        let url = format!("{scheme}://app:{PASSWORD}@127.0.0.1:{}", port.number);
-        refused(&url, &["MariaDB", "is not supported yet", "Use MySQL 8"]);
-    }
-
-    let project = project();
-    symlink(mariadbd, project.path("mysqld")).unwrap();
-    let mut child = project.start("race", &[(BIN, project.path("").to_str().unwrap())]);
-    child.fails().saying(&["not supported yet", "MariaDB", BIN]);
 }

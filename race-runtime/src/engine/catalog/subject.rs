@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Execution;
 use super::simple::{bracket, equalities, find, path, split, value};
 use crate::engine::{Dialect, Level, Routines, Schema, StepKind, Verb};
-use crate::report::{Kind, Reach, Rows, Subject};
+use crate::report::{Assignment, Kind, Reach, Rows, Subject};
 use crate::sql::{self, Token};
 use crate::timeline::Params;
 
@@ -54,6 +54,7 @@ pub(crate) fn subject(
                 Some(_) if reader.only_inserts() => Kind::Insert,
                 Some(_) => Kind::Change,
             };
+            subject.assigned = reader.assigned();
             subject.advisory_lock = reader.advisory_lock();
             subject.reach = schema.and_then(|schema| reach(schema, sql, params));
         }
@@ -144,9 +145,35 @@ impl<'t, 'a> Reader<'t, 'a> {
         })
     }
 
+    fn assigned(&self) -> BTreeMap<String, Assignment> {
+        let list = self
+            .all
+            .get(find(self.all, &["SET"]) + 1..)
+            .unwrap_or_default();
+        let list = &list[..find(list, &["FROM", "WHERE", "RETURNING"])];
+        let assignment = |tokens| {
+            let (column, value) = path(tokens)?;
+            let is_own = |at: usize| {
+                value[at].is_named(column)
+                    && !sql::reads(value, at.saturating_sub(2), &["EXCLUDED"])
+            };
+            let how = if (0..value.len()).any(is_own) {
+                Assignment::Adjusts
+            } else {
+                Assignment::Overwrites
+            };
+            Some((column.to_lowercase(), how))
+        };
+        split(list, ",")
+            .into_iter()
+            .filter_map(assignment)
+            .collect()
+    }
+
     fn advisory_lock(&self) -> Option<Rows> {
         let is_lock = |token: &Token| {
-            token.is("GET_LOCK") || token.text.to_ascii_lowercase().starts_with("pg_advisory_")
+            let name = token.text.to_ascii_lowercase();
+            name == "get_lock" || name.starts_with("pg_advisory_") && !name.contains("unlock")
         };
         let at = self.all.iter().position(is_lock)?;
         let (arguments, _) = bracket(&self.all[at + 1..])?;

@@ -131,10 +131,16 @@ impl Connect for My {
         } else {
             ", sql_mode = CONCAT(@@sql_mode, ',IGNORE_SPACE')"
         };
+        // MariaDB keeps these.
+        let names = match Flavor::of(link) {
+            Flavor::MariaDb(..) => String::new(),
+            Flavor::MySql => format!(
+                ", character_set_client = {collation}, character_set_results = {collation}, \
+                 collation_connection = {collation}"
+            ),
+        };
         link.send(&format!(
-            "SET innodb_lock_wait_timeout = {rows}, lock_wait_timeout = {tables}, \
-             character_set_client = {collation}, character_set_results = {collation}, \
-             collation_connection = {collation}{mode}"
+            "SET innodb_lock_wait_timeout = {rows}, lock_wait_timeout = {tables}{names}{mode}"
         ));
     }
 

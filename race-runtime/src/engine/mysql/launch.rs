@@ -28,7 +28,8 @@ case "$version" in *"Ver 5."*) echo "This is not supported: $version"; exit 1;; 
       cat "$share"/m*_system_tables.sql "$share"/m*_performance_tables.sql "$share"/m*_system_tables_data.sql
     } | "$server" "$@" --bootstrap || exit
     exec "$server" "$@" --socket="$DIR/mysql.sock" --pid-file="$DIR/mysqld.pid" --skip-networking \
-        --max-connections=300 --secure-file-priv="$DIR" --innodb-buffer-pool-dump-at-shutdown=0 \
+        --max-connections=300 --max-allowed-packet=64M --secure-file-priv="$DIR" \
+        --innodb-buffer-pool-dump-at-shutdown=0 \
         --innodb-status-output-locks --performance-schema --performance-schema-instrument='%=OFF' \
         --performance-schema-instrument=wait/lock/metadata/sql/mdl=ON \
         --performance-schema-digests-size=0

@@ -39,7 +39,8 @@ pub(super) fn render(chart: &Chart, id: &str) -> Html {
             @for own in &chart.transactions {
                 @let (class, words) = match own.end {
                     TransactionEnd::Committed => ("committed", "a transaction that was committed"),
-                    TransactionEnd::NotCommittedWhole => ("undone", "a transaction that failed or was rolled back"),
+                    TransactionEnd::Mixed => ("mixed", "a transaction that was ended by COMMIT after an error or a savepoint's rollback"),
+                    TransactionEnd::RolledBack => ("undone", "a transaction that failed or was rolled back"),
                     TransactionEnd::Open => ("open", "a transaction that was still open"),
                 };
                 div.transaction.(class) title=(words) style=(span(chart, own.lane, own.from, own.to)) {}
@@ -48,6 +49,7 @@ pub(super) fn render(chart: &Chart, id: &str) -> Html {
         }
         p.key {
             span.committed { "committed" } span.undone { "failed or rolled back" }
+            span.mixed { "COMMIT after an error or a savepoint's rollback" }
             span.open { "still open" } span.waiting { "waits, with an arrow to the holder" }
         }
     }

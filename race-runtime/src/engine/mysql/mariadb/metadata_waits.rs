@@ -30,7 +30,13 @@ const PURE: &[&str] = &[
     "DATABASE",
 ];
 
-pub(super) fn find(link: &mut Link, peers: &[Peer], sessions: &[Session]) -> Result<Vec<Blocking>> {
+/// `row_waits` are those that have been found already.
+pub(super) fn find(
+    link: &mut Link,
+    peers: &[Peer],
+    sessions: &[Session],
+    row_waits: &[Blocking],
+) -> Result<Vec<Blocking>> {
     let waits_for_lock = |peer: &Peer| {
         let own = sessions
             .iter()
@@ -52,6 +58,7 @@ pub(super) fn find(link: &mut Link, peers: &[Peer], sessions: &[Session]) -> Res
         Err(error) if error.sql().is_none() => return Err(error),
         _ => {}
     }
+    let stopped = Vec::from_iter(row_waits.iter().map(|own| own.waiter).chain(ids));
     let mut found = Vec::new();
     for (peer, session) in &waiters {
         let (lock, holder) = match &*session.state {
@@ -59,7 +66,9 @@ pub(super) fn find(link: &mut Link, peers: &[Peer], sessions: &[Session]) -> Res
                 Lock::Advisory,
                 holder_of_name(link, peer, &session.database)?,
             ),
-            "Waiting for table metadata lock" => (Lock::Table, holder_of_table(peer, peers, &ids)?),
+            "Waiting for table metadata lock" => {
+                (Lock::Table, holder_of_table(peer, peers, &stopped)?)
+            }
             _ => continue,
         };
         // The state outlasts the wait by a moment, and then there is no holder.
@@ -84,9 +93,15 @@ fn cannot_tell(what: &str) -> Error {
     )
 }
 
-fn holder_of_table(waiter: &Peer, peers: &[Peer], waiters: &[u64]) -> Result<Option<u64>> {
-    let may_hold =
-        |peer: &&Peer| peer.id != waiter.id && (peer.may_hold_tables || waiters.contains(&peer.id));
+fn holder_of_table(waiter: &Peer, peers: &[Peer], stopped: &[u64]) -> Result<Option<u64>> {
+    // A statement that runs may have the table, and will end by itself.
+    if peers
+        .iter()
+        .any(|peer| peer.is_busy && !stopped.contains(&peer.id))
+    {
+        return Ok(None);
+    }
+    let may_hold = |peer: &&Peer| peer.id != waiter.id && (peer.may_hold_tables || peer.is_busy);
     match Vec::from_iter(peers.iter().filter(may_hold))[..] {
         [] => Ok(None),
         [only] => Ok(Some(only.id)),

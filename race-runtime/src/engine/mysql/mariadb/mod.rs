@@ -16,9 +16,9 @@ use crate::timeline::Reply;
 
 pub(super) fn waits(link: &mut Link, peers: &[Peer]) -> Result<Vec<Blocking>> {
     let sessions = sessions::in_own_database(link)?;
-    let mut found = row_waits::find(link, peers, &sessions)?;
-    found.extend(metadata_waits::find(link, peers, &sessions)?);
-    Ok(found)
+    let for_rows = row_waits::find(link, peers, &sessions)?;
+    let others = metadata_waits::find(link, peers, &sessions, &for_rows)?;
+    Ok([for_rows, others].concat())
 }
 
 /// What connection `id` holds, right after it has had `reply`.
