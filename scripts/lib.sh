@@ -83,13 +83,23 @@ need_postgres() {
     export RACE_POSTGRES_BIN
 }
 
+find_mariadb() {
+    local folder
+    for folder in "$(on_path mariadbd)" /usr/sbin /usr/libexec {/opt/homebrew,/usr/local}/opt/mariadb/bin; do
+        [ -x "$folder/mariadbd" ] && echo "$folder" && return
+    done
+    return 1
+}
+
 need_mysql() {
     if [ -z "${RACE_MYSQL_BIN:-}" ] && ! find_mysql > /dev/null; then
-        # Debian has only MariaDB; Ubuntu has MySQL.
-        install_conda mysql-8.4 mysql-server=8.4 mysql-client=8.4 || install_packages "mysql-server mysql-client" mysql-server mysql || true
+        # Ubuntu has MySQL. Debian has only MariaDB.
+        install_conda mysql-8.4 mysql-server=8.4 mysql-client=8.4 || find_mariadb > /dev/null ||
+            install_packages "mysql-server mysql-client" mysql-server mysql 2> /dev/null ||
+            install_packages mariadb-server-core mariadb-server mariadb || true
     fi
-    RACE_MYSQL_BIN=${RACE_MYSQL_BIN:-$(find_mysql)} ||
-        give_up "MySQL 8 or later is missing. Install micromamba and run this again, or install MySQL and set RACE_MYSQL_BIN to the folder of mysqld."
+    RACE_MYSQL_BIN=${RACE_MYSQL_BIN:-$(find_mysql || find_mariadb)} ||
+        give_up "MySQL 8 or MariaDB 10.11 is missing. Install its server, and set RACE_MYSQL_BIN to the folder of mysqld."
     export RACE_MYSQL_BIN
 }
 

@@ -15,8 +15,9 @@ pub enum Answer {
 pub async fn say_in(db: &MySqlPool, plan: i64, user: i64) -> sqlx::Result<Answer> {
     let mut tx = db.begin().await?;
     // The lock keeps an erasure out until the new row is there for it to delete.
-    let account = sqlx::query("SELECT id FROM users WHERE id = ? AND deleted_at IS NULL FOR SHARE")
-        .bind(user);
+    let account =
+        sqlx::query("SELECT id FROM users WHERE id = ? AND deleted_at IS NULL LOCK IN SHARE MODE")
+            .bind(user);
     if account.fetch_optional(&mut *tx).await?.is_none() {
         return Ok(Answer::Refused);
     }

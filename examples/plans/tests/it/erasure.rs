@@ -9,7 +9,7 @@ async fn members(race: &Race<MySql>) -> sqlx::Result<i64> {
         .await
 }
 
-#[race_test(fixtures("user_and_plan"), guards("FOR SHARE"))]
+#[race_test(fixtures("user_and_plan"), guards("LOCK IN SHARE MODE"))]
 async fn say_in_loses_to_erasure(race: Race<MySql>, observer: Observer) -> anyhow::Result<()> {
     let erase = sqlx::query("UPDATE users SET deleted_at = NOW(3) WHERE id = ?").bind(7);
     let mut erasure = race.hold("erasure", erase).await;
@@ -26,7 +26,7 @@ async fn say_in_loses_to_erasure(race: Race<MySql>, observer: Observer) -> anyho
     Ok(())
 }
 
-#[race_test(fixtures("user_and_plan"), explore, guards("FOR SHARE"))]
+#[race_test(fixtures("user_and_plan"), explore, guards("LOCK IN SHARE MODE"))]
 async fn no_order_leaves_a_member_who_has_gone(race: Race<MySql>) -> anyhow::Result<()> {
     let say_in = race.spawn("say-in", async |db| say_in(&db, 1, 7).await);
     let erasure = race.spawn("erasure", async |db| erase(&db, 7).await);
