@@ -134,8 +134,9 @@ impl Lexer<'_> {
                 (b' ' | b'\t'..=b'\r', _) => self.at += 1,
                 (b'-', b'-') if !hash || self.byte(2) <= b' ' => self.skip_line(),
                 (b'#', _) if hash => self.skip_line(),
-                (b'/', b'*') if hash && self.byte(2) == b'!' => {
-                    self.at += 3;
+                (b'/', b'*') if hash && self.opens_code_comment() => {
+                    self.skip_while(|byte| byte != b'!');
+                    self.at += 1;
                     self.skip_while(|byte| byte.is_ascii_digit());
                     self.in_code_comment = true;
                 }
@@ -147,6 +148,12 @@ impl Lexer<'_> {
                 _ => return,
             }
         }
+    }
+
+    /// `/*M!` is MariaDB's spelling. No server has the version that its dumps start with.
+    fn opens_code_comment(&self) -> bool {
+        let rest = &self.sql[self.at..];
+        rest.starts_with("/*!") || (rest.starts_with("/*M!") && !rest.starts_with("/*M!999999"))
     }
 
     fn skip_line(&mut self) {

@@ -45,10 +45,10 @@ fn a_broken_file_is_named_with_its_line() {
     let cases = [
         (
             format!(
-                "{before}CREATE TABLE t (\n  id int,\n  oops oops oops\n);\n\n\n\n\nSELECT 1;\n"
+                "{before}CREATE TABLE t (\n  id int,\n  oops int oops\n);\n\n\n\n\nSELECT 1;\n"
             ),
             7,
-            "oops oops oops",
+            "oops int oops",
         ),
         (
             format!("{NOTES} -- why\n{before}SELECT 'a\nb',\n  FROM notes;\n\n\n\n\n\nSELECT 1;"),

@@ -83,6 +83,9 @@ fn shaped_writes(mischief: &Mischief) -> Vec<String> {
             }
         }
     }
+    if ENGINE == "mysql" && is_mariadb() {
+        writes.retain(|sql| !sql.starts_with("WITH"));
+    }
     writes.into_iter().collect()
 }
 
@@ -103,7 +106,7 @@ async fn state(race: &Race<Db>, mischief: &Mischief) -> String {
         "{}",
         String::from_utf8_lossy(&dump.stderr)
     );
-    let text = String::from_utf8(dump.stdout).unwrap();
+    let text = String::from_utf8_lossy(&dump.stdout);
     let mut state: String = text
         .split_inclusive('\n')
         .filter(|line| !line.starts_with("--") && !line.contains("restrict "))
