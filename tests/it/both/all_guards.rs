@@ -21,7 +21,9 @@ fn verdict(more: &'static [&'static str]) -> Result<Summary, Failure> {
         for name in ["1", "2"] {
             race.spawn(name, async move |db| {
                 for sql in more {
-                    let _ = db.execute(AssertSqlSafe(spelt(sql).replace('#', name))).await;
+                    let _ = db
+                        .execute(AssertSqlSafe(spelt(sql).replace('#', name)))
+                        .await;
                 }
                 withdraw(&db, LOCK_1, 70).await
             });

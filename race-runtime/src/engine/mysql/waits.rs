@@ -182,7 +182,7 @@ impl Observe for My {
         let tokens = SYNTAX.tokens(sql);
         let asks_for_name = !sql::calls(&tokens, &["GET_LOCK"]).is_empty();
         let held = if Flavor::of(link).is_mariadb() {
-            mariadb::held(link, id, &tokens, reply)?
+            mariadb::held(link, id, &tokens, asks_for_name, reply)?
         } else {
             held(link, id)?
         };

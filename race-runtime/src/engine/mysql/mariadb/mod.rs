@@ -23,14 +23,20 @@ pub(super) fn waits(link: &mut Link, peers: &[Peer]) -> Result<Vec<Blocking>> {
 }
 
 /// What connection `id` holds, right after it has had `reply` to `tokens`.
-pub(super) fn held(link: &mut Link, id: u64, tokens: &[Token], reply: &Reply) -> Result<Held> {
+pub(super) fn held(
+    link: &mut Link,
+    id: u64,
+    tokens: &[Token],
+    asks_for_name: bool,
+    reply: &Reply,
+) -> Result<Held> {
     let mut all = status::read(link)?.transactions.into_iter();
     let cells = reply.first_row.iter().flat_map(|row| (row.decode)(row));
     let was_refused = cells
         .take(1)
         .any(|(_, value)| matches!(&*value, "0" | "NULL"));
     Ok(Held {
-        name: !was_refused,
+        name: asks_for_name && !was_refused,
         table: tokens.iter().any(|token| token.is_any(&["FROM", "LOCK"])),
         record: all.any(|own| own.session == id && own.has_row_locks),
         asked_for_rows: false,
