@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use sqlx::Pool;
 
+use super::connect::Home;
 use super::{Connect, Context, Pause, Task, pools, task};
 use crate::core::{Allowance, Event, Loan, WaitKind};
 use crate::engine::{DefaultEngine, Engine};
@@ -96,10 +97,27 @@ impl<DB: Engine> Actor<DB> {
         );
     }
 
-    /// A connection or a pool of any driver, on the actor's URL.
+    /// A connection or a pool of any driver, whose statements are the actor's.
     pub fn connect<C: Connect>(&self) -> impl Future<Output = C> + use<C, DB> {
-        let (url, pool_size) = (self.url(), self.context.pool_size);
-        async move { C::connect(&url, pool_size).await }
+        // Code that is no task of the actor may use it.
+        self.pool();
+        self.connection()
+    }
+
+    fn connection<C: Connect>(&self) -> impl Future<Output = C> + use<C, DB> {
+        let home = Home {
+            context: &self.context,
+            actor: self.id,
+            own_pool: &self.pool,
+        };
+        let pool = C::watched_pool(home).ok_or_else(|| self.url());
+        let pool_size = self.context.pool_size;
+        async move {
+            match pool {
+                Ok(pool) => pool,
+                Err(url) => C::connect(&url, pool_size).await,
+            }
+        }
     }
 
     /// As [`spawn`](Self::spawn), with a connection or a pool of any driver. The task makes it as it
@@ -109,8 +127,8 @@ impl<DB: Engine> Actor<DB> {
         &self,
         work: impl AsyncFnOnce(C) -> T + 'static,
     ) -> Task<T> {
-        let (url, pool_size) = (self.url(), self.context.pool_size);
-        self.spawn(async move |_| work(C::connect(&url, pool_size).await).await)
+        let connection = self.connection();
+        self.spawn(async move |_| work(connection.await).await)
     }
 
     /// As [`background`](Self::background), with a connection or a pool of any driver.
@@ -119,8 +137,8 @@ impl<DB: Engine> Actor<DB> {
         &self,
         work: impl AsyncFnOnce(C) -> T + 'static,
     ) {
-        let (url, pool_size) = (self.url(), self.context.pool_size);
-        self.background(async move |_| work(C::connect(&url, pool_size).await).await);
+        let connection = self.connection();
+        self.background(async move |_| work(connection.await).await);
     }
 
     /// Stops the actor's next statement that contains the SQL tokens `sql`, before the server sees

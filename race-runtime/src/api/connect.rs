@@ -1,9 +1,12 @@
 //! How a task gets a connection of any driver.
 
+use std::any::Any;
+
 use sqlx::Pool;
 
-use super::pools;
+use super::{Context, pools};
 use crate::engine::Engine;
+use crate::ids::ActorId;
 
 /// A client or a pool that can be made from a URL. [`Race::spawn_with`](crate::Race::spawn_with) gives
 /// one to a task, on the actor's own URL.
@@ -38,9 +41,23 @@ use crate::engine::Engine;
     async_fn_in_trait,
     reason = "it is only ever awaited on the test's own thread"
 )]
-pub trait Connect: Sized {
+pub trait Connect: Sized + 'static {
     /// Connects to `url`, with at most `pool_size` connections. If that fails, it should panic.
     async fn connect(url: &str, pool_size: u32) -> Self;
+
+    /// A pool that says when a connection is back, so that its misuse is found.
+    #[doc(hidden)]
+    fn watched_pool(_: Home<'_>) -> Option<Self> {
+        None
+    }
+}
+
+/// The actor that a pool is for.
+#[cfg_attr(not(feature = "sqlx08"), expect(dead_code))]
+pub struct Home<'a> {
+    pub(super) context: &'a Context,
+    pub(super) actor: ActorId,
+    pub(super) own_pool: &'a dyn Any,
 }
 
 #[diagnostic::do_not_recommend]
@@ -56,6 +73,10 @@ impl<DB: Engine> Connect for Pool<DB> {
         // Nothing tells this pool that a connection was cut.
         let options = pools::timeless(pool_size).test_before_acquire(true);
         options.connect_lazy(url).expect(OTHER_ENGINE)
+    }
+
+    fn watched_pool(home: Home<'_>) -> Option<Self> {
+        home.own_pool.downcast_ref().cloned()
     }
 }
 

@@ -3,12 +3,14 @@
 use sqlx08::pool::{PoolConnection, PoolOptions};
 use sqlx08::{Connection, Database, Executor, Pool};
 
-use super::connect::OTHER_ENGINE;
+use super::connect::{Home, OTHER_ENGINE};
 use super::inject::inject;
 use super::pools::{Handover, Lender, NEVER};
 use super::{Connect, Context, Inject, Race};
 use crate::error::Error;
 use crate::ids::ActorId;
+
+const BODY: ActorId = ActorId::BODY;
 
 fn timeless<DB: Database>(size: u32) -> PoolOptions<DB> {
     PoolOptions::new()
@@ -18,15 +20,11 @@ fn timeless<DB: Database>(size: u32) -> PoolOptions<DB> {
         .max_lifetime(None)
 }
 
-#[diagnostic::do_not_recommend]
-impl<DB: Database> Connect for Pool<DB> {
-    async fn connect(url: &str, pool_size: u32) -> Self {
-        timeless(pool_size).connect_lazy(url).expect(OTHER_ENGINE)
-    }
-}
-
-fn connect_options<DB: Database>(context: &Context) -> <DB::Connection as Connection>::Options {
-    let url = context.proxy.url_for_shared_pool();
+fn connect_options<DB: Database>(
+    context: &Context,
+    home: ActorId,
+) -> <DB::Connection as Connection>::Options {
+    let url = context.proxy.url_for_pool(home);
     url.parse().expect("sqlx understands the proxy's URL")
 }
 
@@ -43,8 +41,8 @@ macro_rules! parameters {
                 Ok(true)
             }
 
-            fn options(context: &Context) -> PoolOptions<$db> {
-                let lender = Lender::new(context, ActorId::BODY);
+            fn options(context: &Context, home: ActorId) -> PoolOptions<$db> {
+                let lender = Lender::new(context, home);
                 let (of_new, of_idle) = (lender.clone(), lender.clone());
                 timeless(context.pool_size)
                     .test_before_acquire(false)
@@ -56,18 +54,30 @@ macro_rules! parameters {
                     .after_release(move |own, _| Box::pin(hand_over(own, lender.on_release())))
             }
 
-            fn open(context: &Context) -> Pool<$db> {
-                let pool = options(context).connect_lazy_with(connect_options::<$db>(context));
+            fn open(context: &Context, home: ActorId) -> Pool<$db> {
+                let pool = options(context, home).connect_lazy_with(connect_options::<$db>(context, home));
                 let closed = pool.clone();
                 context.hub.pools.on_close(move || drop(closed.close()));
                 pool
             }
 
+            #[diagnostic::do_not_recommend]
+            impl Connect for Pool<$db> {
+                async fn connect(url: &str, pool_size: u32) -> Self {
+                    timeless(pool_size).connect_lazy(url).expect(OTHER_ENGINE)
+                }
+
+                fn watched_pool(home: Home<'_>) -> Option<Self> {
+                    let is_of_engine = home.own_pool.is::<sqlx::Pool<$engine>>();
+                    is_of_engine.then(|| open(home.context, home.actor))
+                }
+            }
+
             inject! {
-                [] $engine, Pool<$db>, |race, _| open(&race.context);
-                [] $engine, PoolOptions<$db>, |race, _| options(&race.context);
-                [] $engine, $connect_options, |race, _| connect_options::<$db>(&race.context);
-                [] $engine, PoolConnection<$db>, |race, _| match open(&race.context).acquire().await {
+                [] $engine, Pool<$db>, |race, _| open(&race.context, BODY);
+                [] $engine, PoolOptions<$db>, |race, _| options(&race.context, BODY);
+                [] $engine, $connect_options, |race, _| connect_options::<$db>(&race.context, BODY);
+                [] $engine, PoolConnection<$db>, |race, _| match open(&race.context, BODY).acquire().await {
                     Ok(connection) => connection,
                     Err(error) => race.context.hub.abort(Error::new(error.to_string()).into()),
                 };

@@ -5,6 +5,8 @@
 //! workers go on for as long as they do something new. After a halt the verdict is known, so only
 //! what can end by itself is waited for.
 
+use std::collections::BTreeSet;
+
 use super::connections::{Connection, Origin, Statement, Usage};
 use super::coverage::{Conflict, Doubt};
 use super::policy::Free;
@@ -69,11 +71,12 @@ impl Run {
     /// Who is stopped by the test or the scheduler.
     pub(super) fn who_is_stopped(&self) -> Vec<Standing> {
         let mut standing = Vec::new();
+        let mut listeners = BTreeSet::new();
         for conn in self.connections.all() {
             let actor = conn.owner().actor;
             if let Some(stop) = self.pause_at(conn) {
                 standing.push(Standing::Paused { actor, stop });
-            } else if conn.is_listening() && !conn.is_in_use() {
+            } else if conn.is_listening() && !conn.is_in_use() && listeners.insert(actor) {
                 standing.push(Standing::Listening { actor });
             }
         }

@@ -32,7 +32,9 @@ pub(super) fn of_leak(run: &Run, leak: &Leak) -> Fault {
         Left::DriversTransaction => format!(
             "The task was dropped after it had sent `{sql}`, and before it had the answer. If \
              `begin()` sent it, this leak is the driver's, and it happens in production too.\n\
-             Begin where nothing is cancelled: `tokio::spawn(async move {{ pool.begin().await }})`."
+             Begin where nothing is cancelled: `tokio::spawn(async move {{ pool.begin().await }})`. \
+             If that code is not yours, give the task a pool that you make from `actor.url()`, \
+             which is not checked."
         ),
         Left::SessionLock => format!(
             "The unlock may land on another connection, and whoever takes this one has the lock. \

@@ -125,7 +125,7 @@ impl Driver<'_> {
     pub(super) fn explore(&mut self, explore: &Explore) -> Verdict {
         let name = self.runner.plan.name;
         let runs_before = self.runner.runs;
-        let mut progress = Progress::new(name);
+        let mut progress = Progress::new(name, &self.runner.variant.guarding);
         let mut attempt = Attempt::new(explore);
         while let Some((schedule, source)) = attempt.next(self.runner.plan.dialect) {
             let runs = attempt.coverage.runs;

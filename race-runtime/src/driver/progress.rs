@@ -4,6 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use crate::report::{count, shorten};
+use crate::run::Guarding;
 
 /// On a terminal, one line is rewritten. Elsewhere, a new one is added.
 const FIRST_ON_TERMINAL: Duration = Duration::from_secs(1);
@@ -19,7 +20,11 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub fn new(test: &str) -> Self {
+    pub fn new(test: &str, guarding: &Guarding) -> Self {
+        let test = match guarding {
+            Guarding::Remove(guard) => format!("{test} without {guard}"),
+            Guarding::Find(_) => test.into(),
+        };
         let is_on_terminal = std::io::stderr().is_terminal();
         let due = Instant::now()
             + if is_on_terminal {
@@ -27,7 +32,7 @@ impl Progress {
             } else {
                 EVERY_IN_LOG
             };
-        let test = shorten(test, if is_on_terminal { 40 } else { 200 });
+        let test = shorten(&test, if is_on_terminal { 45 } else { 200 });
         Self {
             test,
             is_on_terminal,

@@ -147,7 +147,8 @@ impl Driver<'_> {
                 unneeded.concat()
             );
             let advice = "It would stay green if one of them were lost. Add the operation or the check that it \
-                is for, or take it out of the code. Of two that protect the same thing, neither is needed by itself.";
+                is for. Before you take one out of the code: of two that protect the same thing, neither is needed by \
+                itself, and a key may also serve an upsert or a look-up.";
             return Err(Fault::new(Blame::Coverage, what).advise(advice).into());
         }
         if let Some(found) = unclear {

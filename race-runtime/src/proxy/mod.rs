@@ -110,17 +110,17 @@ impl Proxy {
         self.login_url(actor)
     }
 
-    /// How a pool of another version of sqlx connects as the test's own does.
+    /// How a pool of another version of sqlx connects as the own pool of `home` does.
     #[cfg(feature = "sqlx08")]
-    pub fn url_for_shared_pool(&self) -> String {
-        let mut url = self.login_url(ActorId::BODY);
+    pub fn url_for_pool(&self, home: ActorId) -> String {
+        let mut url = self.login_url(home);
         let (name, path) = self
             .database()
             .dialect()
             .socket_parameter(self.folder(), self.port());
         url.push(if url.contains('?') { '&' } else { '?' });
         url += &format!("{name}={}", url_encoded(&path.to_string_lossy()));
-        if self.sessions.guards.need_texts() {
+        if home == ActorId::BODY && self.sessions.guards.need_texts() {
             url += "&statement-cache-capacity=0";
         }
         url

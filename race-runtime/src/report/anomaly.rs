@@ -21,6 +21,8 @@ struct Read<'a> {
     returned: Option<Rows>,
     /// Any row of those may have changed its result.
     is_broad: bool,
+    /// It says that there is no such row.
+    is_empty: bool,
 }
 
 /// A write that has changed some row, and was committed.
@@ -62,15 +64,18 @@ impl<'a> Read<'a> {
             return Vec::new();
         };
         let cells = reply.first_row.as_ref().filter(|_| reply.rows == Some(1));
+        let values = cells.map(|row| (row.decode)(row)).unwrap_or_default();
+        let is_zero = matches!(&values[..], [(_, value)] if value == "0" || value == "false");
         let read = |rows: &'a Rows| Self {
             sent,
             rows,
-            returned: cells.filter(|_| !rows.is_summed_up).map(|row| Rows {
+            returned: cells.filter(|_| !rows.is_summed_up).map(|_| Rows {
                 table: rows.table.clone(),
-                equal: (row.decode)(row).into_iter().collect(),
+                equal: values.iter().cloned().collect(),
                 ..Rows::default()
             }),
             is_broad: rows.is_summed_up || reply.rows != Some(1),
+            is_empty: reply.rows == Some(0) || rows.is_summed_up && is_zero,
         };
         let is_query = matches!(sent.subject.kind, Kind::Read | Kind::Lock);
         sent.subject
@@ -91,6 +96,11 @@ impl<'a> Read<'a> {
 
     fn depends_on(&self, rows: &Rows) -> bool {
         self.has_read(rows) || self.is_broad && self.rows.may_meet(rows)
+    }
+
+    /// Whether `sent` adds a row. An upsert does, of a row that this has not found.
+    fn is_followed_by_insert(&self, sent: &Sent) -> bool {
+        sent.subject.kind == Kind::Insert || sent.subject.is_upsert && self.is_empty
     }
 
     /// The write is another actor's, and came too late for it.
@@ -137,8 +147,8 @@ impl<'a> Finder<'a> {
     }
 
     fn lost_update(&self, write: &Write) -> Option<Anomaly> {
-        let is_change = |own: &Write| own.sent.subject.kind == Kind::Change;
         let read = self.read_before(write.sent, |own| own.has_read(write.rows))?;
+        let is_change = |own: &Write| !read.is_followed_by_insert(own.sent);
         // Whatever others changed while it had its lock, those were other rows.
         let is_locked =
             read.sent.subject.kind == Kind::Lock && read.sent.transaction == write.sent.transaction;
@@ -169,19 +179,15 @@ impl<'a> Finder<'a> {
     }
 
     fn check_then_insert(&self, insert: &Sent) -> Option<Anomaly> {
-        let is_insert = |sent: &Sent| sent.subject.kind == Kind::Insert;
-        let rows = insert
-            .subject
-            .written
-            .as_ref()
-            .filter(|_| is_insert(insert))?;
+        let rows = insert.subject.written.as_ref()?;
         let has_collided = match &insert.reply?.error {
             Some(error) if error.state.starts_with("23") => true,
             _ => Write::of(insert, self.history).map(|_| false)?,
         };
         let read = self.read_before(insert, |own| own.depends_on(rows))?;
         let other = self.writes.iter().find(|other| {
-            is_insert(other.sent)
+            read.is_followed_by_insert(insert)
+                && read.is_followed_by_insert(other.sent)
                 && read.has_missed(other)
                 && other.sent.answered < insert.answered
                 && read.depends_on(other.rows)

@@ -10,6 +10,7 @@ pub(crate) struct Subject {
     pub kind: Kind,
     pub read: Vec<Rows>,
     pub written: Option<Rows>,
+    pub is_upsert: bool,
     /// The columns that its SET has.
     pub assigned: BTreeMap<String, Assignment>,
     pub advisory_lock: Option<Rows>,
@@ -56,6 +57,8 @@ pub(crate) struct Rows {
     pub table: String,
     /// The values that they have in some columns.
     pub equal: BTreeMap<String, String>,
+    /// A subquery chooses among the rows that have those values.
+    pub is_narrowed: bool,
     /// No condition narrows them.
     pub is_all: bool,
     /// They are only counted or summed up.
@@ -84,9 +87,11 @@ impl Rows {
 
     /// The conditions of one are among those of the other, so some rows are the same.
     pub fn meets(&self, other: &Self) -> bool {
-        let fewest = self.equal.len().min(other.equal.len());
-        let is_within = fewest > 0 && self.agreements(other).count() == fewest;
-        (self.is_all || other.is_all || is_within) && self.may_meet(other)
+        let shared = self.agreements(other).count();
+        let covers = |rows: &Self| {
+            rows.is_all || shared > 0 && shared == rows.equal.len() && !rows.is_narrowed
+        };
+        (covers(self) || covers(other)) && self.may_meet(other)
     }
 }
 

@@ -113,3 +113,42 @@ async fn an_actor_owns_what_it_connects(race: Race<Db>, observer: Observer) {
         .await;
     assert_eq!(worker.connect::<String>().await, worker.url());
 }
+
+#[test]
+fn a_transaction_that_is_left_in_such_a_pool_is_found() {
+    let test = || bank().explore(Explore::default());
+    let said = ["`a` gave a connection back to its pool with an open transaction"];
+    let verdict = test().try_run(async |race| {
+        race.spawn_with("a", async |db: Pool08| {
+            sqlx08::raw_sql("BEGIN").execute(&db).await.unwrap();
+            balance(&db).await
+        });
+        race.spawn("b", async |db| run(&db, ADD_1).await);
+    });
+    fails_saying(verdict, &said);
+    let verdict = test().try_run(async |race| {
+        race.spawn_with("a", async |db: Pool| run(&db, "BEGIN").await);
+        race.spawn("b", async |db| run(&db, ADD_1).await);
+    });
+    fails_saying(verdict, &said);
+}
+
+#[test]
+fn a_task_on_such_a_pool_suffers_each_fault() {
+    let verdict = bank().explore(Explore::default()).try_run(async |race| {
+        let add = async |db: Pool08| {
+            for _ in 0..2 {
+                let _ = sqlx08::query(ADD_1).execute(&db).await;
+            }
+        };
+        let [a, b] = ["a", "b"].map(|name| race.actor(name));
+        b.may_disconnect();
+        let cancelled = a.spawn_with(add).may_be_cancelled().await;
+        let crashed = b.spawn_with(add).may_crash().await;
+        let added = number(race.pool(), READ_1).await - 100;
+        assert!((2..=4).contains(&added), "{added}");
+        race.sometimes("cancelled half way", cancelled.is_none() && added == 3);
+        race.sometimes("crashed half way", crashed.is_none() && added == 3);
+    });
+    verdict.unwrap();
+}

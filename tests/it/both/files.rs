@@ -44,11 +44,9 @@ fn a_broken_file_is_named_with_its_line() {
     let before = "-- Żółć; 日本語日本語日本語日本語日本語 🦀\n\n/* two\n   lines */\n";
     let cases = [
         (
-            format!(
-                "{before}CREATE TABLE t (\n  id int,\n  oops int oops\n);\n\n\n\n\nSELECT 1;\n"
-            ),
+            format!("{before}CREATE TABLE t (\n  id int,\n  , oops\n);\n\n\n\n\nSELECT 1;\n"),
             7,
-            "oops int oops",
+            ", oops",
         ),
         (
             format!("{NOTES} -- why\n{before}SELECT 'a\nb',\n  FROM notes;\n\n\n\n\n\nSELECT 1;"),

@@ -65,6 +65,20 @@ fn a_check_and_an_insert() {
 }
 
 #[test]
+fn an_upsert_of_a_row_that_was_not_there_is_an_insert() {
+    let check = "SELECT EXISTS (SELECT 1 FROM accounts WHERE id = 7)";
+    let upsert = |balance| {
+        let on = match ENGINE {
+            "mysql" => "DUPLICATE KEY UPDATE",
+            _ => "CONFLICT (id) DO UPDATE SET",
+        };
+        format!("INSERT INTO accounts (id, balance) VALUES (7, 0) ON {on} balance = {balance}")
+    };
+    let order = [("a", check), ("b", &upsert(1)), ("a", &upsert(2))];
+    fails_saying(play(&order), &["check, then insert: `a` checked accounts"]);
+}
+
+#[test]
 fn a_write_skew() {
     let total = "SELECT sum(balance) FROM accounts";
     let order = [("a", total), ("b", total), ("a", ADD_1), ("b", ADD_2)];
@@ -96,7 +110,19 @@ fn no_sentence_is_guessed() {
         format!("UPDATE accounts SET balance = balance + 1 WHERE id = 1 AND balance = {from}")
     };
     let (first, second) = (retry(100), retry(101));
-    let orders: [&[_]; 8] = [
+    let last =
+        "UPDATE accounts SET balance = 0 WHERE balance = 101 AND id IN (SELECT max(id) FROM seats)";
+    let orders: [&[_]; 9] = [
+        &[
+            ("a", "INSERT INTO seats VALUES (2)"),
+            ("a", "UPDATE accounts SET balance = 101"),
+            ("a", "SELECT id FROM accounts WHERE balance = 101"),
+            (
+                "b",
+                "UPDATE accounts SET balance = 0 WHERE balance = 101 AND id = 1",
+            ),
+            ("a", last),
+        ],
         &[
             ("a", READ_1),
             ("b", READ_1),

@@ -13,11 +13,14 @@ use crate::timeline::Params;
 const AGGREGATES: &[&str] = &[
     "count", "sum", "max", "min", "avg", "bool_or", "bool_and", "EXISTS",
 ];
+const VERBS: &[&str] = &["SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE"];
 /// A longer statement is about nothing that a sentence could say.
 const MAX_TOKENS: usize = 2000;
 
 struct Reader<'t, 'a> {
     all: &'t [Token<'a>],
+    /// What follows a WITH clause, or else all of it.
+    main: &'t [Token<'a>],
     params: &'t Params,
 }
 
@@ -44,6 +47,7 @@ pub(crate) fn subject(
         StepKind::Query if tokens.len() <= MAX_TOKENS => {
             let reader = Reader {
                 all: &tokens,
+                main: &tokens[find(&tokens, VERBS)..],
                 params,
             };
             subject.read = reader.reads();
@@ -51,9 +55,10 @@ pub(crate) fn subject(
             subject.kind = match &subject.written {
                 None if meaning.verb.may_write() => Kind::Lock,
                 None => Kind::Read,
-                Some(_) if reader.only_inserts() => Kind::Insert,
+                Some(_) if reader.inserts() && !reader.updates() => Kind::Insert,
                 Some(_) => Kind::Change,
             };
+            subject.is_upsert = reader.inserts() && reader.updates();
             subject.assigned = reader.assigned();
             subject.advisory_lock = reader.advisory_lock();
             subject.reach = schema.and_then(|schema| reach(schema, sql, params));
@@ -91,9 +96,11 @@ impl<'t, 'a> Reader<'t, 'a> {
 
     /// The rows of `table` that the WHERE among `clauses` selects.
     fn selected(&self, table: &str, clauses: &[Token]) -> Rows {
+        let conditions = &clauses[find(clauses, &["WHERE"])..];
         Rows {
             table: table.to_lowercase(),
             equal: self.values(equalities(clauses)),
+            is_narrowed: conditions.iter().any(|token| token.is("SELECT")),
             is_all: find(clauses, &["WHERE", "JOIN"]) == clauses.len(),
             is_summed_up: false,
         }
@@ -122,17 +129,21 @@ impl<'t, 'a> Reader<'t, 'a> {
         selects.filter_map(read).collect()
     }
 
-    fn only_inserts(&self) -> bool {
-        self.all[0].is("INSERT") && find(self.all, &["UPDATE"]) == self.all.len()
+    fn inserts(&self) -> bool {
+        sql::reads(self.main, 0, &["INSERT"])
+    }
+
+    fn updates(&self) -> bool {
+        find(self.main, &["UPDATE"]) < self.main.len()
     }
 
     fn write(&self) -> Option<Rows> {
-        let (verb, rest) = self.all.split_first()?;
+        let (verb, rest) = self.main.split_first()?;
         if verb.is("UPDATE") {
             let (table, clauses) = path(rest)?;
             return Some(self.selected(table, clauses));
         }
-        if sql::reads(self.all, 0, &["DELETE", "FROM"]) {
+        if sql::reads(self.main, 0, &["DELETE", "FROM"]) {
             let (table, clauses) = path(&rest[1..])?;
             return Some(self.selected(table, clauses));
         }
