@@ -119,3 +119,9 @@ need_rust() {
 need_program() {
     has "$1" || [ -x "/usr/sbin/$1" ] || install_packages "${2:-$1}" "${3:-$1}" "${4:-$1}" || give_up "$1 is missing. Install it."
 }
+
+# diesel links with it.
+need_libpq() {
+    echo 'int main() {}' | cc -x c - -lpq -o /dev/null 2> /dev/null || install_packages libpq-dev libpq-devel libpq ||
+        give_up "libpq is missing. Install its development files."
+}
