@@ -1,7 +1,8 @@
 //! What earlier runs of a test have shown about its code.
 //!
 //! A run that learns something which would have changed its own course is void: it gives no
-//! verdict, is not counted, and is made again. A lesson about a point moves through a few states, and never back.
+//! verdict, is not counted, and is made again. A lesson about a point moves through a few states,
+//! and never back.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! The timeline as a table: with a column for each actor if there is room, or else as a list.
 //!
-//! A row has one cell, which may run on over the columns to its right, and then take more lines. Only the middle of a long statement is left out, so its
-//! parameters and its result always show.
+//! A row has one cell, which may run on over the columns to its right, and then take more lines.
+//! Only the middle of a long statement is left out, so its parameters and its result always show.
 
 use super::model::{Answer, Chart, Lane, Step};
 use super::text::{count, cut, cut_middle, escape, one_line, width, wrap};

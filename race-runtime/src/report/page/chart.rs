@@ -55,7 +55,8 @@ pub(super) fn render(chart: &Chart, id: &str) -> Html {
     }
 }
 
-/// An arrow lies over the lanes from the waiter's neighbour to the holder, and ends at the holder's span.
+/// An arrow lies over the lanes from the waiter's neighbour to the holder, and ends at the
+/// holder's span.
 fn wait(chart: &Chart, wait: &Wait) -> Html {
     let row = row(chart, wait.from);
     html! {
