@@ -105,8 +105,9 @@ fn in_urls(text: &str) -> String {
     let hide = |(at, part): (usize, &str)| {
         let end = part.find(|c: char| c.is_whitespace() || c == '/');
         let authority = &part[..end.unwrap_or(part.len())];
+        let is_advice = authority.starts_with("user:password@host");
         match (authority.find(':'), authority.rfind('@')) {
-            (Some(colon), Some(host)) if at > 0 && colon < host => {
+            (Some(colon), Some(host)) if at > 0 && colon < host && !is_advice => {
                 format!("{}{HIDDEN}{}", &part[..=colon], &part[host..])
             }
             _ => part.into(),

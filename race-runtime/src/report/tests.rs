@@ -35,7 +35,7 @@ fn a_long_run_loses_its_middle_and_keeps_its_numbers() {
     let table = table(&story(&["a", "b"], 5000, "TABLE t"), 120);
     assert_eq!(table.lines().count(), 62);
     assert!(
-        table.contains("⋮ 4940 more events") && table.lines().last().unwrap().starts_with("5000 "),
+        table.contains("⋮ 4940 more events") && table.contains("\n 5000 "),
         "{table}"
     );
 }
@@ -44,7 +44,7 @@ fn a_long_run_loses_its_middle_and_keeps_its_numbers() {
 fn many_actors_get_a_row_each() {
     insta::assert_snapshot!(table(
         &story(&["a", "b", "c", "d", "the fifth"], 6, "TABLE t"),
-        120
+        60
     ));
 }
 

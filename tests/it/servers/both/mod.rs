@@ -95,7 +95,8 @@ pub fn refused(url: &str, phrases: &[&str]) -> String {
 #[track_caller]
 pub fn follow_advice(server: &Server, url: &str, cause: &str) {
     let report = refused(url, &[cause, "run:"]);
-    server.sql(report.split_once("run:").unwrap().1.trim());
+    let (_, advice) = report.split_once("run:").unwrap();
+    server.sql(advice.split("The whole report").next().unwrap().trim());
     works(url);
 }
 
