@@ -418,9 +418,7 @@ fn a_trigger_conflicts_only_with_the_tables_that_it_reaches() {
     let writer = ["INSERT INTO inbox VALUES (1)"; 3];
     let programs = programs([&writer, &["SELECT n FROM keyed WHERE id = 1"; 6]]);
     let (_, is_exhaustive, runs) = outcomes(EXTRAS[0], &programs, true);
-    // On MariaDB a trigger may reach any table.
-    let is_reduced = runs <= windows(2, 6) + 2 || (ENGINE == "mysql" && is_mariadb());
-    assert!(is_exhaustive && is_reduced, "{runs} runs");
+    assert!(is_exhaustive && runs <= windows(2, 6) + 2, "{runs} runs");
 }
 
 #[test]

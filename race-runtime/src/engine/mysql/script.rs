@@ -75,18 +75,23 @@ fn explained(error: Error) -> Error {
 /// it.
 fn place(text: &str, error: &Error) -> Option<usize> {
     let start = locate(text, SYNTAX, error)?;
-    let line = error
+    let Some((words, Ok(line))) = error
         .sql()?
         .message
         .rsplit_once("' at line ")
-        .and_then(|(_, line)| line.parse::<u32>().ok());
-    let Some(line) = line else { return Some(start) };
+        .map(|(words, line)| (words, line.parse::<u32>()))
+    else {
+        return Some(start);
+    };
     let previous = SYNTAX
         .lex(&text[..start])
         .last()
         .map_or(0, |token| token.end());
     let origin = text.len() - text[previous..].trim_ascii_start().len();
-    Some((1..line).fold(origin, |at, _| next_line(text, at)))
+    let earliest = (1..line).fold(origin, |at, _| next_line(text, at));
+    // MariaDB does not count the lines inside a string, so the text that it quotes may be further on.
+    let quoted = words.split_once(" near '").map_or("", |(_, quoted)| quoted);
+    Some(earliest + text[earliest..].find(quoted).unwrap_or(0))
 }
 
 /// The pieces of a script that go to the server one at a time. `DELIMITER` is the mysql program's,
