@@ -60,10 +60,10 @@ impl Finding {
         }));
         waker::on_copy(Some(|| with_finder(Finder::on_wait)));
         let on_end = |sql| with_finder(|finder| finder.on_log(sql));
-        let log = (how == Sourcing::InRepeat).then(|| {
-            proxy.stand_by_later();
-            tracing::subscriber::set_default(log::Statements(on_end))
-        });
+        // A statement that another thread has read already can get no source.
+        proxy.stand_by_only_if_asleep();
+        let log = (how == Sourcing::InRepeat)
+            .then(|| tracing::subscriber::set_default(log::Statements(on_end)));
         Self { _log: log }
     }
 }
@@ -76,7 +76,13 @@ impl Drop for Finding {
 }
 
 fn with_finder(work: impl FnOnce(&mut Finder)) {
-    FINDER.with_borrow_mut(|finder| finder.as_mut().map(work));
+    FINDER.with_borrow_mut(|finder| {
+        let Some(finder) = finder else { return };
+        // A backtrace may wait long for a lock that all tests share.
+        let proxy = finder.proxy.clone();
+        let _back = proxy.look_in();
+        work(finder);
+    });
 }
 
 pub(super) fn begin_turn() {

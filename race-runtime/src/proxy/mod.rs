@@ -156,9 +156,14 @@ impl Proxy {
         self.standby.start();
     }
 
-    /// Gives the test's thread more time in the user's code before it counts as blocked.
-    pub fn stand_by_later(&self) {
-        self.standby.be_patient();
+    /// Leaves what clients send unread for as long as this thread is running.
+    pub fn stand_by_only_if_asleep(&self) {
+        self.standby.spare_this_thread();
+    }
+
+    /// Says that the test's thread has left the user's code, until the result is dropped.
+    pub fn look_in(&self) -> Option<impl Drop> {
+        self.standby.look_in()
     }
 
     /// The test's thread may be blocked on a client that nobody expected, such as one with an

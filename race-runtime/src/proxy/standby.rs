@@ -2,19 +2,20 @@
 
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Once};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, Once, OnceLock};
+use std::time::{Duration, Instant};
 
 use super::Clients;
 use crate::harness::{background, lock};
 use crate::hub::Hub;
 use crate::sys::poll::{Interest, PollSet};
+use crate::sys::threads::{Activity, ThreadId};
 
 /// How long the test's thread is away before its clients are served for it. No verdict depends on
 /// who serves them.
 const DELAY: Duration = Duration::from_millis(2);
-/// The same while backtraces are taken, which keeps the thread away for longer.
-const LONG_DELAY: Duration = Duration::from_millis(50);
+/// The same for a thread that is spared while it runs, since it may be spinning on a client.
+const LONG_DELAY: Duration = Duration::from_secs(2);
 
 pub(super) struct Standby {
     shared: Arc<Shared>,
@@ -29,7 +30,7 @@ struct Shared {
     /// away.
     moves: AtomicU64,
     is_stopped: AtomicBool,
-    is_patient: AtomicBool,
+    spared: OnceLock<ThreadId>,
 }
 
 struct Away<'a>(&'a Shared);
@@ -47,7 +48,7 @@ impl Standby {
             clients: clients.clone(),
             moves: AtomicU64::new(0),
             is_stopped: AtomicBool::new(false),
-            is_patient: AtomicBool::new(false),
+            spared: OnceLock::new(),
         };
         Self {
             shared: Arc::new(shared),
@@ -60,25 +61,39 @@ impl Standby {
         self.thread.call_once(|| {
             // The thread must not keep the database, or the next test could not have it.
             let shared = Arc::downgrade(&self.shared);
-            let is_patient = self.shared.is_patient.load(Ordering::SeqCst);
             background("race-standby", move || {
                 let mut seen = 0;
+                let mut seen_at = Instant::now();
                 loop {
-                    std::thread::sleep(if is_patient { LONG_DELAY } else { DELAY });
-                    match shared.upgrade() {
-                        Some(shared) if !shared.is_stopped.load(Ordering::SeqCst) => {
-                            seen = shared.stand_in(seen)
-                        }
-                        _ => return,
+                    std::thread::sleep(DELAY);
+                    let is_on = |own: &Arc<Shared>| !own.is_stopped.load(Ordering::SeqCst);
+                    let Some(shared) = shared.upgrade().filter(is_on) else {
+                        return;
+                    };
+                    let moves = if seen_at.elapsed() < LONG_DELAY && shared.is_spared() {
+                        shared.moves.load(Ordering::SeqCst)
+                    } else {
+                        shared.stand_in(seen)
+                    };
+                    if moves != seen {
+                        (seen, seen_at) = (moves, Instant::now());
                     }
                 }
             });
         });
     }
 
-    /// Must be called before it starts.
-    pub fn be_patient(&self) {
-        self.shared.is_patient.store(true, Ordering::SeqCst);
+    /// From now on, this thread is not stood in for when it is only slow.
+    pub fn spare_this_thread(&self) {
+        if let Some(thread) = ThreadId::current() {
+            self.shared.spared.get_or_init(|| thread);
+        }
+    }
+
+    /// Says that a thread which is away is back, until the result is dropped.
+    pub fn look_in(&self) -> Option<impl Drop> {
+        let is_away = !self.shared.moves.load(Ordering::SeqCst).is_multiple_of(2);
+        is_away.then(|| self.leave())
     }
 
     pub fn leave(&self) -> impl Drop {
@@ -100,6 +115,11 @@ impl Standby {
 }
 
 impl Shared {
+    fn is_spared(&self) -> bool {
+        let thread = self.spared.get();
+        thread.is_some_and(|thread| thread.activity() == Activity::Running)
+    }
+
     /// Serves the clients for as long as the test's thread is away and has not moved since `seen`.
     /// Gives its moves.
     fn stand_in(&self, seen: u64) -> u64 {

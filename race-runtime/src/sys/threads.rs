@@ -76,7 +76,7 @@ impl Activity {
 }
 
 impl ThreadId {
-    fn current() -> Option<Self> {
+    pub fn current() -> Option<Self> {
         let path = fs::read_link("/proc/thread-self").ok()?;
         path.file_name()?.to_str()?.parse().ok().map(Self)
     }

@@ -247,6 +247,27 @@ fn each_statement_has_the_line_that_sent_it() {
 }
 
 #[test]
+fn so_has_each_of_a_task_that_computes_in_between() {
+    let facts = facts(&bank().try_run(async |race| {
+        let actor = race.actor("a");
+        // With a URL out, another thread serves the clients while this one is away.
+        actor.url();
+        let task = actor.spawn(async |db| {
+            let mut connection = db.acquire().await.unwrap();
+            for _ in 0..20 {
+                let start = std::time::Instant::now();
+                while start.elapsed().as_millis() < 10 {}
+                connection.execute(READ_1).await.unwrap();
+            }
+        });
+        task.await;
+        Err("the end")
+    }));
+    let sources = sources(&facts, "SELECT");
+    assert_eq!(sources.iter().filter(|own| own.is_string()).count(), 20);
+}
+
+#[test]
 fn so_has_one_of_a_spawned_task() {
     let facts = facts(&bank().stress(1).try_run(async |race| {
         let server = race.spawn("a", async |db| tokio::spawn(three_lines(db)).await);
