@@ -9,7 +9,7 @@ use crate::engine::Engine;
 use crate::ids::ActorId;
 
 /// A client or a pool that can be made from a URL. [`Race::spawn_with`](crate::Race::spawn_with) gives
-/// one to a task, on the actor's own URL.
+/// one to a task, and its statements are the actor's.
 ///
 /// A `String` is the URL itself. The features `sqlx08` and `tokio-postgres` add those drivers. For
 /// another, wrap its type in one of your own:

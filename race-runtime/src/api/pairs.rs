@@ -67,7 +67,7 @@ impl<DB: Engine> Pairs<DB> {
         })
     }
 
-    /// As [`with`](Self::with), with a connection or a pool of any driver, on the actor's URL.
+    /// As [`with`](Self::with), with a connection or a pool of any driver.
     pub fn with_connection<C: Connect, T: Debug + 'static>(
         self,
         name: &str,

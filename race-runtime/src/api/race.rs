@@ -105,7 +105,7 @@ impl<DB: Engine> Race<DB> {
         self.actor(name).spawn(work)
     }
 
-    /// As [`spawn`](Self::spawn), with a connection or a pool of any driver, on the actor's URL.
+    /// As [`spawn`](Self::spawn), with a connection or a pool of any driver.
     #[track_caller]
     pub fn spawn_with<C: Connect, T: Debug + 'static>(
         &self,
