@@ -15,6 +15,7 @@ use crate::sys::threads::{Activity, ThreadId};
 /// who serves them.
 const DELAY: Duration = Duration::from_millis(2);
 /// The same for a thread that is spared while it runs, since it may be spinning on a client.
+/// It is waited out once in a run at most, so that it cannot add up to the test's timeout.
 const LONG_DELAY: Duration = Duration::from_secs(2);
 
 pub(super) struct Standby {
@@ -64,13 +65,16 @@ impl Standby {
             background("race-standby", move || {
                 let mut seen = 0;
                 let mut seen_at = Instant::now();
+                let mut has_spun = false;
                 loop {
                     std::thread::sleep(DELAY);
                     let is_on = |own: &Arc<Shared>| !own.is_stopped.load(Ordering::SeqCst);
                     let Some(shared) = shared.upgrade().filter(is_on) else {
                         return;
                     };
-                    let moves = if seen_at.elapsed() < LONG_DELAY && shared.is_spared() {
+                    let is_spared = !has_spun && shared.is_spared();
+                    has_spun |= is_spared && seen_at.elapsed() >= LONG_DELAY;
+                    let moves = if is_spared {
                         shared.moves.load(Ordering::SeqCst)
                     } else {
                         shared.stand_in(seen)

@@ -268,6 +268,30 @@ fn so_has_each_of_a_task_that_computes_in_between() {
 }
 
 #[test]
+fn finding_lines_does_not_time_out_a_task_that_spins_on_a_client() {
+    let test = bank().timeout(std::time::Duration::from_secs(30));
+    let verdict = test.try_run(async |race| {
+        let actor = race.actor("a");
+        let url = actor.url();
+        let task = actor.spawn(async move |db| {
+            for _ in 0..20 {
+                let url = url.clone();
+                let client = std::thread::spawn(move || {
+                    let runtime = tokio::runtime::Runtime::new().unwrap();
+                    runtime
+                        .block_on(async { run(&Pool::connect(&url).await.unwrap(), ADD_1).await })
+                });
+                while !client.is_finished() {}
+                run(&db, READ_1).await;
+            }
+        });
+        task.await;
+        assert_eq!(number(race.pool(), READ_1).await, 120);
+    });
+    verdict.unwrap();
+}
+
+#[test]
 fn so_has_one_of_a_spawned_task() {
     let facts = facts(&bank().stress(1).try_run(async |race| {
         let server = race.spawn("a", async |db| tokio::spawn(three_lines(db)).await);
